@@ -1,0 +1,1 @@
+"""Orch, a distributed build orchestrator."""

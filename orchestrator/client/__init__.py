@@ -1,0 +1,1 @@
+"""The Python API over gRPC, and what it sends."""

@@ -1,0 +1,1 @@
+"""orch.toml and CMake presets, read into one resolved config."""

@@ -1,0 +1,1 @@
+"""The daemon: builds, workspaces, workers and the gRPC services."""

@@ -1,0 +1,1 @@
+"""The private cluster that a submit starts when no coordinator is named."""

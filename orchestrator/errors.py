@@ -1,0 +1,24 @@
+"""Errors that a user sees: a cause, a way out and an exit status, never a traceback."""
+
+
+class OrchError(Exception):
+    """The build failed."""
+
+    exit_status = 1
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}\n{remedy}" if remedy else cause)
+        self.cause = cause
+        self.remedy = remedy
+
+
+class UsageError(OrchError):
+    """The command line, the config or the checkout is wrong."""
+
+    exit_status = 2
+
+
+class ClusterError(OrchError):
+    """The cluster cannot be reached, or cannot run this build."""
+
+    exit_status = 3

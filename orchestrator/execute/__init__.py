@@ -1,0 +1,1 @@
+"""The sandbox, toolchains and one measured process tree."""

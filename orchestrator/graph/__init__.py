@@ -1,0 +1,1 @@
+"""Ninja manifests, read into an immutable graph. No I/O."""

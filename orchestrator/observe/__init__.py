@@ -1,0 +1,1 @@
+"""The event stream and the history of builds."""

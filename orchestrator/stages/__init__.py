@@ -1,0 +1,1 @@
+"""What it means to configure, compile, generate, link and collect."""

@@ -1,0 +1,1 @@
+"""Blobs, trees and the action cache."""

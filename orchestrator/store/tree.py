@@ -1,0 +1,74 @@
+"""A tree of files by name, and the blob that describes one."""
+
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from orchestrator.errors import UsageError
+from orchestrator.store.digests import DIGEST
+
+FORMAT = 1
+MAX_ENTRIES = 2_000_000
+
+
+class Kind(StrEnum):
+    FILE = "file"
+    EXECUTABLE = "executable"
+    SYMLINK = "symlink"
+    FOLDER = "folder"
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    content: str = ""  # a file's digest or a symlink's target
+    size: int = 0
+
+    @property
+    def is_file(self) -> bool:
+        return self.kind is Kind.FILE or self.kind is Kind.EXECUTABLE
+
+
+FOLDER = Entry(Kind.FOLDER)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Every folder is an entry too. Paths are relative and use `/`."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    # GCC's `#pragma once` merges headers that agree in content and in the second of their mtime. For each
+    # header that shares its content with another, this is the rank of its second within that group.
+    ages: dict[str, int] = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        rows = [[path, *entry] for path, entry in sorted(self.entries.items())]
+        return json.dumps({"format": FORMAT, "entries": rows, "ages": self.ages}, sort_keys=True).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Tree":
+        """Read a tree that a client sent. No path in the result leaves the root, even through a symlink."""
+        try:
+            document = json.loads(data)
+            if document["format"] != FORMAT:
+                raise ValueError(f"its format is {document['format']}, not {FORMAT}")
+            if len(document["entries"]) > MAX_ENTRIES:
+                raise ValueError(f"it has more than {MAX_ENTRIES:,} entries")
+            entries = {
+                path: Entry(Kind(kind), str(content), int(size))
+                for path, kind, content, size in sorted(document["entries"])
+            }
+            for path, entry in entries.items():
+                _check(path, entry, entries)
+            return cls(entries, {path: int(age) for path, age in document["ages"].items() if path in entries})
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise UsageError(f"the uploaded tree is malformed: {error}", "See protos/ for its form.") from error
+
+
+def _check(path: str, entry: Entry, entries: dict[str, Entry]) -> None:
+    parent, slash, name = path.rpartition("/")
+    path.encode()
+    if name in ("", ".", "..", ".git") or "\0" in path or (slash and entries.get(parent) != FOLDER):
+        raise ValueError(f"{path!r} is not a plain path inside a listed folder")
+    if entry.is_file and not DIGEST.fullmatch(entry.content):
+        raise ValueError(f"{path!r} has no digest")

@@ -1,0 +1,1 @@
+"""The gRPC stubs and the plain messages that stand for them inside."""

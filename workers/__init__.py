@@ -1,0 +1,1 @@
+"""The Celery worker: its mirrors, and compiles under sccache."""
