@@ -1,0 +1,178 @@
+"""Stacking a built-in, a preset, orch.toml and the command line into one Config.
+
+This runs on every submit, so pydantic is imported only when there is a file for it to check.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from orchestrator.config import cmake_text, values
+from orchestrator.config.cuda_switch import find_switch
+from orchestrator.config.layer import Layer
+from orchestrator.config.preset_files import PresetFiles
+from orchestrator.config.project import checkout_folder, source_folder
+from orchestrator.config.resolved import Config, Retry
+from orchestrator.config.settings import FILE_NAME, Settings
+from orchestrator.config.text import MAX_ANCESTORS, printable, quoted, suggest
+from orchestrator.errors import UsageError
+
+# Each built-in config, and the value that it gives the project's CUDA switch.
+_BUILT_IN = {"cpu-linux": "OFF", "gpu-linux": "ON"}
+
+
+def load(
+    checkout: Path,
+    name: str,
+    *,
+    defines: Sequence[str] = (),
+    env: Sequence[str] = (),
+    targets: Sequence[str] = (),
+    environ: Mapping[str, str],
+) -> Config:
+    """`defines` (VAR=VALUE or VAR:TYPE=VALUE), `env` (K=V) and `targets` override the config."""
+    checkout = checkout_folder(checkout)
+    command_line = _command_line(defines, env, targets)
+    settings = _settings(checkout)
+    source = source_folder(checkout, settings)
+    presets = _presets(source, environ)
+    lineage = _lineage(name, settings, presets)
+    top = cmake_text.read_commands(source / "CMakeLists.txt")
+    built_in = next((each for each in reversed(lineage) if each in _BUILT_IN), None)
+    switch = find_switch(checkout, source, top) if built_in else None
+
+    stack = Layer(cmake={"CMAKE_BUILD_TYPE": "Release"}, cmake_minimum=cmake_text.minimum_version(top))
+    for each in lineage:
+        if switch and each in _BUILT_IN:
+            stack = Layer(cmake={switch: _BUILT_IN[each]}).over(stack)
+        if isinstance(presets, PresetFiles) and each in presets.usable():
+            from orchestrator.config.presets import resolve
+
+            stack = resolve(presets, each).over(stack)
+        if each in settings.tables:
+            stack = settings.tables[each].layer.over(stack)
+    passed = {
+        k: v for k, v in sorted(environ.items()) if any(fnmatchcase(k, p) for p in stack.pass_env or ())
+    }
+    stack = command_line.over(Layer(env=passed).over(stack))
+
+    notes = _switch_notes(built_in, switch, stack) if built_in else []
+    if isinstance(presets, UsageError):
+        notes.append(f"presets are ignored: {presets.cause}")
+    codegen = _retry(Retry(), stack.codegen)
+    return Config(
+        name=name,
+        source="/".join(source.relative_to(checkout).parts),
+        include=settings.include,
+        exclude=settings.exclude,
+        cmake=dict(stack.cmake),
+        targets=tuple(dict.fromkeys(stack.targets or ())),
+        env=dict(stack.env),
+        artifacts=stack.artifacts or (),
+        mounts=tuple(dict.fromkeys(_mount(path, where, environ) for path, where in stack.mounts or ())),
+        cuda=built_in == "gpu-linux",
+        codegen=codegen,
+        codegen_for=tuple((pattern, _retry(codegen, own)) for pattern, own in stack.codegen_for.items()),
+        cmake_minimum=stack.cmake_minimum,
+        notes=tuple(notes),
+    )
+
+
+def _settings(checkout: Path) -> Settings:
+    if not os.path.lexists(checkout / FILE_NAME):
+        return Settings()
+    from orchestrator.config.orch_toml import read
+
+    return read(checkout)
+
+
+def _presets(source: Path, environ: Mapping[str, str]) -> PresetFiles | UsageError:
+    """The error is kept for a config that turns out to need the presets."""
+    try:
+        return PresetFiles(source, environ)
+    except UsageError as error:
+        return error
+
+
+def _lineage(name: str, settings: Settings, presets: PresetFiles | UsageError) -> list[str]:
+    """The configs that `name` extends, oldest first, then itself."""
+    lineage, where = [name], ""
+    while (table := settings.tables.get(lineage[-1])) and table.extends:
+        where = f"{table.extends_at}: "
+        if table.extends in lineage:
+            cycle = " -> ".join([*lineage[lineage.index(table.extends) :], table.extends])
+            raise UsageError(f"{where}configs extend each other: {cycle}", "Remove one `extends`.")
+        if len(lineage) > MAX_ANCESTORS:
+            raise UsageError(f"{where}more than {MAX_ANCESTORS} configs are extended", "Merge some of them.")
+        lineage.append(table.extends)
+    oldest = lineage[-1]
+    known = [*_BUILT_IN, *settings.tables, *(presets.usable() if isinstance(presets, PresetFiles) else ())]
+    if oldest in known:
+        return lineage[::-1]
+    remedy = suggest(oldest, known, "configs")
+    if isinstance(presets, UsageError):
+        cause = f"{where}config {quoted(oldest)} is unknown, and the presets cannot be read: {presets.cause}"
+        raise UsageError(cause, f"{presets.remedy} {remedy}")
+    if oldest in presets.presets:
+        raise UsageError(f"{where}preset {quoted(oldest)} is hidden, for other presets to inherit", remedy)
+    raise UsageError(f"{where}unknown config {quoted(oldest)}", remedy)
+
+
+def _command_line(defines: Sequence[str], env: Sequence[str], targets: Sequence[str]) -> Layer:
+    try:
+        named = tuple(map(values.name, targets))
+    except ValueError as error:
+        raise UsageError(f"--target: {error}", "Name a target of the project.") from None
+    return Layer(
+        cmake=_pairs("-D", "VAR=VALUE or VAR:TYPE=VALUE", defines, values.cmake_key, values.cmake_value),
+        env=_pairs("--env", "NAME=VALUE", env, values.env_key, values.text),
+        targets=named or None,
+        # The config's artifacts describe its own targets, which may now not be built.
+        artifacts=() if named else None,
+    )
+
+
+def _pairs(
+    flag: str, form: str, given: Sequence[str], key: Callable[[str], str], value: Callable[[str], str]
+) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for argument in given:
+        left, equals, right = argument.partition("=")
+        try:
+            if not equals:
+                raise ValueError("it has no =")
+            pairs.pop(key(left), None)  # The last one wins, also between VAR and VAR:TYPE.
+            pairs[key(left)] = value(right)
+        except ValueError as error:
+            raise UsageError(f"{flag} {quoted(argument)}: {error}", f"Write {flag} {form}.") from None
+    return pairs
+
+
+def _switch_notes(built_in: str, switch: str | None, stack: Layer) -> list[str]:
+    if switch is None:
+        missing = "gpu-linux found no CUDA switch in the project; if it has one, set it with -D"
+        return [missing] if built_in == "gpu-linux" else []
+    value = stack.value_of(switch) or ""
+    if cmake_text.is_true(value) != (built_in == "gpu-linux"):
+        return [f"{switch}={printable(value)} overrides the {_BUILT_IN[built_in]} of {built_in}"]
+    return [f"{built_in} sets {switch}={printable(value)}"]
+
+
+def _retry(base: Retry, own: Mapping[str, float]) -> Retry:
+    times = {key: value for key, value in own.items() if key != "attempts"}
+    return replace(base, attempts=int(own.get("attempts", base.attempts)), **times)
+
+
+def _mount(path: str, where: str, environ: Mapping[str, str]) -> str:
+    if path.partition("/")[0] == "~" and environ.get("HOME"):
+        folder = environ["HOME"] + path[1:]
+    else:
+        folder = os.path.expanduser(path)
+    if not os.path.isabs(folder):
+        raise UsageError(f"{where}: mount {quoted(path)} is not an absolute path", "Start it with / or ~.")
+    folder = "/" + os.path.normpath(folder).lstrip("/")
+    if not os.path.exists(folder):
+        raise UsageError(f"{where}: mount {quoted(folder)} does not exist", "Correct or remove it.")
+    return folder

@@ -1,0 +1,31 @@
+"""A config with everything worked out: inheritance, presets and the command line."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How a generator is retried. Times are in seconds."""
+
+    attempts: int = 9
+    timeout: float = 1800
+    wait: float = 4  # In total, between all attempts.
+    give_up_after: float = 600  # Time used by failed attempts.
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    source: str  # The folder with CMakeLists.txt, relative to the checkout; "" for its root.
+    include: tuple[str, ...]
+    exclude: tuple[str, ...]
+    cmake: dict[str, str]  # NAME or NAME:TYPE to value, one entry a variable.
+    targets: tuple[str, ...]
+    env: dict[str, str]
+    artifacts: tuple[str, ...]  # Globs under build/ or src/.
+    mounts: tuple[str, ...]
+    cuda: bool  # The build must compile CUDA.
+    codegen: Retry
+    codegen_for: tuple[tuple[str, Retry], ...]  # By output glob; the first match wins.
+    cmake_minimum: str  # "" if unknown.
+    notes: tuple[str, ...]  # Lines for the user.

@@ -1,0 +1,166 @@
+"""The spellings that people use for each kind of setting, brought to one form.
+
+Each function raises ValueError with what is wrong; the caller adds where.
+"""
+
+import re
+
+from orchestrator.config.text import quoted
+
+_CACHE_TYPES = ("BOOL", "STRING", "PATH", "FILEPATH", "INTERNAL", "STATIC", "UNINITIALIZED")
+_SECONDS = {
+    **dict.fromkeys(("ms",), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+}
+_LONGEST_DURATION = 365 * 24 * 3600
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"expected a string, not {quoted(value)}")
+    if "\0" in value:
+        raise ValueError(f"{quoted(value)} holds a NUL character")
+    return value
+
+
+def name(value: object) -> str:
+    stripped = text(value).strip()
+    if not stripped or not stripped.isprintable():
+        raise ValueError(f"{quoted(value)} is empty or holds a control character")
+    return stripped
+
+
+def items(value: object) -> list[object]:
+    """A list, where a lone value stands for a list of one."""
+    if isinstance(value, dict | bool):
+        raise ValueError(f"expected a list, not {quoted(value)}")
+    return value if isinstance(value, list) else [value]
+
+
+def words(value: object) -> list[object]:
+    """A list of names that hold no separator, so that "a, b" and "a;b" can only mean two."""
+    found: list[object] = []
+    for item in items(value):
+        found += re.findall(r"[^\s,;]+", item) if isinstance(item, str) else [item]
+    return found
+
+
+def cmake_key(value: object) -> str:
+    variable, colon, kind = name(value).partition(":")
+    if variable.startswith("-"):
+        raise ValueError(f"{quoted(variable)} is a flag; give the variable's name without -D")
+    if not re.fullmatch(r'[^\s="]+', variable):
+        raise ValueError(f"{quoted(variable)} is not the name of a CMake variable")
+    if colon and kind.upper() not in _CACHE_TYPES:
+        raise ValueError(f"{quoted(kind)} is not a CMake type ({', '.join(_CACHE_TYPES[:5])})")
+    return variable + colon + kind.upper()
+
+
+def cmake_value(value: object) -> str:
+    if isinstance(value, list):
+        return ";".join(map(cmake_value, value))
+    if isinstance(value, bool):
+        return "ON" if value else "OFF"
+    if not isinstance(value, str | int):
+        raise ValueError(f"expected a string, a number, true, false or a list, not {quoted(value)}")
+    if "\n" in str(value):
+        raise ValueError("CMake's cache cannot hold a value with a line break")
+    return text(str(value))
+
+
+def env_key(value: object) -> str:
+    if not re.fullmatch(r"[^\s=]+", key := name(value)):
+        raise ValueError(f"{quoted(value)} is not the name of an environment variable")
+    return key
+
+
+def env_value(value: object) -> str:
+    if isinstance(value, bool):
+        raise ValueError('programs spell true and false differently; write a string such as "1" or "ON"')
+    return text(str(value) if isinstance(value, int) else value)
+
+
+def cuda_arch(value: object) -> str:
+    """CMake's spelling of 80, "8.0", "sm_80" or "8.0+PTX"."""
+    spelled = str(value).lower()
+    if spelled in ("native", "all", "all-major"):
+        return spelled
+    found = re.fullmatch(r"(sm_?|compute_)?([1-9][0-9]?)\.?([0-9][af]?)(-real|-virtual|\+ptx)?", spelled)
+    if not found:
+        raise ValueError(f'{quoted(value)} is not a CUDA architecture such as "80", "90a" or "native"')
+    prefix, major, minor, suffix = found.groups("")
+    if not suffix and prefix == "compute_":
+        suffix = "-virtual"
+    # With no suffix, CMake already builds both machine code and PTX.
+    return major + minor + suffix.removesuffix("+ptx")
+
+
+def duration(value: object) -> float:
+    """Seconds, from 90, "90s", "1.5m" or "1h 30m"."""
+    spelled = str(value).strip().lower()
+    number = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
+    if re.fullmatch(number, spelled):
+        spelled += "s"
+    part = rf"({number}) ?([a-z]+) ?"
+    parts = re.findall(part, spelled) if re.fullmatch(f"(?:{part}){{1,4}}", spelled) else []
+    if not parts or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f'{quoted(value)} is not a duration such as "45s", "30m" or "1h30m"')
+    seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+    if seconds > _LONGEST_DURATION:
+        raise ValueError(f"{quoted(value)} is longer than a year")
+    return seconds
+
+
+def timeout(value: object) -> float:
+    if (seconds := duration(value)) == 0:
+        raise ValueError("a timeout must be longer than zero")
+    return seconds
+
+
+def attempts(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,4}", str(value).strip()) or not 1 <= int(str(value)) <= 1000:
+        raise ValueError(f"expected a whole number from 1 to 1000, not {quoted(value)}")
+    return int(str(value))
+
+
+def path(value: object) -> str:
+    if "\\" in (spelled := name(value)):
+        raise ValueError(f"{quoted(value)} holds a backslash; separate folders with /")
+    return spelled
+
+
+def tree_pattern(value: object) -> str:
+    """A pattern as in .gitignore, where a leading / anchors it and a trailing / means a folder."""
+    spelled = name(value)
+    if re.search(r"\\(\w|\*\*|$)", spelled):
+        raise ValueError(f"{quoted(value)} holds a backslash; separate folders with /")
+    parts = _parts_below(spelled)
+    if not parts:
+        raise ValueError(f'{quoted(value)} names no file; "**" matches all')
+    anchor = "/" if spelled.startswith(("/", "./")) and len(parts) == 1 else ""
+    folder = "/" if spelled.endswith("/") and parts[-1] != "**" else ""
+    return anchor + "/".join(parts) + folder
+
+
+def artifact(value: object) -> str:
+    parts = _parts_below(spelled := path(value))
+    if spelled.startswith("/") or len(parts) < 2 or parts[0] not in ("build", "src"):
+        raise ValueError(f'{quoted(value)} must name files under build/ or src/, as "build/bin/*" does')
+    return "/".join(parts)
+
+
+def output_pattern(value: object) -> str:
+    pattern = tree_pattern(value)
+    first, slash, _ = pattern.rstrip("/").partition("/")
+    if pattern.startswith("!") or (slash and first not in ("build", "src", "**", "*")):
+        raise ValueError(f"{quoted(value)} must start with build/ or src/, or name no folder")
+    return pattern
+
+
+def _parts_below(spelled: str) -> list[str]:
+    parts = [part for part in spelled.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise ValueError(f'{quoted(spelled)} must not hold ".."')
+    return parts
