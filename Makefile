@@ -1,0 +1,62 @@
+# Needs Python 3.11, make and g++. Everything else goes into .venv and .tools.
+PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+BIN := .venv/bin
+VENV := .venv/.installed
+DEMO := examples/extension
+
+.PHONY: setup tools lint stubs test demo bench soak workloads lock
+
+setup: tools
+	$(BIN)/python scripts/tools.py --modules .tools/modules
+
+# Runs every time, because what is missing depends on PATH.
+tools: $(VENV)
+	$(BIN)/python scripts/tools.py .tools
+
+$(VENV): requirements-dev.lock pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --compile -r requirements-dev.lock
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+	$(BIN)/python -m compileall -q orchestrator workers
+	touch $@
+
+lint: $(VENV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/mypy scripts
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/stubs.py --check
+
+stubs: $(VENV)
+	$(BIN)/python scripts/stubs.py
+
+test: lint setup
+	$(BIN)/pytest -n 2
+
+demo: tools
+	$(BIN)/orch submit $(DEMO) --config gpu-linux
+	PYTHONPATH=$(DEMO)/dist/gpu-linux $(BIN)/python -m tensorops.selftest
+	.tools/bin/cuobjdump --list-elf $(DEMO)/dist/gpu-linux/tensorops/*.so
+
+bench: tools
+	$(BIN)/python -m benchmarks.cold
+	$(BIN)/python -m benchmarks.parser_speed
+
+soak: tools
+	$(BIN)/python -m benchmarks.soak
+
+workloads: tools
+	$(BIN)/python -m benchmarks.parser_oracle
+	$(BIN)/python -m benchmarks.real_projects
+
+# Keeps the pins that still fit. Delete the lock first to upgrade them all.
+lock: .tools/uv/bin/uv
+	$< pip compile pyproject.toml --extra dev --no-header --no-annotate \
+		--python-version 3.11 --quiet --output-file requirements-dev.lock
+
+.tools/uv/bin/uv:
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet --disable-pip-version-check uv

@@ -1,0 +1,101 @@
+"""Install what the tests need and this PATH lacks from conda-forge, and expose it in FOLDER/bin."""
+
+import argparse
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from orchestrator.embedded import conda, programs
+from orchestrator.embedded.conda import Environment
+from orchestrator.errors import ClusterError, OrchError
+
+# sccache 0.11 cannot drive nvcc 13.3.
+CUDA = "cuda-version>=13.0,<13.3"
+ALWAYS = (Environment("grpcurl", ("grpcurl",)), Environment("cuobjdump", ("cuda-cuobjdump", CUDA)))
+UNLESS_ON_PATH = ("redis-server", "sccache", "bwrap", "ninja", "git", "cmake")
+# cuda-nvcc without the host compiler that it would pull in.
+NVCC = Environment("nvcc", ("cuda-nvcc-impl", "cuda-cudart-static", CUDA))
+HOST_COMPILER = Environment("host-compiler", ("gxx=13",))
+MODULES = Environment("modules", ("gcc=14", "gxx=14", "cmake>=3.28,<4"))
+
+
+def install(environments: list[Environment], folder: Path) -> dict[str, Path]:
+    # Beside bin/, so that a sandbox that mounts the parent of a PATH entry sees where its links lead.
+    return conda.provide(environments, folder / "prefixes", programs.cache_folder() / "downloads")
+
+
+def expose(folder: Path, entries: dict[str, Path | str]) -> None:
+    """Make `folder` hold exactly these links (paths) and scripts (text), while others may be using it."""
+    folder.mkdir(exist_ok=True)
+    for name, wanted in entries.items():
+        entry, fresh = folder / name, folder.parent / f".{name}.{os.getpid()}"
+        if isinstance(wanted, Path):
+            if entry.resolve() == wanted.resolve():
+                continue
+            fresh.symlink_to(os.path.relpath(wanted, folder))
+        else:
+            if entry.is_file() and entry.read_bytes() == os.fsencode(wanted):
+                continue
+            fresh.write_bytes(os.fsencode(wanted))
+            fresh.chmod(0o755)
+        fresh.replace(entry)
+    for entry in folder.iterdir():
+        if entry.name not in entries:
+            entry.unlink()
+
+
+def nvcc_wrapper(folder: Path) -> str:
+    """A script, because nvcc looks for its toolkit beside the path that started it."""
+    nvcc = install([NVCC], folder)[NVCC.name] / "bin/nvcc"
+    start = f'exec {shlex.quote(str(nvcc))} "$@"\n'
+    if not compile_error(nvcc):
+        return f"#!/bin/sh\n{start}"
+    host = install([HOST_COMPILER], folder)[HOST_COMPILER.name] / "bin/g++"
+    if error := compile_error(nvcc, f"-ccbin={host}"):
+        raise ClusterError(f"{nvcc} cannot compile:\n{error}", "Install CUDA 13.0 to 13.2 with nvcc on PATH.")
+    return f"#!/bin/sh\nexport NVCC_CCBIN={shlex.quote(str(host))}\n{start}"
+
+
+def compile_error(nvcc: Path, *flags: str) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "probe.cu").write_text("__global__ void probe() {}\n", "utf-8")
+        result = subprocess.run(
+            [nvcc, *flags, "-c", "probe.cu"], cwd=scratch, capture_output=True, errors="replace"
+        )
+    return f"{result.stderr}exit status {result.returncode}" if result.returncode else ""
+
+
+def install_tools(folder: Path) -> None:
+    path = os.pathsep.join(entry for entry in os.get_exec_path() if Path(entry).resolve() != folder / "bin")
+    lacking = [programs.environment(name) for name in UNLESS_ON_PATH if not programs.on_path(name, "", path)]
+    prefixes = install([*ALWAYS, *lacking], folder)
+    entries: dict[str, Path | str] = {name: prefix / "bin" / name for name, prefix in prefixes.items()}
+    if not shutil.which("nvcc", path=path):
+        entries["nvcc"] = nvcc_wrapper(folder)
+    expose(folder / "bin", entries)
+
+
+def install_modules_toolchain(folder: Path) -> None:
+    prefix = install([MODULES], folder)[MODULES.name]
+    expose(folder / "bin", {name: prefix / "bin" / name for name in ("gcc", "g++", "cmake")})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", metavar="FOLDER", type=Path)
+    parser.add_argument(
+        "--modules", action="store_true", help="install a toolchain for C++20 modules there instead"
+    )
+    arguments = parser.parse_args()
+    try:
+        (install_modules_toolchain if arguments.modules else install_tools)(arguments.folder.resolve())
+    except OrchError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
