@@ -67,7 +67,7 @@ def translate(node: ast.expr, arguments: tuple[str, ...]) -> tuple[str, str]:
     match node:
         case ast.Name(name) if name in arguments:
             return name, name
-        case ast.Constant(int() | float() as number):
+        case ast.Constant(int() | float() as number) if number <= sys.float_info.max:
             return repr(float(number)), f"p.constant({float(number)!r})"
         case ast.UnaryOp(ast.USub(), operand):
             scalar, lowering = translate(operand, arguments)
