@@ -39,7 +39,7 @@ test: lint setup
 demo: tools
 	$(BIN)/orch submit $(DEMO) --config gpu-linux
 	PYTHONPATH=$(DEMO)/dist/gpu-linux $(BIN)/python -m tensorops.selftest
-	.tools/bin/cuobjdump --list-elf $(DEMO)/dist/gpu-linux/tensorops/*.so
+	.tools/bin/cuobjdump --list-elf $(DEMO)/dist/gpu-linux/tensorops/_C*.so
 
 bench: tools
 	$(BIN)/python -m benchmarks.cold
@@ -55,7 +55,7 @@ workloads: tools
 # Keeps the pins that still fit. Delete the lock first to upgrade them all.
 lock: .tools/uv/bin/uv
 	$< pip compile pyproject.toml --extra dev --no-header --no-annotate \
-		--python-version 3.11 --quiet --output-file requirements-dev.lock
+		--quiet --output-file requirements-dev.lock
 
 .tools/uv/bin/uv:
 	$(PYTHON) -m venv .tools/uv
