@@ -22,9 +22,10 @@ $(VENV): requirements-dev.lock pyproject.toml
 	$(BIN)/python -m compileall -q orchestrator workers
 	touch $@
 
+# Outside a git checkout ruff does not read .gitignore.
 lint: $(VENV)
-	$(BIN)/ruff check
-	$(BIN)/ruff format --check
+	$(BIN)/ruff check --extend-exclude .tools
+	$(BIN)/ruff format --check --extend-exclude .tools
 	$(BIN)/mypy
 	$(BIN)/mypy scripts
 	$(BIN)/lint-imports
