@@ -21,7 +21,6 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _OPTION_COMMAND = re.compile(r"(?:^|_)option(?:$|_)")
-_CONSTANTS = ("ON", "OFF", "TRUE", "FALSE", "YES", "NO", "1", "0")
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,10 @@ def _commands(text: str) -> Iterator[Command]:
             arguments.append(value)
         else:
             name = value
+
+
+def is_constant(value: str) -> bool:
+    return value.upper() in ("ON", "OFF", "TRUE", "FALSE", "YES", "NO", "1", "0")
 
 
 def is_true(value: str) -> bool:
@@ -109,7 +112,7 @@ def _declared(command: Command, wrappers: set[str]) -> Option | None:
         return Option(name, "".join(rest[3:4]), rest[0]) if is_switch else None
     if command.name in wrappers or _OPTION_COMMAND.search(command.name):
         description, default = (*rest, "", "")[:2]
-        if description.upper() in _CONSTANTS:  # Wrappers put these two in either order.
+        if is_constant(description):  # Wrappers put these two in either order.
             description, default = default, description
         return Option(name, description, default or "OFF")
     return None

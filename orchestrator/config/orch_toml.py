@@ -54,10 +54,14 @@ def _syntax_error(error: ValueError, text: str) -> UsageError:
     rows = text.rstrip().split("\n")
     found = re.match(r"line (\d+)", position)
     line = min(int(found[1]), len(rows)) if found else len(rows)
-    return UsageError(
-        f"{FILE_NAME}:{line}: not valid TOML: {printable(reason)}\n  {printable(rows[line - 1].strip()[:200])}",
-        'Correct the line. Text needs straight quotes ("Release"); true and false are in lower case.',
-    )
+    row = rows[line - 1].strip(" \t\r")[:200]
+    if not row.replace("\t", " ").isprintable():
+        remedy = "Remove the invisible character shown, and end lines with LF or CRLF."
+    elif reason == "Invalid value":
+        remedy = 'Text needs straight quotes ("Release"); true and false are in lower case.'
+    else:
+        remedy = "Write each line as `key = value` or `[table]`, and each key or table once."
+    return UsageError(f"{FILE_NAME}:{line}: not valid TOML: {printable(reason)}\n  {printable(row)}", remedy)
 
 
 def _schema_error(error: ValidationError, lines: KeyLines) -> UsageError:

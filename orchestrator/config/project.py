@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from orchestrator.config.cuda_switch import folders_below
+from orchestrator.config.cmake_files import folders_below
 from orchestrator.config.settings import FILE_NAME, Settings
 from orchestrator.config.text import printable, quoted
 from orchestrator.errors import UsageError
