@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+SUBMODULE_MODE = "160000"
+SYMLINK_MODE = "120000"
+
 
 @dataclass(frozen=True)
 class Repository:
@@ -17,3 +20,17 @@ class Repository:
     deleted: tuple[str, ...] = ()  # tracked paths that the checkout lacks
     dirty: bool = False
     pack: str = ""  # a blob with the objects that the store lacks; "" when it lacks none
+    # The index entries of each staged path, as "MODE ID STAGE" joined by commas. "" stands for
+    # `git add --intent-to-add`. A staged path that is not here has left the index.
+    index: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)  # symbolic refs, such as refs/remotes/origin/HEAD
+    # Symlinks and filtered files (Git LFS) can differ from their blobs with no edit. These were edited.
+    edited: tuple[str, ...] = ()
+
+
+def tips(repository: Repository) -> list[str]:
+    """The objects that the store must hold, each with all that it reaches."""
+    ids = {repository.head, *repository.refs.values()} - {""}
+    for entries in filter(None, repository.index.values()):
+        ids.update(entry.split()[1] for entry in entries.split(",") if not entry.startswith(SUBMODULE_MODE))
+    return sorted(ids)

@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from orchestrator.errors import UsageError
+from orchestrator.store import tree as tree_module
+from orchestrator.store.digests import EMPTY
+from orchestrator.store.tree import FOLDER, FORMAT, Entry, Kind, Tree
+
+FILE = Entry(Kind.FILE, EMPTY)
+
+
+def test_a_tree_survives_encoding():
+    entries = {
+        "a b": FOLDER,
+        'a b/$é#"\n.h': FILE,
+        "run": Entry(Kind.EXECUTABLE, EMPTY, 3),
+        "link": Entry(Kind.SYMLINK, "a b"),
+    }
+    tree = Tree(entries, {"run": 1})
+    assert Tree.decode(tree.encode()) == tree
+
+
+def test_the_order_of_listing_does_not_change_the_blob():
+    one, other = (
+        Tree({"a": FILE, "b": FILE}, {"a": 1, "b": 2}),
+        Tree({"b": FILE, "a": FILE}, {"b": 2, "a": 1}),
+    )
+    assert one.encode() == other.encode()
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["", "/etc", "..", "d/..", "d/.", "d//x", ".git", "d/.git", "a\0", "unlisted/x", "link/x", "\udcff"],
+)
+def test_no_path_leaves_the_root_or_names_git(path):
+    with pytest.raises(UsageError, match="malformed"):
+        Tree.decode(Tree({"d": FOLDER, "link": Entry(Kind.SYMLINK, "/tmp"), path: FILE}).encode())
+
+
+@pytest.mark.parametrize(
+    "blob",
+    [
+        b"",
+        b"[]",
+        b"[" * 100_000,
+        json.dumps({"format": FORMAT + 1, "entries": [], "ages": {}}).encode(),
+        json.dumps({"format": FORMAT, "entries": [["a", "device", "", 0]], "ages": {}}).encode(),
+        Tree({"a": Entry(Kind.FILE, "../blob")}).encode(),
+    ],
+    ids=["empty", "list", "nested", "format", "kind", "digest"],
+)
+def test_a_malformed_blob_is_a_usage_error(blob):
+    with pytest.raises(UsageError, match="malformed"):
+        Tree.decode(blob)
+
+
+def test_too_many_entries_are_refused(monkeypatch):
+    monkeypatch.setattr(tree_module, "MAX_ENTRIES", 1)
+    with pytest.raises(UsageError, match="more than 1 entries"):
+        Tree.decode(Tree({"a": FILE, "b": FILE}).encode())
