@@ -11,32 +11,31 @@ from pathlib import Path
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import digest_bytes, digest_file
 
-MAGIC = f"orch digests 1.{marshal.version}\n".encode()
+MAGIC = f"orch digests 2.{marshal.version}\n".encode()
 # Clocks of file systems tick coarsely, so a file this fresh could change again and keep its ctime.
 SETTLED_NS = 2_000_000_000
 ATTEMPTS = 5
-
-Stamp = tuple[int, int, int, int]
 
 
 class DigestCache:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._before = _load(file)
-        self._now: dict[str, tuple[Stamp, str]] = {}
+        # A row is a stamp and then a digest. Tuples would cost a large tree a second of allocation.
+        self._now: dict[str, str] = {}
         self._settled = time.time_ns() - SETTLED_NS
 
     def digest(self, name: str, path: str) -> tuple[str, os.stat_result]:
         """The digest of the file at `path`, remembered as `name`, and the status that goes with it."""
         status = os.lstat(path)
         row = self._before.get(name)
-        if row is None or row[0] != _stamp(status):
+        if row is None or not row.startswith(_stamp(status)):
             digest, status = _hash(name, path, status)
-            row = (_stamp(status), digest)
+            row = _stamp(status) + digest
             if status.st_ctime_ns >= self._settled:
                 return digest, status
         self._now[name] = row
-        return row[1], status
+        return row[-64:], status
 
     def save(self) -> None:
         """Keep what was asked for since loading, and forget the rest."""
@@ -55,8 +54,8 @@ def write_cache(file: Path, data: bytes) -> None:
             draft.replace(file)
 
 
-def _stamp(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} "
 
 
 def _hash(name: str, path: str, status: os.stat_result) -> tuple[str, os.stat_result]:
@@ -73,7 +72,7 @@ def _hash(name: str, path: str, status: os.stat_result) -> tuple[str, os.stat_re
     )
 
 
-def _load(file: Path) -> dict[str, tuple[Stamp, str]]:
+def _load(file: Path) -> dict[str, str]:
     try:
         data = file.read_bytes()
     except OSError:
@@ -82,5 +81,5 @@ def _load(file: Path) -> dict[str, tuple[Stamp, str]]:
     body = data[len(MAGIC) + 64 :]
     if not data.startswith(MAGIC + digest_bytes(body).encode()):
         return {}
-    rows: dict[str, tuple[Stamp, str]] = marshal.loads(body)
+    rows: dict[str, str] = marshal.loads(body)
     return rows
