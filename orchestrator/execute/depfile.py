@@ -42,4 +42,5 @@ def _unescape(escape: re.Match[str]) -> str:
         return "$"
     if following in (" ", "\t"):
         return "\\" * (len(backslashes) // 2) + following
+    # `\:` is a colon, as in ninja: some compilers escape it, and no name is likely to hold the pair.
     return escape[0][1:] if following else escape[0]

@@ -104,7 +104,7 @@ class _Parser:
         if name == "ninja_required_version" and syntax.version(value) > _VERSION:
             raise line.error(
                 0,
-                f"the manifest needs ninja {value}, and Orch reads the language of {_VERSION[0]}.{_VERSION[1]}",
+                f"the manifest needs ninja {value}, and Orch reads up to {_VERSION[0]}.{_VERSION[1]}",
                 "Generate it for an older ninja.",
             )
         scope.variables[name] = value

@@ -9,7 +9,8 @@ from orchestrator.graph.syntax import Template
 
 MAX_VALUE = 32 << 20  # characters in one expanded value
 MAX_TOTAL = 256 << 20  # characters in all of them, and on top of that ...
-MAX_GROWTH = 1000  # ... this many for each character of the manifest
+MAX_GROWTH = 200  # ... this many for each character of the manifest
+_HOLE_COST = 32  # an empty variable takes no memory, but it takes time
 
 _PATH_LISTS = frozenset({"in", "in_newline", "out"})
 _UNQUOTED = frozenset({"depfile", "dyndep", "rspfile"})
@@ -34,7 +35,7 @@ class Budget:
             limit = f"{MAX_TOTAL >> 20} MiB plus {MAX_GROWTH} times the manifest's size"
             raise line.error(offset, f"the variables expand to more than {limit}")
         text = template.fill(values)
-        self._left -= len(text)
+        self._left -= len(text) + _HOLE_COST * len(values)
         return text
 
 
