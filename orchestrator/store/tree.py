@@ -10,6 +10,10 @@ from orchestrator.store.digests import DIGEST
 
 FORMAT = 1
 MAX_ENTRIES = 2_000_000
+_HEADER_SUFFIXES = (
+    *(".h", ".H", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".ixx"),
+    *(".icc", ".tcc", ".tpp", ".txx", ".def"),
+)
 
 
 class Kind(StrEnum):
@@ -30,6 +34,10 @@ class Entry(NamedTuple):
 
 
 FOLDER = Entry(Kind.FOLDER)
+
+
+def is_header(path: str, entry: Entry) -> bool:
+    return entry.size > 0 and path.endswith(_HEADER_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,9 @@ class Tree:
                 _check(path, entry, entries)
             return cls(entries, {path: int(age) for path, age in document["ages"].items() if path in entries})
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise UsageError(f"the uploaded tree is malformed: {error}", "See protos/ for its form.") from error
+            raise UsageError(
+                f"the uploaded tree is malformed: {error}", "See protos/ for its form."
+            ) from error
 
 
 def _check(path: str, entry: Entry, entries: dict[str, Entry]) -> None:

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.client import hashing, listing
-from orchestrator.client.checkout import snapshot
+from orchestrator.checkout import hashing, listing
+from orchestrator.checkout.snapshot import snapshot
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import digest_bytes, digest_file
 from orchestrator.store.tree import FOLDER, Entry, Kind, Tree

@@ -8,9 +8,9 @@ from functools import partial
 
 import pytest
 
-from orchestrator.client import history
-from orchestrator.client.checkout import snapshot
-from orchestrator.client.history import describe, tips, write_pack
+from orchestrator.checkout import history
+from orchestrator.checkout.history import describe, tips, write_pack
+from orchestrator.checkout.snapshot import snapshot
 from orchestrator.coordinator import repositories
 from orchestrator.coordinator.clone import clone
 from orchestrator.coordinator.repositories import ObjectStores

@@ -7,15 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.client.hashing import DigestCache
-from orchestrator.client.listing import EXCLUDE_IT, Listing
+from orchestrator.checkout.hashing import DigestCache
+from orchestrator.checkout.listing import EXCLUDE_IT, Listing
 from orchestrator.errors import UsageError
-from orchestrator.store.tree import FOLDER, Entry, Kind, Tree
-
-_HEADER_SUFFIXES = (
-    *(".h", ".H", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".ixx"),
-    *(".icc", ".tcc", ".tpp", ".txx", ".def"),
-)
+from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,7 @@ def snapshot(
             raise UsageError(f"cannot read {path!r}: {error.strerror}", EXCLUDE_IT) from error
         kind = Kind.EXECUTABLE if status.st_mode & stat.S_IXUSR else Kind.FILE
         entries[path] = Entry(kind, digest, status.st_size)
-        if status.st_size and path.endswith(_HEADER_SUFFIXES):
+        if is_header(path, entries[path]):
             seconds[path] = status.st_mtime_ns // 1_000_000_000
     digests.save()
 

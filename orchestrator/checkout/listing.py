@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from orchestrator.client.discovery import enclosing_top, git_folder
+from orchestrator.checkout.discovery import enclosing_top, git_folder
 from orchestrator.errors import UsageError
 from orchestrator.store.git import GitError, git, lines
 from orchestrator.store.tree import MAX_ENTRIES

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.client.discovery import enclosing_top, git_folder
-from orchestrator.client.hashing import write_cache
+from orchestrator.checkout.discovery import enclosing_top, git_folder
+from orchestrator.checkout.hashing import write_cache
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.git import git, lines

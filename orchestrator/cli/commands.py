@@ -1,0 +1,248 @@
+"""The commands and their flags."""
+
+import os
+from dataclasses import asdict, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from orchestrator.cli import narration, summary
+from orchestrator.cli.display import follow
+from orchestrator.cli.main import INTERRUPTED
+from orchestrator.cli.terminal import show, show_json, table, tell
+from orchestrator.client import submit as submitting
+from orchestrator.client.api import Api
+from orchestrator.client.cluster import connect, find_build, workers_of_embedded
+from orchestrator.client.fetch import check_destination
+from orchestrator.client.fetch import fetch as fetch_artifacts
+from orchestrator.config.init import write_starter
+from orchestrator.embedded import launcher
+from orchestrator.embedded.home import Home
+from orchestrator.errors import OrchError
+from orchestrator.wire.messages import Artifact, Build
+
+app = typer.Typer(
+    help="Build a CMake project's C++ and CUDA on a cluster, with a shared cache.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
+Coordinator = Annotated[
+    str,
+    typer.Option(
+        envvar="ORCH_COORDINATOR",
+        metavar="HOST:PORT",
+        show_default=False,
+        help="Default: the embedded cluster.",
+    ),
+]
+Folder = Annotated[Path, typer.Argument(metavar="[DIR]", help="The project's checkout.")]
+Name = Annotated[
+    str | None,
+    typer.Argument(metavar="[BUILD]", help="An id, its start, or a checkout. Default: this one's latest."),
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="For the artifacts. Default: DIR/dist/CONFIG.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        show(f"orch {metadata.version('orch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def submit(
+    folder: Folder = Path(),
+    config: Annotated[
+        str, typer.Option(metavar="NAME", help="Built in, from orch.toml, or a preset.")
+    ] = "cpu-linux",
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="T", help="Build this target. Repeatable.")
+    ] = None,
+    define: Annotated[
+        list[str] | None, typer.Option("-D", metavar="VAR=VALUE", help="A CMake option.")
+    ] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable for the build.")] = None,
+    out: Out = None,
+    clean: Annotated[bool, typer.Option("--clean", help="Start from a new workspace.")] = False,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Read neither cache.")] = False,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Build all that a failure allows.")
+    ] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the build's id and return.")] = False,
+    git: Annotated[str | None, typer.Option(metavar="URL", help="Build a commit of this repository.")] = None,
+    ref: Annotated[
+        str | None, typer.Option("--ref", metavar="REF", help="Its branch, tag or commit.")
+    ] = None,
+    coordinator: Coordinator = "",
+    json: Json = False,
+) -> None:
+    """Build a project and fetch its artifacts."""
+    home = Home()
+    asked = submitting.Submission(
+        folder,
+        config,
+        target or (),
+        define or (),
+        env or (),
+        out,
+        clean,
+        no_cache,
+        keep_going,
+        git or "",
+        ref or "",
+    )
+    api, build = submitting.submit(
+        asked, home, lambda: connect(coordinator, home, tell, to_submit=True), tell
+    )
+    if detach:
+        show_json(summary.as_json(build, [])) if json else show(build.id)
+        return
+    try:
+        build = follow(api.events(build.id))
+    except KeyboardInterrupt:
+        tell("Cancelling the build.")
+        _conclude(api.cancel(build.id), [], json, INTERRUPTED)
+    if build.state != "succeeded":
+        _conclude(build, [], json)
+    artifacts = fetch_artifacts(api, build, Path(build.out))
+    _conclude(build, artifacts, json, more=summary.of_artifacts(artifacts, build.out))
+
+
+@app.command()
+def status(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
+    """Show a build's state and its steps so far."""
+    api, found = _find(coordinator, build)
+    if json:
+        show_json(summary.as_json(found, api.artifacts(found.id)))
+    else:
+        show(summary.as_text(found) + (f"\n{found.failure.cause}" if found.failure else ""))
+
+
+@app.command()
+def watch(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
+    """Follow a build to its end. Ctrl-C leaves it running."""
+    api, found = _find(coordinator, build)
+    found = follow(api.events(found.id))
+    artifacts = api.artifacts(found.id)
+    _conclude(found, artifacts, json, more=f"`orch fetch {found.id}` gets its artifacts." * bool(artifacts))
+
+
+@app.command()
+def logs(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
+    """Print every attempt's output, and the commands of those that failed."""
+    api, found = _find(coordinator, build)
+    events = api.events(found.id, past_only=True)
+    if json:
+        show_json([asdict(event.finished) for event in events if event.finished])
+    else:
+        for text in filter(None, map(narration.logged, events)):
+            show(text)
+
+
+@app.command()
+def cancel(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
+    """Stop a build."""
+    api, found = _find(coordinator, build)
+    if found.ended:
+        tell("The build had already ended.")
+    found = api.cancel(found.id)
+    show_json(summary.as_json(found, api.artifacts(found.id))) if json else show(summary.as_text(found))
+
+
+@app.command()
+def fetch(build: Name = None, out: Out = None, coordinator: Coordinator = "", json: Json = False) -> None:
+    """Download a build's artifacts."""
+    api, found = _find(coordinator, build)
+    if found.state != "succeeded":
+        cause = f"build {found.id} has no artifacts: its state is {found.state}"
+        raise OrchError(cause, "`orch logs` shows why." if found.ended else "`orch watch` waits for its end.")
+    found = replace(found, out=os.path.realpath(out or found.out))
+    check_destination(Path(found.out), Path(found.checkout))
+    artifacts = fetch_artifacts(api, found, Path(found.out))
+    show_json(summary.as_json(found, artifacts)) if json else show(summary.of_artifacts(artifacts, found.out))
+
+
+@app.command()
+def builds(
+    limit: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many.")] = 20,
+    coordinator: Coordinator = "",
+    json: Json = False,
+) -> None:
+    """List builds, newest first."""
+    listed = connect(coordinator, Home(), tell).builds(limit=limit)
+    show_json([summary.as_json(build, None) for build in listed]) if json else show(summary.of_builds(listed))
+
+
+@app.command()
+def workers(coordinator: Coordinator = "", json: Json = False) -> None:
+    """List the workers."""
+    api = connect(coordinator, Home(), tell)
+    listed = api.workers() if coordinator else workers_of_embedded(api)
+    rows = [
+        [w.name, str(w.slots), str(w.running), "yes" if w.cuda else "no", ", ".join(w.gpus)] for w in listed
+    ]
+    show_json(list(map(asdict, listed))) if json else show(
+        table([["NAME", "SLOTS", "JOBS", "CUDA", "GPUS"], *rows])
+    )
+
+
+@app.command()
+def init(folder: Folder = Path(), json: Json = False) -> None:
+    """Write a commented orch.toml from the project's own options."""
+    path = write_starter(folder)
+    show_json({"path": str(path)}) if json else show(f"Wrote {path}")
+
+
+@app.command()
+def cluster(json: Json = False) -> None:
+    """Show the embedded cluster's address, process and log."""
+    home = Home()
+    facts: dict[str, object] = {"running": False, "home": str(home.folder), "log": str(home.log)}
+    if found := launcher.running(home):
+        facts.update(running=True, address=found[0].address, pid=found[1], sandbox=found[0].sandbox)
+    words = {
+        name: ("no", "yes")[value] if isinstance(value, bool) else str(value) for name, value in facts.items()
+    }
+    show_json(facts) if json else show(table(list(map(list, words.items()))))
+
+
+@app.command()
+def stop(json: Json = False) -> None:
+    """Stop the embedded cluster, and any build that it runs."""
+    stopped = launcher.stop(Home())
+    text = "Stopped the embedded cluster." if stopped else "The embedded cluster is not running."
+    show_json({"stopped": stopped}) if json else show(text)
+
+
+def _find(coordinator: str, name: str | None) -> tuple[Api, Build]:
+    api = connect(coordinator, Home(), tell)
+    return api, find_build(api, name)
+
+
+def _conclude(
+    build: Build, artifacts: list[Artifact], json: bool, status: int = 0, more: str = ""
+) -> NoReturn:
+    tell(f"{summary.as_text(build)}\n{more}".rstrip())
+    if build.failure:
+        tell(f"error: {build.failure.cause}\n{build.failure.remedy}".rstrip())
+    if json:
+        show_json(summary.as_json(build, artifacts))
+    raise typer.Exit(
+        status or (build.failure.exit_status if build.failure else int(build.state != "succeeded"))
+    )

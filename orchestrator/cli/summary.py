@@ -1,0 +1,74 @@
+"""A build's result, for people and as JSON."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from orchestrator.cli.terminal import counted, duration, one_line, table
+from orchestrator.wire.messages import STAGES, Artifact, Build, Counts
+
+_ARTIFACTS_NAMED = 8
+
+
+def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any]:
+    value: dict[str, Any] = {
+        "id": build.id,
+        "config": build.config,
+        "state": build.state,
+        "seconds": round(build.seconds, 3),
+        "checkout": build.checkout,
+        "submitted": round(build.submitted, 3),
+        "steps": {stage: asdict(build.steps.get(stage, Counts())) for stage in STAGES},
+        "workers": build.workers,
+        "flaky": build.flaky,
+        "local_compiles": build.local_compiles,
+        "error": build.failure and asdict(build.failure),
+    }
+    if artifacts is not None:
+        value["artifacts"] = [
+            {
+                "path": os.path.join(build.out, artifact.path),
+                "sha256": artifact.sha256,
+                "bytes": artifact.size,
+            }
+            for artifact in artifacts
+        ]
+    return value
+
+
+def as_text(build: Build) -> str:
+    verb = "in" if build.ended else "for"
+    lines = [f"build {build.id} ({one_line(build.config)}) {build.state} {verb} {duration(build.seconds)}"]
+    for stage in STAGES:
+        counts = asdict(build.steps.get(stage, Counts()))
+        names = {"retries": "retry"} if counts["retries"] == 1 else {}
+        if words := ", ".join(
+            f"{number:,} {names.get(name, name)}" for name, number in counts.items() if number
+        ):
+            lines.append(f"  {stage:10} {words}")
+    lines += (
+        f"  flaky      {one_line(step)} took {attempts} attempts" for step, attempts in build.flaky.items()
+    )
+    if build.local_compiles:
+        lines.append(f"  {counted(build.local_compiles, 'compile')} had to run on the coordinator, uncached")
+    return "\n".join(lines)
+
+
+def of_artifacts(artifacts: Sequence[Artifact], out: str) -> str:
+    if not artifacts:
+        return "The build made no artifact. Name files with `artifacts` in orch.toml."
+    lines = [f"{counted(len(artifacts), 'artifact')} in {one_line(out)}"]
+    lines += (f"  {one_line(artifact.path)}" for artifact in artifacts[:_ARTIFACTS_NAMED])
+    return "\n".join(
+        lines + [f"  and {len(artifacts) - _ARTIFACTS_NAMED:,} more"] * (len(artifacts) > _ARTIFACTS_NAMED)
+    )
+
+
+def of_builds(builds: Sequence[Build]) -> str:
+    rows = [["ID", "SUBMITTED", "STATE", "TIME", "CONFIG", "CHECKOUT"]]
+    for build in builds:
+        submitted = time.strftime("%Y-%m-%d %H:%M", time.localtime(build.submitted))
+        rows.append([build.id, submitted, build.state, duration(build.seconds), build.config, build.checkout])
+    return table(rows)

@@ -1,0 +1,49 @@
+"""Which coordinator a command talks to, and which build it means."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from orchestrator.client.api import Api
+from orchestrator.embedded import launcher
+from orchestrator.embedded.home import Home
+from orchestrator.errors import UsageError
+from orchestrator.wire.messages import Build, Worker
+
+_JOIN_SECONDS = 10
+_BUILDS_SEARCHED = 1000
+
+
+def connect(address: str, home: Home, tell: Callable[[str], None], to_submit: bool = False) -> Api:
+    """With no address, the embedded cluster, which is started if need be."""
+    if address := address.strip():
+        api = Api(address)
+        api.workers()  # Find out now, and within a time limit, whether it answers.
+        return api
+    record = launcher.ensure(home, tell, up_to_date=to_submit)
+    return Api(
+        record.address, f"Run the command again: that restarts the embedded cluster. Its log is {home.log}."
+    )
+
+
+def workers_of_embedded(api: Api) -> list[Worker]:
+    """Its worker joins a moment after the coordinator starts."""
+    deadline = time.monotonic() + _JOIN_SECONDS
+    while not (workers := api.workers()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return workers
+
+
+def find_build(api: Api, name: str | None) -> Build:
+    """By id, or the latest of a checkout: the one in or around the named folder, or else one below it."""
+    if name and not os.path.isdir(name):
+        return api.get(name)
+    folder = Path(os.path.realpath(name or "."))
+    for candidate in (folder, *folder.parents):
+        if latest := api.builds(str(candidate), 1):
+            return latest[0]
+    for build in api.builds(limit=_BUILDS_SEARCHED):
+        if folder in Path(build.checkout).parents or folder in Path(build.out).parents:
+            return build
+    raise UsageError(f"{folder} has no build yet", "Run `orch submit`, or name one that `orch builds` lists.")

@@ -1,0 +1,99 @@
+"""What a build takes from the submitting shell: its programs, its Python and its compiler settings."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from orchestrator.client import python
+from orchestrator.client.mounts import Mounts
+from orchestrator.config.resolved import Config
+from orchestrator.embedded import programs
+from orchestrator.errors import ClusterError
+from orchestrator.store.tree import Tree
+from orchestrator.wire.messages import Environment
+
+_SOURCE = "/orch/src"
+_PYTHON = "/orch/python"
+# make sets its own *FLAGS for whatever it runs, with a job server that the build cannot reach.
+_PASSED = re.compile(r"CC|CXX|CUDACXX|(?!(GNU)?MAKEFLAGS$|MFLAGS$)\w*FLAGS")
+_NAMES_A_TOOLKIT = (
+    *("CUDACXX", "CUDA_PATH", "CUDA_HOME", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR"),
+    *("CMAKE_CUDA_COMPILER", "CMAKE_TOOLCHAIN_FILE"),
+)
+
+
+def capture(
+    config: Config, checkout: Path, tree: Tree, outside: Sequence[str]
+) -> tuple[Environment, dict[str, str]]:
+    """The build's environment and its -D options, both with the checkout's paths as the build sees them."""
+    variables = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
+    variables = {"LANG": "C.UTF-8", "PATH": os.environ.get("PATH", os.defpath), **variables, **config.env}
+    folders = list(dict.fromkeys(map(os.path.abspath, filter(None, variables["PATH"].split(os.pathsep)))))
+    path = os.pathsep.join(folders)
+    _require_toolkit(config, variables, path)
+    found = programs.find({"cmake": config.cmake_minimum, "ninja": ""}, path)
+    mounts = Mounts()
+    mounts.paths.update(config.mounts)
+    mounts.add_search_path(path)
+    for program in found.values():
+        mounts.add_installed(str(program))
+    for target in outside:
+        mounts.add(target)
+    active = python.active(path)
+    prefix = _adopt(active, folders, variables, mounts) if active else ""
+    variables["PATH"] = os.pathsep.join(folders)
+    variables = {name: _rebased(value, checkout, tree) for name, value in sorted(variables.items())}
+    defines = {name: _rebased(value, checkout, tree) for name, value in config.cmake.items()}
+    for value in (*variables.values(), *defines.values()):
+        mounts.add_named_in(value)
+    packages = active.packages if active else ""
+    cmake, ninja = str(found["cmake"]), str(found["ninja"])
+    return Environment(variables, tuple(sorted(mounts.paths)), prefix, packages, cmake, ninja), defines
+
+
+def _adopt(active: python.Python, folders: list[str], variables: dict[str, str], mounts: Mounts) -> str:
+    """Show the environment at one fixed path, so that its headers have the same names for every user."""
+    for folder in (active.prefix, active.base, os.path.realpath(active.base), *active.folders):
+        mounts.add(folder)
+    if active.user_base:
+        variables.setdefault("PYTHONUSERBASE", active.user_base)
+    if active.prefix in ("/usr", "/usr/local") or not mounts.add(active.prefix):
+        return ""
+    at = folders.index(active.found_in)
+    is_own = os.path.realpath(active.found_in) == os.path.realpath(
+        f"{active.prefix}/bin"
+    )  # or it holds shims
+    folders[at : at + is_own] = [f"{_PYTHON}/bin"]
+    if active.prefix != active.base:
+        variables.setdefault("VIRTUAL_ENV", _PYTHON)
+    elif os.path.isdir(f"{active.prefix}/conda-meta"):
+        variables.setdefault("CONDA_PREFIX", _PYTHON)
+    return active.prefix
+
+
+def _rebased(value: str, checkout: Path, tree: Tree) -> str:
+    """A path in the checkout names the workspace's copy, unless it is one that was not sent."""
+
+    def replace(match: re.Match[str]) -> str:
+        below = match[1] or ""
+        name = os.path.normpath(below).strip("/")
+        sent = name in ("", ".") or name in tree.entries or not os.path.lexists(checkout / name)
+        return _SOURCE + below if sent else match[0]
+
+    spellings = [str(checkout)]
+    if (shell := os.environ.get("PWD", "")) and os.path.realpath(shell) == str(checkout):
+        spellings.append(shell)
+    start = r"""(?:(?<![\w./~-])|(?<=-[ILB])|(?<=-isystem))"""
+    pattern = rf"""{start}(?:{"|".join(map(re.escape, spellings))})(/[^\s;:,="']*)?(?![^\s;:,="'])"""
+    return re.sub(pattern, replace, value)
+
+
+def _require_toolkit(config: Config, variables: Mapping[str, str], path: str) -> None:
+    stated = {*variables, *(name.partition(":")[0] for name in config.cmake)}
+    if config.cuda and stated.isdisjoint(_NAMES_A_TOOLKIT) and not shutil.which("nvcc", path=path):
+        raise ClusterError(
+            f"{config.name} needs a CUDA toolkit, and there is no nvcc on PATH",
+            "Add the toolkit's bin folder to PATH, set CUDACXX, or build with --config cpu-linux.",
+        )

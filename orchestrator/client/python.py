@@ -1,0 +1,52 @@
+"""Asks the submitting shell's Python where it lives."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+
+from orchestrator.store.digests import digest_text
+
+_QUESTION = (
+    "import json, site, sys; "
+    "print(json.dumps([sys.prefix, sys.base_prefix, site.ENABLE_USER_SITE and site.USER_BASE, sys.path[1:]]))"
+)
+
+
+@dataclass(frozen=True)
+class Python:
+    found_in: str  # the entry of PATH
+    prefix: str
+    base: str
+    user_base: str  # of `pip install --user`, if it holds packages
+    folders: tuple[str, ...]  # that it imports from
+    packages: str
+
+
+def active(path: str) -> Python | None:
+    program = shutil.which("python3", path=path) or shutil.which("python", path=path)
+    if not program:
+        return None
+    try:
+        # -E, because the build does not get PYTHONPATH either. No file in the current folder may shadow json.
+        answer = subprocess.run(
+            [program, "-E", "-c", f"import sys; sys.path[0] = '/nonexistent'; {_QUESTION}"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=30,
+            check=True,
+        )
+        prefix, base, user_base, imports = json.loads(answer.stdout.splitlines()[-1])
+    except (OSError, ValueError, IndexError, subprocess.SubprocessError):
+        return None
+    folders = tuple(filter(os.path.isdir, imports))
+    names: list[str] = []
+    for folder in folders:
+        with suppress(OSError):
+            if folder.endswith("-packages"):  # Each package's version is in the name of its metadata.
+                names += sorted(name for name in os.listdir(folder) if name != "__pycache__")
+    uses_own = user_base and any(folder.startswith(f"{user_base}/") for folder in folders)
+    packages = digest_text(os.path.realpath(base), *names)
+    return Python(os.path.dirname(program), prefix, base, user_base if uses_own else "", folders, packages)

@@ -1,0 +1,171 @@
+"""From a checkout or a commit, and the user's choices, to a build on the coordinator."""
+
+import os
+import re
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from orchestrator.checkout.snapshot import snapshot
+from orchestrator.client import upload
+from orchestrator.client.api import Api, StaleUploadError
+from orchestrator.client.environment import capture
+from orchestrator.client.fetch import check_destination
+from orchestrator.config.load import load
+from orchestrator.config.project import checkout_folder
+from orchestrator.config.resolved import Config
+from orchestrator.embedded.home import Home
+from orchestrator.errors import OrchError, UsageError
+from orchestrator.store.digests import digest_text
+from orchestrator.store.tree import FOLDER, Kind, Tree
+from orchestrator.wire.messages import Build, BuildRequest, Environment, RetryRule, Source
+
+_UPLOADS = 4
+_READ_BY_CONFIG = ("CMakeLists.txt", ".cmake", ".json", "orch.toml")
+
+
+@dataclass(frozen=True)
+class Submission:
+    folder: Path
+    config: str = "cpu-linux"
+    targets: Sequence[str] = ()
+    defines: Sequence[str] = ()  # VAR=VALUE
+    env: Sequence[str] = ()  # NAME=VALUE
+    out: Path | None = None
+    clean: bool = False
+    no_cache: bool = False
+    keep_going: bool = False
+    git: str = ""
+    ref: str = ""
+
+
+def submit(
+    asked: Submission, home: Home, connect: Callable[[], Api], tell: Callable[[str], None]
+) -> tuple[Api, Build]:
+    """`connect` is called only once the input has been found good."""
+    if asked.ref and not asked.git:
+        raise UsageError("--ref needs --git", "Name the repository with --git URL.")
+    connect = cache(connect)
+    build = (_submit_commit if asked.git else _submit_checkout)(asked, home, connect, cache(tell))
+    return connect(), build
+
+
+def _submit_checkout(
+    asked: Submission, home: Home, connect: Callable[[], Api], tell: Callable[[str], None]
+) -> Build:
+    checkout = checkout_folder(asked.folder)
+    config = _config(asked, checkout, tell)
+    out = _out(asked, checkout)
+    check_destination(out, checkout)
+    home.create()
+    state = home.client / digest_text(str(checkout))[:16]
+    state.mkdir(exist_ok=True)
+    skip = (out, home.client, home.cluster)
+    for number in range(_UPLOADS):
+        found = snapshot(
+            checkout, include=config.include, exclude=config.exclude, skip=skip, cache=state / "digests"
+        )
+        environment, defines = capture(config, checkout, found.tree, found.outside)
+        try:
+            source = upload.send(connect(), checkout, found, state, thorough=number > 0)
+            return connect().submit(_request(asked, config, str(checkout), source, environment, defines, out))
+        except StaleUploadError:
+            tell("Files changed during the upload, or the coordinator lost one: sending again.")
+    raise OrchError(
+        "files keep changing during the upload", "Stop what writes them, or `exclude` them in orch.toml."
+    )
+
+
+def _submit_commit(
+    asked: Submission, home: Home, connect: Callable[[], Api], tell: Callable[[str], None]
+) -> Build:
+    url = os.path.realpath(asked.git) if os.path.exists(asked.git) else asked.git
+    out = _out(asked, checkout_folder(asked.folder))
+    check_destination(out, Path(url))
+    home.create()
+    source = connect().import_commit(url, asked.ref)
+    name = re.sub(r"://[^/]*@", "://", url)  # A password stays out of the history.
+    with tempfile.TemporaryDirectory(dir=home.client) as scratch:
+        skeleton = Path(scratch, "checkout")
+        tree = _fetch_skeleton(connect(), source, skeleton)
+        try:
+            config = _config(asked, skeleton, tell)
+        except UsageError as error:
+            raise UsageError(error.cause.replace(str(skeleton), name), error.remedy) from None
+        environment, defines = capture(config, skeleton, tree, ())
+    return connect().submit(_request(asked, config, name, source, environment, defines, out))
+
+
+def _fetch_skeleton(api: Api, source: Source, folder: Path) -> Tree:
+    """Just enough of a commit's files to read its config from."""
+    blobs = folder.parent
+    api.download([source.tree], blobs, lambda digest, file: os.replace(file, blobs / digest))
+    tree = Tree.decode((blobs / source.tree).read_bytes())
+    wanted = {
+        path: entry
+        for path, entry in tree.entries.items()
+        if entry.is_file and path.endswith(_READ_BY_CONFIG)
+    }
+    digests = sorted({entry.content for entry in wanted.values()})
+    api.download(digests, blobs, lambda digest, file: os.replace(file, blobs / digest))
+    folder.mkdir()
+    for path, entry in tree.entries.items():
+        if entry == FOLDER:
+            (folder / path).mkdir()
+        elif entry.kind is Kind.SYMLINK:
+            (folder / path).symlink_to(entry.content)
+        elif path in wanted:
+            shutil.copyfile(blobs / entry.content, folder / path)
+    return tree
+
+
+def _config(asked: Submission, checkout: Path, tell: Callable[[str], None]) -> Config:
+    config = load(
+        checkout,
+        asked.config,
+        defines=asked.defines,
+        env=asked.env,
+        targets=asked.targets,
+        environ=os.environ,
+    )
+    for note in config.notes:
+        tell(note)
+    return config
+
+
+def _out(asked: Submission, folder: Path) -> Path:
+    return Path(os.path.realpath(asked.out or folder / "dist" / re.sub(r"/|^\.", "_", asked.config)))
+
+
+def _request(
+    asked: Submission,
+    config: Config,
+    checkout: str,
+    source: Source,
+    environment: Environment,
+    defines: dict[str, str],
+    out: Path,
+) -> BuildRequest:
+    retries = (*config.codegen_for, ("", config.codegen))
+    return BuildRequest(
+        config=config.name,
+        # A local repository that is built both ways gets two workspaces.
+        client=f"{os.geteuid()}@{socket.gethostname()}" + " --git" * bool(asked.git),
+        checkout=checkout,
+        source=source,
+        environment=environment,
+        project=config.source,
+        defines=defines,
+        targets=config.targets,
+        artifacts=config.artifacts,
+        retries=tuple(RetryRule(pattern, **asdict(retry)) for pattern, retry in retries),
+        clean=asked.clean,
+        no_cache=asked.no_cache,
+        keep_going=asked.keep_going,
+        cuda=config.cuda,
+        out=str(out),
+    )

@@ -1,0 +1,37 @@
+"""Sends a working tree and its git history: only the blobs and commits that the coordinator lacks."""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from orchestrator.checkout.history import describe, write_pack
+from orchestrator.checkout.snapshot import Snapshot
+from orchestrator.client.api import Api, StaleUploadError
+from orchestrator.store.digests import digest_bytes, digest_file
+from orchestrator.wire.messages import Source
+
+
+def send(api: Api, checkout: Path, found: Snapshot, state: Path, thorough: bool) -> Source:
+    """Unless `thorough`, a tree that the coordinator knows is taken to be complete."""
+    listing = found.tree.encode()
+    tree = digest_bytes(listing)
+    repositories = describe(checkout, found.repositories, state / "history")
+    with tempfile.TemporaryDirectory(dir=state) as scratch:
+        files: dict[str, Path] = {}
+        for number, repository in enumerate(repositories):
+            pack = Path(scratch, str(number))
+            if write_pack(checkout, repository, partial(api.find_history, repository.store), pack):
+                repositories[number] = replace(repository, pack=digest_file(pack))
+                files[repositories[number].pack] = pack
+        if thorough or api.find_missing([tree]):
+            names = {entry.content: path for path, entry in found.tree.entries.items() if entry.is_file}
+            files.update((digest, checkout / names[digest]) for digest in api.find_missing(list(names)))
+            files[tree] = Path(scratch, "tree")  # last, so that it stands for all the others
+            files[tree].write_bytes(listing)
+        try:
+            if files:
+                api.upload(files.items())
+        except OSError as error:
+            raise StaleUploadError(f"cannot read {error.filename}: {error.strerror}") from error
+    return Source(tree, tuple(repositories))

@@ -1,0 +1,143 @@
+"""The life of a build: accepted, run in its workspace, and ended in the history."""
+
+import asyncio
+import logging
+import secrets
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from orchestrator.coordinator.dispatcher import Dispatcher
+from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.sources import Sources
+from orchestrator.coordinator.workspaces import Workspaces
+from orchestrator.errors import ClusterError, OrchError, UsageError
+from orchestrator.execute.sandbox import Sandbox
+from orchestrator.observe.history import History
+from orchestrator.observe.recorder import Recorder
+from orchestrator.stages import pipeline
+from orchestrator.stages.collect import compile_commands
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.store.actions import ActionCache
+from orchestrator.store.blobs import BlobStore
+from orchestrator.wire.messages import Build, BuildRequest, Failure
+
+MAX_ACTIVE = 1000
+_log = logging.getLogger(__name__)
+
+
+class UnknownBuildError(UsageError):
+    pass
+
+
+@dataclass
+class _Active:
+    recorder: Recorder
+    task: asyncio.Task[str]
+    stopped_by: Failure | None = None
+
+
+class Builds:
+    def __init__(
+        self, folder: Path, sandbox: Sandbox, notice: str, dispatcher: Dispatcher, fleet: Fleet
+    ) -> None:
+        """`notice` is a warning that every build gets, if it is not empty."""
+        self.blobs = BlobStore(folder / "blobs")
+        self.history = History(folder / "history.sqlite")
+        self.sources = Sources(folder, self.blobs)
+        self.workspaces = Workspaces(folder / "workspaces", self.blobs)
+        self._actions = ActionCache(folder / "actions.sqlite")
+        self._sandbox = sandbox
+        self._notice = notice
+        self._dispatcher = dispatcher
+        self._fleet = fleet
+        self._active: dict[str, _Active] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._active)
+
+    async def submit(self, request: BuildRequest) -> Build:
+        if len(self._active) >= MAX_ACTIVE:
+            raise ClusterError(f"{MAX_ACTIVE:,} builds are queued already", "Wait, or cancel some.")
+        if not (
+            request.config and request.checkout and request.environment.cmake and request.environment.ninja
+        ):
+            raise UsageError("a build request needs a config, a checkout, and the paths of cmake and ninja")
+        await in_thread(self.sources.admit, request.source)
+        build = Build(
+            secrets.token_hex(6), request.config, request.checkout, request.out, "queued", time.time()
+        )
+        recorder = Recorder(build, self.history)
+        task = asyncio.create_task(self._run(build.id, request, recorder))
+        self._active[build.id] = _Active(recorder, task)
+        task.add_done_callback(lambda _: self._end(build.id))
+        return recorder.summary()
+
+    def get(self, name: str) -> Build:
+        match self.history.matching(name):
+            case [build]:
+                return self.current(build)
+            case []:
+                raise UnknownBuildError(f"there is no build {name[:80]!r}", "`orch builds` lists them.")
+            case _:
+                raise UsageError(f"several builds start with {name!r}", "Give more of the id.")
+
+    def current(self, build: Build) -> Build:
+        return self._active[build.id].recorder.summary() if build.id in self._active else build
+
+    def news(self, id: str) -> asyncio.Event | None:
+        """Set by the build's next event. None if it has ended."""
+        return self._active[id].recorder.news() if id in self._active else None
+
+    async def cancel(self, id: str, failure: Failure | None = None) -> None:
+        if active := self._active.get(id):
+            active.stopped_by = failure
+            if not active.task.cancelling():
+                active.task.cancel()
+            await asyncio.wait([active.task])
+
+    async def close(self, failure: Failure) -> None:
+        await asyncio.gather(*(self.cancel(id, failure) for id in list(self._active)))
+
+    async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> str:
+        async with self.workspaces.hold(request) as workspace:
+            recorder.begin()
+            if self._notice:
+                recorder.note(self._notice, warning=True)
+            tree = await in_thread(self.sources.tree, request.source.tree)
+            await in_thread(workspace.apply_upload, request.source.tree, tree)
+            run_graph = partial(self._dispatcher.run, id, keep_going=request.keep_going)
+            git = self.sources.git_folder
+            context = Context(
+                request, workspace, self._sandbox, self._actions, recorder, git, run_graph, self._fleet.run
+            )
+            repositories = request.source.repositories
+            check_out = partial(self.sources.check_out, workspace, repositories, context.git_stores_seen_at)
+            self.history.put_artifacts(id, await pipeline.build(context, check_out))
+            return await in_thread(compile_commands, context)
+
+    def _end(self, id: str) -> None:
+        active = self._active.pop(id)
+        if active.task.cancelled():
+            active.recorder.end("failed" if active.stopped_by else "cancelled", active.stopped_by)
+        elif error := active.task.exception():
+            failure = _failure(id, error)
+            if failure.exit_status == ClusterError.exit_status:
+                self.sources.tree.cache_clear()  # A blob may be gone: have the next submit look.
+            active.recorder.end("failed", failure)
+        else:
+            active.recorder.end("succeeded", compile_commands=active.task.result())
+
+
+def _failure(id: str, error: BaseException) -> Failure:
+    if isinstance(error, OrchError):
+        return Failure(error.cause, error.remedy, error.exit_status)
+    _log.error("build %s ended with an unexpected error", id, exc_info=error)
+    cause = (
+        f"the coordinator could not go on: {error}"
+        if isinstance(error, OSError)
+        else f"Orch has a bug: {error!r}"
+    )
+    return Failure(cause, "`orch cluster` names the log that has the details.", ClusterError.exit_status)

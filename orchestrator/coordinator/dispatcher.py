@@ -1,0 +1,98 @@
+"""Carries out the scheduler's commands, and tells it what came of them."""
+
+import asyncio
+import heapq
+import itertools
+from dataclasses import dataclass, field
+
+from orchestrator.schedule import protocol
+from orchestrator.schedule.scheduler import Scheduler
+from orchestrator.stages.context import Work
+
+
+@dataclass
+class _Running:
+    work: Work
+    checks: list[tuple[float, int]] = field(default_factory=list)
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    attempts: dict[int, asyncio.Task[protocol.Outcome]] = field(default_factory=dict)
+    succeeded: bool = False
+    error: BaseException | None = None
+
+
+class Dispatcher:
+    def __init__(self) -> None:
+        self._scheduler = Scheduler()
+        self._graphs: dict[int, _Running] = {}
+        self._numbers = itertools.count(1)
+
+    async def run(self, build: str, work: Work, keep_going: bool) -> bool:
+        """Whether every wanted step succeeded. However this ends, no attempt outlives it."""
+        graph = next(self._numbers)
+        running = self._graphs[graph] = _Running(work)
+        checker = asyncio.create_task(self._check(graph, running))
+        self.send(protocol.GraphAdded(graph, build, work.nodes, work.wanted, work.pools, keep_going))
+        try:
+            await running.ended.wait()
+        finally:
+            self.send(protocol.GraphCancelled(graph))
+            checker.cancel()
+            await asyncio.wait([checker])
+            await running.ended.wait()
+            del self._graphs[graph]
+        if running.error:
+            raise running.error
+        return running.succeeded
+
+    def send(self, event: protocol.Event) -> None:
+        for command in self._scheduler.handle(event):
+            running = self._graphs[command.graph]
+            match command:
+                case protocol.Check(_, step, priority):
+                    heapq.heappush(running.checks, (-priority, step))
+                    running.wake.set()
+                case protocol.Start():
+                    self._start(running, command)
+                case protocol.Abort(_, attempt):
+                    running.attempts[attempt].cancel()
+                case protocol.Delay(graph, step, seconds):
+                    running.work.failed(step, final=False)
+                    asyncio.get_running_loop().call_later(
+                        seconds, self.send, protocol.DelayElapsed(graph, step)
+                    )
+                case protocol.GiveUp(_, step):
+                    running.work.failed(step, final=True)
+                case protocol.GraphEnded(_, succeeded):
+                    running.succeeded = succeeded
+                    running.ended.set()
+
+    async def _check(self, graph: int, running: _Running) -> None:
+        """The most urgent steps first, so that workers start on them while the rest are checked."""
+        try:
+            while await running.wake.wait():
+                while running.checks:
+                    _, step = heapq.heappop(running.checks)
+                    self.send(protocol.StepChecked(graph, step, await running.work.check(step)))
+                    await asyncio.sleep(0)
+                running.wake.clear()
+        except Exception as error:
+            self._abandon(graph, running, error)
+
+    def _start(self, running: _Running, start: protocol.Start) -> None:
+        def finished(task: asyncio.Task[protocol.Outcome]) -> None:
+            outcome: protocol.Outcome = protocol.Lost()
+            if not task.cancelled():
+                if error := task.exception():
+                    self._abandon(start.graph, running, error)
+                else:
+                    outcome = task.result()
+            del running.attempts[start.attempt]
+            self.send(protocol.AttemptFinished(start.attempt, outcome))
+
+        running.attempts[start.attempt] = asyncio.create_task(running.work.attempt(start))
+        running.attempts[start.attempt].add_done_callback(finished)
+
+    def _abandon(self, graph: int, running: _Running, error: BaseException) -> None:
+        running.error = running.error or error
+        self.send(protocol.GraphCancelled(graph))

@@ -1,0 +1,81 @@
+"""Puts a coordinator together and serves it."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from orchestrator.coordinator.builds import Builds
+from orchestrator.coordinator.dispatcher import Dispatcher
+from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.services import BlobsService, BuildsService, WorkService
+from orchestrator.coordinator.status import Calls
+from orchestrator.errors import ClusterError
+from orchestrator.execute.sandbox import Sandbox
+from orchestrator.schedule.protocol import Need, Place, PlaceJoined
+from orchestrator.wire.channel import SERVER_OPTIONS
+from orchestrator.wire.messages import Failure
+from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
+
+_PLACE = "<coordinator>"
+_SERVICES = ("orch.v1.Builds", "orch.v1.Blobs", "orch.v1.Work")
+_SPARE_THREADS = 32  # beside one for each slot's process: for transfers, scans and commits
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    address: str
+    broker: str
+    slots: int
+    sandbox: Sandbox
+    notice: str = ""
+    shares_slots_with: str = ""  # a worker on the same machine
+
+
+class Coordinator:
+    """Create it on the event loop that will run it."""
+
+    def __init__(self, settings: Settings) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.slots + _SPARE_THREADS))
+        dispatcher = Dispatcher()
+        dispatcher.send(PlaceJoined(Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]))))
+        fleet = Fleet(settings.broker, dispatcher, {settings.shares_slots_with: _PLACE})
+        self._builds = Builds(settings.folder, settings.sandbox, settings.notice, dispatcher, fleet)
+        self._calls = Calls()
+        self._health = health.aio.HealthServicer()
+        server = self._server = grpc.aio.server(options=SERVER_OPTIONS)
+        orch_pb2_grpc.add_BuildsServicer_to_server(BuildsService(self._builds, fleet, self._calls), server)
+        orch_pb2_grpc.add_BlobsServicer_to_server(BlobsService(self._builds, self._calls), server)
+        work_pb2_grpc.add_WorkServicer_to_server(WorkService(self._builds, fleet), server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection(
+            [*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        )
+        server.add_insecure_port(settings.address)
+
+    @property
+    def busy(self) -> bool:
+        return self._builds.busy
+
+    def idle_seconds(self) -> float:
+        """Since a client's last call."""
+        return self._calls.idle_seconds()
+
+    async def start(self) -> None:
+        for service in _SERVICES:
+            await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+
+    async def stop(self, reason: ClusterError) -> None:
+        """Builds that still run fail with `reason`."""
+        was_busy = self.busy
+        await self._health.enter_graceful_shutdown()
+        await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
+        await self._server.stop(grace=0.5 if was_busy else None)  # time for watchers to hear of it
+        await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
+        self._builds.history.close()

@@ -1,0 +1,155 @@
+"""The gRPC services. Protobuf's types stop here."""
+
+from collections.abc import AsyncIterator
+
+import grpc
+
+from orchestrator.coordinator.builds import Builds
+from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.status import Call, Calls
+from orchestrator.stages.context import in_thread
+from orchestrator.wire import transfer
+from orchestrator.wire.codec import decode, encode
+from orchestrator.wire.jobs import FileState, JobResult
+from orchestrator.wire.messages import BuildRequest, Worker
+from orchestrator.wire.v1 import orch_pb2 as api
+from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
+from orchestrator.wire.v1 import work_pb2 as work
+
+_PAGE = 4096
+_MAX_LISTED = 1000
+
+
+class BuildsService(orch_pb2_grpc.BuildsServicer):
+    def __init__(self, builds: Builds, fleet: Fleet, calls: Calls) -> None:
+        self._builds = builds
+        self._fleet = fleet
+        self._serving = calls.serving
+
+    async def Submit(self, request: api.BuildRequest, context: Call) -> api.Build:
+        async with self._serving(context, bad_blob=grpc.StatusCode.FAILED_PRECONDITION):
+            return encode(await self._builds.submit(decode(request, BuildRequest)), api.Build)
+
+    async def Watch(self, request: api.WatchRequest, context: Call) -> AsyncIterator[api.Event]:
+        async with self._serving(context):
+            id, after = self._builds.get(request.id).id, min(request.after, 1 << 62)
+            while True:
+                news = self._builds.news(id)
+                if page := self._builds.history.events(id, after):
+                    for event in page:
+                        yield api.Event.FromString(event)
+                    after += len(page)
+                elif news and not request.past_only:
+                    await news.wait()
+                else:
+                    return
+
+    async def Get(self, request: api.BuildName, context: Call) -> api.Build:
+        async with self._serving(context):
+            return encode(self._builds.get(request.id), api.Build)
+
+    async def List(self, request: api.ListRequest, context: Call) -> api.BuildList:
+        async with self._serving(context):
+            builds = self._builds.history.latest(request.checkout, min(request.limit or 20, _MAX_LISTED))
+            return api.BuildList(builds=[encode(self._builds.current(build), api.Build) for build in builds])
+
+    async def Cancel(self, request: api.BuildName, context: Call) -> api.Build:
+        async with self._serving(context):
+            id = self._builds.get(request.id).id
+            await self._builds.cancel(id)
+            return encode(self._builds.get(id), api.Build)
+
+    async def Artifacts(self, request: api.BuildName, context: Call) -> AsyncIterator[api.ArtifactList]:
+        async with self._serving(context):
+            artifacts = self._builds.history.artifacts(self._builds.get(request.id).id)
+            for start in range(0, len(artifacts), _PAGE):
+                yield api.ArtifactList(
+                    artifacts=[encode(item, api.Artifact) for item in artifacts[start : start + _PAGE]]
+                )
+
+    async def Workers(self, request: api.Nothing, context: Call) -> api.WorkerList:
+        async with self._serving(context):
+            return api.WorkerList(workers=[encode(worker, api.Worker) for worker in self._fleet.workers()])
+
+    async def Import(self, request: api.ImportRequest, context: Call) -> api.Source:
+        async with self._serving(context):
+            return encode(
+                await in_thread(self._builds.sources.fetch_commit, request.url, request.ref), api.Source
+            )
+
+
+class BlobsService(orch_pb2_grpc.BlobsServicer):
+    def __init__(self, builds: Builds, calls: Calls) -> None:
+        self._blobs = builds.blobs
+        self._history = builds.sources.history
+        self._serving = calls.serving
+
+    async def FindMissing(self, request: api.Digests, context: Call) -> api.Digests:
+        async with self._serving(context, bad_blob=grpc.StatusCode.INVALID_ARGUMENT):
+            return api.Digests(digests=await in_thread(self._blobs.find_missing, request.digests))
+
+    async def Put(self, request_iterator: AsyncIterator[api.BlobBatch], context: Call) -> api.Nothing:
+        async with self._serving(context, bad_blob=grpc.StatusCode.DATA_LOSS):
+            unpacker = transfer.Unpacker(self._blobs.incoming, self._blobs.keep)
+            try:
+                async for batch in request_iterator:
+                    await in_thread(unpacker.feed, batch)
+            finally:
+                unpacker.close()
+            return api.Nothing()
+
+    async def Get(self, request: api.Digests, context: Call) -> AsyncIterator[api.BlobBatch]:
+        async with self._serving(context):
+            batches = transfer.pack((digest, self._blobs.verified_path(digest)) for digest in request.digests)
+            while batch := await in_thread(lambda: next(batches, None)):
+                yield batch
+
+    async def FindHistory(self, request: api.GitObjects, context: Call) -> api.GitObjects:
+        async with self._serving(context):
+            known = await in_thread(self._history.known, request.store, list(request.ids))
+            return api.GitObjects(store=request.store, ids=known)
+
+
+class WorkService(work_pb2_grpc.WorkServicer):
+    def __init__(self, builds: Builds, fleet: Fleet) -> None:
+        self._workspaces = builds.workspaces.in_use
+        self._fleet = fleet
+        self._serving = Calls().serving  # A worker's calls do not keep a cluster from being idle.
+
+    async def Attend(self, request: api.Worker, context: Call) -> AsyncIterator[work.JobName]:
+        async with self._serving(context):
+            with self._fleet.attending(decode(request, Worker)) as aborts:
+                while True:
+                    yield work.JobName(id=await aborts.get())
+
+    async def Claim(self, request: work.JobName, context: Call) -> work.Job:
+        if not (job := self._fleet.claim(request.id)):
+            await context.abort(grpc.StatusCode.NOT_FOUND, "the job was withdrawn or has been claimed")
+        return encode(job, work.Job)
+
+    async def Follow(self, request: work.JournalPosition, context: Call) -> AsyncIterator[work.JournalPage]:
+        if not self._fleet.has_jobs_in(
+            request.workspace
+        ):  # Only while jobs run is the index the loop's alone.
+            await context.abort(grpc.StatusCode.NOT_FOUND, "the workspace has no job")
+        index = self._workspaces[request.workspace].index
+        reaches = work.JournalPosition(
+            workspace=request.workspace, epoch=index.epoch, position=index.position
+        )
+        files = []
+        for path in index.changes_after(request.position if request.epoch == index.epoch else 0):
+            entry = None if path in index.private else index.entries.get(path)
+            if path.isascii() or _is_text(path):
+                state = FileState(path, *entry, index.mtimes[path]) if entry else FileState(path)
+                files.append(encode(state, work.FileState))
+        for start in range(0, len(files) or 1, _PAGE):
+            yield work.JournalPage(reaches=reaches, files=files[start : start + _PAGE])
+
+    async def Report(self, request: work.JobResult, context: Call) -> api.Nothing:
+        self._fleet.report(decode(request, JobResult))
+        return api.Nothing()
+
+
+def _is_text(path: str) -> bool:
+    """A generator may leave a name that is not UTF-8, which protobuf cannot carry."""
+    return path.encode(errors="replace").decode() == path

@@ -1,0 +1,85 @@
+"""What builds start from: uploaded trees, git history, and commits that the coordinator fetches itself."""
+
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import lru_cache
+from pathlib import Path
+
+from orchestrator.checkout.history import describe, write_pack
+from orchestrator.checkout.snapshot import snapshot
+from orchestrator.coordinator.clone import clone
+from orchestrator.coordinator.repositories import ObjectStores
+from orchestrator.store.blobs import BadBlobError, BlobStore
+from orchestrator.store.digests import digest_text
+from orchestrator.store.folders import remove
+from orchestrator.store.tree import Tree
+from orchestrator.wire.history import Repository
+from orchestrator.wire.messages import Source
+from orchestrator.workspace.workspace import Workspace
+
+
+class Sources:
+    """Every method blocks, and is safe in a thread."""
+
+    def __init__(self, folder: Path, blobs: BlobStore) -> None:
+        self.git_folder = folder / "git"
+        self.history = ObjectStores(self.git_folder)
+        self.tree = lru_cache(maxsize=4)(self._complete_tree)
+        self._clones = folder / "clones"
+        self._blobs = blobs
+        self._importing = threading.Lock()
+
+    def admit(self, source: Source) -> None:
+        """Raises BadBlobError unless everything that the build needs has arrived."""
+        self.tree(source.tree)
+        for repository in source.repositories:
+            if repository.pack:
+                self.history.receive(repository.store, self._blobs.verified_path(repository.pack))
+
+    def fetch_commit(self, url: str, ref: str) -> Source:
+        folder = self._clones / digest_text(url)[:32]
+        work = folder / "work"
+        with self._importing:
+            folder.mkdir(parents=True, exist_ok=True)
+            clone(url, ref, work)
+            found = snapshot(work, include=(), exclude=(), skip=(), cache=folder / "digests")
+            for path, entry in found.tree.entries.items():
+                if entry.is_file and self._blobs.find_missing([entry.content]):
+                    self._blobs.put_file(work / path, os.lstat(work / path))
+            repositories = describe(work, found.repositories, folder / "history")
+            for repository in repositories:
+                self._copy_history(work, repository)
+        return Source(self._blobs.put(found.tree.encode()), tuple(repositories))
+
+    def check_out(
+        self, workspace: Workspace, repositories: Sequence[Repository], seen_at: str, force: bool
+    ) -> None:
+        """Unless forced, repositories that the user has not changed keep what scripts did to them."""
+        state = digest_text(
+            seen_at, json.dumps([asdict(replace(repository, pack="")) for repository in repositories])
+        )
+        last_state, last_paths = workspace.ledger.fact("git", ("", []))
+        if force or state != last_state:
+            for path in last_paths:
+                remove(workspace.root / "src" / path / ".git")
+            self.history.check_out(repositories, workspace.root / "src", seen_at)
+            workspace.ledger.put_fact("git", (state, [repository.path for repository in repositories]))
+
+    def _complete_tree(self, digest: str) -> Tree:
+        tree = Tree.decode(self._blobs.get(digest))
+        if missing := self._blobs.find_missing(
+            entry.content for entry in tree.entries.values() if entry.is_file
+        ):
+            raise BadBlobError(missing[0])
+        return tree
+
+    def _copy_history(self, work: Path, repository: Repository) -> None:
+        with tempfile.NamedTemporaryFile(dir=self._blobs.incoming) as pack:
+            if write_pack(
+                work, repository, lambda ids: self.history.known(repository.store, ids), Path(pack.name)
+            ):
+                self.history.receive(repository.store, Path(pack.name))

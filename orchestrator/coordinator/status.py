@@ -1,0 +1,52 @@
+"""Turns Orch's errors into gRPC statuses."""
+
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from orchestrator.coordinator.builds import UnknownBuildError
+from orchestrator.errors import OrchError, UsageError
+from orchestrator.store.blobs import BadBlobError
+
+Call = grpc.aio.ServicerContext[Any, Any]
+
+_DETAIL_CHARACTERS = 2000  # gRPC drops a status with long details
+_log = logging.getLogger(__name__)
+
+
+class Calls:
+    """Wraps every client's call, and so knows when the last one was."""
+
+    def __init__(self) -> None:
+        self._open = 0
+        self._last = time.monotonic()
+
+    def idle_seconds(self) -> float:
+        return 0 if self._open else time.monotonic() - self._last
+
+    @contextlib.asynccontextmanager
+    async def serving(
+        self, call: Call, bad_blob: grpc.StatusCode = grpc.StatusCode.NOT_FOUND
+    ) -> AsyncIterator[None]:
+        self._open += 1
+        try:
+            yield
+        except BadBlobError as error:
+            await call.abort(bad_blob, str(error))
+        except UnknownBuildError as error:
+            await call.abort(grpc.StatusCode.NOT_FOUND, str(error))
+        except OrchError as error:
+            code = (
+                grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, UsageError) else grpc.StatusCode.ABORTED
+            )
+            await call.abort(code, str(error)[:_DETAIL_CHARACTERS])
+        except OSError as error:
+            _log.exception("a call failed")
+            await call.abort(grpc.StatusCode.ABORTED, f"the coordinator could not go on: {error}")
+        finally:
+            self._open -= 1
+            self._last = time.monotonic()

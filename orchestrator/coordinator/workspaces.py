@@ -1,0 +1,73 @@
+"""Hands each build its checkout's workspace, one build at a time."""
+
+import asyncio
+import contextlib
+import logging
+import sqlite3
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from orchestrator.errors import ClusterError, OrchError
+from orchestrator.stages.context import in_thread
+from orchestrator.store.blobs import BadBlobError, BlobStore
+from orchestrator.store.digests import digest_text
+from orchestrator.store.folders import remove
+from orchestrator.wire.messages import BuildRequest
+from orchestrator.workspace import changes
+from orchestrator.workspace.workspace import Workspace
+
+_KEPT_OPEN = 16
+_log = logging.getLogger(__name__)
+
+
+class Workspaces:
+    def __init__(self, folder: Path, blobs: BlobStore) -> None:
+        self._folder = folder
+        self._blobs = blobs
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._idle: dict[str, Workspace] = {}  # least recently used first
+        self.in_use: dict[str, Workspace] = {}
+
+    @contextlib.asynccontextmanager
+    async def hold(self, request: BuildRequest) -> AsyncIterator[Workspace]:
+        name = digest_text(request.client, request.checkout, request.config)[:16]
+        async with self._locks[name]:
+            workspace = self._idle.pop(name, None)
+            if request.clean or not workspace or not workspace.root.exists():
+                if workspace:
+                    workspace.ledger.close()
+                workspace = await in_thread(self._open, self._folder / name, request.clean)
+            self.in_use[name] = workspace
+            sound = False
+            try:
+                yield workspace
+                sound = True
+            except OrchError as error:
+                sound = not isinstance(error, ClusterError)
+                raise
+            finally:
+                del self.in_use[name]
+                self._put_away(workspace, sound)
+
+    def _put_away(self, workspace: Workspace, sound: bool) -> None:
+        """A build that was cut short may have left the disk and the index apart. Opening anew mends that."""
+        if not sound:
+            workspace.ledger.close()
+            return
+        workspace.save()
+        self._idle[workspace.name] = workspace
+        if len(self._idle) > _KEPT_OPEN:
+            self._idle.pop(next(iter(self._idle))).ledger.close()
+
+    def _open(self, folder: Path, clean: bool) -> Workspace:
+        if not clean and folder.exists():
+            try:
+                workspace = Workspace(folder, self._blobs)
+                saved = workspace.ledger.fact("saved", 0)
+                changes.undo(workspace, changes.scan(workspace, saved).indexed)
+                return workspace
+            except (BadBlobError, sqlite3.DatabaseError) as error:
+                _log.warning("starting the workspace %s anew: %s", folder.name, error)
+        remove(folder)
+        return Workspace(folder, self._blobs)

@@ -1,0 +1,88 @@
+"""The daemon's helper processes: two Redis servers and the worker."""
+
+import logging
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from orchestrator.errors import ClusterError
+from orchestrator.execute.process import under_reaper
+
+_MAX_CACHE_BYTES = 2 << 30
+_START_SECONDS = 60
+_log = logging.getLogger(__name__)
+
+
+class Child:
+    """It runs under the reaper, so it ends with the daemon even if that is killed."""
+
+    def __init__(self, name: str, argv: Sequence[str], folder: Path) -> None:
+        self._name = name
+        self._argv = under_reaper(argv)
+        self._folder = folder
+        folder.mkdir(exist_ok=True)
+        self._process = self._spawn()
+
+    def revive(self) -> None:
+        if self._process.poll() is not None:
+            _log.warning(
+                "the %s ended with status %s: starting it again", self._name, self._process.returncode
+            )
+            self._process = self._spawn()
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(self._argv, cwd=self._folder, stdin=subprocess.DEVNULL)
+
+
+class RedisServer(Child):
+    """Eviction is per server, so the broker and the cache each have their own."""
+
+    def __init__(self, name: str, program: str, socket: Path, folder: Path, settings: Sequence[str]) -> None:
+        listen = ("--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600")
+        super().__init__(name, [program, *listen, "--loglevel", "warning", *settings], folder)
+        self.socket = socket
+        self._client = redis.Redis(
+            unix_socket_path=str(socket), socket_timeout=30, retry=Retry(NoBackoff(), 0)
+        )
+
+    def await_ready(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        dump = self._folder / "dump.rdb"
+        while time.monotonic() < deadline:
+            with suppress(redis.RedisError):
+                self._client.ping()
+                return
+            if self._process.poll() is not None:
+                if not dump.exists():
+                    break
+                dump.unlink()  # It is damaged, or a newer Redis wrote it. It held only what can be rebuilt.
+                self.revive()
+            time.sleep(0.01)
+        raise ClusterError(f"Redis did not start as the {self._name}")
+
+    def stop(self) -> None:
+        with suppress(redis.RedisError):
+            self._client.shutdown()  # which saves the cache
+        super().stop()
+
+
+def start_broker(program: str, socket: Path, folder: Path) -> RedisServer:
+    return RedisServer("broker", program, socket, folder, ("--save", "", "--maxmemory-policy", "noeviction"))
+
+
+def start_cache(program: str, socket: Path, folder: Path) -> RedisServer:
+    size = min(_MAX_CACHE_BYTES, psutil.virtual_memory().total // 8)
+    settings = ["--maxmemory", str(size), "--maxmemory-policy", "allkeys-lru", "--save", "300", "1"]
+    settings += ["--stop-writes-on-bgsave-error", "no", "--rdbcompression", "no"]
+    return RedisServer("cache", program, socket, folder, settings)

@@ -1,0 +1,117 @@
+"""The embedded cluster's main process: the coordinator, which also keeps Redis and a worker running."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock
+
+from orchestrator.embedded.children import Child, start_broker, start_cache
+from orchestrator.embedded.home import Home, Record
+from orchestrator.embedded.launcher import RETIRE
+from orchestrator.embedded.options import Options
+from orchestrator.errors import ClusterError, OrchError
+from orchestrator.execute.sandbox import Sandbox
+from orchestrator.wire.jobs import WorkerSettings
+
+_WORKER = "local"
+_TICK_SECONDS = 0.5
+_RETIRE_SECONDS = 1  # lets the client of the last build fetch its artifacts
+_NO_SANDBOX = "No sandbox ({why}): generators run alone, and checkouts share no cache entries. {remedy}"
+_UNBLOCK = (
+    "To get it back, allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
+    "Docker: --privileged, with ORCH_HOME on a volume), then run `orch stop`."
+)
+
+
+def _choose_sandbox(home: Home, bwrap: str) -> tuple[Sandbox, str]:
+    """The sandbox that works here, and the notice that every build then gets."""
+    hidden = str(home.cluster)
+    if not bwrap:
+        return Sandbox("", hidden), _NO_SANDBOX.format(
+            why="ORCH_SANDBOX is off", remedy="Unset it to get it back."
+        )
+    if problem := Sandbox(bwrap, hidden).problem(home.cluster):
+        return Sandbox("", hidden), _NO_SANDBOX.format(why=problem.splitlines()[0][:100], remedy=_UNBLOCK)
+    return Sandbox(bwrap, hidden), ""
+
+
+async def _serve(
+    home: Home, options: Options, identity: str, programs: dict[str, str], stack: ExitStack
+) -> None:
+    stopped, retired = asyncio.Event(), asyncio.Event()
+    for number, event in ((signal.SIGTERM, stopped), (signal.SIGINT, stopped), (RETIRE, retired)):
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    # A socket's path holds about 107 bytes, which ORCH_HOME and TMPDIR may exceed.
+    sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
+    broker = start_broker(programs["redis-server"], sockets / "broker", home.cluster / "broker")
+    stack.callback(broker.stop)
+    cache = start_cache(programs["redis-server"], sockets / "cache", home.cluster / "cache")
+    stack.callback(cache.stop)
+    sandbox, notice = _choose_sandbox(home, programs.get("bwrap", ""))
+    record = Record(str(sockets / "coordinator"), identity, sys.executable, bool(sandbox.bwrap))
+    settings = WorkerSettings(
+        name=_WORKER,
+        folder=str(home.cluster / "worker"),
+        slots=options.slots,
+        cuda=True,
+        coordinator=record.address,
+        broker=f"redis+socket://{broker.socket}",
+        cache_socket=str(cache.socket),
+        sccache=programs["sccache"],
+        bwrap=sandbox.bwrap,
+        hidden=sandbox.hidden,
+    )
+    broker.await_ready()
+    cache.await_ready()
+    argv = [sys.executable, "-P", "-m", "workers", json.dumps(asdict(settings))]
+    worker = Child("worker", argv, Path(settings.folder))
+    stack.callback(worker.stop)
+
+    from orchestrator.coordinator.server import Coordinator, Settings  # loads while the worker does
+
+    folder = home.cluster / "coordinator"
+    coordinator = Coordinator(
+        Settings(folder, record.address, settings.broker, options.slots, sandbox, notice, _WORKER)
+    )
+    await coordinator.start()
+    home.publish(record)
+    # With its record or its socket deleted, no client can reach it any more.
+    while not stopped.is_set() and home.record() == record and os.path.exists(record.socket):
+        patience = _RETIRE_SECONDS if retired.is_set() else options.idle_seconds
+        if not coordinator.busy and coordinator.idle_seconds() >= patience:
+            break
+        for child in (broker, cache, worker):
+            child.revive()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopped.wait(), _TICK_SECONDS)
+    if home.record() == record:
+        home.withdraw()
+    await coordinator.stop(
+        ClusterError("the embedded cluster was stopped", "Submit again: finished steps are kept.")
+    )
+
+
+def main(order: str) -> None:
+    folder, options, identity, programs = json.loads(order)
+    logging.basicConfig(
+        level=logging.WARNING, format="%(asctime)s coordinator %(levelname)s %(name)s: %(message)s"
+    )
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(programs["git"]), *os.get_exec_path()])
+    home = Home(folder)
+    try:
+        with FileLock(home.running_lock, timeout=5), ExitStack() as stack:
+            asyncio.run(_serve(home, Options(**options), identity, programs, stack))
+    except OrchError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,122 @@
+"""What a command would find at an absolute path: in the workspace, or on the machine around it."""
+
+import os
+import stat
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from orchestrator.execute.sandbox import PYTHON
+from orchestrator.store.digests import digest_file
+from orchestrator.store.tree import FOLDER, Entry, Kind
+
+_MAX_SYMLINKS = 40
+# An edit within one tick of the file system's clock leaves the same ctime.
+_SETTLED_NANOSECONDS = 2_000_000_000
+
+
+class Files:
+    """Files outside the workspace are looked at once, so an instance serves one build or one job."""
+
+    def __init__(self, root: str, folder: Path, entries: Mapping[str, Entry] | None, python: str) -> None:
+        """`entries` describes `folder`, which commands see at `root`. With None, the disk is asked."""
+        self.root = root
+        self._prefix = f"{root}/"
+        self._folder = folder
+        self._entries = entries
+        self._python = python
+        self._outside: dict[str, Entry | None] = {}
+
+    def entry(self, path: str) -> Entry | None:
+        """Symlinks are followed."""
+        if self._entries is not None and path.startswith(self._prefix):
+            found = self._entries.get(path[len(self._prefix) :])
+            if found and found.kind is not Kind.SYMLINK:
+                return found
+            path = self.resolve(path)
+            if relative := self.relative(path):
+                return self._entries.get(relative)
+        if path not in self._outside:
+            self._outside[path] = _entry_on_disk(self._on_disk(path))
+        return self._outside[path]
+
+    def digest(self, path: str) -> str:
+        """Empty unless it is a regular file."""
+        entry = self.entry(path)
+        return entry.content if entry else ""
+
+    def read(self, path: str) -> bytes:
+        return Path(self._on_disk(self.resolve(path))).read_bytes()
+
+    def relative(self, path: str) -> str:
+        """A resolved path's name within the workspace; empty if it is outside."""
+        inside = path.startswith(self._prefix) and not f"{path}/".startswith(f"{PYTHON}/")
+        return path[len(self._prefix) :] if inside else ""
+
+    def locate(self, path: str) -> str:
+        return self.relative(self.resolve(path))
+
+    def resolve(self, path: str) -> str:
+        """Follow `..` and symlinks as far as the path stays in the workspace."""
+        if self._entries is None or not path.startswith(self._prefix):
+            return path
+        found = self._entries.get(path[len(self._prefix) :])
+        if found and found.kind is not Kind.SYMLINK:
+            return path
+        pending = path[len(self._prefix) :].split("/")[::-1]
+        reached = self.root
+        links = 0
+        while pending and links < _MAX_SYMLINKS:
+            name = pending.pop()
+            if name == "..":
+                reached = reached.rpartition("/")[0]
+            elif name not in ("", "."):
+                found = self._entries.get(self.relative(f"{reached}/{name}"))
+                if found and found.kind is Kind.SYMLINK:
+                    links += 1
+                    pending += found.content.split("/")[::-1]
+                    reached = "" if found.content.startswith("/") else reached
+                else:
+                    reached = f"{reached}/{name}"
+                    if not self.relative(reached) and not self._prefix.startswith(f"{reached}/"):
+                        return "/".join([reached, *pending[::-1]])
+        return reached if links < _MAX_SYMLINKS else f"{reached}/\0"
+
+    def changed_outside(self, path: str, since: int) -> bool:
+        """Whether a file outside the workspace has changed since a time, in nanoseconds."""
+        try:
+            return not self.locate(path) and os.stat(self._on_disk(self.resolve(path))).st_ctime_ns >= since
+        except OSError:
+            return False
+
+    def forget_outside(self) -> None:
+        self._outside.clear()
+
+    def _on_disk(self, path: str) -> str:
+        if self._python and f"{path}/".startswith(f"{PYTHON}/"):
+            return self._python + path[len(PYTHON) :]
+        return f"{self._folder}/{path[len(self._prefix) :]}" if path.startswith(self._prefix) else path
+
+
+def _entry_on_disk(path: str) -> Entry | None:
+    try:
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return FOLDER
+        if not stat.S_ISREG(status.st_mode) or path.startswith(("/proc/", "/sys/", "/dev/")):
+            return None
+        if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
+            digest = digest_file(path)
+        else:
+            digest = _settled_digest(
+                path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            )
+    except (OSError, ValueError):
+        return None
+    return Entry(Kind.EXECUTABLE if status.st_mode & 0o100 else Kind.FILE, digest, status.st_size)
+
+
+@lru_cache(maxsize=100_000)
+def _settled_digest(path: str, signature: tuple[int, ...]) -> str:
+    return digest_file(path)

@@ -1,0 +1,80 @@
+"""One lexical look at a source file, for what a depfile cannot say.
+
+It errs on the side of finding too much: a name in an inactive branch costs at most a needless compile.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+
+from orchestrator.execute.files import Files
+
+_INCLUDE = re.compile(rb'include(?:_next)?(?:\s|\\\n|/\*.*?\*/)*(\(?)\s*(?:<([^>\n]+)>|"([^"\n]+)")')
+_COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
+_COMPUTED_PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[A-Za-z_]")
+_DIRECTIVE = re.compile(rb"#[ \t]*(?:define|if|elif)\b(?:[^\n\\]|\\.)*", re.DOTALL)
+_MENTION = re.compile(rb'[<"]([\w./+-]+)[>"]')
+_EMBED = re.compile(
+    rb'(?:\.incbin|\.include(?=\s+\\?")|#[ \t]*embed|__has_embed\s*\()(?!\w)\s*(?:\\?["<]([^"<>\\\n]+))?'
+)
+_COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_STRING = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
+_CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
+_POSITION = re.compile(rb"__builtin_(?:LINE|COLUMN|FILE|source_location)")
+_ONCE = re.compile(rb"pragma[ \t]+once")
+_REMEMBERED = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Marks:
+    includes: frozenset[str]
+    quoted: frozenset[str]  # those that are first looked for beside this file
+    probes: frozenset[str]  # names in `__has_include`
+    mentions: frozenset[str]  # names in macros, which a computed probe may use
+    embeds: frozenset[str]  # `.incbin` and `#embed`
+    computes_include: bool
+    computes_probe: bool
+    volatile: str  # why no result may be reused, if so
+    uses_position: bool  # line numbers reach the object without passing through the preprocessor
+    once: bool
+
+
+_by_digest: dict[str, Marks] = {}
+
+
+def marks_of(files: Files, path: str, digest: str) -> Marks:
+    marks = _by_digest.get(digest)
+    if marks is None:
+        if len(_by_digest) >= _REMEMBERED:
+            _by_digest.clear()
+        marks = _by_digest[digest] = scan(files.read(path))
+    return marks
+
+
+def mentioned(text: bytes) -> frozenset[str]:
+    return frozenset(map(os.fsdecode, _MENTION.findall(text)))
+
+
+def scan(text: bytes) -> Marks:
+    found = [(call, os.fsdecode(angled or quoted), quoted) for call, angled, quoted in _INCLUDE.findall(text)]
+    embeds: list[bytes] = []
+    volatile = ""
+    if _CLOCK.search(text) or any(word in text for word in (b".incbin", b".include", b"embed")):
+        code = _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", text)
+        embeds = _EMBED.findall(code)
+        if clock := _CLOCK.search(_STRING.sub(b"", code)):
+            volatile = f"uses {clock[0].decode()}"
+        elif b"" in embeds:
+            volatile = "embeds a file whose name is computed"
+    return Marks(
+        includes=frozenset(name for call, name, _ in found if not call),
+        quoted=frozenset(name for call, name, quoted in found if quoted and not call),
+        probes=frozenset(name for call, name, _ in found if call),
+        mentions=mentioned(b"\n".join(_DIRECTIVE.findall(text))),
+        embeds=frozenset(os.fsdecode(name) for name in embeds if name),
+        computes_include=bool(_COMPUTED_INCLUDE.search(text)),
+        computes_probe=bool(_COMPUTED_PROBE.search(text)),
+        volatile=volatile,
+        uses_position=bool(_POSITION.search(text)),
+        once=bool(_ONCE.search(text)),
+    )

@@ -1,0 +1,110 @@
+"""One process tree: its output, its time, and its certain end."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+OUTPUT_BYTES = 256 << 10
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command whose first process is bubblewrap or the reaper, so that nothing outlives it."""
+
+    argv: Sequence[str]
+    variables: Mapping[str, str]
+    folder: str | None = None
+    in_namespace: bool = False
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    output: str
+    seconds: float
+    timed_out: bool = False
+
+    @property
+    def reason(self) -> str:
+        if self.timed_out:
+            return f"timed out after {self.seconds:.0f} s"
+        if self.status - 128 in list(signal.Signals):
+            return f"exit status {self.status}, {signal.Signals(self.status - 128).name}"
+        return f"exit status {self.status}"
+
+
+def under_reaper(argv: Sequence[str]) -> list[str]:
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(os.getpid()), *argv]
+
+
+def run(launch: Launch, stop: threading.Event | None = None, timeout: float = float("inf")) -> Finished:
+    """Returns once every process of the tree is gone. Setting `stop` kills them."""
+    started = time.monotonic()
+    output = _CappedOutput()
+    timed_out = killed = False
+    with subprocess.Popen(
+        launch.argv,
+        env=launch.variables,
+        cwd=launch.folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        assert process.stdout
+        pipe = select.poll()
+        pipe.register(process.stdout, select.POLLIN)
+        while True:
+            if pipe.poll(_POLL_SECONDS * 1000):
+                if not (chunk := os.read(process.stdout.fileno(), 1 << 16)):
+                    break
+                output.add(chunk)
+            if not killed:
+                timed_out = time.monotonic() - started > timeout
+                if timed_out or (stop and stop.is_set()):
+                    killed = _kill(process, launch.in_namespace)
+    status = process.returncode if process.returncode >= 0 else 128 - process.returncode
+    return Finished(status, output.text(), time.monotonic() - started, timed_out and status != 0)
+
+
+def _kill(process: subprocess.Popen[bytes], in_namespace: bool) -> bool:
+    if not in_namespace:
+        process.terminate()
+        return True
+    # Killing the namespace's first process, not bubblewrap, makes bubblewrap wait until all are dead.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for first in psutil.Process(process.pid).children():
+            first.kill()
+            return True
+    return False
+
+
+class _CappedOutput:
+    """Keeps the start, where the first error is, and the end, where the last words are."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        if (excess := len(self._kept) - OUTPUT_BYTES) > 0:
+            del self._kept[OUTPUT_BYTES // 2 : OUTPUT_BYTES // 2 + excess]
+            self._dropped += excess
+
+    def text(self) -> str:
+        note = f"\n[orch: {self._dropped:,} bytes of output left out]\n".encode() if self._dropped else b""
+        return (self._kept[: OUTPUT_BYTES // 2] + note + self._kept[OUTPUT_BYTES // 2 :]).decode(
+            errors="replace"
+        )

@@ -1,0 +1,111 @@
+"""Asks a compiler driver what finally runs, and where it looks for headers."""
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from orchestrator.execute.files import Files
+from orchestrator.execute.process import Finished
+from orchestrator.store.digests import digest_text
+
+Runner = Callable[[Sequence[str]], Finished]
+
+_PLAIN_WRAPPER = re.compile(
+    rb'#!\s*\S*(?:/|/env\s+)(?:ba|da)?sh\s+(?:#[^\n]*\s+)*exec\s+([\'"]?)/[^\n$`;&|<>]+\1\s+"\$@"\s*'
+)
+_TEMPORARY = re.compile(r"/tmp/[^\s\"']+")
+_CUDA_PROGRAMS = ("nvcc", "nvcc.profile", "ptxas", "cudafe++", "fatbinary", "nvlink")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    family: str  # gcc, clang or nvcc; empty if it is none of them
+    tools: dict[str, str]  # each program's digest, by path
+    fingerprint: str
+    search: tuple[str, ...] = ()
+    transparent: bool = True  # no script stands between the command and the compiler
+    lists_reads: bool = False  # as a linker: it takes --dependency-file
+
+
+def find_program(name: str, folder: str, path: str, files: Files) -> str:
+    """Where a shell in `folder` would find a program; empty if it would not."""
+    folders = [folder] if "/" in name else [posixpath.join(folder, entry) for entry in path.split(":")]
+    return next((found for entry in folders if files.digest(found := posixpath.join(entry, name))), "")
+
+
+class Prober:
+    def __init__(self, run: Runner, files: Files, folder: str, path: str) -> None:
+        self._run = run
+        self._files = files
+        self._folder = folder
+        self._path = path
+
+    def compiler(self, driver: str, language: str, flags: Sequence[str]) -> Toolchain:
+        """`flags` are those that choose programs, a target or the built-in search path."""
+        if language == "cu":
+            return self._nvcc(driver, flags)
+        result = self._run([driver, *flags, "-v", "-c", "-x", language, "/dev/null", "-o", "/dev/null"])
+        text = result.output
+        family = "clang" if "clang version" in text else "gcc" if "COLLECT_GCC=" in text else ""
+        if result.status or not family:
+            return self._describe("", [driver], [])
+        listed = re.search(r"search starts here:\n(.*)End of search list", text, re.DOTALL)
+        search = re.findall(r"^ (\S.*)$", listed[1] if listed else "", re.MULTILINE)
+        search += re.findall(r'^ignoring nonexistent directory "(.*)"$', text, re.MULTILINE)
+        commands = re.findall(r'^ ("[^"]+"|\S+)( -.*)$', text, re.MULTILINE)
+        programs = [driver, *re.findall(r"^COLLECT_GCC=(.*)$", text, re.MULTILINE)]
+        programs += [program.strip('"') for program, _ in commands]
+        programs += re.findall(r"^Reading specs from (.*)$", text, re.MULTILINE)
+        # The inner commands spell out what `-march=native` and a wrapper's own flags came to.
+        facts = re.findall(r"^.*(?:gcc|clang) version .*$", text, re.MULTILINE)
+        facts += [_TEMPORARY.sub("", arguments) for _, arguments in commands]
+        return self._describe(family, programs, facts, search)
+
+    def linker(self, driver: str, flags: Sequence[str]) -> Toolchain:
+        chosen = [flag.partition("=")[2] for flag in flags if flag.startswith("-fuse-ld=")]
+        names = [f"ld.{chosen[-1]}" if chosen else "ld", "collect2", "lto1"]
+        script = 'for name in $0; do "$@" -print-prog-name=$name; done'
+        programs = self._run(["/bin/sh", "-c", script, " ".join(names), driver, *flags]).output.splitlines()
+        lists = self._run([driver, *flags, "-Wl,--dependency-file=/dev/null", "-Wl,--version"]).status == 0
+        return self._describe("", [driver, *programs], [], lists_reads=lists)
+
+    def _nvcc(self, driver: str, flags: Sequence[str]) -> Toolchain:
+        result = self._run([driver, *flags, "--dryrun", "-c", "-x", "cu", "/dev/null", "-o", "/tmp/probe.o"])
+        settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", result.output, re.MULTILINE))
+        preprocess = re.search(r"^#\$ ((?:\"[^\"]*\"|\S)+) .*-E ", result.output, re.MULTILINE)
+        if result.status or not preprocess or "_HERE_" not in settings:
+            return self._describe("", [driver], [])
+        host = self.compiler(preprocess[1].replace('"', ""), "c++", [])
+        programs = [driver, *(f"{settings['_HERE_']}/{name}" for name in _CUDA_PROGRAMS), *host.tools]
+        programs += [
+            f"{settings.get('CICC_PATH')}/cicc",
+            f"{settings.get('NVVMIR_LIBRARY_DIR')}/libdevice.10.bc",
+        ]
+        includes = f"{settings.get('INCLUDES')} {settings.get('SYSTEM_INCLUDES')}"
+        search = [*re.findall(r'"(?:-I)?(/[^"]+)"', includes), *host.search]
+        facts = [host.fingerprint, *sorted(set(re.findall(r"__CUDA_ARCH_LIST__=\S+", result.output)))]
+        return self._describe("nvcc" if host.family else "", programs, facts, search)
+
+    def _describe(
+        self,
+        family: str,
+        programs: Sequence[str],
+        facts: Sequence[str],
+        search: Sequence[str] = (),
+        lists_reads: bool = False,
+    ) -> Toolchain:
+        paths = [
+            find_program(program, self._folder, self._path, self._files) for program in programs if program
+        ]
+        tools = {path: self._files.digest(path) for path in paths if path}
+        fingerprint = digest_text(*tools.values(), *facts)
+        transparent = not any(map(self._is_opaque_script, tools))
+        return Toolchain(family, tools, fingerprint, tuple(search), transparent, lists_reads)
+
+    def _is_opaque_script(self, path: str) -> bool:
+        entry = self._files.entry(path)
+        if not entry or entry.size > 1 << 18:
+            return False
+        text = self._files.read(path)
+        return text.startswith(b"#!") and not _PLAIN_WRAPPER.fullmatch(text)

@@ -1,0 +1,179 @@
+"""What the scheduler is told, and what it answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Need(Enum):
+    """The kind of place that an attempt needs."""
+
+    COORDINATOR = auto()
+    COMPILER = auto()
+    CUDA = auto()
+
+
+@dataclass(frozen=True)
+class Place:
+    """The coordinator or a worker. Places with the same `host` draw on the same slots."""
+
+    name: str
+    host: str
+    slots: int
+    serves: frozenset[Need]
+    has_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Node:
+    needs: tuple[int, ...] = ()
+    validations: tuple[int, ...] = ()  # wanted whenever this step is, in no order
+    seconds: float = 0.0  # an estimate
+    pool: str = ""
+
+
+@dataclass(frozen=True)
+class Retry:
+    attempts: int = 1
+    wait: float = 0.0
+    give_up_after: float = 0.0
+
+    def delay(self, failures: int, failed_seconds: float) -> float | None:
+        """How long to wait before the next attempt, if there is one. The delays grow, and sum to `wait`."""
+        if failures >= self.attempts or failed_seconds >= self.give_up_after:
+            return None
+        return self.wait * failures / (self.attempts * (self.attempts - 1) / 2)
+
+
+@dataclass(frozen=True)
+class Done:
+    """The step's outputs are in place."""
+
+
+@dataclass(frozen=True)
+class Run:
+    need: Need
+    retry: Retry = Retry()
+    alone: bool = False  # nothing else of its build may run beside it
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """Check the step again, once these further steps have settled. None of them may depend on it."""
+
+    after: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Failed:
+    seconds: float = 0.0
+    final: bool = False  # a retry cannot help, whatever the step's policy
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The cluster, not the step, is at fault."""
+
+
+Verdict = Done | Run | Recheck | Failed
+Outcome = Done | Recheck | Failed | Lost
+
+
+@dataclass(frozen=True)
+class PlaceJoined:
+    place: Place
+
+
+@dataclass(frozen=True)
+class PlaceLeft:
+    """Its attempts still end one by one, each as `Lost`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class GraphAdded:
+    graph: int
+    build: str
+    nodes: Sequence[Node]  # with no cycle among the wanted ones
+    wanted: Sequence[int]
+    pools: Mapping[str, int] = field(default_factory=dict)
+    keep_going: bool = False
+    parent: int | None = None  # the attempt that started this graph, and lends it its slot
+
+
+@dataclass(frozen=True)
+class GraphCancelled:
+    graph: int
+
+
+@dataclass(frozen=True)
+class StepChecked:
+    graph: int
+    step: int
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class AttemptFinished:
+    attempt: int
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class DelayElapsed:
+    graph: int
+    step: int
+
+
+Event = PlaceJoined | PlaceLeft | GraphAdded | GraphCancelled | StepChecked | AttemptFinished | DelayElapsed
+
+
+@dataclass(frozen=True)
+class Check:
+    """The step's inputs are ready: say whether it must run."""
+
+    graph: int
+    step: int
+    priority: float
+
+
+@dataclass(frozen=True)
+class Start:
+    graph: int
+    step: int
+    attempt: int
+    number: int  # 1, plus the step's failures so far
+    place: str
+
+
+@dataclass(frozen=True)
+class Abort:
+    graph: int
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Delay:
+    """The step will be retried: answer with `DelayElapsed`."""
+
+    graph: int
+    step: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    graph: int
+    step: int
+
+
+@dataclass(frozen=True)
+class GraphEnded:
+    """None of its attempts is left."""
+
+    graph: int
+    succeeded: bool
+
+
+Command = Check | Start | Abort | Delay | GiveUp | GraphEnded

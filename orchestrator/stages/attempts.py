@@ -1,0 +1,26 @@
+"""What an attempt leaves behind, wherever it ran."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Result:
+    """With no `reason`, the attempt succeeded and its files are in the workspace."""
+
+    output: str = ""
+    reason: str = ""
+    reads: tuple[str, ...] | None = None  # None: the step should have listed them, and did not
+    written: list[str] = field(default_factory=list)
+    deleted: dict[str, str] = field(default_factory=dict)  # each path's former writer
+    overtaken: frozenset[str] = frozenset()  # what other steps changed while it ran
+    cache_hit: bool = False
+    final: bool = False  # the failure is a linker's, which a retry cannot mend
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """The attempt says nothing about the step, and left nothing behind."""
+
+    reason: str
+    fault: bool = False  # of the cluster; otherwise the workspace moved under it
+    needs_direct: bool = False  # it cannot work on an overlay

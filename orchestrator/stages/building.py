@@ -1,0 +1,82 @@
+"""What the passes over one manifest share: plans, keys, estimates and retry rules."""
+
+import math
+import posixpath
+from collections import Counter
+
+from pathspec import GitIgnoreSpec
+
+from orchestrator.graph.model import Step
+from orchestrator.schedule.protocol import Node, Retry
+from orchestrator.stages.context import Context
+from orchestrator.stages.currency import Currency
+from orchestrator.stages.key import Keys
+from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.plan import Plan, Planner
+
+# With no history: seconds for an empty source, and bytes of source compiled in a second.
+_COMPILE_COSTS = {
+    ".c": (0.1, 50_000),
+    ".cc": (1, 5_000),
+    ".cpp": (1, 5_000),
+    ".cxx": (1, 5_000),
+    ".cu": (3, 2_000),
+}
+_WARNINGS_PER_GENERATOR = 3
+
+
+class Building:
+    def __init__(self, context: Context, manifest: Manifest) -> None:
+        self.context = context
+        self.manifest = manifest
+        self.planner = Planner(context, manifest)
+        self.keys = Keys(context)
+        self.currency = Currency(context, manifest, self.keys)
+        self.nodes = [self._node(step) for step in manifest.steps]
+        self.settled: dict[str, str] = {}  # each step's stage, by name
+        self._rules = [
+            (GitIgnoreSpec.from_lines([rule.pattern or "*"]), rule) for rule in context.request.retries
+        ]
+        self._warned: set[tuple[str, str]] = set()
+        self._warnings: Counter[str] = Counter()
+
+    def retry_of(self, plan: Plan) -> tuple[Retry, float]:
+        """How a step is retried, and each attempt's timeout. A link has none: LTO may take hours."""
+        if plan.retried:
+            names = [plan.label, *map(self.context.files.relative, plan.outputs)]
+            for pattern, rule in self._rules:
+                if any(map(pattern.match_file, names)):
+                    timeout = math.inf if plan.link else rule.timeout
+                    return Retry(rule.attempts, rule.wait, rule.give_up_after), timeout
+        return Retry(), math.inf
+
+    def warn_of_missing_dependency(self, plan: Plan, writer: Step, path: str) -> None:
+        maker = self.planner.label_of(writer)
+        if (plan.name, maker) in self._warned:
+            return
+        self._warned.add((plan.name, maker))
+        self._warnings[maker] += 1
+        if self._warnings[maker] > _WARNINGS_PER_GENERATOR:
+            text = f"More compiles read what the step {maker} generates, and do not depend on it."
+        else:
+            text = (
+                f"Missing dependency: {plan.label} reads {self.planner.label(path)}, "
+                f"but does not depend on the step {maker} that generates it. "
+                "Orch orders them; declare it with add_dependencies()."
+            )
+        self.context.recorder.note(text, warning=True)
+
+    def _node(self, step: Step) -> Node:
+        producers = map(self.manifest.graph.producer, step.validations)
+        validations = tuple(producer.index for producer in producers if producer)
+        return Node(self.manifest.needs[step.index], validations, self._seconds(step), step.pool)
+
+    def _seconds(self, step: Step) -> float:
+        if step.phony:
+            return 0
+        if record := self.context.workspace.ledger.records.get(step.outputs[0]):
+            return record.seconds
+        if step.inputs and (cost := _COMPILE_COSTS.get(posixpath.splitext(step.inputs[0])[1])):
+            source = self.context.files.entry(self.manifest.absolute(step.inputs[0]))
+            return cost[0] + (source.size if source else 0) / cost[1]
+        return 0.2

@@ -1,0 +1,200 @@
+"""Chooses a finished build's artifacts."""
+
+import hashlib
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+
+from orchestrator.errors import OrchError, UsageError
+from orchestrator.execute import overlay
+from orchestrator.execute.process import Finished
+from orchestrator.stages import shell
+from orchestrator.stages.building import Building
+from orchestrator.stages.configure import cache_value
+from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.single import SingleStep
+from orchestrator.store.digests import digest_text
+from orchestrator.store.folders import walk
+from orchestrator.store.tree import FOLDER, Entry, Kind
+from orchestrator.wire.messages import Artifact
+
+_SHARED_LIBRARY = re.compile(r"\.(so[.\d]*|dll)$")
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+async def collect(building: Building) -> list[Artifact]:
+    """The config's globs; else the named targets' files; else the install tree; else all that was linked."""
+    context, request = building.context, building.context.request
+    if request.artifacts:
+        files = _globbed(building, request.artifacts)
+    elif request.targets:
+        files = _named(context, _of_targets(building, request.targets))
+    else:
+        files = await _installed(context) if building.manifest.graph.producer("install") else {}
+        linked = (
+            building.manifest.by_name[name] for name, stage in building.settled.items() if stage == "link"
+        )
+        paths = (
+            path for step in linked for path in building.manifest.outputs(step) if not path.endswith(".o")
+        )
+        files = files or _named(context, paths)
+
+    def describe() -> list[Artifact]:
+        blobs = context.workspace.blobs
+        return [
+            Artifact(name, *entry, _sha256(blobs.path(entry.content)) if entry.is_file else "")
+            for name, entry in sorted(files.items())
+        ]
+
+    return await in_thread(describe)
+
+
+def compile_commands(context: Context) -> str:
+    """A blob of CMake's compile_commands.json, with paths that an editor can open; empty if there is none."""
+    path = f"{context.build_folder}/compile_commands.json"
+    if not (digest := context.files.digest(path)):
+        return ""
+    blobs, ledger = context.workspace.blobs, context.workspace.ledger
+    source, result = ledger.fact("compile commands", ("", ""))
+    if source != digest or blobs.find_missing([result]):
+        rows = json.loads(context.files.read(path).decode(errors="replace"))
+        for row in rows:
+            row["command"] = shlex.join(
+                map(context.for_user, shell.words_of(row["command"].replace("\\$$", "\\$")))
+            )
+            row.update(
+                {key: context.for_user(row[key]) for key in ("directory", "file", "output") if key in row}
+            )
+        result = blobs.put(json.dumps(rows, indent=1).encode())
+        ledger.put_fact("compile commands", (digest, result))
+    return str(result)
+
+
+def _globbed(building: Building, globs: Sequence[str]) -> dict[str, Entry]:
+    """Names start below the deepest folder that all the globs under build/, or under src/, share."""
+    index = building.context.workspace.index
+    fixed = {glob: _WILDCARD.split(glob)[0].rpartition("/")[0] for glob in globs}
+    places = {}
+    for glob, folder in fixed.items():
+        base = posixpath.commonpath([other for other in fixed.values() if other[0] == folder[0]])
+        matches = [
+            path
+            for path in index.below(folder)
+            if index.entries[path] != FOLDER and _matches(glob.split("/"), path.split("/"))
+            # What a step outside this build wrote may be out of date.
+            if not index.writer(path) or index.writer(path) in building.settled
+        ]
+        if not matches:
+            raise UsageError(
+                f"the build succeeded, but no file matches the artifact {glob}",
+                "Mend `artifacts` in orch.toml.",
+            )
+        places.update({path: path[len(base) + 1 :] for path in matches})
+    return _entries(building.context, places)
+
+
+def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:
+    """A glob that matches a folder takes all that is in it."""
+    reached = {0}
+    for part in pattern:
+        if part == "**":
+            reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], part)}
+    return bool(reached)
+
+
+def _of_targets(building: Building, targets: Sequence[str]) -> list[str]:
+    """The targets' files, and the project's shared libraries that they need in order to run."""
+    manifest, context = building.manifest, building.context
+    found = dict.fromkeys(manifest.through_phonies(map(posixpath.normpath, targets)))
+    pending = list(found)
+    while pending:
+        path = pending.pop()
+        if not (step := manifest.by_output.get(path)):
+            continue
+        if building.settled.get(step.outputs[0]) == "link":
+            related = [*manifest.outputs(step), *manifest.through_phonies((*step.inputs, *step.order_only))]
+            more = [
+                other for other in related if _SHARED_LIBRARY.search(other) and other in manifest.by_output
+            ]
+        elif not context.files.entry(path):  # A custom target has no file but those that it wrote.
+            more = [
+                f"{context.root}/{name}" for name in context.workspace.ledger.records[step.outputs[0]].written
+            ]
+        else:
+            continue
+        pending += (other for other in more if other not in found)
+        found.update(dict.fromkeys(more))
+    return list(found)
+
+
+def _named(context: Context, paths: Iterable[str]) -> dict[str, Entry]:
+    entries = context.workspace.index.entries
+    places = [context.files.relative(path) for path in paths]
+    return _entries(
+        context, {place: place.partition("/")[2] for place in places if entries.get(place, FOLDER) != FOLDER}
+    )
+
+
+def _entries(context: Context, names: dict[str, str]) -> dict[str, Entry]:
+    """A symlink stays one only if it leads to another artifact. Otherwise its target's content stands in."""
+    files: dict[str, Entry] = {}
+    for place, name in sorted(names.items()):
+        entry: Entry | None = context.workspace.index.entries[place]
+        if entry and entry.kind is Kind.SYMLINK:
+            target = posixpath.normpath(posixpath.join(posixpath.dirname(place), entry.content))
+            if names.get(target) != posixpath.normpath(
+                posixpath.join(posixpath.dirname(name), entry.content)
+            ):
+                place = context.files.locate(f"{context.root}/{place}")
+                entry = context.workspace.index.entries.get(place)
+        if entry and entry != FOLDER:
+            context.workspace.restock([place])
+            files[place if files.get(name, entry) != entry else name] = entry
+    return files
+
+
+async def _installed(context: Context) -> dict[str, Entry]:
+    workspace = context.workspace
+    state = digest_text(repr(context.environment), *map(str, sorted(workspace.index.entries.items())))
+    last_state, rows = workspace.ledger.fact("install", ("", {}))
+    files = {name: Entry(Kind(kind), *rest) for name, (kind, *rest) in rows.items()}
+    if state == last_state and not workspace.blobs.find_missing(
+        entry.content for entry in files.values() if entry.is_file
+    ):
+        context.recorder.count("package", "install", "current")
+        return files
+    argv = [context.environment.cmake, "--install", context.build_folder]
+    prefix = posixpath.normpath(cache_value(context, "CMAKE_INSTALL_PREFIX")).strip("/")
+    files.clear()
+
+    def store(folder: Path) -> None:
+        for path, status in walk(folder):
+            if (entry := workspace.blobs.put_file(folder / path, status)) != FOLDER:
+                files[path.removeprefix(f"{prefix}/")] = entry
+
+    async def install() -> Finished:
+        with overlay.temporary(workspace.scratch) as layer:
+            finished = await run_process(context.launch(argv, layer, {"DESTDIR": context.scratch_of(layer)}))
+            await in_thread(store, layer / "scratch")
+        return finished
+
+    if not await context.run_graph(SingleStep(context, "package", "install", shlex.join(argv), install)):
+        raise OrchError(
+            "the project's install rules failed",
+            "Name targets with --target, or set `artifacts` in orch.toml.",
+        )
+    workspace.ledger.put_fact("install", (state, files))
+    return files
+
+
+@lru_cache(maxsize=100_000)
+def _sha256(blob: Path) -> str:
+    with open(blob, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,251 @@
+"""Recognises a compile by its arguments: one source in, one object out."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.stages import shell
+
+COMPILER = re.compile(r"(?:.*-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc)(?:-[\w.]+)?")
+OBJECTS = (".o", ".obj", ".gch", ".pch")
+LAUNCHERS = ("ccache", "sccache")
+
+_LANGUAGES = {
+    **dict.fromkeys((".c", ".h"), "c"),
+    **dict.fromkeys((".cc", ".cpp", ".cxx", ".c++", ".cp", ".C", ".CPP", ".hh", ".hpp", ".hxx"), "c++"),
+    **dict.fromkeys((".S", ".sx"), "assembler-with-cpp"),
+    ".s": "assembler",
+    ".cu": "cu",
+}
+_SEARCH = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
+_FORCED = ("-include", "-imacros", "--pre-include")
+# These choose programs, a target or the built-in search path.
+_SELECTING = (
+    "-B",
+    "--sysroot",
+    "-isysroot",
+    "-target",
+    "--target",
+    "--gcc-toolchain",
+    "-ccbin",
+    "--compiler-bindir",
+)
+_SELECTING_ALONE = re.compile(
+    r"-m(32|64|x32)|-nostdinc.*|-stdlib=.*|-f(no-)?integrated-as|--?specs=.*|-.*=native"
+)
+_DEPFILE = ("-MF", "-MT", "-MQ", "--dependency-output", "--dependency-target-name")
+_DEPFILE_ALONE = re.compile(r"-M?MD|-MP|-Wp,-M?MD,.*|--generate-(nonsystem-)?dependencies-with-compile")
+_TAKES_VALUE = frozenset(
+    (
+        *(*_SEARCH, *_FORCED, *_SELECTING, *_DEPFILE, "-o", "--output-file", "-x", "-D", "-U", "-L", "-l"),
+        *(
+            "-Xclang",
+            "-Xassembler",
+            "-Xpreprocessor",
+            "-Xlinker",
+            "-mllvm",
+            "--param",
+            "-wrapper",
+            "-include-pch",
+        ),
+        *(
+            "-iprefix",
+            "-iwithprefix",
+            "-iwithprefixbefore",
+            "-dumpbase",
+            "-dumpdir",
+            "-specs",
+            "-std",
+            "--std",
+        ),
+        *(
+            "-Xcompiler",
+            "--compiler-options",
+            "-Xptxas",
+            "--ptxas-options",
+            "-Xcudafe",
+            "-Xfatbin",
+            "-Xnvlink",
+        ),
+        *("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code", "-rdc", "-t"),
+        *("--relocatable-device-code", "--threads", "-maxrregcount", "--maxrregcount", "--default-stream"),
+        *(
+            "-diag-suppress",
+            "--diag-suppress",
+            "--diag_suppress",
+            "-Werror=",
+            "--Werror",
+            "-cudart",
+            "--cudart",
+        ),
+    )
+)
+_JOINED = ("-isystem", "-iquote", "-idirafter", "-I", "-MF", "-MT", "-MQ", "-B", "-D", "-U", "-x")
+_FORWARDING = ("-Xcompiler", "--compiler-options", "-Xpreprocessor", "-Xassembler", "-Xclang")
+_NVCC_WERRORS = re.compile(
+    r"(,?(all-warnings|cross-execution-space-call|reorder|[\w-]+-(declarations|launch|this)))+"
+)
+_NOT_AN_OBJECT = frozenset(("-E", "-S", "-M", "-MM", "-dlink", "--device-link", "-ptx", "-cubin", "-fatbin"))
+_COMPILES = frozenset(("-c", "--compile", "-dc", "--device-c"))
+_MODULES = re.compile(r"-fmodules|-fmodule-(file|output|header).*|-fprebuilt-module-path.*|--precompile")
+_HAS_LINES = re.compile(
+    r"-g(?!0$|encode|no-).*|-G|--debug|--device-debug|-lineinfo|--generate-line-info|-fsanitize.*|-flto.*"
+)
+# sccache 0.11 loses these flags' side files, or does not hash the files that they read.
+_BEYOND_SCCACHE = re.compile(
+    r"--coverage|-f(test-coverage|profile-|auto-profile|stack-usage|callgraph-info|dump-|time-trace|opt-info|"
+    r"save-optimization|plugin|pass-plugin|modules-ts).*|-gsplit-dwarf.*|--?save-temps.*|--?keep.*|-Winvalid-pch|"
+    r"-include-pch|-wrapper|-Wa,-a.*|--objdir-as-tempdir|-objtemp"
+)
+_MAX_RESPONSE_DEPTH = 16
+
+
+@dataclass(frozen=True)
+class CompileLine:
+    """Paths are absolute."""
+
+    argv: tuple[str, ...]  # with response files expanded, and with no launcher and no depfile flags
+    driver: str
+    wrapped: bool  # other programs stand before or inside the driver
+    source: str
+    output: str
+    language: str
+    search: tuple[str, ...]
+    forced: tuple[str, ...]  # names of `-include`
+    defines: tuple[str, ...]
+    named: tuple[str, ...]  # whatever else in the flags could be a file
+    selecting: tuple[str, ...]
+    uses_modules: bool
+    has_lines: bool
+    beyond_sccache: bool
+    reads_profiles: bool  # from a folder, where the compiler picks the file
+
+
+def without_launcher(words: Sequence[str]) -> Sequence[str]:
+    """`[env CCACHE_X=y] ccache cc ...` becomes `cc ...`."""
+    for position, word in enumerate(words[:-1]):
+        if posixpath.basename(word) in LAUNCHERS:
+            return without_launcher(words[position + 1 :])
+        if posixpath.basename(word) not in ("env", "cmake", "-E") and not word.startswith(
+            ("CCACHE_", "SCCACHE_")
+        ):
+            break
+    return words
+
+
+def expand(words: Sequence[str], read: Callable[[str], str | None], depth: int = 0) -> list[str]:
+    """Replace each `@file` and `--options-file file` that `read` can supply with its words."""
+    expanded: list[str] = []
+    for word in words:
+        flag, _, joined = word.partition("=")
+        follows = bool(expanded) and expanded[-1] in ("--options-file", "-optf")
+        name = (
+            word
+            if follows
+            else joined
+            if flag in ("--options-file", "-optf")
+            else word[1:] * (word[:1] == "@")
+        )
+        text = read(name) if name and depth < _MAX_RESPONSE_DEPTH else None
+        if text is None:
+            expanded.append(word)
+        else:
+            expanded[len(expanded) - follows :] = expand(shell.words_of(text), read, depth + 1)
+    return expanded
+
+
+def parse(words: Sequence[str], folder: str) -> CompileLine | None:
+    if _COMPILES.isdisjoint(words) or not _NOT_AN_OBJECT.isdisjoint(words):
+        return None
+    lead = 1
+    while not words[lead].startswith("-") and posixpath.splitext(words[lead])[1] not in _LANGUAGES:
+        lead += 1
+    if "=" in words[0] or (lead > 1 and not COMPILER.fullmatch(posixpath.basename(words[lead - 1]))):
+        return None
+    options = list(_options(words[lead:]))
+    sources = [value for flag, value, _ in options if not flag]
+    outputs = [value for flag, value, _ in options if flag in ("-o", "--output-file")]
+    if len(sources) != 1 or len(outputs) != 1 or not outputs[0].endswith(OBJECTS):
+        return None
+    stated = [value.removesuffix("-header") for flag, value, _ in options if flag == "-x"]
+    language = stated[-1] if stated else _LANGUAGES.get(posixpath.splitext(sources[0])[1], "")
+    if "nvcc" in posixpath.basename(words[lead - 1]) and language in ("c", "c++"):
+        language = "cu"  # only what is asked of the toolchain: nvcc still drives the compile
+    elif language == "c" and not stated and "++" in words[lead - 1]:
+        language = "c++"
+    kept = [
+        option for option in options if option[0] not in _DEPFILE and not _DEPFILE_ALONE.fullmatch(option[0])
+    ]
+    flags = [*kept, *_options([word for option in kept for word in _forwarded(*option[:2])])]
+
+    def values(names: Sequence[str]) -> list[str]:
+        return [value for flag, value, _ in flags if flag in names]
+
+    def uses(pattern: re.Pattern[str]) -> bool:
+        return any(pattern.fullmatch(flag) for flag, _, _ in flags)
+
+    folders = [
+        part for value in values(_SEARCH) for part in (value.split(",") if language == "cu" else [value])
+    ]
+    ordinary = (*_SEARCH, "-o", "--output-file", "-D", "-U", "-x", "-std", "-gencode", "--generate-code")
+    named = [
+        piece
+        for flag, value, raw in flags
+        if flag not in ordinary and value != sources[0] and not flag.endswith("prefix-map")
+        for piece in shell.pieces(raw[-1])
+        if "." in piece or "/" in piece or flag.startswith(("-fprofile", "-specs", "--specs", "-fsanitize-"))
+    ]
+    return CompileLine(
+        argv=(*words[:lead], *(word for *_, raw in kept for word in raw)),
+        driver=words[lead - 1],
+        wrapped=lead > 1 or "-wrapper" in words,
+        source=posixpath.join(folder, sources[0]),
+        output=posixpath.join(folder, outputs[0]),
+        language=language,
+        search=tuple(posixpath.join(folder, name) for name in folders),
+        forced=tuple(values(_FORCED)),
+        defines=tuple(values(["-D"])),
+        named=tuple(posixpath.join(folder, name) for name in (*words[: lead - 1], *named)),
+        selecting=tuple(
+            word
+            for flag, _, raw in kept
+            if flag in _SELECTING or _SELECTING_ALONE.fullmatch("=".join(raw))
+            for word in raw
+        ),
+        uses_modules=uses(_MODULES),
+        has_lines=uses(_HAS_LINES),
+        beyond_sccache=uses(_BEYOND_SCCACHE) or language.startswith("assembler") or outputs[0].endswith("ch"),
+        reads_profiles=any(
+            flag in ("-fprofile-use", "-fauto-profile", "-fbranch-probabilities", "-fprofile-instr-use")
+            and not value.endswith((".gcda", ".profdata", ".afdo"))
+            for flag, value, _ in flags
+        ),
+    )
+
+
+def _options(words: Sequence[str]) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """Each option as its flag, its value and its words. An input has no flag."""
+    pending = list(reversed(words))
+    while pending:
+        word = pending.pop()
+        if not word.startswith("-"):
+            yield "", word, (word,)
+        elif pending and (
+            word in _TAKES_VALUE or (word == "-Werror" and _NVCC_WERRORS.fullmatch(pending[-1]))
+        ):
+            value = pending.pop()
+            yield word, value, (word, value)
+        elif word.startswith(_JOINED):
+            flag = next(flag for flag in _JOINED if word.startswith(flag))
+            yield flag, word[len(flag) :].removeprefix("="), (word,)
+        else:
+            flag, _, value = word.partition("=")
+            yield (word, "", (word,)) if word.startswith(("-Wp,", "-Wa,")) else (flag, value, (word,))
+
+
+def _forwarded(flag: str, value: str) -> list[str]:
+    """The words that an option hands on to the host compiler, the preprocessor or the assembler."""
+    if flag.startswith(("-Wp,", "-Wa,")):
+        return flag.split(",")[1:]
+    return [word for word in re.split(r'[,\s"]+', value) if word] if flag in _FORWARDING else []

@@ -1,0 +1,188 @@
+"""The configure stage: runs CMake whenever its answer could differ from a fresh one."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from orchestrator.errors import OrchError
+from orchestrator.execute import overlay
+from orchestrator.execute.process import Finished
+from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.manifest import NAME, Manifest
+from orchestrator.stages.single import SingleStep
+from orchestrator.stages.toolchains import Toolchains
+from orchestrator.store.digests import digest_text
+from orchestrator.workspace.pristine import Pristine
+from orchestrator.workspace.workspace import Workspace
+
+_DEFAULTS = {
+    "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+    "CMAKE_BUILD_RPATH_USE_ORIGIN": "ON",  # so that fetched programs find the fetched libraries
+}
+_LANGUAGES = {"C": "c", "CXX": "c++", "CUDA": "cu"}
+_GLOB_CHECK = "CMakeFiles/VerifyGlobs.cmake"
+_FACT = "configure"
+_manifests: WeakKeyDictionary[Workspace, Manifest] = WeakKeyDictionary()
+
+
+def cache_value(context: Context, name: str) -> str:
+    text = os.fsdecode(context.files.read(f"{context.build_folder}/CMakeCache.txt"))
+    found = re.search(rf"^{name}:\w+=(.*)$", text, re.MULTILINE)
+    return found[1] if found else ""
+
+
+class Configure:
+    def __init__(self, context: Context, check_out_git: Callable[[bool], None]) -> None:
+        """`check_out_git(force)` brings the workspace's repositories in line with the request."""
+        self._context = context
+        self._workspace = context.workspace
+        self._check_out_git = check_out_git
+        self._toolchains = Toolchains(context)
+        self._used: list[str] = []
+        request = context.request
+        stated = {name.partition(":")[0] for name in request.defines}
+        defines = {name: value for name, value in _DEFAULTS.items() if name not in stated} | request.defines
+        self._project = f"src/{request.project}".rstrip("/")
+        self._argv = [
+            *(request.environment.cmake, "-S", f"{context.root}/{self._project}", "-B", context.build_folder),
+            *("-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={request.environment.ninja}"),
+            *(f"-D{name}={context.for_commands(value)}" for name, value in defines.items()),
+        ]
+
+    async def run(self) -> Manifest:
+        context, workspace = self._context, self._workspace
+        last = workspace.ledger.fact(_FACT)
+        cold = not last or last["inputs"] != await self._inputs(
+            last["sources"], last["outside"], last["compilers"]
+        )
+        if cold or last["names"] != self._names() or await self._outside_glob_changed():
+            await self._configure(cold, [] if cold else last["sources"])
+        else:
+            await in_thread(self._check_out_git, False)
+            context.recorder.count("configure", "cmake", "current")
+        if workspace not in _manifests:
+            _manifests[workspace] = await in_thread(self._read_manifest)
+        return _manifests[workspace]
+
+    async def _configure(self, cold: bool, used_before: list[str]) -> None:
+        context, workspace = self._context, self._workspace
+        _manifests.pop(workspace, None)
+        workspace.ledger.put_fact(_FACT, None)
+        workspace.save()
+        step = SingleStep(
+            context, "configure", "cmake", shlex.join(self._argv), lambda: self._run_cmake(cold)
+        )
+        if not await context.run_graph(step):
+            raise OrchError(
+                "CMake could not configure the project", "Its output is above, and in `orch logs`."
+            )
+        manifest = _manifests[workspace] = await in_thread(self._read_manifest)
+        listed = [context.files.locate(path) or path for path in manifest.configure_inputs]
+        sources = sorted(
+            {*used_before, *self._used, *(path for path in listed if path in workspace.uploaded)}
+        )
+        outside = [path for path in listed if path.startswith("/")]
+        compilers = {
+            language: path
+            for name, language in _LANGUAGES.items()
+            if (path := cache_value(context, f"CMAKE_{name}_COMPILER"))
+        }
+        inputs = await self._inputs(sources, outside, compilers)
+        workspace.ledger.put_fact(
+            _FACT,
+            {
+                "inputs": inputs,
+                "names": self._names(),
+                "sources": sources,
+                "outside": outside,
+                "compilers": compilers,
+            },
+        )
+        workspace.save()
+
+    async def _run_cmake(self, cold: bool) -> Finished:
+        workspace = self._workspace
+
+        def prepare() -> Pristine:
+            pristine = Pristine(workspace, cold)
+            self._check_out_git(cold)
+            pristine.watch()
+            return pristine
+
+        def conclude(pristine: Pristine) -> None:
+            self._used = pristine.sources_used()
+            if f"{self._project}/CMakeLists.txt" not in self._used:
+                # This file system keeps no atimes, so anything may have been read.
+                self._used = list(workspace.uploaded)
+            pristine.finish()
+            workspace.save()
+
+        with overlay.temporary(workspace.scratch) as layer:
+            pristine = await in_thread(prepare)
+            try:
+                return await run_process(self._context.launch(self._argv, layer, direct=True))
+            finally:
+                await in_thread(conclude, pristine)
+
+    async def _inputs(self, sources: list[str], outside: list[str], compilers: dict[str, str]) -> str:
+        """When one of these changes, CMake starts from an empty cache: it would keep old defaults."""
+        context = self._context
+        environment = replace(context.environment, mounts=())
+        # A compiler that appears earlier on PATH is the one that a fresh configure would take.
+        programs = [self._toolchains.program(name, context.build_folder) for name in ("cc", "c++", "nvcc")]
+        toolchains = [await self._toolchains.of(path, language, ()) for language, path in compilers.items()]
+        return digest_text(
+            *self._argv,
+            repr(environment),
+            *programs,
+            *(toolchain.fingerprint for toolchain in toolchains),
+            *(str(self._workspace.uploaded.get(path)) for path in sources),
+            *map(context.files.digest, [environment.cmake, *outside]),
+        )
+
+    def _names(self) -> str:
+        """When one of these changes, CMake runs again with its cache: globs and git's answers may differ."""
+        names = (
+            f"{path} {entry.kind} {'' if entry.is_file else entry.content}"
+            for path, entry in self._workspace.uploaded.items()
+        )
+        history = (
+            f"{repository.path} {repository.head} {repository.branch} {repository.dirty} "
+            f"{[ref for ref in repository.refs.items() if ref[0].startswith('refs/tags/')]}"
+            for repository in self._context.request.source.repositories
+        )
+        return digest_text(*names, *history)
+
+    async def _outside_glob_changed(self) -> bool:
+        """`_names` covers globs within the tree. CMake's own check is run for any that lead out of it."""
+        context = self._context
+        script = f"{context.build_folder}/{_GLOB_CHECK}"
+        if not context.files.digest(script):
+            return False
+        patterns = re.findall(
+            r'^file\(GLOB.*"(.*)"\)$', os.fsdecode(context.files.read(script)), re.MULTILINE
+        )
+        if all(map(context.files.relative, patterns)):
+            return False
+        with overlay.temporary(self._workspace.scratch) as layer:
+            checked = await run_process(context.launch([context.environment.cmake, "-P", script], layer))
+        return "GLOB mismatch" in checked.output
+
+    def _read_manifest(self) -> Manifest:
+        context, workspace = self._context, self._workspace
+        if not context.files.digest(f"{context.build_folder}/{NAME}"):
+            raise OrchError(
+                f"CMake wrote no {NAME}", "Orch needs the Ninja generator: do not set CMAKE_GENERATOR."
+            )
+        manifest = Manifest(context.files, context.build_folder)
+        records = workspace.ledger.records
+        workspace.forget_steps(
+            name
+            for name in {*records, *map(workspace.index.writer, workspace.index.owners)} - {""}
+            if name not in manifest.by_name
+            or (name in records and records[name].command != digest_text(manifest.by_name[name].command))
+        )
+        return manifest

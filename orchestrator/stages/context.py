@@ -1,0 +1,142 @@
+"""What the stages of one build share."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ParamSpec, Protocol, TypeVar
+
+from orchestrator.execute import process
+from orchestrator.execute.files import Files
+from orchestrator.execute.process import Finished, Launch
+from orchestrator.execute.sandbox import PYTHON, ROOT, Sandbox
+from orchestrator.observe.recorder import Recorder
+from orchestrator.schedule.protocol import Node, Outcome, Start, Verdict
+from orchestrator.store.actions import ActionCache
+from orchestrator.wire.jobs import Job, JobResult
+from orchestrator.wire.messages import BuildRequest, Environment
+from orchestrator.workspace.workspace import Workspace
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+GIT_STORES = f"{ROOT}/git"
+_SCRATCH = "/run/orch"
+_SANDBOX_PATHS = re.compile(
+    rf"(?:(?<![\w./~-])|(?<=-[ILB])|(?<=-isystem)){ROOT}/(src|build|python)(?![\w-]|\.\w)"
+)
+
+
+class Work(Protocol):
+    """A graph of steps, as the dispatcher drives it."""
+
+    @property
+    def nodes(self) -> Sequence[Node]: ...
+    @property
+    def wanted(self) -> Sequence[int]: ...
+    @property
+    def pools(self) -> Mapping[str, int]: ...
+    async def check(self, step: int) -> Verdict: ...
+    async def attempt(self, start: Start) -> Outcome: ...
+    def failed(self, step: int, final: bool) -> None:
+        """The step's last attempt or check failed, and it will or will not be retried."""
+
+
+@dataclass
+class Context:
+    request: BuildRequest
+    workspace: Workspace
+    sandbox: Sandbox
+    actions: ActionCache
+    recorder: Recorder
+    git_stores: Path
+    run_graph: Callable[[Work], Awaitable[bool]]
+    run_job: Callable[[str, Job], Awaitable[JobResult]]
+    root: str = field(init=False)
+    environment: Environment = field(init=False)
+    files: Files = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.root = self.sandbox.root_of(self.workspace.root)
+        asked = self.request.environment
+        variables = {name: self.for_commands(value) for name, value in asked.variables.items()}
+        self.environment = replace(asked, variables=variables)
+        self.files = Files(self.root, self.workspace.root, self.workspace.index.entries, asked.python)
+
+    @property
+    def build_folder(self) -> str:
+        return f"{self.root}/build"
+
+    @property
+    def git_stores_seen_at(self) -> str:
+        return GIT_STORES if self.sandbox.bwrap else str(self.git_stores)
+
+    def for_commands(self, text: str) -> str:
+        """A request speaks of the sandbox's paths. Without a sandbox, commands need the real ones."""
+        return text if self.sandbox.bwrap else self._real_paths(text, f"{self.root}/src")
+
+    def for_user(self, text: str) -> str:
+        """Sources get their names in the checkout, and generated files their real ones."""
+        if self.sandbox.bwrap:
+            return self._real_paths(text, self.request.checkout)
+        return text.replace(f"{self.root}/src", self.request.checkout)
+
+    def scratch_of(self, layer: Path) -> str:
+        """Where a command sees its attempt's scratch folder."""
+        return _SCRATCH if self.sandbox.bwrap else str(layer / "scratch")
+
+    def launch(
+        self,
+        argv: Sequence[str],
+        layer: Path,
+        variables: Mapping[str, str] | None = None,
+        direct: bool = False,
+    ) -> Launch:
+        """The command writes to `layer` or, if `direct` or without a sandbox, to the workspace itself."""
+        stores = {repository.store for repository in self.request.source.repositories}
+        shared = {
+            f"{GIT_STORES}/{store}": path for store in stores if (path := self.git_stores / store).exists()
+        }
+        shared[_SCRATCH] = layer / "scratch"
+        environment = replace(self.environment, variables={**self.environment.variables, **(variables or {})})
+        return self.sandbox.launch(
+            argv,
+            environment,
+            self.workspace.root,
+            self.build_folder,
+            overlay=None if direct else layer,
+            shared=shared,
+        )
+
+    def _real_paths(self, text: str, source: str) -> str:
+        python = self.request.environment.python or PYTHON
+        real = {"src": source, "build": f"{self.workspace.root}/build", "python": python}
+        return _SANDBOX_PATHS.sub(lambda match: real[match[1]], text)
+
+
+async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `asyncio.to_thread`, but a cancelled caller waits for it, so nothing outlives its build."""
+    return await _finish(asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs)), None)
+
+
+async def run_process(launch: Launch, timeout: float = float("inf")) -> Finished:
+    """Cancelling kills the process tree, and returns once it is gone."""
+    stop = threading.Event()
+    return await _finish(asyncio.ensure_future(asyncio.to_thread(process.run, launch, stop, timeout)), stop)
+
+
+async def _finish(future: asyncio.Future[T], stop: threading.Event | None) -> T:
+    cancelled = False
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            cancelled = True
+            if stop:
+                stop.set()
+    if cancelled:
+        future.exception()
+        raise asyncio.CancelledError
+    return future.result()

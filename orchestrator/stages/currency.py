@@ -1,0 +1,118 @@
+"""Each step's record: whether it is current, whether the action cache has it, and what it did last."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from orchestrator.stages.attempts import Result
+from orchestrator.stages.context import Context
+from orchestrator.stages.key import Action, Keys
+from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.plan import Plan
+from orchestrator.store.actions import ActionResult
+from orchestrator.store.digests import digest_text
+from orchestrator.store.tree import FOLDER
+from orchestrator.workspace.ledger import Record
+
+
+class Currency:
+    def __init__(self, context: Context, manifest: Manifest, keys: Keys) -> None:
+        self._context = context
+        self._workspace = context.workspace
+        self._ledger = context.workspace.ledger
+        self._manifest = manifest
+        self._keys = keys
+        self._ran: set[str] = set()
+
+    def last_reads(self, name: str) -> tuple[str, ...] | None:
+        record = self._ledger.records.get(name)
+        return self._context.actions.read_set(record.read_set) if record else None
+
+    def is_current(self, plan: Plan, action: Action) -> bool:
+        record = self._ledger.records[plan.name]
+        if plan.name in self._ran:  # What runs every time runs once a build, however many passes it has.
+            return record.key in (action.key, _once(action.key))
+        entry, index = self._context.files.entry, self._workspace.index
+        return (
+            record.key == action.key
+            and all(
+                entry(path) or path.removeprefix(f"{self._context.root}/") in index.entries
+                for path in plan.outputs
+            )
+            and (plan.pure or all(map(entry, plan.inputs)))
+            and all(
+                path in index.entries and (index.writer(path) or index.entries[path] == FOLDER)
+                for path in record.written
+            )
+        )
+
+    def cached(self, plan: Plan, command: str) -> Iterator[tuple[tuple[str, ...], Action, ActionResult]]:
+        if not plan.cacheable or self._context.request.no_cache:
+            return
+        actions = self._context.actions
+        for read_set in actions.read_sets_of(command):
+            if reads := actions.read_set(read_set):
+                action = self._keys.action(plan, reads, command)
+                if found := actions.get(action.key):
+                    yield reads, action, found
+
+    def remember(
+        self, plan: Plan, result: Result, reads: Sequence[str], action: Action, seconds: float, sound: bool
+    ) -> None:
+        """Record a success. Unless it is `sound`, its files may be stale and only their ownership counts."""
+        index, actions = self._workspace.index, self._context.actions
+        reusable = sound and result.reads is not None and not action.volatile
+        previous = self._ledger.records.get(plan.name)
+        kept = (
+            [path for path in previous.written if index.writer(path) and path in index.entries]
+            if previous
+            else []
+        )
+        read_set = actions.put_read_set(tuple(reads))
+        key = action.key if reusable else _once(action.key) if sound else ""
+        written = tuple(dict.fromkeys([*kept, *result.written]))
+        self._ledger.put_record(
+            plan.name, Record(digest_text(plan.step.command), key, read_set, written, seconds)
+        )
+        self._release(plan, result.deleted)
+        self._ran.add(plan.name)
+        self._workspace.save()
+        if reusable and plan.cacheable:
+            outputs = {path: index.entries[path] for path in result.written}
+            actions.put(action.key, action.command, read_set, ActionResult(outputs, result.output, seconds))
+
+    def void(self, plan: Plan) -> None:
+        """The step is about to write over its outputs, with no overlay to undo that."""
+        if record := self._ledger.records.get(plan.name):
+            self._ledger.put_record(plan.name, replace(record, key=""))
+            self._workspace.save()
+
+    def mentioned_files(self, plan: Plan, written: Sequence[str]) -> list[str]:
+        """The files that a command names are its inputs too, whether or not the manifest says so."""
+        files, index, uploaded = self._context.files, self._workspace.index, self._workspace.uploaded
+        project = f"src/{self._context.request.project}".rstrip("/")
+        own = set(written)
+        found = []
+        for path in plan.mentioned:
+            place, entry = files.locate(path), files.entry(path)
+            writer = self._manifest.by_name.get(index.writer(place))
+            if place in own or (writer and not self._manifest.follows(plan.step.index, writer.index)):
+                continue
+            if entry == FOLDER:
+                if place in uploaded and place != project and not plan.pure:
+                    found.append(path)
+            elif entry or (place.startswith("src/") and path.startswith(f"{files.root}/src/")):
+                found.append(path)
+        return found
+
+    def _release(self, plan: Plan, deleted: dict[str, str]) -> None:
+        """A step may delete what an earlier one wrote, without making that one run again."""
+        for name in set(deleted.values()):
+            writer, record = self._manifest.by_name.get(name), self._ledger.records.get(name)
+            if writer and record and self._manifest.follows(plan.step.index, writer.index):
+                written = tuple(path for path in record.written if path not in deleted)
+                self._ledger.put_record(name, replace(record, written=written))
+
+
+def _once(key: str) -> str:
+    """A key that holds for the rest of this build only."""
+    return f"once {key}"

@@ -1,0 +1,87 @@
+"""Recognises links and archives, and whether anything else rides along with them."""
+
+import posixpath
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from orchestrator.execute.depfile import parse_depfile
+from orchestrator.stages.compile_line import COMPILER, OBJECTS, without_launcher
+from orchestrator.stages.shell import Simple
+
+_ARCHIVER = re.compile(r"(?:.*-)?(?:ar|ranlib)(?:-[\d.]+)?")
+_SYMLINKERS = ("cmake_symlink_library", "cmake_symlink_executable")
+
+
+@dataclass(frozen=True)
+class LinkLine:
+    pure: bool  # no PRE_LINK or POST_BUILD command
+    end: int  # in the command's text, where the link proper ends
+    driver: Simple | None  # the compiler that links, if one does
+    candidates: tuple[str, ...]  # where each -l library could be, given the -L folders
+
+
+def parse(
+    chain: Sequence[Simple], outputs: Collection[str], arguments: Callable[[Simple], list[str]]
+) -> LinkLine | None:
+    """`outputs` are absolute. `arguments` gives a command's words with its response files expanded."""
+
+    def makes_output(simple: Simple, names: Sequence[str]) -> bool:
+        return any(posixpath.normpath(posixpath.join(simple.folder, name)) in outputs for name in names)
+
+    driver = None
+    ends = []
+    pure = True
+    for simple in chain:
+        words = without_launcher(simple.words)
+        program = posixpath.basename(words[0])
+        if simple.literal and not driver and _links(words, arguments(simple)):
+            linking = makes_output(simple, [words[words.index("-o") + 1]])
+            driver = simple if linking else None
+        else:
+            tool = bool(_ARCHIVER.fullmatch(program)) or simple.cmake_tool() in _SYMLINKERS
+            linking = simple.literal and tool and makes_output(simple, words[1:])
+        if linking:
+            ends.append(simple.end)
+        elif not simple.literal or not (_clears(simple) and makes_output(simple, words[-1:])):
+            pure = False
+    if not ends:
+        return None
+    candidates = _candidates(arguments(driver), driver.folder) if driver else ()
+    return LinkLine(pure, ends[-1], driver, candidates)
+
+
+def read_dependencies(text: str) -> list[str]:
+    """GNU ld puts one name on a line and, unlike other linkers, escapes nothing. Returns both readings."""
+    lines = text.partition("\n\n")[0].splitlines()[1:]
+    names = [line.removesuffix("\\").strip() for line in lines]
+    try:
+        return [*names, *parse_depfile(text)]
+    except ValueError:
+        return names
+
+
+def _links(words: Sequence[str], arguments: Sequence[str]) -> bool:
+    if "-o" not in words[:-1] or not {"-c", "-E", "-S", "-M", "-ptx", "-cubin"}.isdisjoint(words):
+        return False
+    program = posixpath.basename(words[0])
+    has_objects = any(word.endswith(OBJECTS) for word in arguments if word != words[words.index("-o") + 1])
+    return has_objects and bool(COMPILER.fullmatch(program) or re.search(r"cc|cxx|\+\+|fortran|^ld", program))
+
+
+def _clears(simple: Simple) -> bool:
+    """CMake removes an archive before it makes it, and touches it afterwards."""
+    return simple.cmake_tool() in ("rm", "remove", "touch") or simple.program == "rm"
+
+
+def _candidates(words: Sequence[str], folder: str) -> tuple[str, ...]:
+    def values(flag: str) -> list[str]:
+        pairs = zip(words, [*words[1:], ""], strict=True)
+        return [word[2:] or following for word, following in pairs if word.startswith(flag)]
+
+    names = [
+        file
+        for name in values("-l")
+        for file in ([name[1:]] if name[:1] == ":" else [f"lib{name}.so", f"lib{name}.a"])
+    ]
+    return tuple(posixpath.join(folder, place, name) for place in values("-L") for name in names)

@@ -1,0 +1,81 @@
+"""A build.ninja as it applies to a workspace: absolute paths, and who depends on whom."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Sequence
+
+from orchestrator.execute.files import Files
+from orchestrator.graph.model import Step
+from orchestrator.graph.parser import parse
+
+NAME = "build.ninja"
+
+
+class Manifest:
+    def __init__(self, files: Files, folder: str) -> None:
+        self.folder = folder
+        self.graph = parse(NAME, lambda name: os.fsdecode(files.read(self.absolute(name))))
+        self.steps = self.graph.steps
+        # The configure stage stands in for the steps with which ninja would bring the manifest up to date.
+        regenerate = self.graph.producer(NAME)
+        self.configure_inputs = [self.absolute(path) for path in regenerate.inputs] if regenerate else []
+        self._regenerating = {regenerate.index, *self.graph.needs(regenerate)} if regenerate else set()
+        self.needs = [
+            () if self.is_inert(step) and not step.phony else self.graph.needs(step) for step in self.steps
+        ]
+        self.by_name = {step.outputs[0]: step for step in self.steps if not self.is_inert(step)}
+        self.by_output = {
+            self.absolute(path): step for step in self.by_name.values() for path in step.outputs
+        }
+        self._upstream: dict[int, set[int]] = {}
+
+    def absolute(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self.folder, path))
+
+    def is_inert(self, step: Step) -> bool:
+        return step.phony or step.index in self._regenerating
+
+    def outputs(self, step: Step) -> list[str]:
+        """Absolute, each once: CMake names a custom command's output twice."""
+        return list(dict.fromkeys(map(self.absolute, step.outputs)))
+
+    def through_phonies(self, paths: Iterable[str]) -> list[str]:
+        """The paths, absolute, with each alias replaced by the inputs that it stands for."""
+        found = []
+        seen = set()
+        pending = list(paths)[::-1]
+        while pending:
+            if (path := pending.pop()) not in seen:
+                seen.add(path)
+                producer = self.graph.producer(path)
+                if producer and producer.phony and (producer.inputs or producer.order_only):
+                    pending += producer.inputs[::-1]
+                else:
+                    found.append(self.absolute(path))
+        return list(dict.fromkeys(found))
+
+    def follows(self, step: int, earlier: int) -> bool:
+        """Whether the manifest makes `step` wait for `earlier`."""
+        # Compiles of one target share one order-only alias, so the walk is remembered for that, not for each.
+        return any(need == earlier or earlier in self._all_needs(need) for need in self.needs[step])
+
+    def _all_needs(self, step: int) -> set[int]:
+        if not self.needs[step]:
+            return set()
+        if step not in self._upstream:
+            if len(self._upstream) >= 256:
+                self._upstream.clear()
+            self._upstream[step] = upstream(self.needs, {}, step)
+        return self._upstream[step]
+
+
+def upstream(needs: Sequence[Sequence[int]], added: dict[int, set[int]], step: int) -> set[int]:
+    """All that a step waits for, by the manifest and by `added` edges."""
+    found: set[int] = set()
+    pending = [step]
+    while pending:
+        current = pending.pop()
+        fresh = {*needs[current], *added.get(current, ())} - found
+        found |= fresh
+        pending += fresh
+    return found

@@ -1,0 +1,70 @@
+"""Finds the dependencies that a manifest fails to declare, so that they cannot cause a stale result."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from orchestrator.graph.model import Step
+from orchestrator.stages.context import Context
+from orchestrator.stages.manifest import Manifest, upstream
+from orchestrator.workspace.index import basename
+
+_NOT_FOUND = re.compile(r"fatal error: (?:(.+): No such file or directory|'(.+)' file not found)")
+
+
+class Ordering:
+    """Serves one pass over a graph."""
+
+    def __init__(self, context: Context, manifest: Manifest) -> None:
+        self._files = context.files
+        self._index = context.workspace.index
+        self._manifest = manifest
+        self._added: dict[int, set[int]] = {}
+        self.discovered: dict[str, Step] = {}  # outputs that dyndep files have named
+        self.settled: set[int] = set()
+        self.generating: set[int] = set()  # generators that are queued or running
+
+    def writer(self, path: str) -> Step | None:
+        """The step that declares a file as its output or, failing that, the one that last wrote it."""
+        if not path.startswith(self._files.root):
+            return self._manifest.by_output.get(path)
+        place = self._files.locate(path)
+        absolute = f"{self._files.root}/{place}"
+        declared = self._manifest.by_output.get(absolute) or self.discovered.get(absolute)
+        return declared or self._manifest.by_name.get(self._index.writer(place))
+
+    def unordered(self, step: Step, reads: Iterable[str]) -> dict[Step, str]:
+        """The writers of these files that the manifest orders neither before nor after `step`."""
+        writers = {writer: path for path in reads if (writer := self.writer(path))}
+        follows = self._manifest.follows
+        return {
+            writer: path
+            for writer, path in writers.items()
+            if writer is not step
+            and not follows(step.index, writer.index)
+            and not follows(writer.index, step.index)
+        }
+
+    def wait_for(self, step: Step, others: Iterable[int]) -> tuple[int, ...]:
+        """Order `step` after those of the others that are still to settle, where that makes no cycle."""
+        waits = tuple(
+            other
+            for other in set(others) - self.settled - {step.index}
+            if step.index not in upstream(self._manifest.needs, self._added, other)
+        )
+        if waits:
+            self._added.setdefault(step.index, set()).update(waits)
+        return waits
+
+    def excuse(
+        self, step: Step, output: str, reads: Sequence[str], overtaken: Collection[str]
+    ) -> tuple[int, ...] | None:
+        """If a compile may have failed only because it ran too early: the steps to wait for, perhaps none."""
+        if waits := self.wait_for(step, (writer.index for writer in self.unordered(step, reads))):
+            return waits
+        if not (missing := _NOT_FOUND.search(output)):
+            return None
+        name = basename(missing[1] or missing[2])
+        if name in map(basename, overtaken):
+            return ()
+        makers = [maker.index for path, maker in self._manifest.by_output.items() if basename(path) == name]
+        return self.wait_for(step, makers) or self.wait_for(step, self.generating) or None

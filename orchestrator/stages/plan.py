@@ -1,0 +1,216 @@
+"""Decides what kind of step a command is, where it can run, and what its result depends on."""
+
+import os
+import posixpath
+from dataclasses import dataclass, replace
+
+from orchestrator.execute.toolchain import Toolchain
+from orchestrator.graph.dyndep import Discovered
+from orchestrator.graph.model import Step
+from orchestrator.schedule.protocol import Need
+from orchestrator.stages import compile_line, findcuda, link_line, shell
+from orchestrator.stages.compile_line import CompileLine
+from orchestrator.stages.context import Context
+from orchestrator.stages.link_line import LinkLine
+from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.toolchains import LINKER, Toolchains
+
+# Beyond this, a compiler needs its response files: GCC passes all options on in one environment variable.
+_MAX_JOB_ARGUMENTS = 100_000
+_INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Paths are absolute."""
+
+    step: Step
+    stage: str
+    label: str
+    argv: tuple[str, ...]
+    folder: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    need: Need = Need.COORDINATOR
+    pure: bool = False  # it has no side effects, so equal content is reason enough not to run it
+    cacheable: bool = False
+    retried: bool = False
+    toolchain: Toolchain | None = None
+    source: str = ""  # set for a compile that is understood
+    search: tuple[str, ...] = ()
+    compile: CompileLine | None = None
+    link: LinkLine | None = None
+    depend_file: str = ""
+    mentioned: tuple[str, ...] = ()  # what in a link's or a generator's words could be a file
+
+    @property
+    def name(self) -> str:
+        return self.step.outputs[0]
+
+
+class Planner:
+    def __init__(self, context: Context, manifest: Manifest) -> None:
+        self._context = context
+        self._manifest = manifest
+        self._toolchains = Toolchains(context)
+
+    async def plan(self, step: Step, discovered: Discovered | None) -> Plan:
+        manifest = self._manifest
+        outputs = manifest.outputs(step)
+        inputs = manifest.through_phonies(step.inputs)
+        if discovered:
+            outputs += map(manifest.absolute, discovered.outputs)
+            inputs += map(manifest.absolute, discovered.inputs)
+        label = self.label_of(step)
+        argv = ("/bin/sh", "-c", step.command)
+        plan = Plan(step, "codegen", label, argv, manifest.folder, tuple(inputs), tuple(outputs))
+        chain = shell.split(step.command, manifest.folder)
+        if not chain:
+            return plan
+        uses_modules = bool(discovered and (discovered.inputs or discovered.outputs))
+        return (
+            await self._compile(plan, chain, uses_modules)
+            or await self._cuda_script(plan, chain)
+            or await self._link(plan, chain)
+            or self._other(plan, chain)
+        )
+
+    async def _compile(self, plan: Plan, chain: list[shell.Simple], uses_modules: bool) -> Plan | None:
+        simple, *rest = chain
+        if not simple.literal or any(other.cmake_tool() != "cmake_transform_depfile" for other in rest):
+            return None
+        line = compile_line.parse(self._arguments(plan.step, simple), simple.folder)
+        if not line or not line.language or posixpath.normpath(line.output) not in plan.outputs:
+            return None
+        driver = self._toolchains.program(line.driver, simple.folder)
+        if not driver or driver in self._manifest.by_output:
+            return None
+        toolchain = await self._toolchains.of(driver, line.language, line.selecting)
+        if not toolchain.family:
+            return None
+        variables = self._context.environment.variables
+        folders = [
+            name for variable in _INCLUDE_VARIABLES for name in variables.get(variable, "").split(":") if name
+        ]
+        plan = replace(
+            plan,
+            stage="compile",
+            label=self.label(line.source),
+            pure=True,
+            toolchain=toolchain,
+            source=line.source,
+            search=(
+                *line.search,
+                *(posixpath.join(simple.folder, name) for name in folders),
+                *toolchain.search,
+            ),
+            compile=line,
+        )
+        uses_modules |= line.uses_modules or ("-fmodules-ts" in line.argv and not plan.step.dyndep)
+        owes_depfile = bool(plan.step.depfile) and self._manifest.absolute(plan.step.depfile) in plan.outputs
+        if uses_modules or owes_depfile or sum(map(len, line.argv)) > _MAX_JOB_ARGUMENTS:
+            return replace(plan, argv=("/bin/sh", "-c", plan.step.command.replace(" -MMD ", " -MD ")))
+        argv = tuple(driver if word == line.driver else word for word in line.argv)
+        if toolchain.family == "clang" and line.output.endswith("ch"):
+            argv += ("-Xclang", "-fno-pch-timestamp")  # or no other checkout could use it
+        return replace(
+            plan,
+            argv=argv,
+            folder=simple.folder,
+            need=Need.CUDA if toolchain.family == "nvcc" else Need.COMPILER,
+            cacheable=toolchain.transparent and not line.wrapped,
+        )
+
+    async def _cuda_script(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
+        script = findcuda.parse(chain, self._text)
+        if not script:
+            return None
+        toolchain = await self._toolchains.of(script.nvcc, "cu", script.selecting)
+        return replace(
+            plan,
+            stage="compile",
+            label=self.label(script.source),
+            inputs=tuple(path for path in plan.inputs if path != script.depend_file),
+            outputs=(*plan.outputs, script.depend_file),
+            need=Need.CUDA,
+            pure=True,
+            cacheable=toolchain.transparent and bool(toolchain.family),
+            toolchain=toolchain,
+            source=script.source,
+            search=(*script.search, *toolchain.search),
+            depend_file=script.depend_file,
+        )
+
+    async def _link(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
+        line = link_line.parse(chain, plan.outputs, lambda simple: self._arguments(plan.step, simple))
+        if not line:
+            return None
+        toolchain = None
+        if line.driver:
+            name, *words = compile_line.without_launcher(line.driver.words)
+            if "nvcc" in name:
+                toolchain = await self._toolchains.of(self._toolchains.program(name, plan.folder), "cu", ())
+            elif compile_line.COMPILER.fullmatch(posixpath.basename(name)):
+                flags = [word for word in words if word.startswith(("-fuse-ld=", "-B", "--target="))]
+                toolchain = await self._toolchains.of(
+                    self._toolchains.program(name, plan.folder), LINKER, flags
+                )
+        mentioned = self._mentioned(plan.step, chain)
+        return replace(
+            plan,
+            stage="link",
+            pure=line.pure,
+            retried=not line.pure,
+            toolchain=toolchain,
+            link=line,
+            mentioned=mentioned,
+        )
+
+    def _other(self, plan: Plan, chain: list[shell.Simple]) -> Plan:
+        """A generator, or a compile that is not understood. A compiler's errors are never retried."""
+        words = [posixpath.basename(word) for simple in chain for word in simple.words]
+        has_compiler = bool(plan.step.depfile) or any(map(compile_line.COMPILER.fullmatch, words))
+        compiles = has_compiler and "-c" in words and plan.outputs[0].endswith(compile_line.OBJECTS)
+        scans = len(chain) == 1 and bool(compile_line.COMPILER.fullmatch(words[0]))
+        stage = "compile" if compiles else "codegen"
+        return replace(
+            plan, stage=stage, retried=not (compiles or scans), mentioned=self._mentioned(plan.step, chain)
+        )
+
+    def _mentioned(self, step: Step, chain: list[shell.Simple]) -> tuple[str, ...]:
+        paths = []
+        for simple in chain:
+            words = self._arguments(step, simple)
+            paths.append(self._toolchains.program(words[0], simple.folder))
+            paths += [
+                posixpath.join(simple.folder, piece)
+                for word in {*simple.words, *words}
+                for piece in shell.pieces(word)
+            ]
+        return tuple(sorted({path for path in paths if path and "\n" not in path}))
+
+    def _arguments(self, step: Step, simple: shell.Simple) -> list[str]:
+        def read(name: str) -> str | None:
+            path = posixpath.normpath(posixpath.join(simple.folder, name))
+            own = step.rspfile and path == self._manifest.absolute(step.rspfile)
+            return step.rspfile_content if own else self._text(path)
+
+        return compile_line.expand(compile_line.without_launcher(simple.words), read)
+
+    def _text(self, path: str) -> str | None:
+        files = self._context.files
+        return os.fsdecode(files.read(path)) if files.digest(path) else None
+
+    def label_of(self, step: Step) -> str:
+        """A custom target goes by its name, and any other step by its first output."""
+        path = self._manifest.absolute(step.outputs[0])
+        folder, _, name = path.removesuffix(".util").rpartition("/")
+        return (
+            name
+            if folder.endswith("/CMakeFiles") and self._manifest.graph.producer(name)
+            else self.label(path)
+        )
+
+    def label(self, path: str) -> str:
+        """A source as the user names it, and a generated file from the workspace's root."""
+        return self._context.files.relative(posixpath.normpath(path)).removeprefix("src/") or path

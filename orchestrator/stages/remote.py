@@ -1,0 +1,108 @@
+"""An attempt on a worker, and the outputs that come back from one or from the action cache."""
+
+import secrets
+import time
+from collections.abc import Mapping
+
+from orchestrator.errors import ClusterError
+from orchestrator.stages.attempts import Dropped, Result
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.key import Keys
+from orchestrator.stages.local import place_of
+from orchestrator.stages.plan import Plan
+from orchestrator.store.blobs import BadBlobError
+from orchestrator.store.digests import digest_text
+from orchestrator.store.tree import Entry
+from orchestrator.wire.jobs import Job, JobResult, JournalPosition
+from orchestrator.workspace.index import is_private
+
+_COPIED_AT_ONCE = 1 << 20  # bytes; less is not worth a thread
+
+
+async def run_job(context: Context, keys: Keys, plan: Plan, worker: str) -> Result | Dropped:
+    index = context.workspace.index
+    for path in (*plan.inputs, *(plan.compile.named if plan.compile else ())):
+        index.publish(context.files.locate(path))
+    sent_at = index.position
+    answer = await context.run_job(worker, _job(context, keys, plan))
+    if answer.notice:
+        context.recorder.note(answer.notice, warning=True)
+    if answer.fault:
+        await in_thread(context.workspace.restock, index.entries.keys() - index.private)
+        return Dropped(answer.fault, fault=True)
+    if dropped := _disagreement(context, answer):
+        return dropped
+    seen_at = max(answer.position, sent_at)
+    if answer.exit_status:
+        overtaken = frozenset(index.changes_after(seen_at))
+        return Result(answer.output, f"exit status {answer.exit_status}", answer.reads, overtaken=overtaken)
+    outputs = {file.path: file.entry for file in answer.outputs}
+    try:
+        await receive(context, plan, outputs)
+    except BadBlobError as error:
+        return Dropped(error.cause, fault=True)
+    overtaken = frozenset(index.changes_after(seen_at)).difference(outputs)
+    return Result(answer.output, "", answer.reads or None, list(outputs), {}, overtaken, answer.cache_hit)
+
+
+async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) -> None:
+    """Copy a step's outputs from the store into the workspace: all of them, or none."""
+    workspace = context.workspace
+    for path in outputs:
+        if not path.startswith(("src/", "build/")) or {"", ".", "..", ".git"} & set(path.split("/")):
+            raise ClusterError(f"a worker returned the output {path!r}, which is outside the workspace")
+    now = time.time_ns()
+
+    def copy() -> list[str]:
+        return [str(workspace.blobs.copy_out(entry, now)) for entry in outputs.values()]
+
+    small = sum(entry.size for entry in outputs.values()) < _COPIED_AT_ONCE
+    for file, (path, entry) in zip(copy() if small else await in_thread(copy), outputs.items(), strict=True):
+        workspace.move_in(file, path, entry, now, plan.name, is_private(path))
+
+
+def _job(context: Context, keys: Keys, plan: Plan) -> Job:
+    index = context.workspace.index
+    return Job(
+        id=secrets.token_hex(16),
+        needs=JournalPosition(context.workspace.name, index.epoch, index.public_position),
+        root=context.root,
+        environment=context.environment,
+        argv=plan.argv,
+        folder=plan.folder,
+        outputs=tuple(place for path in plan.outputs if (place := place_of(context, path))),
+        depend_file=plan.depend_file,
+        tools=plan.toolchain.tools if plan.toolchain else {},
+        cache_salt=_cache_salt(context, keys, plan),
+        has_lines=bool(plan.compile and plan.compile.has_lines),
+        recache=context.request.no_cache,
+    )
+
+
+def _cache_salt(context: Context, keys: Keys, plan: Plan) -> str:
+    """What sccache leaves out of its key: the compiler's inner programs, the source's name, named files."""
+    line, toolchain = plan.compile, plan.toolchain
+    if not line or not toolchain or not plan.cacheable or line.beyond_sccache:
+        return ""
+    if line.has_lines and toolchain.family == "nvcc":  # Its lines differ for each architecture's pass.
+        return ""
+    named = map(context.files.digest, line.named)
+    return digest_text(toolchain.fingerprint, keys.compiler_environment, plan.folder, line.source, *named)
+
+
+def _disagreement(context: Context, answer: JobResult) -> Dropped | None:
+    """An object counts only if the worker read exactly what the coordinator has."""
+    files = context.files
+
+    def first_difference() -> str:
+        pairs = zip(answer.reads, answer.digests, strict=True)
+        return next((path for path, digest in pairs if files.digest(path) != digest), "")
+
+    if not first_difference():
+        return None
+    files.forget_outside()
+    if not (path := first_difference()):
+        return None
+    if context.workspace.index.changed_after(files.locate(path), answer.position):
+        return Dropped(f"{path} changed meanwhile")
+    return Dropped(f"the worker's {path} differs from the coordinator's", fault=True)

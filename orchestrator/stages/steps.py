@@ -1,0 +1,256 @@
+"""One pass over a manifest: checks each step when its inputs are ready, and makes its attempts."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from orchestrator.errors import ClusterError, OrchError
+from orchestrator.graph.dyndep import Discovered, parse_dyndep
+from orchestrator.graph.model import Step
+from orchestrator.schedule.protocol import Done, Failed, Lost, Need, Outcome, Recheck, Run, Start, Verdict
+from orchestrator.stages import remote
+from orchestrator.stages.attempts import Dropped, Result
+from orchestrator.stages.building import Building
+from orchestrator.stages.key import Action
+from orchestrator.stages.local import LocalAttempt, place_of
+from orchestrator.stages.ordering import Ordering
+from orchestrator.stages.plan import Plan
+from orchestrator.store.blobs import BadBlobError
+from orchestrator.wire.messages import Attempt
+from orchestrator.workspace.index import basename
+
+
+class Steps:
+    def __init__(self, building: Building, closure: Sequence[Step]) -> None:
+        self._building = building
+        self._context = building.context
+        self._manifest = building.manifest
+        self._keys = building.keys
+        self._currency = building.currency
+        self._recorder = self._context.recorder
+        self._index = self._context.workspace.index
+        self.nodes = building.nodes
+        self.wanted = [step.index for step in closure]
+        self.pools: Mapping[str, int] = self._manifest.graph.pools
+        self.failures: list[OrchError] = []
+        self._total = sum(not self._manifest.is_inert(step) for step in closure)
+        self._ordering = Ordering(self._context, self._manifest)
+        self._plans: dict[int, Plan] = {}
+        self._dyndeps: dict[str, dict[str, Discovered]] = {}
+        self._unreported: dict[int, Attempt] = {}
+        self._direct: set[int] = set()
+        self._disk = asyncio.Lock()  # held while a scan could mistake another step's files for a generator's
+        self._done = 0
+        self._checked_at: dict[int, int] = {}  # pure steps, and the journal position that their verdict saw
+        self._generated: dict[str, tuple[int, int]] = {}  # by path: the position and the step
+
+    async def check(self, step: int) -> Verdict:
+        async with self._disk:
+            return await self._check(self._manifest.steps[step])
+
+    async def _check(self, step: Step) -> Verdict:
+        self._require_inputs(step)
+        if self._manifest.is_inert(step):
+            self._ordering.settled.add(step.index)
+            return Done()
+        discovered = self._discovered(step)
+        if discovered and (
+            waits := self._wait_for_writers(step, map(self._manifest.absolute, discovered.inputs))
+        ):
+            return Recheck(waits)
+        plan = await self._building.planner.plan(step, discovered)
+        command = self._keys.command(plan)
+        if (reads := self._currency.last_reads(plan.name)) is not None:
+            if plan.pure and (waits := self._wait_for_writers(step, reads)):
+                return Recheck(waits)
+            action = self._keys.action(plan, reads, command)
+            if self._currency.is_current(plan, action):
+                return self._settle(plan, reads, action, "current", self._index.position)
+        for reads, action, found in self._currency.cached(plan, command):
+            if waits := self._wait_for_writers(step, reads):
+                return Recheck(waits)
+            position = self._index.position
+            with contextlib.suppress(BadBlobError):
+                await remote.receive(self._context, plan, found.outputs)
+                result = Result(found.printed, reads=reads, written=list(found.outputs))
+                self._currency.remember(plan, result, reads, action, found.seconds, sound=True)
+                if found.printed:
+                    self._report(
+                        Attempt(f"hit-{step.index}", plan.label, plan.stage, outcome="cached"), result
+                    )
+                return self._settle(plan, reads, action, "cached", position)
+        self._plans[step.index] = plan
+        if not plan.pure:
+            self._ordering.generating.add(step.index)
+        return Run(plan.need, self._building.retry_of(plan)[0], alone=self._runs_alone(plan))
+
+    async def attempt(self, start: Start) -> Outcome:
+        plan = self._plans[start.step]
+        worker = "" if plan.need is Need.COORDINATOR else start.place
+        attempt = Attempt(str(start.attempt), plan.label, plan.stage, worker, start.number)
+        self._recorder.started(attempt)
+        started = time.monotonic()
+        try:
+            async with self._disk if self._runs_alone(plan) else contextlib.nullcontext():
+                result = await self._run(plan, worker, start.number)
+        except BaseException:
+            self._recorder.finished(replace(attempt, outcome="dropped", reason="stopped"))
+            raise
+        attempt = replace(attempt, seconds=time.monotonic() - started)
+        if isinstance(result, Dropped):
+            return self._drop(plan, attempt, result)
+        return self._fail(plan, attempt, result) if result.reason else self._succeed(plan, attempt, result)
+
+    def failed(self, step: int, final: bool) -> None:
+        attempt = self._unreported.pop(step)
+        if attempt.outcome == "dropped":
+            cause = f"no worker could compile {attempt.step}: {attempt.reason}"
+            self.failures.append(ClusterError(cause, "Submit again. `orch cluster` names the cluster's log."))
+        else:
+            self._recorder.finished(replace(attempt, outcome="failed" if final else "retried"))
+            tries = f" in {attempt.number} attempts" * (attempt.number > 1)
+            self.failures += [OrchError(f"{attempt.step} failed{tries} ({attempt.reason})")] * final
+        if final:
+            self._recorder.count(attempt.stage, self._plans[step].name, "failed")
+            self._ordering.generating.discard(step)
+
+    async def overtaken(self) -> str:
+        """A pure step that settled before a generator, which does not depend on it, changed what it reads."""
+        last = max((position for position, _ in self._generated.values()), default=0)
+        names = set(map(basename, self._generated))
+        probed = not names.isdisjoint(self._keys.searcher.probed)
+        for index, checked_at in self._checked_at.items():
+            step = self._manifest.steps[index]
+            reads = self._currency.last_reads(step.outputs[0]) or () if checked_at < last else ()
+            if reads and (probed or not names.isdisjoint(map(basename, reads))):
+                plan = await self._building.planner.plan(step, self._discovered(step))
+                action = self._keys.action(plan, reads)
+                late = {
+                    path
+                    for path, (position, writer) in self._generated.items()
+                    if position > checked_at
+                    and basename(path) in action.names.union(map(basename, action.paths))
+                    if not self._manifest.follows(writer, index)
+                }
+                if self._keys.is_affected(plan, action, late):
+                    self._warn_of_missing_dependencies(plan, action.paths)
+                    if not self._currency.is_current(plan, action):
+                        return plan.label
+        return ""
+
+    async def _run(self, plan: Plan, worker: str, number: int) -> Result | Dropped:
+        context = self._context
+        for output in plan.outputs:
+            if place := place_of(context, output):
+                context.workspace.make_folder(place.rpartition("/")[0], plan.name)
+        direct = not context.sandbox.bwrap or plan.step.index in self._direct
+        if direct:
+            self._currency.void(plan)
+        if worker:
+            return await remote.run_job(context, self._keys, plan, worker)
+        return await LocalAttempt(context, plan, number, self._building.retry_of(plan)[1], direct).run()
+
+    def _succeed(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
+        reads = tuple(
+            dict.fromkeys([*(result.reads or ()), *self._currency.mentioned_files(plan, result.written)])
+        )
+        action = self._keys.action(plan, reads)
+        if not plan.pure:
+            for path in (*result.written, *result.deleted):
+                self._generated[path] = (self._index.position, plan.step.index)
+        waits = self._wait_for_writers(plan.step, reads) if plan.pure else ()
+        sound = not self._keys.is_affected(plan, action, result.overtaken)
+        self._currency.remember(plan, result, reads, action, attempt.seconds, sound)
+        if not sound:
+            return self._drop(plan, attempt, Dropped("a file that it read changed meanwhile"), waits)
+        outcome = "cached" if result.cache_hit else "ran"
+        self._report(replace(attempt, outcome=outcome), result)
+        if waits:
+            self._recorder.count(plan.stage, plan.name, outcome)
+            return Recheck(waits)
+        return self._settle(plan, reads, action, outcome, self._index.position)
+
+    def _fail(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
+        if plan.stage == "compile":
+            waits = self._ordering.excuse(plan.step, result.output, result.reads or (), result.overtaken)
+            if waits is not None:
+                return self._drop(plan, attempt, Dropped("it ran before a generator that it needs"), waits)
+        output, command = self._context.for_user(result.output), plan.step.command
+        self._unreported[plan.step.index] = replace(
+            attempt, output=output, reason=result.reason, command=command
+        )
+        return Failed(attempt.seconds, result.final)
+
+    def _drop(self, plan: Plan, attempt: Attempt, dropped: Dropped, waits: tuple[int, ...] = ()) -> Outcome:
+        attempt = replace(attempt, outcome="dropped", reason=self._context.for_user(dropped.reason))
+        self._recorder.finished(attempt)
+        if dropped.fault:
+            self._unreported[plan.step.index] = attempt
+            return Lost()
+        if dropped.needs_direct:
+            self._direct.add(plan.step.index)
+        return Recheck(waits)
+
+    def _settle(self, plan: Plan, reads: Sequence[str], action: Action, outcome: str, position: int) -> Done:
+        index = plan.step.index
+        self._keys.settle(plan, action)
+        self._plans.pop(index, None)
+        self._ordering.settled.add(index)
+        self._ordering.generating.discard(index)
+        if plan.pure:
+            self._checked_at[index] = position
+            self._warn_of_missing_dependencies(plan, reads)
+        self._building.settled[plan.name] = plan.stage
+        self._recorder.count(plan.stage, plan.name, outcome)
+        self._done += 1
+        self._recorder.progress(self._done, max(self._done, self._total))
+        return Done()
+
+    def _report(self, attempt: Attempt, result: Result) -> None:
+        self._recorder.finished(replace(attempt, output=self._context.for_user(result.output)))
+
+    def _warn_of_missing_dependencies(self, plan: Plan, reads: Sequence[str]) -> None:
+        if plan.source and not plan.step.dyndep:
+            for writer, path in self._ordering.unordered(plan.step, reads).items():
+                self._building.warn_of_missing_dependency(plan, writer, path)
+
+    def _wait_for_writers(self, step: Step, reads: Iterable[str]) -> tuple[int, ...]:
+        return self._ordering.wait_for(
+            step, (writer.index for writer in self._ordering.unordered(step, reads))
+        )
+
+    def _runs_alone(self, plan: Plan) -> bool:
+        return plan.step.index in self._direct or (not self._context.sandbox.bwrap and not plan.pure)
+
+    def _require_inputs(self, step: Step) -> None:
+        for path in (*step.inputs, *step.order_only):
+            if not self._manifest.graph.producer(path):
+                absolute = self._manifest.absolute(path)
+                if not self._context.files.entry(absolute) and absolute not in self._manifest.by_output:
+                    raise OrchError(
+                        self._context.for_user(
+                            f"{step.where}: {step.outputs[0]} needs {absolute}, which is missing"
+                        ),
+                        "No step makes it. If git ignores the file, add it to `include` in orch.toml.",
+                    )
+
+    def _discovered(self, step: Step) -> Discovered | None:
+        if not step.dyndep:
+            return None
+        if step.dyndep not in self._dyndeps:
+            text = os.fsdecode(self._context.files.read(self._manifest.absolute(step.dyndep)))
+            self._dyndeps[step.dyndep] = parse_dyndep(step.dyndep, text)
+            for output, discovered in self._dyndeps[step.dyndep].items():
+                if producer := self._manifest.graph.producer(output):
+                    self._ordering.discovered.update(
+                        dict.fromkeys(map(self._manifest.absolute, discovered.outputs), producer)
+                    )
+        for output in step.outputs:
+            if output in self._dyndeps[step.dyndep]:
+                return self._dyndeps[step.dyndep][output]
+        raise OrchError(
+            f"{step.where}: {step.dyndep} does not mention {step.outputs[0]}", "Mend what writes it."
+        )

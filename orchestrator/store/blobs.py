@@ -1,0 +1,132 @@
+"""Content on disk, named by digest, and verified whenever it is read."""
+
+import os
+import secrets
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from blake3 import blake3
+
+from orchestrator.errors import ClusterError
+from orchestrator.store.digests import CHUNK, DIGEST, digest_bytes, digest_file
+from orchestrator.store.folders import empty_folder
+from orchestrator.store.tree import FOLDER, Entry, Kind
+
+
+class BadBlobError(ClusterError):
+    def __init__(self, digest: str) -> None:
+        super().__init__(
+            f"the stored file {digest[:16]} is missing or damaged", "Submit again to replace it."
+        )
+        self.digest = digest
+
+
+class Incoming:
+    """A temporary file that is hashed as it is written."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / f".orch-{secrets.token_hex(8)}"
+        self._file = open(self.path, "xb")  # noqa: SIM115
+        self._hasher = blake3()
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._hasher.update(data)
+        self._file.write(data)
+
+    def copy(self, source: str | Path) -> str:
+        """Take all of `source` and finish."""
+        try:
+            with open(source, "rb", buffering=0) as file:
+                while chunk := file.read(CHUNK):
+                    self.write(chunk)
+            return self.finish()
+        except BaseException:
+            self.discard()
+            raise
+
+    def finish(self) -> str:
+        self._file.close()
+        return self._hasher.hexdigest()
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+        self._file.close()
+
+
+class BlobStore:
+    """Belongs to one process, and is safe across its threads."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "v1"
+        self.incoming = folder / "incoming"
+        empty_folder(self.incoming)
+        for prefix in range(256):
+            (self._folder / f"{prefix:02x}").mkdir(parents=True, exist_ok=True)
+
+    def path(self, digest: str) -> Path:
+        if not DIGEST.fullmatch(digest):
+            raise BadBlobError(digest)
+        return Path(f"{self._folder}/{digest[:2]}/{digest}")
+
+    def find_missing(self, digests: Iterable[str]) -> list[str]:
+        return [digest for digest in dict.fromkeys(digests) if not self.path(digest).exists()]
+
+    def keep(self, digest: str, verified: Path) -> None:
+        os.replace(verified, self.path(digest))
+
+    def put(self, data: bytes) -> str:
+        incoming = Incoming(self.incoming)
+        incoming.write(data)
+        digest = incoming.finish()
+        self.keep(digest, incoming.path)
+        return digest
+
+    def put_file(self, path: str | Path, status: os.stat_result) -> Entry:
+        """The entry for a file, symlink or folder, with a copy of a file's content in the store."""
+        if stat.S_ISDIR(status.st_mode):
+            return FOLDER
+        if stat.S_ISLNK(status.st_mode):
+            return Entry(Kind.SYMLINK, os.readlink(path))
+        digest = digest_file(path)
+        if not self.path(digest).exists():
+            incoming = Incoming(self.incoming)
+            digest = incoming.copy(path)
+            self.keep(digest, incoming.path)
+        return Entry(Kind.EXECUTABLE if status.st_mode & 0o100 else Kind.FILE, digest, status.st_size)
+
+    def get(self, digest: str) -> bytes:
+        try:
+            data = self.path(digest).read_bytes()
+        except FileNotFoundError:
+            raise BadBlobError(digest) from None
+        self._verify(digest, digest_bytes(data))
+        return data
+
+    def verified_path(self, digest: str) -> Path:
+        try:
+            self._verify(digest, digest_file(self.path(digest)))
+        except FileNotFoundError:
+            raise BadBlobError(digest) from None
+        return self.path(digest)
+
+    def copy_out(self, entry: Entry, mtime: int) -> Path:
+        """A new temporary file or symlink for `entry`, to be renamed into place. Its atime is 0."""
+        incoming = Incoming(self.incoming)
+        if entry.kind is Kind.SYMLINK:
+            incoming.discard()
+            os.symlink(entry.content, incoming.path)
+        else:
+            try:
+                self._verify(entry.content, incoming.copy(self.path(entry.content)))
+            except (FileNotFoundError, BadBlobError):
+                incoming.discard()
+                raise BadBlobError(entry.content) from None
+            os.chmod(incoming.path, 0o755 if entry.kind is Kind.EXECUTABLE else 0o644)
+        os.utime(incoming.path, ns=(0, mtime), follow_symlinks=False)
+        return incoming.path
+
+    def _verify(self, digest: str, actual: str) -> None:
+        if actual != digest:
+            self.path(digest).unlink(missing_ok=True)
+            raise BadBlobError(digest)

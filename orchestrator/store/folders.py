@@ -1,0 +1,48 @@
+"""Walking and removing folders that build commands wrote, whatever modes they left on them."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+
+def walk(
+    root: str | Path, enter: Callable[[str], bool] = lambda _: True, under: str = ""
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Everything below `root/under`, by path relative to `root`, with each folder before its content.
+
+    The owner gets back the right to read each file and to change each folder.
+    """
+    pending = [f"{under}/" if under else ""]
+    while pending:
+        prefix = pending.pop()
+        with os.scandir(f"{root}/{prefix}") as listing:
+            items = list(listing)
+        for item in items:
+            status = item.stat(follow_symlinks=False)
+            is_folder = stat.S_ISDIR(status.st_mode)
+            needed = 0o700 if is_folder else 0o400 if stat.S_ISREG(status.st_mode) else 0
+            if status.st_mode & needed != needed:
+                os.chmod(item.path, stat.S_IMODE(status.st_mode) | needed)
+            yield prefix + item.name, status
+            if is_folder and enter(prefix + item.name):
+                pending.append(f"{prefix}{item.name}/")
+
+
+def remove(path: str | Path) -> None:
+    """Remove a file, symlink or folder, if it is there."""
+    try:
+        os.unlink(path)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except IsADirectoryError:
+        os.chmod(path, 0o700)
+        for _ in walk(path):
+            pass
+        shutil.rmtree(path)
+
+
+def empty_folder(path: Path) -> None:
+    remove(path)
+    path.mkdir(parents=True)

@@ -1,0 +1,143 @@
+"""The client API's messages as plain values. protos/ documents each field."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.wire.history import Repository
+
+STAGES = ("configure", "codegen", "compile", "link", "package", "verify")
+
+
+@dataclass(frozen=True)
+class Source:
+    tree: str
+    repositories: tuple[Repository, ...] = ()
+
+
+@dataclass(frozen=True)
+class RetryRule:
+    pattern: str
+    attempts: int
+    timeout: float
+    wait: float
+    give_up_after: float
+
+
+@dataclass(frozen=True)
+class Environment:
+    variables: dict[str, str] = field(default_factory=dict)
+    mounts: tuple[str, ...] = ()
+    python: str = ""
+    packages: str = ""
+    cmake: str = ""
+    ninja: str = ""
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    config: str
+    client: str
+    checkout: str
+    source: Source
+    environment: Environment
+    project: str = ""
+    defines: dict[str, str] = field(default_factory=dict)
+    targets: tuple[str, ...] = ()
+    artifacts: tuple[str, ...] = ()
+    retries: tuple[RetryRule, ...] = ()
+    clean: bool = False
+    no_cache: bool = False
+    keep_going: bool = False
+    cuda: bool = False
+    out: str = ""
+
+
+@dataclass(frozen=True)
+class Counts:
+    ran: int = 0
+    cached: int = 0
+    current: int = 0
+    failed: int = 0
+    retries: int = 0
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    remedy: str
+    exit_status: int
+
+
+@dataclass(frozen=True)
+class Build:
+    id: str
+    config: str
+    checkout: str
+    out: str
+    state: str
+    submitted: float
+    seconds: float = 0.0
+    steps: dict[str, Counts] = field(default_factory=dict)
+    workers: dict[str, int] = field(default_factory=dict)
+    flaky: dict[str, int] = field(default_factory=dict)
+    local_compiles: int = 0
+    failure: Failure | None = None
+    compile_commands: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: str
+    kind: str
+    content: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    slots: int
+    cuda: bool
+    gpus: tuple[str, ...] = ()
+    running: int = 0
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Attempt:
+    id: str
+    step: str
+    stage: str
+    worker: str = ""
+    number: int = 1
+    outcome: str = ""
+    seconds: float = 0.0
+    output: str = ""
+    reason: str = ""
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Event:
+    number: int
+    time: float
+    note: Note | None = None
+    started: Attempt | None = None
+    finished: Attempt | None = None
+    progress: Progress | None = None
+    ended: Build | None = None

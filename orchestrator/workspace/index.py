@@ -1,0 +1,114 @@
+"""What a workspace holds, who wrote it, and a numbered journal of its changes."""
+
+import re
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from orchestrator.store.tree import Entry, is_header
+
+UPLOAD = ""
+CONFIGURE = "<configure>"
+_FOR_LINKERS = re.compile(r"\.(o|obj|dwo|gcno|a|lib|dll|so[.\d]*)$")
+
+
+def basename(path: str) -> str:
+    return path[path.rfind("/") + 1 :]
+
+
+def is_private(path: str) -> bool:
+    """Whether a step's file is one that mirrors do without."""
+    return bool(_FOR_LINKERS.search(path))
+
+
+class Index:
+    """Only the coordinator writes a workspace, so this answers every question with no call to the disk."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.mtimes: dict[str, int] = {}
+        # The step that last wrote a path, or that deleted it if it has no entry. The upload's are absent.
+        self.owners: dict[str, str] = {}
+        self.private: set[str] = set()  # objects and libraries, which mirrors do not hold
+        self.names: Counter[str] = Counter()
+        self.epoch = secrets.token_hex(8)
+        self.position = 0
+        self.public_position = 0  # of the last change that mirrors care about
+        self.unsaved: set[str] = set()
+        self._children: dict[str, set[str]] = defaultdict(set)
+        self._headers: dict[str, tuple[str, ...]] = {}
+        self._journal: dict[str, int] = {}  # each path's last change, oldest first
+
+    def put(self, path: str, entry: Entry, mtime: int, owner: str, private: bool = False) -> None:
+        public_position = self.public_position
+        unseen = private and (path in self.private or path not in self.entries)
+        self.drop(path, owner)
+        if unseen:
+            self.public_position = public_position
+        self.entries[path] = entry
+        self.mtimes[path] = mtime
+        parent, _, name = path.rpartition("/")
+        self._children[parent].add(path)
+        self.names[name] += 1
+        if private:
+            self.private.add(path)
+        if is_header(path, entry):
+            self._headers[entry.content] = (*self._headers.get(entry.content, ()), path)
+
+    def drop(self, path: str, owner: str = UPLOAD) -> None:
+        if entry := self.entries.pop(path, None):
+            del self.mtimes[path]
+            parent, _, name = path.rpartition("/")
+            self._children[parent].discard(path)
+            self.names[name] -= 1
+            self.private.discard(path)
+            if is_header(path, entry):
+                others = tuple(other for other in self._headers.pop(entry.content) if other != path)
+                if others:
+                    self._headers[entry.content] = others
+        if owner:
+            self.owners[path] = owner
+        else:
+            self.owners.pop(path, None)
+        self._record(path)
+
+    def publish(self, path: str) -> None:
+        """Let mirrors hold a private file, because a job needs it."""
+        if path in self.private:
+            self.private.remove(path)
+            self._record(path)
+
+    def writer(self, path: str) -> str:
+        """The step that owns a path; empty if the upload or configure does."""
+        owner = self.owners.get(path, UPLOAD)
+        return "" if owner == CONFIGURE else owner
+
+    def twins(self, digest: str) -> tuple[str, ...]:
+        """The headers with this content."""
+        return self._headers.get(digest, ())
+
+    def below(self, folder: str) -> list[str]:
+        """Everything under a folder, each path before its own content."""
+        found = sorted(self._children.get(folder, ()))
+        for path in found:
+            found += sorted(self._children.get(path, ()))
+        return found
+
+    def is_empty(self, folder: str) -> bool:
+        return not self._children.get(folder)
+
+    def changed_after(self, path: str, position: int) -> bool:
+        return self._journal.get(path, 0) > position
+
+    def changes_after(self, position: int) -> Iterator[str]:
+        """Newest first."""
+        for path in reversed(self._journal):
+            if self._journal[path] <= position:
+                return
+            yield path
+
+    def _record(self, path: str) -> None:
+        self.public_position = self.position = self.position + 1
+        self._journal.pop(path, None)
+        self._journal[path] = self.position
+        self.unsaved.add(path)

@@ -1,0 +1,92 @@
+"""What a workspace remembers across restarts: its index, each step's last run, and a few facts."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.store.database import open_database
+from orchestrator.store.tree import Entry, Kind
+from orchestrator.workspace.index import Index
+
+# Paths are blobs: a generator may write a name that is not UTF-8.
+_MIGRATIONS = [
+    """
+    CREATE TABLE files (
+        path BLOB PRIMARY KEY, kind TEXT, content BLOB, size INTEGER, mtime INTEGER, owner TEXT NOT NULL,
+        private INTEGER) WITHOUT ROWID;
+    CREATE TABLE records (step TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)
+    """
+]
+
+
+@dataclass(frozen=True)
+class Record:
+    """A step's last successful run."""
+
+    command: str  # the digest of its text
+    key: str  # empty if the result may not be reused
+    read_set: str
+    written: tuple[str, ...]
+    seconds: float
+
+
+class Ledger:
+    """Changes reach the disk together, at `save`."""
+
+    def __init__(self, path: Path) -> None:
+        self._database = open_database(path, _MIGRATIONS)
+        self.records: dict[str, Record] = {}
+        for step, text in self._database.execute("SELECT step, record FROM records"):
+            fields = json.loads(text)
+            self.records[step] = Record(**{**fields, "written": tuple(fields["written"])})
+
+    def load_index(self) -> Index:
+        index = Index()
+        for path, kind, content, size, mtime, owner, private in self._database.execute("SELECT * FROM files"):
+            if kind:
+                index.put(
+                    os.fsdecode(path), Entry(Kind(kind), os.fsdecode(content), size), mtime, owner, private
+                )
+            else:
+                index.drop(os.fsdecode(path), owner)
+        index.unsaved.clear()
+        return index
+
+    def put_record(self, step: str, record: Record) -> None:
+        self.records[step] = record
+        self._database.execute(
+            "INSERT OR REPLACE INTO records VALUES (?, ?)", (step, json.dumps(vars(record)))
+        )
+
+    def drop_record(self, step: str) -> None:
+        self.records.pop(step, None)
+        self._database.execute("DELETE FROM records WHERE step = ?", (step,))
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        row = self._database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return json.loads(row[0]) if row else default
+
+    def put_fact(self, name: str, value: Any) -> None:
+        self._database.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+
+    def save(self, index: Index) -> None:
+        with self._database as database:
+            for path in index.unsaved:
+                owner = index.owners.get(path, "")
+                if entry := index.entries.get(path):
+                    state = (entry.kind, os.fsencode(entry.content), entry.size, index.mtimes[path])
+                    row = (os.fsencode(path), *state, owner, path in index.private)
+                    database.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                elif owner:
+                    database.execute(
+                        "INSERT OR REPLACE INTO files (path, owner) VALUES (?, ?)", (os.fsencode(path), owner)
+                    )
+                else:
+                    database.execute("DELETE FROM files WHERE path = ?", (os.fsencode(path),))
+        index.unsaved.clear()
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,146 @@
+"""A workspace on disk, in three layers: the upload, what configure wrote, and what each step wrote."""
+
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.execute.sandbox import FOLDERS
+from orchestrator.store.blobs import BlobStore
+from orchestrator.store.folders import empty_folder, remove
+from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
+from orchestrator.workspace.index import CONFIGURE, UPLOAD
+from orchestrator.workspace.ledger import Ledger
+
+INDEXED = ("src", "build")
+_SECOND = 1_000_000_000
+
+
+class Workspace:
+    """Paths are relative to `root`, and start with src/ or build/. One thread uses it at a time."""
+
+    def __init__(self, folder: Path, blobs: BlobStore) -> None:
+        self.name = folder.name
+        self.root = folder / "root"
+        self.scratch = folder / "scratch"
+        self.blobs = blobs
+        for name in FOLDERS:
+            (self.root / name).mkdir(parents=True, exist_ok=True)
+        empty_folder(self.scratch)
+        self.ledger = Ledger(folder / "ledger.sqlite")
+        self.index = self.ledger.load_index()
+        for name in INDEXED:
+            self.index.put(name, FOLDER, 0, UPLOAD)
+        self.tree: str = self.ledger.fact("tree", "")
+        self.uploaded, self._ages = _under_src(Tree.decode(blobs.get(self.tree)) if self.tree else Tree())
+        self.configured: dict[str, Entry | None] = {
+            path: row and Entry(Kind(row[0]), *row[1:])
+            for path, row in self.ledger.fact("configured", {}).items()
+        }
+
+    def save(self) -> None:
+        self.ledger.put_fact("saved", time.time_ns())
+        self.ledger.save(self.index)
+
+    def apply_upload(self, digest: str, tree: Tree) -> None:
+        """Apply the difference from the previous upload, so that generated and patched files stay."""
+        if digest == self.tree:
+            return
+        entries, ages = _under_src(tree)
+        previous, self.uploaded = self.uploaded, entries
+        for path in sorted(previous.keys() - entries.keys(), reverse=True):
+            self.configured.pop(path, None)
+            self.revert(path)
+        changed = {path for path in entries if previous.get(path) != entries[path]}
+        changed |= {path for path, _ in ages.items() ^ self._ages.items() if path in entries}
+        # Equal headers are rewritten together, so that their mtimes agree exactly where the user's do.
+        equal = {entries[path].content for path in changed if is_header(path, entries[path])}
+        now = time.time_ns()
+        for path, entry in entries.items():
+            if path in changed or (
+                entry.content in equal and is_header(path, entry) and self._is_uploaded(path)
+            ):
+                self.configured.pop(path, None)
+                self.write(path, entry, UPLOAD, now - ages.get(path, 0) * _SECOND)
+        self.tree, self._ages = digest, ages
+        self.ledger.put_fact("tree", digest)
+        self.ledger.put_fact("configured", self.configured)
+        self.save()
+
+    def base(self, path: str) -> Entry | None:
+        """What a path holds in a freshly configured workspace."""
+        return self.configured[path] if path in self.configured else self.uploaded.get(path)
+
+    def revert(self, path: str) -> None:
+        """Undo what steps did to a path. A folder that holds other files stays."""
+        owner = CONFIGURE if path in self.configured else UPLOAD
+        if entry := self.base(path):
+            self.write(path, entry, owner)
+        elif self.index.is_empty(path):
+            self.delete(path, owner)
+            parent = path.rpartition("/")[0]
+            if parent not in INDEXED and parent in self.index.entries and not self.base(parent):
+                self.revert(parent)
+
+    def forget_steps(self, steps: Iterable[str]) -> None:
+        """Steps have left the graph, or have another command: their files go too."""
+        if gone := set(steps):
+            for path in sorted(
+                (path for path, owner in self.index.owners.items() if owner in gone), reverse=True
+            ):
+                self.revert(path)
+            for step in gone:
+                self.ledger.drop_record(step)
+            self.save()
+
+    def write(self, path: str, entry: Entry, owner: str, mtime: int = 0, private: bool = False) -> None:
+        """Put a copy of a stored file in the workspace."""
+        mtime = mtime or time.time_ns()
+        if entry.kind is Kind.FOLDER:
+            self.make_folder(path, owner)
+        else:
+            self.move_in(self.blobs.copy_out(entry, mtime), path, entry, mtime, owner, private)
+
+    def move_in(
+        self, file: str | Path, path: str, entry: Entry, mtime: int, owner: str, private: bool
+    ) -> None:
+        self.make_folder(path.rpartition("/")[0], owner)
+        if self.index.entries.get(path) == FOLDER:
+            self.delete(path, owner)
+        os.replace(file, f"{self.root}/{path}")
+        self.index.put(path, entry, mtime, owner, private)
+
+    def make_folder(self, path: str, owner: str) -> None:
+        """Whatever is in the way is replaced, so that no write ever passes through a symlink."""
+        if self.index.entries.get(path) == FOLDER:
+            return
+        parent, _, name = path.rpartition("/")
+        if not parent or name in ("", ".", ".."):
+            raise ValueError(f"{path!r} is not a plain path under src/ or build/")
+        self.make_folder(parent, owner)
+        if path in self.index.entries:
+            self.delete(path, owner)
+        os.makedirs(f"{self.root}/{path}", exist_ok=True)
+        self.index.put(path, FOLDER, 0, owner)
+
+    def delete(self, path: str, owner: str) -> None:
+        """The owner is remembered where there is something to bring back."""
+        if self.index.entries.get(path.rpartition("/")[0]) == FOLDER:
+            remove(f"{self.root}/{path}")
+        for gone in (path, *self.index.below(path)):
+            self.index.drop(gone, owner if gone in self.uploaded or gone in self.configured else UPLOAD)
+
+    def restock(self, paths: Iterable[str]) -> None:
+        """Put back into the store those of these files whose blobs were lost."""
+        for path in paths:
+            entry = self.index.entries.get(path)
+            if entry and entry.is_file and self.blobs.find_missing([entry.content]):
+                self.blobs.put_file(self.root / path, os.lstat(self.root / path))
+
+    def _is_uploaded(self, path: str) -> bool:
+        return path not in self.index.owners
+
+
+def _under_src(tree: Tree) -> tuple[dict[str, Entry], dict[str, int]]:
+    entries = {f"src/{path}": entry for path, entry in tree.entries.items()}
+    return entries, {f"src/{path}": age for path, age in tree.ages.items()}

@@ -1,0 +1,189 @@
+"""One job: a compile in the sandbox, what it read and what it wrote."""
+
+import contextlib
+import os
+import posixpath
+import re
+import stat
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.execute import lexical, overlay, process
+from orchestrator.execute.depfile import parse_depfile
+from orchestrator.execute.files import Files
+from orchestrator.execute.process import Finished
+from orchestrator.execute.sandbox import Sandbox
+from orchestrator.store.digests import digest_file
+from orchestrator.store.tree import Entry, Kind
+from orchestrator.wire.jobs import FileState, Job, JobResult
+from workers.sccache import STORE_IN_SANDBOX, Sccache, read_statistics
+
+_SCRATCH = "/run/orch"
+_DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The files that a job runs on: a mirror's view or, with no sandbox, the workspace itself."""
+
+    folder: Path
+    entries: Mapping[str, Entry] | None
+
+
+class Compile:
+    def __init__(self, job: Job, tree: Tree, layer: Path, sandbox: Sandbox, stop: threading.Event) -> None:
+        self._job = job
+        self._tree = tree
+        self._layer = layer
+        self._sandbox = sandbox
+        self._stop = stop
+        self._files = Files(job.root, tree.folder, tree.entries, job.environment.python)
+        self._written = layer / "upper" if sandbox.bwrap else tree.folder
+        self._scratch = _SCRATCH if sandbox.bwrap else str(layer / "scratch")
+        # Orch takes the full list of headers itself, whatever the project asked for.
+        self._argv = [*job.argv, *(() if job.depend_file else ("-MD", "-MF", f"{self._scratch}/reads.d"))]
+        self._started = time.time_ns()
+
+    def run(self, sccache: Sccache) -> tuple[JobResult, dict[str, Path]]:
+        """The result, and the files of its outputs by digest."""
+        job = self._job
+        for path, digest in job.tools.items():
+            if self._files.digest(path) != digest:
+                return JobResult(job.id, fault=f"its {path} differs from the coordinator's"), {}
+        for path in job.outputs:
+            (self._written / path).parent.mkdir(parents=True, exist_ok=True)
+        finished, hit, notice = self._compile(sccache)
+        reads = self._reads()
+        if changed := next((path for path in reads if self._files.changed_outside(path, self._started)), ""):
+            return JobResult(job.id, fault=f"{changed} changed during the compile"), {}
+        digests = tuple(map(self._files.digest, reads))
+        result = JobResult(job.id, "", finished.status, finished.output, 0, reads, digests, (), hit, notice)
+        if finished.status:
+            return result, {}
+        outputs = tuple(self._describe(path) for path in self._outputs())
+        blobs = {file.content: self._file(file.path) for file in outputs if file.entry.is_file}
+        return replace(result, outputs=outputs), blobs
+
+    def _compile(self, sccache: Sccache) -> tuple[Finished, bool, str]:
+        """Also says whether it was a hit, and what the user should hear of sccache."""
+        if not self._job.cache_salt:
+            return self._execute(self._argv), False, ""
+        if not sccache.store_answers():
+            return self._execute(self._argv), False, "sccache's store does not answer: compiling without it."
+        finished = self._execute_under(sccache)
+        statistics = read_statistics(self._layer / "scratch" / "statistics.json")
+        if self._stop.is_set():
+            return finished, False, ""
+        if finished.status == 0 and statistics and not (statistics.hits and self._doubts_hit()):
+            return finished, statistics.hits > 0 and not statistics.misses, ""
+        if (
+            finished.status
+            and statistics
+            and statistics.compile_errors
+            and "sccache: " not in finished.output
+        ):
+            return finished, False, ""
+        bare = self._execute(self._argv)
+        broken = finished.status and not bare.status
+        return bare, False, f"sccache fails on {self._job.argv[0]}: compiling without it." if broken else ""
+
+    def _doubts_hit(self) -> bool:
+        """sccache sees neither embedded files nor, unless it was told of them, line numbers."""
+        reads = self._reads()
+        marks = (
+            lexical.marks_of(self._files, path, digest)
+            for path in reads
+            if (digest := self._files.digest(path))
+        )
+        return not reads or any(
+            mark.embeds
+            or mark.volatile.startswith("embeds")
+            or (mark.uses_position and not self._job.has_lines)
+            for mark in marks
+        )
+
+    def _execute_under(self, sccache: Sccache) -> Finished:
+        argv = sccache.command(self._job, self._argv, f"{self._scratch}/statistics.json")
+        if self._sandbox.bwrap:
+            variables = sccache.variables(self._job, STORE_IN_SANDBOX, "/tmp/sccache.sock")
+            return self._execute(
+                argv, variables, {STORE_IN_SANDBOX: sccache.store}, str(sccache.program.parent.parent)
+            )
+        with tempfile.TemporaryDirectory(
+            dir=sccache.store.parent
+        ) as folder:  # A socket's path must be short.
+            return self._execute(argv, sccache.variables(self._job, str(sccache.store), f"{folder}/s"))
+
+    def _execute(
+        self,
+        argv: Sequence[str],
+        variables: Mapping[str, str] | None = None,
+        shared: Mapping[str, Path] | None = None,
+        *mounts: str,
+    ) -> Finished:
+        job = self._job
+        own = {
+            name: value
+            for name, value in job.environment.variables.items()
+            if not name.startswith("SCCACHE_")
+        }
+        mounts = (*job.environment.mounts, *(mount for mount in mounts if mount != "/"))
+        environment = replace(job.environment, variables={**own, **(variables or {})}, mounts=mounts)
+        shared = {_SCRATCH: self._layer / "scratch", **(shared or {})}
+        launch = self._sandbox.launch(
+            argv, environment, self._tree.folder, job.folder, overlay=self._layer, shared=shared
+        )
+        return process.run(launch, self._stop)
+
+    def _reads(self) -> tuple[str, ...]:
+        job = self._job
+        names: list[str] = []
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            if job.depend_file:
+                # FindCUDA rewrites this file only when the list changes.
+                names = _DEPEND_ENTRY.findall(
+                    os.fsdecode(self._file(self._files.locate(job.depend_file)).read_bytes())
+                )
+            else:
+                names = parse_depfile(os.fsdecode((self._layer / "scratch" / "reads.d").read_bytes()))
+        # The assembler writes no list, and reads only its source.
+        names = names or [word for word in job.argv if word.endswith(".s")]
+        return tuple(posixpath.join(job.folder, name) for name in names)
+
+    def _outputs(self) -> list[str]:
+        if self._sandbox.bwrap:
+            found = [
+                item.path
+                for item in overlay.read(self._layer)
+                if item.status
+                and not stat.S_ISDIR(item.status.st_mode)
+                and item.path.startswith(("src/", "build/"))
+            ]
+        else:  # Side files, such as x.dwo and x.gcno, lie beside x.o.
+            folder, _, name = self._job.outputs[0].rpartition("/")
+            stem = os.path.splitext(name)[0]
+            found = [
+                f"{folder}/{item.name}"
+                for item in os.scandir(self._written / folder)
+                if os.path.splitext(item.name)[0] == stem
+                and item.stat().st_ctime_ns > self._started - 50_000_000
+            ]
+        # An output that the command left as it was is part of the result too.
+        kept = [path for path in self._job.outputs if self._files.digest(f"{self._job.root}/{path}")]
+        return list(dict.fromkeys([*found, *kept]))
+
+    def _file(self, path: str) -> Path:
+        return self._written / path if os.path.lexists(self._written / path) else self._tree.folder / path
+
+    def _describe(self, path: str) -> FileState:
+        file = self._file(path)
+        status = file.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            return FileState(path, Kind.SYMLINK, os.readlink(file))
+        return FileState(
+            path, Kind.EXECUTABLE if status.st_mode & 0o100 else Kind.FILE, digest_file(file), status.st_size
+        )

@@ -1,0 +1,134 @@
+"""A worker's copy of a workspace, and the unchanging views of it that jobs hold."""
+
+import contextlib
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.execute.sandbox import FOLDERS
+from orchestrator.store.blobs import BlobStore
+from orchestrator.store.folders import empty_folder, remove
+from orchestrator.store.tree import FOLDER, Entry, Kind
+from orchestrator.wire.jobs import FileState, JournalPosition
+
+Follow = Callable[[JournalPosition], tuple[JournalPosition, list[FileState]]]
+Fetch = Callable[[Sequence[str]], None]
+
+
+@dataclass
+class View:
+    folder: Path
+    entries: dict[str, Entry] = field(default_factory=dict)
+    behind: set[str] = field(
+        default_factory=set
+    )  # paths that have changed since it was last brought up to date
+    users: int = 0
+
+
+class Mirror:
+    """sccache hashes a source and then reads it again, so a change in between would store a wrong object.
+
+    A view therefore changes only while no job holds it. If all are held, a new one is made of hard links.
+    """
+
+    def __init__(self, name: str, folder: Path, blobs: BlobStore, follow: Follow, fetch: Fetch) -> None:
+        self._folder = folder
+        self._blobs = blobs
+        self._follow = follow
+        self._fetch = fetch
+        self._at = JournalPosition(name, "", 0)
+        self._files: dict[str, FileState] = {}
+        self._views: list[View] = []
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def view(self, needs: JournalPosition) -> Iterator[tuple[View, int]]:
+        """A view at `needs` or later, and its position."""
+        with self._lock:
+            if needs.epoch != self._at.epoch or needs.position > self._at.position:
+                self._catch_up()
+            view = self._choose()
+            view.users += 1
+            position = self._at.position
+        try:
+            yield view, position
+        finally:
+            with self._lock:
+                view.users -= 1
+
+    def _catch_up(self) -> None:
+        reaches, files = self._follow(self._at)
+        news = {file.path: file for file in files}
+        if reaches.epoch != self._at.epoch:
+            news = {path: FileState(path) for path in self._files} | news
+        for path, file in news.items():
+            if file == self._files.get(path, FileState(path)):
+                continue
+            if not path.startswith(("src", "build")) or {"", ".", ".."} & set(path.split("/")):
+                raise ValueError(f"{path!r} is not a plain path in a workspace")
+            if file.kind:
+                self._files[path] = file
+            else:
+                del self._files[path]
+            for view in self._views:
+                view.behind.add(path)
+        self._at = reaches
+
+    def _choose(self) -> View:
+        usable = [view for view in self._views if not view.users or self._lacks_only_folders(view)]
+        view = min(usable, key=lambda view: len(view.behind), default=None) or self._new_view()
+        try:
+            self._bring_up_to_date(view)
+        except BaseException:
+            if not view.users:
+                self._views.remove(view)
+                remove(view.folder)
+            raise
+        return view
+
+    def _lacks_only_folders(self, view: View) -> bool:
+        return all(
+            path not in view.entries and self._files.get(path, _GONE).kind in ("", Kind.FOLDER)
+            for path in view.behind
+        )
+
+    def _new_view(self) -> View:
+        view = View(self._folder / str(next(self._numbers)), behind=set(self._files))
+        empty_folder(view.folder)
+        for name in FOLDERS:
+            (view.folder / name).mkdir()
+        self._views.append(view)
+        return view
+
+    def _bring_up_to_date(self, view: View) -> None:
+        paths = sorted(view.behind)
+        # Another view's file at the same path is shared by a hard link. Two paths never share an inode,
+        # since GCC's `#pragma once` would take them for one file.
+        donors = {path: other for other in self._views for path in paths if path not in other.behind}
+        wanted = (self._files[path] for path in paths if path in self._files and path not in donors)
+        self._fetch([file.content for file in wanted if file.entry.is_file])
+        for path in reversed(paths):
+            old, new = view.entries.pop(path, None), self._files.get(path)
+            if old and not (old == FOLDER and new and new.entry == FOLDER):
+                remove(view.folder / path)
+        for path in paths:
+            if file := self._files.get(path):
+                parent = path.rpartition("/")[0]
+                if parent and view.entries.get(parent) != FOLDER:
+                    raise ValueError(f"{path!r} is not inside a folder")
+                target = f"{view.folder}/{path}"
+                if file.entry == FOLDER:
+                    os.makedirs(target, exist_ok=True)
+                elif path in donors:
+                    os.link(f"{donors[path].folder}/{path}", target, follow_symlinks=False)
+                else:
+                    os.replace(self._blobs.copy_out(file.entry, file.mtime), target)
+                view.entries[path] = file.entry
+        view.behind.clear()
+
+
+_GONE = FileState("")
