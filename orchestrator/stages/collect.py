@@ -35,14 +35,16 @@ async def collect(building: Building) -> list[Artifact]:
     elif request.targets:
         files = _named(context, _of_targets(building, request.targets))
     else:
-        files = await _installed(context) if building.manifest.graph.producer("install") else {}
+        installed = await _installed(context) if building.manifest.graph.producer("install") else {}
         linked = (
             building.manifest.by_name[name] for name, stage in building.settled.items() if stage == "link"
         )
         paths = (
             path for step in linked for path in building.manifest.outputs(step) if not path.endswith(".o")
         )
-        files = files or _named(context, paths)
+        made = _named(context, paths)
+        files = installed or made
+        _tell_of_omitted(context, made, files)
 
     def describe() -> list[Artifact]:
         blobs = context.workspace.blobs
@@ -73,6 +75,17 @@ def compile_commands(context: Context) -> str:
         result = blobs.put(json.dumps(rows, indent=1).encode())
         ledger.put_fact("compile commands", (digest, result))
     return str(result)
+
+
+def _tell_of_omitted(context: Context, made: dict[str, Entry], files: dict[str, Entry]) -> None:
+    returned = set(map(posixpath.basename, files))
+    programs = (posixpath.basename(path) for path, entry in made.items() if entry.kind is Kind.EXECUTABLE)
+    if omitted := sorted(set(programs) - returned):
+        more = f" and {len(omitted) - 1} more" * (len(omitted) > 1)
+        context.recorder.note(
+            f"The artifacts are the install tree, which lacks {omitted[0]}{more}. "
+            "To get such a file, name it with --target, or in `artifacts` in orch.toml."
+        )
 
 
 def _globbed(building: Building, globs: Sequence[str]) -> dict[str, Entry]:

@@ -1,0 +1,151 @@
+"""Build real projects unedited, and try what they produce outside the workspace.
+
+`python -m benchmarks.real_projects [NAME ...]` builds each one cold, again, and from a second checkout. It
+exits with 1 if a product fails, or if one of the later builds runs a compile.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import workloads
+from benchmarks.driver import Driver, Result
+from orchestrator.errors import OrchError
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
+_SAMPLES = [f"sample{number}_unittest" for number in range(1, 11)]
+
+_LIGHTGBM = """
+import ctypes as c
+library, data, booster = c.CDLL("./lib_lightgbm.so"), c.c_void_p(), c.c_void_p()
+rows, labels = (c.c_double * 200)(*range(200)), (c.c_float * 200)(*[row >= 100 for row in range(200)])
+guesses, count, options = (c.c_double * 200)(), c.c_int64(), b"objective=binary verbosity=-1"
+assert not library.LGBM_DatasetCreateFromMat(rows, 1, 200, 1, 1, options, None, c.byref(data))
+assert not library.LGBM_DatasetSetField(data, b"label", labels, 200, 0)
+assert not library.LGBM_BoosterCreate(data, options, c.byref(booster))
+for _ in range(30):
+    assert not library.LGBM_BoosterUpdateOneIter(booster, c.byref(c.c_int()))
+assert not library.LGBM_BoosterPredictForMat(booster, rows, 1, 200, 1, 1, 0, 0, -1, b"", c.byref(count), guesses)
+assert guesses[10] < 0.1 and guesses[190] > 0.9
+"""
+_ONNX = """
+import sys
+sys.path.insert(0, "onnx")
+import onnx_cpp2py_export as native, onnx_ml_pb2
+text = '<ir_version: 8, opset_import: ["" : 17]> g (float[2] x) => (float[2] z) { y = Relu(x) z = Neg(y) }'
+*_, model = native.parser.parse_model(text)
+native.checker.check_model(model)
+inferred = onnx_ml_pb2.ModelProto.FromString(native.shape_inference.infer_shapes(model))
+assert [node.op_type for node in inferred.graph.node] == ["Relu", "Neg"]
+assert inferred.graph.value_info[0].type.tensor_type.shape.dim[0].dim_value == 2
+"""
+_Z3 = """
+import glob, os, sys
+os.environ["Z3_LIBRARY_PATH"] = os.path.abspath("lib")
+sys.path.insert(0, os.path.dirname(os.path.dirname(glob.glob("**/z3/z3.py", recursive=True)[0])))
+import z3
+x, y = z3.Ints("x y")
+solver = z3.Solver()
+solver.add(x * y == 391, 1 < x, x < y)
+assert solver.check() == z3.sat and (solver.model()[x], solver.model()[y]) == (17, 23)
+"""
+
+
+def _run(argv: Sequence[str | Path], folder: Path, text: str = "") -> str:
+    done = subprocess.run(argv, cwd=folder, input=text, capture_output=True, text=True)
+    if done.returncode:
+        raise OrchError(f"{argv[0]} exited with {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}")
+    return done.stdout
+
+
+def _python(script: str) -> Callable[[Path], object]:
+    return lambda out: _run([sys.executable, "-B", "-c", script], out)
+
+
+def _try_z3(out: Path) -> None:
+    if _run([out / "bin/z3", "-in"], out, "(declare-const x Int)(assert (< x x))(check-sat)") != "unsat\n":
+        raise OrchError("z3 finds an integer that is less than itself")
+    _python(_Z3)(out)
+
+
+@dataclass(frozen=True)
+class Project:
+    flags: Sequence[str]
+    try_out: Callable[[Path], object]
+
+
+PROJECTS = {
+    "googletest": Project(
+        [f"--target={name}" for name in _SAMPLES],
+        lambda out: [_run([out / "googletest" / name], out) for name in _SAMPLES],
+    ),
+    "lightgbm": Project(["--target=_lightgbm"], _python(_LIGHTGBM)),
+    "onnx": Project([], _python(_ONNX)),
+    "z3": Project([], _try_z3),
+}
+
+
+def _report(name: str, what: str, result: Result) -> None:
+    compiles = result.steps("compile")
+    numbers = "".join(f"{number:>9}" for number in (compiles.ran, compiles.cached, compiles.current))
+    print(f"{name:12}{what:18}{result.json['seconds']:>9.1f}{numbers}", flush=True)
+
+
+def check_project(name: str, orch: Driver, scratch: Path) -> None:
+    project, path = PROJECTS[name], workloads.environment(name)["PATH"]
+    flags = [*project.flags, *(f"-D{key}={value}" for key, value in workloads.options(name).items())]
+    first, second = workloads.copy(name, scratch / "first"), workloads.copy(name, scratch / "second")
+    for what, source in (("cold", first), ("again", first), ("second checkout", second)):
+        result = orch.submit(source, *flags, "--out", scratch / "out", PATH=path)
+        _report(name, what, result)
+        project.try_out(scratch / "out")
+        if what != "cold" and result.steps("compile").ran:
+            raise OrchError(f"{what}: compiles ran\n{result.stderr[-3000:]}")
+
+
+def check_example(orch: Driver, scratch: Path) -> None:
+    """At 2,000 sources, a change to one op must recompile exactly the sources whose text it changes."""
+
+    def sources() -> dict[Path, bytes]:
+        return {path: path.read_bytes() for path in orch.home.glob("*/coordinator/workspaces/*/root/**/*.cc")}
+
+    source = shutil.copytree(EXAMPLE, scratch / "example", ignore=shutil.ignore_patterns("dist", "build"))
+    _report("example", "cold", orch.submit(source, "-DEXTENSION_SOURCES=2000"))
+    before, ops = sources(), source / "ops.txt"
+    ops.write_text(ops.read_text().replace("square(x) = x * x", "square(x) = x * x + 1"))
+    result = orch.submit(source, "-DEXTENSION_SOURCES=2000")
+    _report("example", "one op changed", result)
+    changed = sum(before.get(path) != text for path, text in sources().items())
+    compiles = result.steps("compile")
+    if not 0 < changed == compiles.ran + compiles.cached:
+        raise OrchError(f"{changed} sources changed, but {compiles}")
+    _python("import tensorops; assert tensorops.square([3]) == [10]")(source / "dist/cpu-linux")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["example", *PROJECTS])
+    names = parser.parse_args().names
+    if unknown := set(names) - {"example", *PROJECTS}:
+        parser.error(f"unknown project {min(unknown)!r}: choose from example, {', '.join(PROJECTS)}")
+    print(f"{'project':12}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}", flush=True)
+    failed = False
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder, Driver(Path(folder, "home")) as orch:
+            try:
+                check_example(orch, Path(folder)) if name == "example" else check_project(
+                    name, orch, Path(folder)
+                )
+            except OrchError as error:
+                print(f"{name}: error: {error}", file=sys.stderr)
+                failed = True
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
