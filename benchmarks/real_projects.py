@@ -30,7 +30,8 @@ assert not library.LGBM_DatasetSetField(data, b"label", labels, 200, 0)
 assert not library.LGBM_BoosterCreate(data, options, c.byref(booster))
 for _ in range(30):
     assert not library.LGBM_BoosterUpdateOneIter(booster, c.byref(c.c_int()))
-assert not library.LGBM_BoosterPredictForMat(booster, rows, 1, 200, 1, 1, 0, 0, -1, b"", c.byref(count), guesses)
+predict = library.LGBM_BoosterPredictForMat
+assert not predict(booster, rows, 1, 200, 1, 1, 0, 0, -1, b"", c.byref(count), guesses)
 assert guesses[10] < 0.1 and guesses[190] > 0.9
 """
 _ONNX = """

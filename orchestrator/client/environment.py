@@ -91,7 +91,7 @@ def _rebased(value: str, checkout: Path, tree: Tree) -> str:
 
 
 def _require_toolkit(config: Config, variables: Mapping[str, str], path: str) -> None:
-    stated = {*variables, *(name.partition(":")[0] for name in config.cmake)}
+    stated = {*filter(variables.get, variables), *(name.partition(":")[0] for name in config.cmake)}
     if config.cuda and stated.isdisjoint(_NAMES_A_TOOLKIT) and not shutil.which("nvcc", path=path):
         raise ClusterError(
             f"{config.name} needs a CUDA toolkit, and there is no nvcc on PATH",

@@ -52,7 +52,7 @@ class Fleet:
 
     @contextlib.contextmanager
     def attending(self, worker: Worker) -> Iterator[asyncio.Queue[str]]:
-        """The worker gets jobs until this ends. Yields the ids of those that it must abort."""
+        """The worker gets jobs until this ends. Yields the ids of those to abort, and "" to dismiss it."""
         if worker.name in self._members or not worker.name or not worker.slots:
             raise UsageError(f"a worker needs slots and a name of its own, not {worker.name!r}")
         member = self._members[worker.name] = _Member(worker)
@@ -67,6 +67,10 @@ class Fleet:
             for id, held in self._jobs.items():
                 if held.worker == worker.name:
                     self.report(JobResult(id, fault=f"the worker {worker.name} went away"))
+
+    def dismiss(self) -> None:
+        for member in self._members.values():
+            member.aborts.put_nowait("")
 
     async def run(self, worker: str, job: Job) -> JobResult:
         """Cancelling aborts the job, and waits briefly for the worker to have killed it."""

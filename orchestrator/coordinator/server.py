@@ -44,7 +44,7 @@ class Coordinator:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.slots + _SPARE_THREADS))
         dispatcher = Dispatcher()
         dispatcher.send(PlaceJoined(Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]))))
-        fleet = Fleet(settings.broker, dispatcher, {settings.shares_slots_with: _PLACE})
+        fleet = self._fleet = Fleet(settings.broker, dispatcher, {settings.shares_slots_with: _PLACE})
         self._builds = Builds(settings.folder, settings.sandbox, settings.notice, dispatcher, fleet)
         self._calls = Calls()
         self._health = health.aio.HealthServicer()
@@ -73,9 +73,9 @@ class Coordinator:
 
     async def stop(self, reason: ClusterError) -> None:
         """Builds that still run fail with `reason`."""
-        was_busy = self.busy
         await self._health.enter_graceful_shutdown()
         await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
-        await self._server.stop(grace=0.5 if was_busy else None)  # time for watchers to hear of it
+        self._fleet.dismiss()
+        await self._server.stop(grace=0.4)  # time for watchers to hear of it
         await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
         self._builds.history.close()

@@ -119,8 +119,8 @@ class WorkService(work_pb2_grpc.WorkServicer):
     async def Attend(self, request: api.Worker, context: Call) -> AsyncIterator[work.JobName]:
         async with self._serving(context):
             with self._fleet.attending(decode(request, Worker)) as aborts:
-                while True:
-                    yield work.JobName(id=await aborts.get())
+                while id := await aborts.get():
+                    yield work.JobName(id=id)
 
     async def Claim(self, request: work.JobName, context: Call) -> work.Job:
         if not (job := self._fleet.claim(request.id)):

@@ -1,0 +1,62 @@
+"""Every test here runs the real program, with real Redis, Celery, gRPC, sccache, CMake and compilers."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+from benchmarks.driver import PROGRAM, Driver
+
+pytest.register_assert_rewrite("tests.e2e.support")
+
+from tests.e2e.support import ROOT, Project  # noqa: E402
+
+
+@contextmanager
+def _cluster(home, **variables):
+    path = os.pathsep.join([str(PROGRAM.parent), os.environ["PATH"]])  # for a Python with pybind11
+    with Driver(home, {"PATH": path, "ORCH_SLOTS": "2", **variables}) as driver:
+        yield driver
+    log = home / "cluster" / "log"
+    assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with _cluster(tmp_path_factory.mktemp("home")) as driver:
+        driver.run("workers")
+        assert driver.run("cluster", "--json").json["sandbox"], "these tests need user namespaces"
+        yield driver
+
+
+@pytest.fixture(scope="session")
+def bare_cluster(tmp_path_factory):
+    with _cluster(tmp_path_factory.mktemp("bare"), ORCH_SANDBOX="off") as driver:
+        yield driver
+
+
+@pytest.fixture
+def project(tmp_path, cluster):
+    return Project(tmp_path / "project", cluster)
+
+
+@pytest.fixture(params=["cluster", "bare_cluster"])
+def either_project(tmp_path, request):
+    """With the sandbox, and without."""
+    return Project(tmp_path / "project", request.getfixturevalue(request.param))
+
+
+@pytest.fixture
+def lone_project(tmp_path):
+    """On a cluster of its own, which is not running yet."""
+    with _cluster(tmp_path / "home") as driver:
+        yield Project(tmp_path / "project", driver)
+
+
+@pytest.fixture
+def example(tmp_path, cluster):
+    ignored = shutil.ignore_patterns("dist", "build", "__pycache__")
+    return Project(
+        shutil.copytree(ROOT / "examples" / "extension", tmp_path / "example", ignore=ignored), cluster
+    )

@@ -1,0 +1,60 @@
+import os
+
+from tests.e2e.support import prints
+
+LIBRARY = """
+    add_library(answer SHARED answer.c)
+    set_target_properties(answer PROPERTIES VERSION 1.2.3 SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY lib)
+    target_link_libraries(app answer)
+    add_executable(other other.c)
+"""
+
+
+def with_library(project, more=""):
+    project.program(prints("answer()", "int answer(void);"), LIBRARY)
+    project.append("CMakeLists.txt", more)
+    project.write("answer.c", "int answer(void) { return 42; }")
+    project.write("other.c", prints("0"))
+
+
+def test_a_named_target_comes_with_the_libraries_that_it_needs(project):
+    with_library(project)
+    assert project.submit("--target", "app").steps("compile").ran == 2
+    assert project.artifacts() == ["app", "lib/libanswer.so", "lib/libanswer.so.1", "lib/libanswer.so.1.2.3"]
+    assert os.readlink(project.out / "lib/libanswer.so.1") == "libanswer.so.1.2.3"
+    assert project.output() == "42"
+
+
+def test_the_install_tree_is_the_default_and_what_it_lacks_is_named(project):
+    with_library(project, "install(TARGETS app answer)\ninstall(FILES answer.c DESTINATION share)")
+    assert "the install tree, which lacks other." in project.submit().stderr
+    assert {"bin/app", "share/answer.c"} < set(project.artifacts())
+    assert project.submit().steps("package").current == 1
+    project.edit("answer.c", "42", "43")
+    project.submit()
+    assert "43" in (project.out / "share/answer.c").read_text()
+
+
+def test_a_fetch_removes_what_an_earlier_one_brought_and_nothing_else(project):
+    with_library(project)
+    project.submit()
+    (project.out / "notes.txt").write_text("mine")
+    project.submit("--target", "other")
+    assert sorted(name for name in os.listdir(project.out) if name[0] != ".") == [
+        "compile_commands.json",
+        "notes.txt",
+        "other",
+    ]
+
+
+def test_a_damaged_artifact_is_fetched_again(project):
+    project.program(prints("8"))
+    project.submit()
+    (project.out / "app").write_text("damaged")
+    assert project.built() == "8"
+
+
+def test_an_artifact_glob_that_matches_nothing_is_an_error(project):
+    project.program(prints("8"))
+    project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/bin/*"]')
+    assert "no file matches the artifact build/bin/*" in project.fail(status=2).stderr

@@ -1,0 +1,119 @@
+"""Changes that a depfile, or sccache, would overlook."""
+
+import shutil
+import time
+
+import pytest
+
+from tests.e2e.support import prints, run
+
+
+def test_a_new_header_that_shadows_another_is_used(either_project):
+    project = either_project
+    project.program(prints("V", "#include <sub/v.h>"), "target_include_directories(app PRIVATE early late)")
+    project.write("late/sub/v.h", "#define V 1\n")
+    project.submit()
+    project.write("early/sub/v.h", "#define V 2\n")
+    assert project.built() == "2"
+    project.remove("early/sub/v.h")
+    assert (project.submit().steps("compile").cached, project.output()) == (1, "1")
+
+
+def test_a_file_that_has_include_now_finds(either_project):
+    project = either_project
+    project.program(
+        prints("V", '#if __has_include("maybe.h")', "#define V 1", "#else", "#define V 0", "#endif")
+    )
+    assert project.built() == "0"
+    project.write("maybe.h", "")
+    assert project.built() == "1"
+
+
+def test_the_clock_is_never_stale(project):
+    project.program(prints("__TIME__", form="%s"))
+    first = project.built()
+    time.sleep(1)
+    assert project.built() != first
+
+
+def test_an_incbin_file(project):
+    text = r'__asm__(".data\n.globl blob\nblob: .incbin \"" DATA "\"\n.byte 0\n.text"); extern char blob[];'
+    literal = text.replace('" DATA "', "../src/data")
+    for source in (literal, text):
+        project.program(
+            prints("blob", source, form="%s"), 'add_definitions(-DDATA="${CMAKE_SOURCE_DIR}/data")'
+        )
+        for value in ("one", "two"):
+            project.write("data", value)
+            assert project.built() == value
+
+
+def test_line_numbers_are_right_after_lines_moved(project):
+    project.program("int main(void) { return 0; }\n", "target_compile_options(app PRIVATE -g)")
+    project.submit()
+    project.write("main.c", "\n" * 76 + project.read("main.c"))
+    project.submit()
+    assert " 77 " in run("objdump", "--dwarf=decodedline", project.out / "app")
+
+
+def test_a_comment_is_an_sccache_hit_that_still_knows_its_headers_and_warnings(project):
+    project.program(prints("V", "v.h") + "static int unused;\n", "target_compile_options(app PRIVATE -Wall)")
+    project.write("v.h", "#define V 1\n")
+    project.submit()
+    project.append("v.h", "/* a comment */\n")
+    hit = project.submit()
+    assert (hit.steps("compile").cached, hit.json["workers"]) == (1, {"local": 1})
+    assert "-Wunused-variable" in hit.stderr
+    assert "-Wunused-variable" in project.submit("--clean").stderr
+    project.write("v.h", "#define V 2\n")
+    assert project.built() == "2"
+
+
+@pytest.mark.parametrize("flags", ["-isystem ${DIR} -MMD", "-include ${DIR}/v.h -I${DIR}"])
+def test_a_header_outside_the_tree(project, tmp_path, flags):
+    project.program(prints("V", "#include <v.h>"), f"target_compile_options(app PRIVATE {flags})")
+    (tmp_path / "outside").mkdir()
+    for value in "12":
+        (tmp_path / "outside/v.h").write_text(f"#define V {value}\n")
+        assert project.built(f"-DDIR={tmp_path}/outside") == value
+
+
+def test_cpath_and_a_changed_wrapper_script(project, tmp_path):
+    project.program(prints("V + W", "#include <v.h>"))
+    wrapper = tmp_path / "wrapper/bin/cc"
+    wrapper.parent.mkdir(parents=True)
+    for folder, extra in ((1, 10), (2, 10), (2, 20)):
+        project.write(f"{folder}/v.h", f"#define V {folder}\n")
+        wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("gcc")} -DW={extra} "$@"\n')
+        wrapper.chmod(0o755)
+        assert project.built("--env", f"CPATH={project.folder}/{folder}", CC=str(wrapper)) == str(
+            folder + extra
+        )
+
+
+def test_side_files_exist_after_a_job_and_after_a_hit(project):
+    project.program(prints("1"), "target_compile_options(app PRIVATE -g -gsplit-dwarf -fstack-usage)")
+    project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/**/*.dwo", "build/**/*.su"]')
+    for flags, cached in (((), 0), (("--clean",), 1)):
+        assert project.submit(*flags).steps("compile").cached == cached
+        assert len(project.artifacts()) == 2
+
+
+def test_a_library_that_appears_earlier_on_the_link_path(project):
+    project.program(prints("v", "extern int v;"), "target_link_directories(app PRIVATE early late)")
+    project.append("CMakeLists.txt", "target_link_libraries(app v)")
+    for folder, value in (("late", "1"), ("late", "2"), ("early", "3")):
+        project.write(f"{folder}/v.c", f"int v = {value};")
+        run("sh", "-c", "gcc -c v.c && ar rcs libv.a v.o", cwd=project.folder / folder)
+        assert project.built() == value
+
+
+@pytest.mark.parametrize("damage", ["truncate", "delete"])
+def test_damaged_blobs_are_detected_and_made_again(lone_project, damage):
+    project = lone_project
+    project.program(prints("7"))
+    project.submit()
+    for blob in project.cluster.home.glob("cluster/*/blobs/v1/*/*"):
+        blob.write_bytes(blob.read_bytes()[:-1] + b"?") if damage == "truncate" else blob.unlink()
+    shutil.rmtree(project.out)
+    assert project.built("--clean") == "7"
