@@ -5,6 +5,7 @@ class OrchError(Exception):
     """The build failed."""
 
     exit_status = 1
+    reason = ""  # a stable word, for an error that a program can act on
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(f"{cause}\n{remedy}" if remedy else cause)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.execute.sandbox import FOLDERS
-from orchestrator.store.blobs import BlobStore
+from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.folders import empty_folder, remove
 from orchestrator.store.tree import FOLDER, Entry, Kind
 from orchestrator.wire.jobs import FileState, JournalPosition
@@ -126,9 +126,16 @@ class Mirror:
                 elif path in donors:
                     os.link(f"{donors[path].folder}/{path}", target, follow_symlinks=False)
                 else:
-                    os.replace(self._blobs.copy_out(file.entry, file.mtime), target)
+                    os.replace(self._copy_out(file), target)
                 view.entries[path] = file.entry
         view.behind.clear()
+
+    def _copy_out(self, file: FileState) -> Path:
+        try:
+            return self._blobs.copy_out(file.entry, file.mtime)
+        except BadBlobError:
+            self._fetch([file.content])
+            return self._blobs.copy_out(file.entry, file.mtime)
 
 
 _GONE = FileState("")

@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +14,7 @@ from orchestrator.cli.display import follow
 from orchestrator.cli.main import INTERRUPTED
 from orchestrator.cli.terminal import show, show_json, table, tell
 from orchestrator.client import submit as submitting
-from orchestrator.client.api import Api
+from orchestrator.client.api import Api, StaleUploadError
 from orchestrator.client.cluster import connect, find_build, workers_of_embedded
 from orchestrator.client.fetch import check_destination
 from orchestrator.client.fetch import fetch as fetch_artifacts
@@ -22,6 +23,8 @@ from orchestrator.embedded import launcher
 from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
 from orchestrator.wire.messages import Artifact, Build
+
+_SUBMITS = 3  # Sources and artifacts may each turn out damaged, and a submit mends either.
 
 app = typer.Typer(
     help="Build a CMake project's C++ and CUDA on a cluster, with a shared cache.",
@@ -107,21 +110,24 @@ def submit(
         git or "",
         ref or "",
     )
-    api, build = submitting.submit(
-        asked, home, lambda: connect(coordinator, home, tell, to_submit=True), tell
-    )
-    if detach:
-        show_json(summary.as_json(build, [])) if json else show(build.id)
-        return
-    try:
-        build = follow(api.events(build.id))
-    except KeyboardInterrupt:
-        tell("Cancelling the build.")
-        _conclude(api.cancel(build.id), [], json, INTERRUPTED)
-    if build.state != "succeeded":
-        _conclude(build, [], json)
-    artifacts = fetch_artifacts(api, build, Path(build.out))
-    _conclude(build, artifacts, json, more=summary.of_artifacts(artifacts, build.out))
+    for repairs_left in reversed(range(_SUBMITS)):
+        api, build = submitting.submit(asked, home, lambda: connect(coordinator, home, tell, True), tell)
+        if detach:
+            show_json(summary.as_json(build, [])) if json else show(build.id)
+            return
+        try:
+            build = follow(api.events(build.id))
+        except KeyboardInterrupt:
+            tell("Cancelling the build.")
+            _conclude(api.cancel(build.id), [], json, INTERRUPTED)
+        if build.state == "succeeded":
+            with suppress(*[StaleUploadError] * bool(repairs_left)):
+                artifacts = fetch_artifacts(api, build, Path(build.out))
+                _conclude(build, artifacts, json, more=summary.of_artifacts(artifacts, build.out))
+        elif not (repairs_left and build.failure and build.failure.reason == StaleUploadError.reason):
+            _conclude(build, [], json)
+        tell("A stored file was damaged: submitting again to replace it.")
+        asked = replace(asked, clean=asked.clean and build.state != "succeeded")
 
 
 @app.command()

@@ -32,5 +32,14 @@ def main() -> None:
 def _fail(error: OrchError) -> None:
     tell(f"error: {error}")
     if "--json" in sys.argv:
-        show_json({"error": {"cause": error.cause, "remedy": error.remedy, "exit_status": error.exit_status}})
+        show_json(
+            {
+                "error": {
+                    "cause": error.cause,
+                    "remedy": error.remedy,
+                    "exit_status": error.exit_status,
+                    "reason": error.reason,
+                }
+            }
+        )
     sys.exit(error.exit_status)

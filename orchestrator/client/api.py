@@ -9,6 +9,7 @@ from pathlib import Path
 import grpc
 
 from orchestrator.errors import ClusterError, OrchError, UsageError
+from orchestrator.store.blobs import BadBlobError
 from orchestrator.wire import transfer
 from orchestrator.wire.channel import connect
 from orchestrator.wire.codec import decode, encode
@@ -24,6 +25,8 @@ _Code = grpc.StatusCode
 
 class StaleUploadError(ClusterError):
     """A file changed while it was sent, or a blob is not there. Sending again mends both."""
+
+    reason = BadBlobError.reason
 
 
 class Api:
@@ -101,8 +104,11 @@ class Api:
             transfer.upload(self._blobs, files)
 
     def download(self, digests: Sequence[str], folder: Path, keep: Callable[[str, Path], None]) -> None:
-        with self._calling():
-            transfer.download(self._blobs, digests, folder, keep)
+        try:
+            with self._calling():
+                transfer.download(self._blobs, digests, folder, keep)
+        except UsageError as error:  # NOT_FOUND is no fault of the user's here.
+            raise StaleUploadError(error.cause, error.remedy) from None
 
     @contextmanager
     def _calling(self) -> Iterator[None]:

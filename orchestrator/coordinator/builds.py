@@ -20,7 +20,7 @@ from orchestrator.stages import pipeline
 from orchestrator.stages.collect import compile_commands
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.store.actions import ActionCache
-from orchestrator.store.blobs import BlobStore
+from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.wire.messages import Build, BuildRequest, Failure
 
 MAX_ACTIVE = 1000
@@ -107,7 +107,11 @@ class Builds:
             if self._notice:
                 recorder.note(self._notice, warning=True)
             tree = await in_thread(self.sources.tree, request.source.tree)
-            await in_thread(workspace.apply_upload, request.source.tree, tree)
+            try:
+                await in_thread(workspace.apply_upload, request.source.tree, tree)
+            except BadBlobError:
+                await in_thread(self.blobs.drop_damaged, (entry.content for entry in tree.entries.values()))
+                raise
             run_graph = partial(self._dispatcher.run, id, keep_going=request.keep_going)
             git = self.sources.git_folder
             context = Context(
@@ -133,7 +137,7 @@ class Builds:
 
 def _failure(id: str, error: BaseException) -> Failure:
     if isinstance(error, OrchError):
-        return Failure(error.cause, error.remedy, error.exit_status)
+        return Failure(error.cause, error.remedy, error.exit_status, error.reason)
     _log.error("build %s ended with an unexpected error", id, exc_info=error)
     cause = (
         f"the coordinator could not go on: {error}"

@@ -8,6 +8,7 @@ from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.status import Call, Calls
 from orchestrator.stages.context import in_thread
+from orchestrator.store.blobs import BadBlobError
 from orchestrator.wire import transfer
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.jobs import FileState, JobResult
@@ -101,8 +102,12 @@ class BlobsService(orch_pb2_grpc.BlobsServicer):
     async def Get(self, request: api.Digests, context: Call) -> AsyncIterator[api.BlobBatch]:
         async with self._serving(context):
             batches = transfer.pack((digest, self._blobs.verified_path(digest)) for digest in request.digests)
-            while batch := await in_thread(lambda: next(batches, None)):
-                yield batch
+            try:
+                while batch := await in_thread(lambda: next(batches, None)):
+                    yield batch
+            except BadBlobError:
+                await in_thread(self._blobs.drop_damaged, request.digests)
+                raise
 
     async def FindHistory(self, request: api.GitObjects, context: Call) -> api.GitObjects:
         async with self._serving(context):

@@ -52,6 +52,8 @@ class _Graph:
     steps: dict[int, _Step] = field(default_factory=dict)
     queues: dict[Need, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
     parked: dict[str, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
+    checks: list[tuple[float, int]] = field(default_factory=list)  # a heap, which may hold answered ones
+    unanswered: set[int] = field(default_factory=set)
     pool_use: Counter[str] = field(default_factory=Counter)
     open: int = 0  # steps that are being checked, queued, running or between attempts
     running: int = 0
@@ -92,6 +94,7 @@ class Scheduler:
                     Abort(key, id) for id, held in self._attempts.items() if held.graph is graph
                 ]
             case StepChecked(key, step, verdict) if graph := self._graphs.get(key):
+                graph.unanswered.discard(step)
                 self._advance(graph, step, verdict)
             case DelayElapsed(key, step) if graph := self._graphs.get(key):
                 self._enqueue(graph, step)
@@ -136,6 +139,9 @@ class Scheduler:
 
     def _check(self, graph: _Graph, steps: list[int]) -> None:
         graph.open += len(steps)
+        graph.unanswered.update(steps)
+        for step in steps:
+            heapq.heappush(graph.checks, (-graph.readiness.priority(step), step))
         if not graph.stopping:
             self._commands += [
                 Check(graph.spec.graph, step, graph.readiness.priority(step)) for step in steps
@@ -202,8 +208,13 @@ class Scheduler:
         ]
         cuda_waits = any(need == Need.CUDA.value for *_, need in heads)
         draining = set()
-        for use, (_, step), key, _ in sorted(heads):
+        last_slot = (
+            sum({place.host: place.slots - self._host_use[place.host] for place in free}.values()) == 1
+        )
+        for use, (rank, step), key, _ in sorted(heads):
             graph = self._graphs[key]
+            if last_slot and self._is_checking_above(graph, rank):
+                return False  # Or a step that has just become ready would always lose its turn.
             run = graph.steps[step].run
             if run.alone and use:
                 draining.add(graph.spec.build)
@@ -211,6 +222,11 @@ class Scheduler:
                 self._start(graph, heapq.heappop(graph.queues[run.need])[1], place)
                 return True
         return False
+
+    def _is_checking_above(self, graph: _Graph, rank: float) -> bool:
+        while graph.checks and graph.checks[0][1] not in graph.unanswered:
+            heapq.heappop(graph.checks)
+        return bool(graph.checks) and graph.checks[0][0] < rank
 
     def _head(self, graph: _Graph, need: Need) -> tuple[float, int] | None:
         queue = graph.queues[need]

@@ -18,6 +18,7 @@ from orchestrator.stages.building import Building
 from orchestrator.stages.configure import cache_value
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.single import SingleStep
+from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk
 from orchestrator.store.tree import FOLDER, Entry, Kind
@@ -49,11 +50,15 @@ async def collect(building: Building) -> list[Artifact]:
     def describe() -> list[Artifact]:
         blobs = context.workspace.blobs
         return [
-            Artifact(name, *entry, _sha256(blobs.path(entry.content)) if entry.is_file else "")
+            Artifact(name, *entry, _sha256(blobs, entry.content) if entry.is_file else "")
             for name, entry in sorted(files.items())
         ]
 
-    return await in_thread(describe)
+    try:
+        return await in_thread(describe)
+    except BadBlobError:
+        await in_thread(context.workspace.blobs.drop_damaged, (entry.content for entry in files.values()))
+        raise
 
 
 def compile_commands(context: Context) -> str:
@@ -208,6 +213,6 @@ async def _installed(context: Context) -> dict[str, Entry]:
 
 
 @lru_cache(maxsize=100_000)
-def _sha256(blob: Path) -> str:
-    with open(blob, "rb") as file:
+def _sha256(blobs: BlobStore, digest: str) -> str:
+    with open(blobs.verified_path(digest), "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -156,7 +156,7 @@ def expand(words: Sequence[str], read: Callable[[str], str | None], depth: int =
 
 
 def parse(words: Sequence[str], folder: str) -> CompileLine | None:
-    if _COMPILES.isdisjoint(words) or not _NOT_AN_OBJECT.isdisjoint(words):
+    if _COMPILES.isdisjoint(words[1:]) or not _NOT_AN_OBJECT.isdisjoint(words):
         return None
     lead = 1
     while not words[lead].startswith("-") and posixpath.splitext(words[lead])[1] not in _LANGUAGES:

@@ -49,5 +49,5 @@ def parse(chain: Sequence[Simple], read: Callable[[str], str | None]) -> CudaScr
         nvcc.split(";")[-1],
         ("-ccbin", host) if host else (),
         tuple(posixpath.join(last.folder, folder) for folder in search if folder),
-        depend_file,
+        posixpath.normpath(depend_file),
     )

@@ -4,6 +4,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from blake3 import blake3
@@ -15,6 +16,8 @@ from orchestrator.store.tree import FOLDER, Entry, Kind
 
 
 class BadBlobError(ClusterError):
+    reason = "bad-blob"
+
     def __init__(self, digest: str) -> None:
         super().__init__(
             f"the stored file {digest[:16]} is missing or damaged", "Submit again to replace it."
@@ -109,6 +112,12 @@ class BlobStore:
         except FileNotFoundError:
             raise BadBlobError(digest) from None
         return self.path(digest)
+
+    def drop_damaged(self, digests: Iterable[str]) -> None:
+        """Where one blob is damaged others may be. Finding them together lets one upload replace them."""
+        for digest in set(digests):
+            with suppress(BadBlobError):
+                self.verified_path(digest)
 
     def copy_out(self, entry: Entry, mtime: int) -> Path:
         """A new temporary file or symlink for `entry`, to be renamed into place. Its atime is 0."""

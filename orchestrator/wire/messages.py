@@ -65,6 +65,7 @@ class Failure:
     cause: str
     remedy: str
     exit_status: int
+    reason: str = ""
 
 
 @dataclass(frozen=True)

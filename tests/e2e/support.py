@@ -62,8 +62,8 @@ class Project:
         folder.mkdir(parents=True, exist_ok=True)
 
     def cmake(self, body, languages="C"):
-        head = f"cmake_minimum_required(VERSION 3.20)\nproject(test {languages})\nadd_definitions(-D{self.mark})\n"
-        self.write("CMakeLists.txt", head + dedent(body) + "\n")
+        head = f"cmake_minimum_required(VERSION 3.20)\nproject(test {languages})\n"
+        self.write("CMakeLists.txt", f"{head}add_definitions(-D{self.mark})\n{dedent(body)}\n")
 
     def program(self, text, body=""):
         """One executable, `app`, from main.c."""

@@ -5,7 +5,8 @@ import pytest
 from tests.e2e.support import prints, processes_naming
 
 GENERATED = """
-    add_custom_command(OUTPUT made.h COMMAND sh ${CMAKE_SOURCE_DIR}/make.sh ${CMAKE_SOURCE_DIR} ${SHARED} DEPENDS make.sh)
+    add_custom_command(OUTPUT made.h DEPENDS make.sh
+      COMMAND sh ${CMAKE_SOURCE_DIR}/make.sh ${CMAKE_SOURCE_DIR} ${SHARED})
     target_sources(app PRIVATE made.h)
     target_include_directories(app PRIVATE ${CMAKE_BINARY_DIR})
 """
@@ -144,8 +145,10 @@ def test_outputs_behind_a_stamp_reach_compiles_and_later_generators(either_proje
     project.program(
         prints("HIDDEN + COPY", "hidden.h", "copy.h"),
         """
-        add_custom_command(OUTPUT stamp COMMAND cp ${CMAKE_SOURCE_DIR}/in hidden.h COMMAND touch stamp DEPENDS in)
-        add_custom_command(OUTPUT copy.h COMMAND sh -c "sed s/HIDDEN/COPY/ hid*.h > copy.h" DEPENDS stamp VERBATIM)
+        add_custom_command(OUTPUT stamp COMMAND cp ${CMAKE_SOURCE_DIR}/in hidden.h DEPENDS in
+          COMMAND touch stamp)
+        add_custom_command(OUTPUT copy.h COMMAND sh -c "sed s/HIDDEN/COPY/ hid*.h > copy.h"
+          DEPENDS stamp VERBATIM)
         target_sources(app PRIVATE copy.h)
         target_include_directories(app PRIVATE ${CMAKE_BINARY_DIR})
         """,

@@ -3,7 +3,8 @@ import pytest
 from tests.e2e.support import Project, prints, run
 
 ASKS_GIT = """
-    execute_process(COMMAND sh ask.sh WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} OUTPUT_FILE ${CMAKE_BINARY_DIR}/answer)
+    execute_process(COMMAND sh ask.sh WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
+      OUTPUT_FILE ${CMAKE_BINARY_DIR}/answer)
     install(FILES ${CMAKE_BINARY_DIR}/answer DESTINATION .)
 """
 
@@ -68,7 +69,7 @@ def test_a_script_queries_and_patches_a_submodule(with_submodule):
     project.program(
         prints("V", "inner/v.h"),
         """
-        execute_process(COMMAND sh -c "git submodule status && cd inner && git checkout -- . && git apply ../patch"
+        execute_process(COMMAND sh -c "git submodule && cd inner && git checkout . && git apply ../patch"
           WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
         """,
     )

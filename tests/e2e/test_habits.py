@@ -1,4 +1,4 @@
-"""What the CMake files of the large frameworks do. The example has most of it; the rest is in small projects."""
+"""What the CMake files of the large frameworks do. The example has most of it, small projects the rest."""
 
 import sys
 
@@ -110,7 +110,7 @@ def test_protoc_output_and_hundreds_of_copy_steps_are_staged(project):
     for number in range(200):
         project.write(f"pkg/m{number}.py", f"V = {number}")
     assert project.submit().steps("codegen").ran == 201
-    project.edit("point.proto", "x =", "y =")
+    project.edit("point.proto", "32 x", "32 y")
     project.write("pkg/m7.py", "V = 70")
     assert project.submit().steps("codegen").ran == 2
     assert python_in(project.out, "-c", "import m7, point_pb2 as p; print(p.Point(y=m7.V))") == "y: 70\n\n"
@@ -131,7 +131,7 @@ def test_python_and_numpy_headers_come_from_the_active_environment(project):
 
 def test_a_version_script_that_cmake_does_not_know_of_relinks(project):
     project.cmake(
-        "add_library(two SHARED two.c)\ntarget_link_options(two PRIVATE -Wl,--version-script=${CMAKE_SOURCE_DIR}/map)"
+        "add_link_options(-Wl,--version-script=${CMAKE_SOURCE_DIR}/map)\nadd_library(two SHARED two.c)"
     )
     project.write("two.c", "int one, two;")
     for name in ("one", "two"):

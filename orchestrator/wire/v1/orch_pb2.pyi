@@ -615,20 +615,24 @@ class Failure(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     REMEDY_FIELD_NUMBER: _builtins.int
     EXIT_STATUS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     cause: _builtins.str
     remedy: _builtins.str
     exit_status: _builtins.int
     """What `orch` exits with: 1 the build failed, 2 wrong configuration, 3 the cluster cannot run it."""
+    reason: _builtins.str
+    """Empty, or bad-blob: a stored file was damaged, and sending the missing blobs and submitting again mends it."""
     def __init__(
         self,
         *,
         cause: _builtins.str = ...,
         remedy: _builtins.str = ...,
         exit_status: _builtins.int = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "exit_status", b"exit_status", "remedy", b"remedy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "exit_status", b"exit_status", "reason", b"reason", "remedy", b"remedy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,17 @@
+"""The quick share of `make soak`."""
+
+import pytest
+
+from benchmarks.soak import BUILDS_PER_SEQUENCE, run_sequence
+from orchestrator.client.api import Api
+from orchestrator.embedded.home import Home
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_after_random_edits_every_file_equals_a_clean_ninja_builds(either_project, tmp_path, seed):
+    project = either_project
+    project.orch("workers")
+    api = Api(project.orch("cluster", "--json").json["address"])
+    tally = run_sequence(seed, api, Home(project.cluster.home), tmp_path)
+    assert tally["builds"] == BUILDS_PER_SEQUENCE
+    assert tally["current"] > 0

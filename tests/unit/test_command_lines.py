@@ -1,0 +1,99 @@
+import shlex
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orchestrator.execute.lexical import scan
+from orchestrator.stages import compile_line, link_line, shell
+
+
+def compile_of(command):
+    return compile_line.parse(compile_line.without_launcher(shlex.split(command)), "/b")
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text(" ab$#'\"\\&;*\né-"), max_size=5))
+def test_quoted_words_come_back_as_they_were(words):
+    (simple,) = shell.split(f"cd sub && : && {shlex.join(['run', *words])}", "/b")
+    assert (simple.words, simple.folder, simple.literal) == (["run", *words], "/b/sub", True)
+
+
+@pytest.mark.parametrize(
+    "command", ["cc $X", 'cc "$X"', "cc `x`", "cc *.c", "cc a > b", "cc a; cc b", "cc a | b"]
+)
+def test_what_the_shell_would_act_on_is_not_literal(command):
+    assert not shell.split(command, "/")[0].literal
+
+
+def test_a_compile_loses_its_launcher_and_its_depfile_flags():
+    line = compile_of("/x/ccache g++ -Iinc -isystem /s -MMD -MT a.o -MF a.d -include p.h -o a.o -c ../a.cc")
+    assert line.argv == ("g++", "-Iinc", "-isystem", "/s", "-include", "p.h", "-o", "a.o", "-c", "../a.cc")
+    assert (line.source, line.output, line.language) == ("/b/../a.cc", "/b/a.o", "c++")
+    assert (line.search, line.forced) == (("/b/inc", "/s"), ("p.h",))
+
+
+def test_nvccs_long_flags_and_forwarded_options_are_read():
+    line = compile_of(
+        "nvcc --generate-dependencies-with-compile --dependency-output k.d -Xcompiler=-g,-Ihost "
+        "-ccbin g++ -x cu -dc k.cu -o k.o"
+    )
+    assert "k.d" not in line.argv
+    assert (line.language, line.search, line.selecting, line.has_lines) == (
+        "cu",
+        ("/b/host",),
+        ("-ccbin", "g++"),
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cc a.c -o a",
+        "cc -c a.c b.c -o a.o",
+        "cc -E -c a.c -o a.o",
+        "nvcc -dlink -c a.o -o b.o",
+        "sh -c x",
+        "-c",
+        "-c x",
+    ],
+)
+def test_what_is_not_one_source_in_and_one_object_out_is_no_compile(command):
+    assert compile_of(command) is None
+
+
+def test_response_files_nest_and_a_cycle_ends():
+    files = {"a": "-DA @b", "b": "'-DB=x y'", "loop": "@loop"}
+    assert compile_line.expand(["@a", "--options-file", "b", "@none"], files.get) == [
+        "-DA",
+        "-DB=x y",
+        "-DB=x y",
+        "@none",
+    ]
+    assert compile_line.expand(["@loop"], files.get) == ["@loop"]
+
+
+@pytest.mark.parametrize(
+    ("command", "pure"),
+    [
+        (": && cc a.o -o out && :", True),
+        (": && cmake -E rm -f out && ar qc out a.o && ranlib out && :", True),
+        (": && cc a.o -o out && cd /b && cp out elsewhere", False),
+        ("cd /b && touch before && cc a.o -o out", False),
+    ],
+)
+def test_a_link_is_pure_unless_something_rides_along(command, pure):
+    assert link_line.parse(shell.split(command, "/b"), ["/b/out"], lambda simple: simple.words).pure is pure
+
+
+def test_the_lexical_scan_finds_what_a_depfile_omits():
+    marks = scan(b'#include <a.h>\n# include "b.h"\n#if __has_include(<c.h>)\n#embed "d.bin"\n// __DATE__\n')
+    assert (marks.includes, marks.quoted, marks.probes, marks.embeds) == (
+        {"a.h", "b.h"},
+        {"b.h"},
+        {"c.h"},
+        {"d.bin"},
+    )
+    assert not marks.volatile
+    assert scan(b"char *when = __DATE__;").volatile == "uses __DATE__"

@@ -1,0 +1,63 @@
+"""The action key of one compile. Its toolchain is fake, so that the key is the same on any machine."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+from orchestrator.execute.files import Files
+from orchestrator.execute.toolchain import Toolchain
+from orchestrator.graph.parser import parse
+from orchestrator.stages import compile_line
+from orchestrator.stages.key import Keys
+from orchestrator.stages.plan import Plan
+from orchestrator.store.blobs import BlobStore
+from orchestrator.store.tree import Entry, Kind
+from orchestrator.wire.messages import Environment
+from orchestrator.workspace.workspace import Workspace
+
+FILES = {"a.c": '#include "a.h"\n', "late/a.h": "int a;\n"}
+ARGV = ("cc", "-I/orch/src/early", "-I/orch/src/late", "-o", "a.o", "-c", "/orch/src/a.c")
+
+
+def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
+    workspace = Workspace(folder / "workspace", BlobStore(folder / "blobs"))
+    for name, text in files.items():
+        workspace.write(f"src/{name}", Entry(Kind.FILE, workspace.blobs.put(text.encode()), len(text)), "")
+    seen = Files("/orch", workspace.root, workspace.index.entries, "")
+    context = SimpleNamespace(workspace=workspace, files=seen, environment=Environment(variables))
+    line = compile_line.parse(argv, "/orch/build")
+    (step,) = parse("build.ninja", lambda _: "build a.o: phony\n").steps
+    plan = Plan(step, "compile", "a.c", argv, "/orch/build", (line.source,), (line.output,), pure=True)
+    plan = replace(
+        plan,
+        toolchain=Toolchain("gcc", {}, fingerprint),
+        source=line.source,
+        search=line.search,
+        compile=line,
+    )
+    return Keys(context).action(plan, ["/orch/src/a.c", "/orch/src/late/a.h"]).key
+
+
+def test_the_key_is_stable_because_stored_caches_depend_on_it(tmp_path):
+    assert key(tmp_path) == "7e98807f97cc627f31840dd0357431ee7fcbf3e1eb747268c33a42b0a20bb6af"
+
+
+def test_what_can_change_an_object_changes_the_key(tmp_path):
+    changes = [
+        {},
+        {"files": {**FILES, "a.c": '#include "a.h"\n\n'}},
+        {"files": {**FILES, "late/a.h": "int b;\n"}},
+        {"files": {**FILES, "early/a.h": ""}},
+        {"files": {**FILES, "a.h": ""}},
+        {"argv": (*ARGV, "-O2")},
+        {"fingerprint": "another"},
+        {"CPATH": "/x"},
+        {"NVCC_APPEND_FLAGS": "-G"},
+    ]
+    assert len({key(tmp_path / str(number), **change) for number, change in enumerate(changes)}) == len(
+        changes
+    )
+
+
+def test_what_differs_between_users_does_not(tmp_path):
+    other = key(tmp_path / "b", files={**FILES, "early/unrelated.h": ""}, PATH="/other", VIRTUAL_ENV="/other")
+    assert key(tmp_path / "a") == other

@@ -1,0 +1,160 @@
+"""The pure core, driven by a fake cluster that answers its commands."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orchestrator.schedule import protocol as p
+from orchestrator.schedule.protocol import Need, Node, Place, Retry
+from orchestrator.schedule.scheduler import MAX_LOSSES, Scheduler
+
+
+def place(name, slots, *serves, host="", has_gpu=False):
+    return Place(name, host or name, slots, frozenset(serves or Need), has_gpu)
+
+
+class FakeCluster:
+    def __init__(self, *places):
+        self.scheduler, self.runs, self.running, self.log = Scheduler(), {}, [], []
+        for each in places:
+            self.send(p.PlaceJoined(each))
+
+    def add(self, nodes, runs=None, graph=1, build="", **options):
+        self.runs[graph] = runs or {}
+        self.send(p.GraphAdded(graph, build or str(graph), nodes, range(len(nodes)), **options))
+
+    def send(self, event):
+        commands = self.scheduler.handle(event)
+        self.log += commands
+        self.running += [command for command in commands if isinstance(command, p.Start)]
+        checks = [command for command in commands if isinstance(command, p.Check)]
+        for check in sorted(checks, key=lambda check: -check.priority):
+            verdict = self.runs[check.graph].get(check.step, p.Run(Need.COMPILER))
+            self.send(p.StepChecked(check.graph, check.step, verdict))
+
+    def finish(self, outcome=None, position=0):
+        self.send(p.AttemptFinished(self.running.pop(position).attempt, outcome or p.Done()))
+
+    def told(self, kind):
+        return [command for command in self.log if isinstance(command, kind)]
+
+    def steps(self):
+        return [start.step for start in self.running]
+
+
+def test_the_longest_remaining_path_goes_first():
+    cluster = FakeCluster(place("w", 1))
+    cluster.add([Node(seconds=5), Node(seconds=1), Node((1,), seconds=9)])
+    while cluster.running:
+        cluster.finish()
+    assert [start.step for start in cluster.told(p.Start)] == [1, 2, 0]
+    assert cluster.log[-1] == p.GraphEnded(1, True)
+
+
+def test_a_link_runs_while_other_compiles_go_on():
+    cluster = FakeCluster(place("w", 2))
+    cluster.add([Node(seconds=2), Node(), Node((0,))], {2: p.Run(Need.COORDINATOR)})
+    cluster.finish()
+    assert cluster.steps() == [1, 2]
+
+
+def test_cuda_goes_to_a_device_first_and_cxx_spills_only_while_no_cuda_waits():
+    toolkit = (Need.COMPILER, Need.CUDA)
+    cluster = FakeCluster(
+        place("cpu", 1, Need.COMPILER), place("kit", 1, *toolkit), place("gpu", 1, *toolkit, has_gpu=True)
+    )
+    cuda = dict.fromkeys((0, 1, 3), p.Run(Need.CUDA))
+    cluster.add([Node(seconds=seconds) for seconds in (9, 8, 7, 1, 6)], cuda)
+    assert [start.place for start in cluster.running] == ["gpu", "kit", "cpu"]
+    cluster.finish()
+    cluster.finish()
+    assert [(start.step, start.place) for start in cluster.running] == [(2, "cpu"), (3, "gpu"), (4, "kit")]
+
+
+def test_places_on_one_host_share_its_slots():
+    cluster = FakeCluster(place("c", 1, Need.COORDINATOR, host="h"), place("w", 1, Need.COMPILER, host="h"))
+    cluster.add([Node(), Node()], {0: p.Run(Need.COORDINATOR)})
+    assert len(cluster.running) == 1
+
+
+def test_a_small_build_is_not_stuck_behind_a_large_one():
+    cluster = FakeCluster(place("w", 2))
+    cluster.add([Node(seconds=100)] * 10)
+    cluster.add([Node()], graph=2)
+    cluster.finish()
+    assert [start.graph for start in cluster.running] == [1, 2]
+
+
+def test_a_step_lends_its_slot_to_the_graph_that_it_starts():
+    cluster = FakeCluster(place("w", 1))
+    cluster.add([Node(), Node()])
+    cluster.add([Node(seconds=1)], graph=2, build="1", parent=cluster.running[0].attempt)
+    cluster.finish(position=1)
+    cluster.finish(position=1)
+    assert p.GraphEnded(2, True) in cluster.log
+    assert [start.graph for start in cluster.running] == [1]
+
+
+def test_retries_wait_the_stated_total_and_then_give_up():
+    cluster = FakeCluster(place("w", 1))
+    cluster.add([Node()], {0: p.Run(Need.COORDINATOR, Retry(9, 4, 600))})
+    while cluster.running:
+        cluster.finish(p.Failed(1))
+        cluster.send(p.DelayElapsed(1, 0))
+    assert [start.number for start in cluster.told(p.Start)] == list(range(1, 10))
+    assert sum(delay.seconds for delay in cluster.told(p.Delay)) == pytest.approx(4)
+    assert cluster.log[-2:] == [p.GiveUp(1, 0), p.GraphEnded(1, False)]
+
+
+def test_retries_stop_once_failed_attempts_have_used_their_time():
+    assert Retry(9, 4, 600).delay(2, 599) is not None
+    assert Retry(9, 4, 600).delay(2, 600) is None
+
+
+def test_a_lost_attempt_is_no_failure_until_it_keeps_being_lost():
+    cluster = FakeCluster(place("w", 1))
+    cluster.add([Node()])
+    while cluster.running:
+        cluster.finish(p.Lost())
+    assert [start.number for start in cluster.told(p.Start)] == [1] * MAX_LOSSES
+    assert cluster.log[-1] == p.GraphEnded(1, False)
+
+
+def test_a_cancelled_graph_ends_only_once_its_attempts_have():
+    cluster = FakeCluster(place("w", 1))
+    cluster.add([Node(), Node()])
+    cluster.send(p.GraphCancelled(1))
+    assert cluster.log[-1] == p.Abort(1, cluster.running[0].attempt)
+    cluster.finish(p.Lost())
+    assert (cluster.log[-1], cluster.running) == (p.GraphEnded(1, False), [])
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.randoms(use_true_random=False), st.integers(1, 4))
+def test_any_graph_keeps_order_slots_and_pools_and_builds_all_that_failures_allow(random, slots):
+    nodes = [
+        Node(
+            tuple(need for need in range(step) if random.random() < 0.2),
+            (),
+            random.random(),
+            random.choice(["", "one"]),
+        )
+        for step in range(random.randint(1, 14))
+    ]
+    alone = {
+        step: p.Run(Need.COORDINATOR, alone=True) for step in range(len(nodes)) if random.random() < 0.15
+    }
+    cluster, done, failed = FakeCluster(place("w", slots)), set(), set()
+    cluster.add(nodes, alone, pools={"one": 1}, keep_going=True)
+    while steps := cluster.steps():
+        assert len(steps) <= (slots if alone.keys().isdisjoint(steps) else 1)
+        assert sum(nodes[step].pool == "one" for step in steps) <= 1
+        assert all(done.issuperset(nodes[step].needs) for step in steps)
+        position, fails = random.randrange(len(steps)), random.random() < 0.1
+        (failed if fails else done).add(steps[position])
+        cluster.finish(p.Failed() if fails else p.Done(), position)
+    started = Counter(start.step for start in cluster.told(p.Start))
+    assert started == Counter(step for step, node in enumerate(nodes) if done.issuperset(node.needs))
+    assert cluster.told(p.GraphEnded) == [p.GraphEnded(1, not failed)]

@@ -1,0 +1,57 @@
+import os
+import sqlite3
+
+import pytest
+
+from orchestrator.errors import ClusterError
+from orchestrator.store.blobs import BadBlobError, BlobStore
+from orchestrator.store.database import open_database
+from orchestrator.store.digests import digest_bytes
+from orchestrator.wire import transfer
+
+
+def carry(files, store):
+    unpacker = transfer.Unpacker(store.incoming, store.keep)
+    try:
+        for batch in transfer.pack(files):
+            assert batch.ByteSize() < 4 << 20
+            unpacker.feed(batch)
+    finally:
+        unpacker.close()
+
+
+def test_blobs_of_any_size_arrive_whole(tmp_path):
+    sender, receiver = BlobStore(tmp_path / "a"), BlobStore(tmp_path / "b")
+    sizes = (transfer.BATCH_BYTES, 0, 1, 2 * transfer.BATCH_BYTES + 5)
+    contents = {sender.put(data): data for data in map(os.urandom, sizes)}
+    carry([(digest, sender.path(digest)) for digest in contents], receiver)
+    assert {digest: receiver.get(digest) for digest in contents} == contents
+
+
+def test_a_blob_that_differs_from_its_digest_is_not_kept(tmp_path):
+    store, digest = BlobStore(tmp_path), digest_bytes(b"before")
+    (tmp_path / "file").write_bytes(b"after")
+    with pytest.raises(BadBlobError):
+        carry([(digest, tmp_path / "file")], store)
+    assert (store.find_missing([digest]), os.listdir(store.incoming)) == ([digest], [])
+
+
+def test_a_damaged_blob_is_dropped_when_read(tmp_path):
+    store = BlobStore(tmp_path)
+    digest = store.put(b"sound")
+    store.path(digest).write_bytes(b"s0und")
+    with pytest.raises(BadBlobError):
+        store.get(digest)
+    assert store.find_missing([digest]) == [digest]
+
+
+def test_a_database_is_migrated_forward_and_a_newer_one_is_left_alone(tmp_path):
+    path, steps = (
+        tmp_path / "db",
+        ["CREATE TABLE t (a); INSERT INTO t VALUES (1)", "ALTER TABLE t ADD b DEFAULT 2"],
+    )
+    open_database(path, steps[:1]).close()
+    open_database(path, steps).close()
+    with pytest.raises(ClusterError, match="newer Orch"):
+        open_database(path, steps[:1])
+    assert sqlite3.connect(path).execute("SELECT * FROM t").fetchall() == [(1, 2)]
