@@ -68,11 +68,11 @@ class Jobs:
                 if blobs:
                     self.uplink.send(blobs)
             return replace(result, position=position)
+        except grpc.RpcError as error:
+            return JobResult(job.id, fault=(error.details() or "a call failed").splitlines()[0])
         except Exception as error:
             _log.exception("job %s failed", job.id)
-            return JobResult(
-                job.id, fault=(error.details() if isinstance(error, grpc.RpcError) else "") or str(error)
-            )
+            return JobResult(job.id, fault=str(error))
 
     @contextlib.contextmanager
     def _tree(self, job: Job) -> Iterator[tuple[Tree, int]]:

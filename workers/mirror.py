@@ -109,8 +109,9 @@ class Mirror:
         # Another view's file at the same path is shared by a hard link. Two paths never share an inode,
         # since GCC's `#pragma once` would take them for one file.
         donors = {path: other for other in self._views for path in paths if path not in other.behind}
-        wanted = (self._files[path] for path in paths if path in self._files and path not in donors)
-        self._fetch([file.content for file in wanted if file.entry.is_file])
+        copied = (self._files[path] for path in paths if path in self._files and path not in donors)
+        wanted = [file.content for file in copied if file.entry.is_file]
+        self._fetch(wanted)
         for path in reversed(paths):
             old, new = view.entries.pop(path, None), self._files.get(path)
             if old and not (old == FOLDER and new and new.entry == FOLDER):
@@ -126,15 +127,16 @@ class Mirror:
                 elif path in donors:
                     os.link(f"{donors[path].folder}/{path}", target, follow_symlinks=False)
                 else:
-                    os.replace(self._copy_out(file), target)
+                    os.replace(self._copy_out(file, wanted), target)
                 view.entries[path] = file.entry
         view.behind.clear()
 
-    def _copy_out(self, file: FileState) -> Path:
+    def _copy_out(self, file: FileState, wanted: Sequence[str]) -> Path:
         try:
             return self._blobs.copy_out(file.entry, file.mtime)
         except BadBlobError:
-            self._fetch([file.content])
+            self._blobs.drop_damaged(wanted)
+            self._fetch(wanted)
             return self._blobs.copy_out(file.entry, file.mtime)
 
 
