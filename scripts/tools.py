@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from orchestrator.embedded import conda, programs
-from orchestrator.embedded.conda import Environment
 from orchestrator.errors import ClusterError, OrchError
+from orchestrator.host import conda, programs
+from orchestrator.host.conda import Environment
 
 # sccache 0.11 cannot drive nvcc 13.3.
 CUDA = "cuda-version>=13.0,<13.3"

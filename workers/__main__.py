@@ -1,63 +1,125 @@
-"""A worker's process: a Celery app with one task. It reads its settings, as JSON, from its one argument."""
+"""A worker's process: a Celery app with one task. Its one argument is its settings, as JSON."""
 
+import contextlib
 import json
 import logging
+import os
+import signal
 import sys
+import tempfile
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import grpc
 from celery import Celery
+from filelock import FileLock, Timeout
 
+from orchestrator.errors import OrchError, UsageError
 from orchestrator.execute.sandbox import Sandbox
+from orchestrator.wire import tokens
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
+from orchestrator.wire.channel import connect
 from orchestrator.wire.jobs import WorkerSettings
-from orchestrator.wire.messages import Worker
-from workers import host
+from orchestrator.wire.trust import UnreachableError
+from workers.cache_front import CacheFront
 from workers.jobs import Jobs
+from workers.membership import Membership
 from workers.sccache import Sccache
+from workers.tunnel import open_tunnel
+from workers.uplink import Uplink
 
+_CLEAN_UP_SECONDS = 5
 _log = logging.getLogger("workers")
 
 
-def _attend(jobs: Jobs, settings: WorkerSettings) -> None:
-    worker = Worker(settings.name, settings.slots, settings.cuda, host.gpus())
+def _reach(address: str) -> grpc.Channel:
+    """Workers may well start before their coordinator."""
+    told = False
     while True:
         try:
-            for id in jobs.uplink.attend(worker):
-                jobs.abort(id)
-        except grpc.RpcError as error:
-            _log.warning("lost the coordinator: %s", error.details())
-        jobs.abort_all()  # The coordinator has given them up.
-        time.sleep(0.5)
+            return connect(address, tokens.from_environment())
+        except UnreachableError as error:
+            if not told:
+                _log.warning("%s: trying until it answers", error.cause)
+            told = True
+            time.sleep(1)
 
 
-def main(settings: WorkerSettings) -> None:
-    logging.basicConfig(
-        level=logging.WARNING, format="%(asctime)s worker %(levelname)s %(name)s: %(message)s"
-    )
-    sccache = Sccache(Path(settings.sccache), Path(settings.cache_socket))
-    jobs = Jobs(
-        Path(settings.folder), settings.coordinator, Sandbox(settings.bwrap, settings.hidden), sccache
-    )
-    app = configure_celery(Celery("orch"), settings.broker)
+def _consume(settings: WorkerSettings, perform: Callable[[str], None]) -> None:
+    app = configure_celery(Celery("orch"), f"redis+socket://{settings.broker_socket}")
 
     @app.task(name=TASK)
-    def perform(id: str) -> None:
-        jobs.perform(id)
+    def job(id: str) -> None:
+        perform(id)
 
-    threading.Thread(target=_attend, args=(jobs, settings), daemon=True).start()
     app.WorkController(
-        hostname=settings.name,
-        queues=[queue_of(settings.name)],
+        hostname=settings.worker.name,
+        queues=[queue_of(settings.worker.name)],
         pool_cls="threads",
-        concurrency=settings.slots * 2,  # A slot's next job arrives while its last one cleans up.
+        concurrency=settings.worker.slots * 3,  # for each slot: one job staged, one running, one cleaning up
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,
     ).start()
 
 
+def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
+    Path(settings.folder).mkdir(0o700, parents=True, exist_ok=True)
+    try:
+        stack.enter_context(FileLock(Path(settings.folder, "lock"), timeout=2))
+    except Timeout:
+        raise UsageError(
+            f"a worker named {settings.worker.name} already runs here", "Give this one a --name."
+        ) from None
+    uplink = Uplink(_reach(settings.coordinator))
+    hidden, front = settings.hidden, None
+    if not settings.broker_socket:
+        sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
+        for name in ("broker", "cache"):
+            open_tunnel(sockets / name, partial(uplink.tunnel, name))
+        front = CacheFront(sockets / "front", sockets / "cache")
+        settings = replace(
+            settings, broker_socket=str(sockets / "broker"), cache_socket=str(sockets / "front")
+        )
+        hidden += (str(sockets),)
+    sccache = Sccache(Path(settings.sccache), Path(settings.cache_socket))
+    jobs = Jobs(
+        settings, uplink, Sandbox(settings.bwrap, hidden), sccache, front.flush if front else lambda: None
+    )
+    membership = Membership(settings.worker, uplink, jobs)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: threading.Thread(target=membership.drain, daemon=True).start())
+    consumer = threading.Thread(target=_consume, args=(settings, jobs.perform), daemon=True)
+    consumer.start()
+    threading.Thread(target=membership.attend, daemon=True).start()
+    while not membership.ended.wait(0.5) and consumer.is_alive():
+        pass
+    jobs.abort_all()
+    deadline = time.monotonic() + _CLEAN_UP_SECONDS
+    while jobs.busy and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if membership.refusal or not consumer.is_alive():
+        raise membership.refusal or OrchError("Celery stopped", "Start the worker again.")
+
+
+def main(settings: WorkerSettings) -> int:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s worker: %(message)s")
+    _log.setLevel(logging.INFO)
+    for name in ("celery", "kombu"):  # They print a traceback whenever the coordinator is away.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+            _work(settings, stack)
+    except OrchError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        return error.exit_status
+    return 0
+
+
 if __name__ == "__main__":
-    main(WorkerSettings(**json.loads(sys.argv[1])))
+    os._exit(main(WorkerSettings.from_plain(json.loads(sys.argv[1]))))  # Celery's threads never end.

@@ -15,8 +15,9 @@ from pathlib import Path
 from orchestrator.execute import lexical, overlay, process
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.files import Files
+from orchestrator.execute.host_view import within
 from orchestrator.execute.process import Finished
-from orchestrator.execute.sandbox import Sandbox
+from orchestrator.execute.sandbox import Sandbox, prefixes
 from orchestrator.store.digests import digest_file
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.jobs import FileState, Job, JobResult
@@ -32,6 +33,7 @@ class Tree:
 
     folder: Path
     entries: Mapping[str, Entry] | None
+    shipped: Mapping[str, Path]  # folders from outside the tree, by the path that the job sees
 
 
 class Compile:
@@ -41,28 +43,43 @@ class Compile:
         self._layer = layer
         self._sandbox = sandbox
         self._stop = stop
-        self._files = Files(job.root, tree.folder, tree.entries, job.environment.python)
+        mounted = {os.path.realpath(path): folder for path, folder in tree.shipped.items()}
+        mounted |= {**prefixes(job.environment), **tree.shipped}
+        self._files = Files(job.root, tree.folder, tree.entries, mounted, sandbox.hidden)
         self._written = layer / "upper" if sandbox.bwrap else tree.folder
         self._scratch = _SCRATCH if sandbox.bwrap else str(layer / "scratch")
         # Orch takes the full list of headers itself, whatever the project asked for.
         self._argv = [*job.argv, *(() if job.depend_file else ("-MD", "-MF", f"{self._scratch}/reads.d"))]
-        self._started = time.time_ns()
+        self._started = 0
+        self._result = JobResult(job.id)
 
-    def run(self, sccache: Sccache) -> tuple[JobResult, dict[str, Path]]:
-        """The result, and the files of its outputs by digest."""
-        job = self._job
-        for path, digest in job.tools.items():
-            if self._files.digest(path) != digest:
-                return JobResult(job.id, fault=f"its {path} differs from the coordinator's"), {}
-        for path in job.outputs:
+    def difference(self) -> str:
+        """How this machine's compiler is not the coordinator's, if it is not."""
+        for path, digest in sorted(self._job.tools.items()):
+            if (own := self._files.digest(path)) != digest:
+                return f"its {path} differs from the coordinator's" if own else f"it has no {path}"
+        return ""
+
+    def run(self, sccache: Sccache) -> None:
+        for path in self._job.outputs:
             (self._written / path).parent.mkdir(parents=True, exist_ok=True)
+        self._started = time.time_ns()
         finished, hit, notice = self._compile(sccache)
-        reads = self._reads()
-        if changed := next((path for path in reads if self._files.changed_outside(path, self._started)), ""):
+        seconds = (time.time_ns() - self._started) / 1e9
+        self._result = JobResult(
+            self._job.id, "", finished.status, finished.output, cache_hit=hit, notice=notice, seconds=seconds
+        )
+
+    def result(self) -> tuple[JobResult, dict[str, Path]]:
+        """Also the files of its outputs, by digest."""
+        job, files, reads = self._job, self._files, self._reads()
+        own = (path for path in reads if not within(os.path.normpath(path), list(self._tree.shipped)))
+        if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
             return JobResult(job.id, fault=f"{changed} changed during the compile"), {}
-        digests = tuple(map(self._files.digest, reads))
-        result = JobResult(job.id, "", finished.status, finished.output, 0, reads, digests, (), hit, notice)
-        if finished.status:
+        result = replace(self._result, reads=reads, digests=tuple(map(files.digest, reads)))
+        if job.system_folders:
+            result = replace(result, system_headers=lexical.system_headers(files, reads, job.system_folders))
+        if result.exit_status:
             return result, {}
         outputs = tuple(self._describe(path) for path in self._outputs())
         blobs = {file.content: self._file(file.path) for file in outputs if file.entry.is_file}
@@ -113,9 +130,8 @@ class Compile:
             return self._execute(
                 argv, variables, {STORE_IN_SANDBOX: sccache.store}, str(sccache.program.parent.parent)
             )
-        with tempfile.TemporaryDirectory(
-            dir=sccache.store.parent
-        ) as folder:  # A socket's path must be short.
+        # A socket's path must be short.
+        with tempfile.TemporaryDirectory(dir=sccache.store.parent) as folder:
             return self._execute(argv, sccache.variables(self._job, str(sccache.store), f"{folder}/s"))
 
     def _execute(
@@ -135,7 +151,13 @@ class Compile:
         environment = replace(job.environment, variables={**own, **(variables or {})}, mounts=mounts)
         shared = {_SCRATCH: self._layer / "scratch", **(shared or {})}
         launch = self._sandbox.launch(
-            argv, environment, self._tree.folder, job.folder, overlay=self._layer, shared=shared
+            argv,
+            environment,
+            self._tree.folder,
+            job.folder,
+            overlay=self._layer,
+            shared=shared,
+            shipped=self._tree.shipped,
         )
         return process.run(launch, self._stop)
 

@@ -1,10 +1,13 @@
 """Takes a job from its id to its reported result."""
 
 import contextlib
+import json
 import logging
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -12,41 +15,56 @@ import grpc
 from orchestrator.execute import overlay
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.store.blobs import BlobStore
-from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder
-from orchestrator.wire.jobs import Job, JobResult
+from orchestrator.store.tree import Kind
+from orchestrator.wire.jobs import FileState, Job, JobResult, JournalPosition, WorkerSettings
 from workers.compile import Compile, Tree
-from workers.mirror import Mirror
 from workers.sccache import Sccache
+from workers.shelf import Shelf
 from workers.uplink import Uplink
 
 _log = logging.getLogger(__name__)
 
 
 class Jobs:
-    def __init__(self, folder: Path, coordinator: str, sandbox: Sandbox, sccache: Sccache) -> None:
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        uplink: Uplink,
+        sandbox: Sandbox,
+        sccache: Sccache,
+        flush: Callable[[], None],
+    ) -> None:
+        """`flush` waits until sccache's writes have reached its store."""
+        folder = Path(settings.folder)
         self._blobs = BlobStore(folder / "blobs")
-        self.uplink = Uplink(coordinator, self._blobs)
-        self._mirror_folder = folder / "mirrors"
+        self._uplink = uplink
+        self._shelf = Shelf(
+            folder / "mirrors", settings.disk, self._blobs, partial(uplink.fetch, self._blobs)
+        )
         self._scratch = folder / "scratch"
-        # Blobs outlast a restart. Mirrors are remade from them, since a crash may have left one half updated.
-        empty_folder(self._mirror_folder)
         empty_folder(self._scratch)
         self._sandbox = sandbox
         self._sccache = sccache
-        self._mirrors: dict[str, Mirror] = {}
+        self._flush = flush
+        self._slots = threading.Semaphore(settings.worker.slots)
         self._stops: dict[str, threading.Event] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._stops)
 
     def perform(self, id: str) -> None:
         stop = threading.Event()
         if self._stops.setdefault(id, stop) is not stop:
             return
         try:
-            if job := self.uplink.claim(id):
+            if job := self._uplink.claim(id):
                 with contextlib.ExitStack() as cleanup:  # The next job need not wait for the cleaning.
-                    self.uplink.report(self._result(job, stop, cleanup))
+                    self._uplink.report(self._result(job, stop, cleanup))
+                self._shelf.trim()
         except grpc.RpcError as error:
-            _log.warning("job %s lost the coordinator: %s", id, error.details())
+            _log.warning("job %s lost the coordinator: %s", id, error.code().name)
         finally:
             del self._stops[id]
 
@@ -62,11 +80,18 @@ class Jobs:
         try:
             layer = cleanup.enter_context(overlay.temporary(self._scratch))
             with self._tree(job) as (tree, position):
-                result, blobs = Compile(job, tree, layer, self._sandbox, stop).run(self._sccache)
+                compile = Compile(job, tree, layer, self._sandbox, stop)
+                if differs := compile.difference():
+                    return JobResult(job.id, differs=differs)
+                with self._slot(stop):
+                    if not stop.is_set():
+                        compile.run(self._sccache)
                 if stop.is_set():
                     return JobResult(job.id, fault="the job was aborted")
+                result, blobs = compile.result()
                 if blobs:
-                    self.uplink.send(blobs)
+                    self._uplink.send(blobs)
+            self._flush()
             return replace(result, position=position)
         except grpc.RpcError as error:
             return JobResult(job.id, fault=(error.details() or "a call failed").splitlines()[0])
@@ -75,14 +100,34 @@ class Jobs:
             return JobResult(job.id, fault=str(error))
 
     @contextlib.contextmanager
+    def _slot(self, stop: threading.Event) -> Iterator[None]:
+        """A staged job fetches inputs, and a finished one sends outputs, while another has the slot."""
+        while not (acquired := self._slots.acquire(timeout=0.2)) and not stop.is_set():
+            pass
+        try:
+            yield
+        finally:
+            if acquired:
+                self._slots.release()
+
+    @contextlib.contextmanager
     def _tree(self, job: Job) -> Iterator[tuple[Tree, int]]:
         if not self._sandbox.bwrap:
-            yield Tree(Path(job.root), None), job.needs.position
+            yield Tree(Path(job.root), None, {}), job.needs.position
             return
-        name = job.needs.workspace
-        folder = self._mirror_folder / digest_text(name)[:16]
-        mirror = self._mirrors.setdefault(
-            name, Mirror(name, folder, self._blobs, self.uplink.follow, self.uplink.fetch)
-        )
-        with mirror.view(job.needs) as (view, position):
-            yield Tree(view.folder, view.entries), position
+        with contextlib.ExitStack() as held:
+            shipped = {}
+            for path, listing in job.folders.items():
+                mirror = held.enter_context(self._shelf.mirror(listing, self._read_listing))
+                view, _ = held.enter_context(mirror.view(JournalPosition(listing, listing, 0)))
+                shipped[os.path.normpath(path)] = view.folder / "src"
+            mirror = held.enter_context(self._shelf.mirror(job.needs.workspace, self._uplink.follow))
+            view, position = held.enter_context(mirror.view(job.needs))
+            yield Tree(view.folder, view.entries, shipped), position
+
+    def _read_listing(self, at: JournalPosition) -> tuple[JournalPosition, list[FileState]]:
+        """A folder from outside the tree is mirrored as a workspace that never changes."""
+        self._shelf.fetch([at.workspace])
+        rows = json.loads(self._blobs.get(at.workspace))["files"]
+        files = [FileState("src", Kind.FOLDER), *(FileState(f"src/{name}", *rest) for name, *rest in rows)]
+        return replace(at, epoch=at.workspace), files

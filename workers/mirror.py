@@ -35,7 +35,9 @@ class Mirror:
     """
 
     def __init__(self, name: str, folder: Path, blobs: BlobStore, follow: Follow, fetch: Fetch) -> None:
-        self._folder = folder
+        self.folder = folder
+        self.bytes = 0  # Views share their files, so this counts each once.
+        self.updating = False
         self._blobs = blobs
         self._follow = follow
         self._fetch = fetch
@@ -51,7 +53,11 @@ class Mirror:
         with self._lock:
             if needs.epoch != self._at.epoch or needs.position > self._at.position:
                 self._catch_up()
-            view = self._choose()
+            self.updating = True
+            try:
+                view = self._choose()
+            finally:
+                self.updating = False
             view.users += 1
             position = self._at.position
         try:
@@ -70,6 +76,7 @@ class Mirror:
                 continue
             if not path.startswith(("src", "build")) or {"", ".", ".."} & set(path.split("/")):
                 raise ValueError(f"{path!r} is not a plain path in a workspace")
+            self.bytes += file.size - self._files.get(path, _GONE).size
             if file.kind:
                 self._files[path] = file
             else:
@@ -97,7 +104,7 @@ class Mirror:
         )
 
     def _new_view(self) -> View:
-        view = View(self._folder / str(next(self._numbers)), behind=set(self._files))
+        view = View(self.folder / str(next(self._numbers)), behind=set(self._files))
         empty_folder(view.folder)
         for name in FOLDERS:
             (view.folder / name).mkdir()

@@ -42,7 +42,9 @@ class Sccache:
         """`store` is the socket of the Redis that holds the cache."""
         self.program = program
         self.store = store
-        self._redis = redis.Redis(unix_socket_path=str(store), socket_timeout=1, retry=Retry(NoBackoff(), 1))
+        self._redis = redis.Redis(
+            unix_socket_path=str(store), socket_timeout=1, protocol=2, retry=Retry(NoBackoff(), 1)
+        )
 
     def store_answers(self) -> bool:
         """sccache stalls for 10 s or more on a store that is down, so ask first."""

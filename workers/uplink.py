@@ -1,13 +1,13 @@
 """A worker's calls to the coordinator."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import grpc
 
 from orchestrator.store.blobs import BlobStore
 from orchestrator.wire import transfer
-from orchestrator.wire.channel import connect
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.jobs import FileState, Job, JobResult, JournalPosition
 from orchestrator.wire.messages import Worker
@@ -15,15 +15,20 @@ from orchestrator.wire.v1 import orch_pb2, orch_pb2_grpc, work_pb2, work_pb2_grp
 
 
 class Uplink:
-    def __init__(self, address: str, blobs: BlobStore) -> None:
-        channel = connect(address)
+    def __init__(self, channel: grpc.Channel) -> None:
         self._work = work_pb2_grpc.WorkStub(channel)
         self._remote_blobs = orch_pb2_grpc.BlobsStub(channel)
-        self._blobs = blobs
 
     def attend(self, worker: Worker) -> Iterator[str]:
-        """The ids of jobs to abort, for as long as the coordinator counts this worker in."""
+        """An empty id once the worker is in, and then those of jobs to abort, for as long as it stays in."""
         return (job.id for job in self._work.Attend(encode(worker, orch_pb2.Worker), wait_for_ready=True))
+
+    def drain(self, worker: Worker) -> None:
+        self._work.Drain(encode(worker, orch_pb2.Worker), timeout=10)
+
+    def tunnel(self, service: str, sent: Iterator[bytes]) -> Iterator[bytes]:
+        messages = chain([work_pb2.Bytes(service=service)], (work_pb2.Bytes(data=data) for data in sent))
+        return (message.data for message in self._work.Tunnel(messages, wait_for_ready=True))
 
     def claim(self, id: str) -> Job | None:
         try:
@@ -39,10 +44,8 @@ class Uplink:
             decode(file, FileState) for page in pages for file in page.files
         ]
 
-    def fetch(self, digests: Sequence[str]) -> None:
-        transfer.download(
-            self._remote_blobs, self._blobs.find_missing(digests), self._blobs.incoming, self._blobs.keep
-        )
+    def fetch(self, blobs: BlobStore, digests: Sequence[str]) -> None:
+        transfer.download(self._remote_blobs, digests, blobs.incoming, blobs.keep)
 
     def send(self, files: dict[str, Path]) -> None:
         transfer.upload(self._remote_blobs, files.items())

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import digest_bytes, digest_file
+from orchestrator.store.tree import MAX_FILE_BYTES
 
 MAGIC = f"orch digests 2.{marshal.version}\n".encode()
 # Clocks of file systems tick coarsely, so a file this fresh could change again and keep its ctime.
@@ -62,6 +63,10 @@ def _hash(name: str, path: str, status: os.stat_result) -> tuple[str, os.stat_re
     for _ in range(ATTEMPTS):
         if not stat.S_ISREG(status.st_mode):
             break
+        if status.st_size > MAX_FILE_BYTES:
+            raise UsageError(
+                f"{name!r} is larger than {MAX_FILE_BYTES >> 30} GiB", "Add it to `exclude` in orch.toml."
+            )
         digest = digest_file(path)
         before, status = status, os.lstat(path)
         if _stamp(before) == _stamp(status):

@@ -14,10 +14,12 @@ def main() -> None:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if (
+        signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
+    ):  # A closed terminal cancels, unless under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        from orchestrator.cli.commands import app
-
-        app(prog_name="orch")
+        sys.exit(_run())
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except OrchError as error:
@@ -29,17 +31,22 @@ def main() -> None:
         _fail(OrchError(f"{place}{error.strerror or error}", "Mend that, and run the command again."))
 
 
+def _run() -> int:
+    import typer
+
+    from orchestrator.cli.app import app
+
+    try:
+        return int(app(sys.argv[1:] or ["--help"], prog_name="orch", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        wants_jobs = any(word.startswith(("-j", "--jobs", "--parallel")) for word in sys.argv)
+        remedy = "ORCH_SLOTS sets how many steps run at once." if wants_jobs else "Add --help for the usage."
+        raise UsageError(error.format_message(), remedy) from None
+
+
 def _fail(error: OrchError) -> None:
     tell(f"error: {error}")
     if "--json" in sys.argv:
-        show_json(
-            {
-                "error": {
-                    "cause": error.cause,
-                    "remedy": error.remedy,
-                    "exit_status": error.exit_status,
-                    "reason": error.reason,
-                }
-            }
-        )
+        names = ("cause", "remedy", "exit_status", "reason")
+        show_json({"error": {name: getattr(error, name) for name in names}})
     sys.exit(error.exit_status)

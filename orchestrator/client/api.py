@@ -1,6 +1,5 @@
 """The coordinator's gRPC API, with plain values and Orch's errors."""
 
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,16 +9,15 @@ import grpc
 
 from orchestrator.errors import ClusterError, OrchError, UsageError
 from orchestrator.store.blobs import BadBlobError
-from orchestrator.wire import transfer
-from orchestrator.wire.channel import connect
+from orchestrator.wire import tokens, transfer
+from orchestrator.wire.channel import connect, is_local
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.messages import Artifact, Build, BuildRequest, Event, Source, Worker
+from orchestrator.wire.messages import Artifact, Build, BuildRequest, Check, Event, Source, Worker
 from orchestrator.wire.v1 import orch_pb2 as proto
 from orchestrator.wire.v1 import orch_pb2_grpc
 
-_ADDRESS = re.compile(r"unix:/.+|(?:[\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})")
 _ANSWER_SECONDS = 10
-_RECONNECT_SECONDS = 5
+_RECONNECT_SECONDS = 30
 _Code = grpc.StatusCode
 
 
@@ -30,13 +28,11 @@ class StaleUploadError(ClusterError):
 
 
 class Api:
-    def __init__(self, address: str, remedy: str = "") -> None:
-        """`remedy` says what to do when the coordinator does not answer."""
-        if not (form := _ADDRESS.fullmatch(address)) or int(form[1] or 0) > 65535:
-            raise UsageError(f"{address[:200]!r} is not a coordinator's address", "Write it as HOST:PORT.")
+    def __init__(self, address: str, remedy: str = "", token: str = "") -> None:
+        """`remedy` says what to do when the coordinator does not answer. `token` defaults to ORCH_TOKEN."""
         self._address = address
         self._remedy = remedy or "Check the address. Without one, Orch uses its embedded cluster."
-        channel = connect(address)
+        channel = connect(address, "" if is_local(address) else token or tokens.from_environment())
         self._builds = orch_pb2_grpc.BuildsStub(channel)
         self._blobs = orch_pb2_grpc.BlobsStub(channel)
 
@@ -57,7 +53,9 @@ class Api:
                         yield decode(event, Event)
                     return
                 except grpc.RpcError as error:
-                    give_up_at = give_up_at or time.monotonic() + _RECONNECT_SECONDS
+                    give_up_at = give_up_at or time.monotonic() + _RECONNECT_SECONDS * (
+                        not is_local(self._address)
+                    )
                     if error.code() is not _Code.UNAVAILABLE or time.monotonic() > give_up_at:
                         raise
                     time.sleep(0.2)
@@ -86,6 +84,12 @@ class Api:
         with self._calling():
             listed = self._builds.Workers(proto.Nothing(), timeout=_ANSWER_SECONDS)
             return [decode(worker, Worker) for worker in listed.workers]
+
+    def diagnose(self) -> list[Check]:
+        with self._calling():
+            return [
+                decode(check, Check) for check in self._builds.Diagnose(proto.Nothing(), timeout=200).checks
+            ]
 
     def import_commit(self, url: str, ref: str) -> Source:
         with self._calling():
@@ -125,7 +129,7 @@ class Api:
                 return UsageError(cause, remedy)
             case _Code.DATA_LOSS | _Code.FAILED_PRECONDITION:
                 return StaleUploadError(cause, remedy)
-            case _Code.ABORTED:
+            case _Code.ABORTED | _Code.UNAUTHENTICATED | _Code.PERMISSION_DENIED:
                 return ClusterError(cause, remedy)
             case _Code.UNAVAILABLE | _Code.DEADLINE_EXCEEDED | _Code.CANCELLED:
                 return ClusterError(f"cannot reach the coordinator at {self._address}", self._remedy)

@@ -18,9 +18,7 @@ _BUILDS_SEARCHED = 1000
 def connect(address: str, home: Home, tell: Callable[[str], None], to_submit: bool = False) -> Api:
     """With no address, the embedded cluster, which is started if need be."""
     if address := address.strip():
-        api = Api(address)
-        api.workers()  # Find out now, and within a time limit, whether it answers.
-        return api
+        return Api(address)
     record = launcher.ensure(home, tell, up_to_date=to_submit)
     return Api(
         record.address, f"Run the command again: that restarts the embedded cluster. Its log is {home.log}."
@@ -35,14 +33,14 @@ def workers_of_embedded(api: Api) -> list[Worker]:
     return workers
 
 
-def find_build(api: Api, name: str | None) -> Build:
+def find_build(api: Api, name: str | None, unended_first: bool = False) -> Build:
     """By id, or the latest of a checkout: the one in or around the named folder, or else one below it."""
-    if name and not os.path.isdir(name):
+    if name is not None and not os.path.isdir(name):
         return api.get(name)
     folder = Path(os.path.realpath(name or "."))
     for candidate in (folder, *folder.parents):
-        if latest := api.builds(str(candidate), 1):
-            return latest[0]
+        if latest := api.builds(str(candidate), _BUILDS_SEARCHED if unended_first else 1):
+            return min(latest, key=lambda build: build.ended)
     for build in api.builds(limit=_BUILDS_SEARCHED):
         if folder in Path(build.checkout).parents or folder in Path(build.out).parents:
             return build

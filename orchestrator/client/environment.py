@@ -2,15 +2,13 @@
 
 import os
 import re
-import shutil
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.client import python
-from orchestrator.client.mounts import Mounts
 from orchestrator.config.resolved import Config
-from orchestrator.embedded import programs
-from orchestrator.errors import ClusterError
+from orchestrator.host import programs, python
+from orchestrator.host.mounts import Mounts
 from orchestrator.store.tree import Tree
 from orchestrator.wire.messages import Environment
 
@@ -18,10 +16,6 @@ _SOURCE = "/orch/src"
 _PYTHON = "/orch/python"
 # make sets its own *FLAGS for whatever it runs, with a job server that the build cannot reach.
 _PASSED = re.compile(r"CC|CXX|CUDACXX|(?!(GNU)?MAKEFLAGS$|MFLAGS$)\w*FLAGS")
-_NAMES_A_TOOLKIT = (
-    *("CUDACXX", "CUDA_PATH", "CUDA_HOME", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR"),
-    *("CMAKE_CUDA_COMPILER", "CMAKE_TOOLCHAIN_FILE"),
-)
 
 
 def capture(
@@ -29,10 +23,13 @@ def capture(
 ) -> tuple[Environment, dict[str, str]]:
     """The build's environment and its -D options, both with the checkout's paths as the build sees them."""
     variables = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
+    if config.toolchain:  # It stands in for the shell's compilers.
+        variables = {name: value for name, value in variables.items() if name.endswith("FLAGS")}
     variables = {"LANG": "C.UTF-8", "PATH": os.environ.get("PATH", os.defpath), **variables, **config.env}
     folders = list(dict.fromkeys(map(os.path.abspath, filter(None, variables["PATH"].split(os.pathsep)))))
     path = os.pathsep.join(folders)
-    _require_toolkit(config, variables, path)
+    if config.cuda and not config.toolchain:
+        programs.require_cuda(config.name, {**variables, "PATH": path}, config.cmake, "PATH")
     found = programs.find({"cmake": config.cmake_minimum, "ninja": ""}, path)
     mounts = Mounts()
     mounts.paths.update(config.mounts)
@@ -41,7 +38,7 @@ def capture(
         mounts.add_installed(str(program))
     for target in outside:
         mounts.add(target)
-    active = python.active(path)
+    active = None if config.python or config.requires else python.active(path)
     prefix = _adopt(active, folders, variables, mounts) if active else ""
     variables["PATH"] = os.pathsep.join(folders)
     variables = {name: _rebased(value, checkout, tree) for name, value in sorted(variables.items())}
@@ -51,6 +48,23 @@ def capture(
     packages = active.packages if active else ""
     cmake, ninja = str(found["cmake"]), str(found["ninja"])
     return Environment(variables, tuple(sorted(mounts.paths)), prefix, packages, cmake, ninja), defines
+
+
+def for_remote(config: Config, checkout: Path, tree: Tree) -> tuple[Environment, dict[str, str]]:
+    """This shell's programs and flags mean nothing on another machine, so only what the config says goes."""
+    variables, defines = (
+        {name: _rebased(value, checkout, tree) for name, value in table.items()}
+        for table in (config.env, config.cmake)
+    )
+    return Environment({"LANG": "C.UTF-8", **variables}, config.mounts), defines
+
+
+def private_python(config: Config, remote: bool) -> str:
+    """The version of the build's own Python environment; empty if it uses this shell's."""
+    if config.python or not (remote or config.requires):
+        return config.python
+    active = python.active(os.environ.get("PATH", os.defpath))
+    return active.version if active else "{}.{}".format(*sys.version_info)
 
 
 def _adopt(active: python.Python, folders: list[str], variables: dict[str, str], mounts: Mounts) -> str:
@@ -88,12 +102,3 @@ def _rebased(value: str, checkout: Path, tree: Tree) -> str:
     start = r"""(?:(?<![\w./~-])|(?<=-[ILB])|(?<=-isystem))"""
     pattern = rf"""{start}(?:{"|".join(map(re.escape, spellings))})(/[^\s;:,="']*)?(?![^\s;:,="'])"""
     return re.sub(pattern, replace, value)
-
-
-def _require_toolkit(config: Config, variables: Mapping[str, str], path: str) -> None:
-    stated = {*filter(variables.get, variables), *(name.partition(":")[0] for name in config.cmake)}
-    if config.cuda and stated.isdisjoint(_NAMES_A_TOOLKIT) and not shutil.which("nvcc", path=path):
-        raise ClusterError(
-            f"{config.name} needs a CUDA toolkit, and there is no nvcc on PATH",
-            "Add the toolkit's bin folder to PATH, set CUDACXX, or build with --config cpu-linux.",
-        )

@@ -13,7 +13,7 @@ from pathlib import Path
 from orchestrator.checkout.snapshot import snapshot
 from orchestrator.client import upload
 from orchestrator.client.api import Api, StaleUploadError
-from orchestrator.client.environment import capture
+from orchestrator.client.environment import capture, for_remote, private_python
 from orchestrator.client.fetch import check_destination
 from orchestrator.config.load import load
 from orchestrator.config.project import checkout_folder
@@ -41,6 +41,7 @@ class Submission:
     keep_going: bool = False
     git: str = ""
     ref: str = ""
+    remote: bool = False  # The coordinator is on another machine.
 
 
 def submit(
@@ -64,12 +65,12 @@ def _submit_checkout(
     home.create()
     state = home.client / digest_text(str(checkout))[:16]
     state.mkdir(exist_ok=True)
-    skip = (out, home.client, home.cluster)
+    skip = (out, *map(Path, home.hidden))
     for number in range(_UPLOADS):
         found = snapshot(
             checkout, include=config.include, exclude=config.exclude, skip=skip, cache=state / "digests"
         )
-        environment, defines = capture(config, checkout, found.tree, found.outside)
+        environment, defines = _environment(asked, config, checkout, found.tree, found.outside)
         try:
             source = upload.send(connect(), checkout, found, state, thorough=number > 0)
             return connect().submit(_request(asked, config, str(checkout), source, environment, defines, out))
@@ -83,7 +84,7 @@ def _submit_checkout(
 def _submit_commit(
     asked: Submission, home: Home, connect: Callable[[], Api], tell: Callable[[str], None]
 ) -> Build:
-    url = os.path.realpath(asked.git) if os.path.exists(asked.git) else asked.git
+    url = os.path.realpath(asked.git) if os.path.exists(asked.git) and not asked.remote else asked.git
     out = _out(asked, checkout_folder(asked.folder))
     check_destination(out, Path(url))
     home.create()
@@ -96,7 +97,7 @@ def _submit_commit(
             config = _config(asked, skeleton, tell)
         except UsageError as error:
             raise UsageError(error.cause.replace(str(skeleton), name), error.remedy) from None
-        environment, defines = capture(config, skeleton, tree, ())
+        environment, defines = _environment(asked, config, skeleton, tree, ())
     return connect().submit(_request(asked, config, name, source, environment, defines, out))
 
 
@@ -131,10 +132,17 @@ def _config(asked: Submission, checkout: Path, tell: Callable[[str], None]) -> C
         env=asked.env,
         targets=asked.targets,
         environ=os.environ,
+        remote=asked.remote,
     )
     for note in config.notes:
         tell(note)
     return config
+
+
+def _environment(
+    asked: Submission, config: Config, checkout: Path, tree: Tree, outside: Sequence[str]
+) -> tuple[Environment, dict[str, str]]:
+    return for_remote(config, checkout, tree) if asked.remote else capture(config, checkout, tree, outside)
 
 
 def _out(asked: Submission, folder: Path) -> Path:
@@ -168,4 +176,8 @@ def _request(
         keep_going=asked.keep_going,
         cuda=config.cuda,
         out=str(out),
+        toolchain=config.toolchain,
+        python=private_python(config, asked.remote),
+        requires=config.requires,
+        cmake_minimum=config.cmake_minimum,
     )

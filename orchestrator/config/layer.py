@@ -18,6 +18,9 @@ class Layer:
     artifacts: tuple[str, ...] | None = None
     mounts: tuple[tuple[str, str], ...] | None = None  # Each with the file and line that names it.
     cuda_archs: tuple[str, ...] | None = None
+    toolchain: tuple[str, ...] | None = None
+    python: str | None = None
+    requires: tuple[str, ...] | None = None
     codegen: Mapping[str, float] = field(default_factory=dict)
     codegen_for: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     cmake_minimum: str = ""
@@ -39,6 +42,9 @@ class Layer:
             pass_env=_either(self.pass_env, base.pass_env),
             artifacts=_either(self.artifacts, base.artifacts),
             mounts=_either(self.mounts, base.mounts),
+            toolchain=_either(self.toolchain, base.toolchain),
+            python=_either(self.python, base.python),
+            requires=_either(self.requires, base.requires),
             codegen={**base.codegen, **self.codegen},
             codegen_for={p: {**base.codegen_for.get(p, {}), **self.codegen_for.get(p, {})} for p in patterns},
             cmake_minimum=newest(self.cmake_minimum, base.cmake_minimum),

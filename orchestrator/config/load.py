@@ -31,6 +31,7 @@ def load(
     env: Sequence[str] = (),
     targets: Sequence[str] = (),
     environ: Mapping[str, str],
+    remote: bool = False,
 ) -> Config:
     """`defines` (VAR=VALUE or VAR:TYPE=VALUE), `env` (K=V) and `targets` override the config."""
     checkout = checkout_folder(checkout)
@@ -71,7 +72,12 @@ def load(
         targets=tuple(dict.fromkeys(stack.targets or ())),
         env=dict(stack.env),
         artifacts=stack.artifacts or (),
-        mounts=tuple(dict.fromkeys(_mount(path, where, environ) for path, where in stack.mounts or ())),
+        mounts=tuple(
+            dict.fromkeys(_mount(path, where, environ, remote) for path, where in stack.mounts or ())
+        ),
+        toolchain=stack.toolchain or (),
+        python=stack.python or "",
+        requires=stack.requires or (),
         cuda=built_in == "gpu-linux",
         codegen=codegen,
         codegen_for=tuple((pattern, _retry(codegen, own)) for pattern, own in stack.codegen_for.items()),
@@ -165,7 +171,7 @@ def _retry(base: Retry, own: Mapping[str, float]) -> Retry:
     return replace(base, attempts=int(own.get("attempts", base.attempts)), **times)
 
 
-def _mount(path: str, where: str, environ: Mapping[str, str]) -> str:
+def _mount(path: str, where: str, environ: Mapping[str, str], remote: bool) -> str:
     if path.partition("/")[0] == "~" and environ.get("HOME"):
         folder = environ["HOME"] + path[1:]
     else:
@@ -173,6 +179,6 @@ def _mount(path: str, where: str, environ: Mapping[str, str]) -> str:
     if not os.path.isabs(folder):
         raise UsageError(f"{where}: mount {quoted(path)} is not an absolute path", "Start it with / or ~.")
     folder = "/" + os.path.normpath(folder).lstrip("/")
-    if not os.path.exists(folder):
+    if not remote and not os.path.exists(folder):  # A remote coordinator looks for itself.
         raise UsageError(f"{where}: mount {quoted(folder)} does not exist", "Correct or remove it.")
     return folder

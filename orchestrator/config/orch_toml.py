@@ -41,6 +41,9 @@ def _table(name: str, table: ConfigTable, lines: KeyLines) -> Table:
         artifacts=table.artifacts,
         mounts=None if table.mounts is None else tuple((mount, mounts_at) for mount in table.mounts),
         cuda_archs=None if table.cuda_archs is None else tuple(dict.fromkeys(table.cuda_archs)),
+        toolchain=table.toolchain,
+        python=table.python,
+        requires=table.requires,
         codegen=table.codegen.settings() if table.codegen else {},
         codegen_for={pattern: retry.settings() for pattern, retry in outputs.items()},
     )

@@ -24,7 +24,10 @@ class Config:
     env: dict[str, str]
     artifacts: tuple[str, ...]  # Globs under build/ or src/.
     mounts: tuple[str, ...]
-    cuda: bool  # The build must compile CUDA.
+    toolchain: tuple[str, ...]
+    python: str
+    requires: tuple[str, ...]
+    cuda: bool  # The build is meant to compile CUDA.
     codegen: Retry
     codegen_for: tuple[tuple[str, Retry], ...]  # By output glob; the first match wins.
     cmake_minimum: str  # "" if unknown.

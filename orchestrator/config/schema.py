@@ -9,7 +9,7 @@ from orchestrator.config import values
 from orchestrator.config.layer import ARCHITECTURES, variable
 from orchestrator.config.text import quoted, suggest
 
-_UNSUPPORTED = ("command", "package", "verify", "toolchain", "python", "requires")
+_UNSUPPORTED = ("command", "package", "verify")
 
 
 class BadKey(ValueError):
@@ -111,6 +111,9 @@ class ConfigTable(_Table):
     artifacts: Annotated[tuple[str, ...] | None, _list_of(values.artifact)] = None
     mounts: Annotated[tuple[str, ...] | None, _list_of(values.path)] = None
     cuda_archs: Annotated[tuple[str, ...] | None, _list_of(values.cuda_arch, values.words)] = None
+    toolchain: Annotated[tuple[str, ...] | None, _list_of(values.package)] = None
+    python: Annotated[str | None, BeforeValidator(values.python_version)] = None
+    requires: Annotated[tuple[str, ...] | None, _list_of(values.package)] = None
     codegen: CodegenTable | None = None
 
     @model_validator(mode="after")

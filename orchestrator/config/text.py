@@ -43,5 +43,6 @@ def suggest(wrong: str, valid: Iterable[str], plural: str) -> str:
 
     words = sorted(set(valid))
     nearest = difflib.get_close_matches(wrong[:100].lower(), words[:1000], n=1)
+    nearest = nearest or [word for word in words if wrong and word.startswith(wrong)]
     listed = ", ".join(map(printable, words[:30])) + (", ..." if len(words) > 30 else "")
     return (f"Did you mean {quoted(nearest[0])}? " if nearest else "") + f"The {plural} are: {listed}."

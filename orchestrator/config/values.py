@@ -97,6 +97,19 @@ def cuda_arch(value: object) -> str:
     return major + minor + suffix.removesuffix("+ptx")
 
 
+def package(value: object) -> str:
+    """A spec for conda or pip. It comes from their usual source: no flag, path, URL or channel."""
+    if not re.fullmatch(r"[A-Za-z0-9_][^/:@]*", spec := name(value)):
+        raise ValueError(f"{quoted(value)} is not a package's name with an optional version")
+    return spec
+
+
+def python_version(value: object) -> str:
+    if not (found := re.fullmatch(r"(?:python ?)?(3\.\d{1,3}(?:\.\d{1,3})?)", str(value).strip().lower())):
+        raise ValueError(f'{quoted(value)} is not a version such as "3.12"')
+    return found[1]
+
+
 def duration(value: object) -> float:
     """Seconds, from 90, "90s", "1.5m" or "1h 30m"."""
     spelled = str(value).strip().lower()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from orchestrator.coordinator import environments
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.sources import Sources
@@ -16,7 +17,7 @@ from orchestrator.errors import ClusterError, OrchError, UsageError
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.observe.history import History
 from orchestrator.observe.recorder import Recorder
-from orchestrator.stages import pipeline
+from orchestrator.stages import native, pipeline, private_python
 from orchestrator.stages.collect import compile_commands
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.store.actions import ActionCache
@@ -24,6 +25,7 @@ from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.wire.messages import Build, BuildRequest, Failure
 
 MAX_ACTIVE = 1000
+_JOIN_SECONDS = 10  # for the embedded worker, whose devices `native` stands for
 _log = logging.getLogger(__name__)
 
 
@@ -40,12 +42,20 @@ class _Active:
 
 class Builds:
     def __init__(
-        self, folder: Path, sandbox: Sandbox, notice: str, dispatcher: Dispatcher, fleet: Fleet
+        self,
+        folder: Path,
+        sandbox: Sandbox,
+        notice: str,
+        dispatcher: Dispatcher,
+        fleet: Fleet,
+        networked: bool,
     ) -> None:
         """`notice` is a warning that every build gets, if it is not empty."""
+        self.networked = networked
+        self._pythons = folder / "pythons"
         self.blobs = BlobStore(folder / "blobs")
         self.history = History(folder / "history.sqlite")
-        self.sources = Sources(folder, self.blobs)
+        self.sources = Sources(folder, self.blobs, sandbox.hidden)
         self.workspaces = Workspaces(folder / "workspaces", self.blobs)
         self._actions = ActionCache(folder / "actions.sqlite")
         self._sandbox = sandbox
@@ -61,9 +71,8 @@ class Builds:
     async def submit(self, request: BuildRequest) -> Build:
         if len(self._active) >= MAX_ACTIVE:
             raise ClusterError(f"{MAX_ACTIVE:,} builds are queued already", "Wait, or cancel some.")
-        if not (
-            request.config and request.checkout and request.environment.cmake and request.environment.ninja
-        ):
+        has_programs = self.networked or (request.environment.cmake and request.environment.ninja)
+        if not (request.config and request.checkout and has_programs):
             raise UsageError("a build request needs a config, a checkout, and the paths of cmake and ninja")
         await in_thread(self.sources.admit, request.source)
         build = Build(
@@ -102,6 +111,10 @@ class Builds:
         await asyncio.gather(*(self.cancel(id, failure) for id in list(self._active)))
 
     async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> str:
+        if self.workspaces.is_held(request):
+            recorder.note(
+                "Queued behind an earlier build of this checkout and config. `orch builds` lists it."
+            )
         async with self.workspaces.hold(request) as workspace:
             recorder.begin()
             if self._notice:
@@ -112,15 +125,33 @@ class Builds:
             except BadBlobError:
                 await in_thread(self.blobs.drop_damaged, (entry.content for entry in tree.entries.values()))
                 raise
+            request, interpreter = await self._complete(request, recorder)
             run_graph = partial(self._dispatcher.run, id, keep_going=request.keep_going)
             git = self.sources.git_folder
             context = Context(
-                request, workspace, self._sandbox, self._actions, recorder, git, run_graph, self._fleet.run
+                request, workspace, self._sandbox, self._actions, recorder, git, run_graph, self._fleet
             )
+            await private_python.provide(context, interpreter, self._pythons)
             repositories = request.source.repositories
             check_out = partial(self.sources.check_out, workspace, repositories, context.git_stores_seen_at)
             self.history.put_artifacts(id, await pipeline.build(context, check_out))
             return await in_thread(compile_commands, context)
+
+    async def _complete(self, request: BuildRequest, recorder: Recorder) -> tuple[BuildRequest, str]:
+        while not self.networked and not self._fleet.workers() and recorder.summary().seconds < _JOIN_SECONDS:
+            if "native" not in (*request.defines.values(), *request.environment.variables.values()):
+                break
+            await asyncio.sleep(0.1)
+        request, note = native.in_request(request, self._fleet.workers())
+        if note:
+            recorder.note(note)
+        loop = asyncio.get_running_loop()
+
+        def tell(text: str) -> None:
+            loop.call_soon_threadsafe(recorder.note, text)
+
+        # A cancelled build need not wait for a download, which touches no workspace.
+        return await asyncio.to_thread(environments.complete, request, self.networked, tell)
 
     def _end(self, id: str) -> None:
         active = self._active.pop(id)
@@ -144,4 +175,8 @@ def _failure(id: str, error: BaseException) -> Failure:
         if isinstance(error, OSError)
         else f"Orch has a bug: {error!r}"
     )
-    return Failure(cause, "`orch cluster` names the log that has the details.", ClusterError.exit_status)
+    return Failure(
+        cause,
+        "The coordinator's log has the details; `orch cluster` names an embedded one's.",
+        ClusterError.exit_status,
+    )

@@ -22,7 +22,9 @@ class _Running:
 
 
 class Dispatcher:
-    def __init__(self) -> None:
+    def __init__(self, worker_wait: float) -> None:
+        """A step that no worker can take fails its build after `worker_wait` seconds."""
+        self._worker_wait = worker_wait
         self._scheduler = Scheduler()
         self._graphs: dict[int, _Running] = {}
         self._numbers = itertools.count(1)
@@ -32,12 +34,14 @@ class Dispatcher:
         graph = next(self._numbers)
         running = self._graphs[graph] = _Running(work)
         checker = asyncio.create_task(self._check(graph, running))
+        lookout = asyncio.create_task(self._look_for_stranded(graph, running))
         self.send(protocol.GraphAdded(graph, build, work.nodes, work.wanted, work.pools, keep_going))
         try:
             await running.ended.wait()
         finally:
             self.send(protocol.GraphCancelled(graph))
             checker.cancel()
+            lookout.cancel()
             await asyncio.wait([checker])
             await running.ended.wait()
             del self._graphs[graph]
@@ -78,6 +82,17 @@ class Dispatcher:
                 running.wake.clear()
         except Exception as error:
             self._abandon(graph, running, error)
+
+    async def _look_for_stranded(self, graph: int, running: _Running) -> None:
+        waited = 0
+        while True:
+            await asyncio.sleep(1)
+            stranded = self._scheduler.stranded(graph)
+            waited = waited + 1 if stranded else 0
+            if waited > self._worker_wait:
+                return self._abandon(graph, running, running.work.stranded(stranded[0], 0))
+            if waited == 2:
+                running.work.stranded(stranded[0], self._worker_wait)
 
     def _start(self, running: _Running, start: protocol.Start) -> None:
         def finished(task: asyncio.Task[protocol.Outcome]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +14,7 @@ from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.errors import UsageError
 from orchestrator.schedule.protocol import Need, Place, PlaceJoined, PlaceLeft
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
-from orchestrator.wire.jobs import Job, JobResult
+from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, Job, JobResult
 from orchestrator.wire.messages import Worker
 
 _CLAIM_SECONDS = 20
@@ -21,10 +22,15 @@ _ABORT_SECONDS = 2.5
 _log = logging.getLogger(__name__)
 
 
+class NameTakenError(UsageError):
+    pass
+
+
 @dataclass
 class _Member:
     worker: Worker
     aborts: asyncio.Queue[str] = field(default_factory=asyncio.Queue)
+    differences: dict[str, str] = field(default_factory=dict)  # by toolchain
 
 
 @dataclass
@@ -37,7 +43,7 @@ class _Held:
 
 class Fleet:
     def __init__(self, broker: str, dispatcher: Dispatcher, hosts: dict[str, str]) -> None:
-        """`hosts` names, for a worker that shares its slots with another place, their common budget."""
+        """`hosts` names, for a worker on this machine, the place whose slots it shares."""
         self._celery = configure_celery(Celery("orch", set_as_current=False), broker)
         self._dispatcher = dispatcher
         self._hosts = hosts
@@ -45,28 +51,69 @@ class Fleet:
         self._jobs: dict[str, _Held] = {}
 
     def workers(self) -> list[Worker]:
+        running = Counter(held.worker for held in self._jobs.values())
         return [
-            replace(member.worker, running=sum(held.worker == name for held in self._jobs.values()))
+            replace(member.worker, running=running[name], differences=tuple(member.differences.values()))
             for name, member in sorted(self._members.items())
         ]
+
+    def is_remote(self, worker: str) -> bool:
+        return worker not in self._hosts
+
+    def note_proof(self, worker: str, toolchain: str, difference: str) -> None:
+        """What `orch workers` says of a worker. It is tried again in every build."""
+        if member := self._members.get(worker):
+            member.differences.pop(toolchain, None)
+            if difference:
+                member.differences[toolchain] = f"{toolchain}: {difference}"
 
     @contextlib.contextmanager
     def attending(self, worker: Worker) -> Iterator[asyncio.Queue[str]]:
         """The worker gets jobs until this ends. Yields the ids of those to abort, and "" to dismiss it."""
-        if worker.name in self._members or not worker.name or not worker.slots:
-            raise UsageError(f"a worker needs slots and a name of its own, not {worker.name!r}")
-        member = self._members[worker.name] = _Member(worker)
-        serves = frozenset([Need.COMPILER, Need.CUDA] if worker.cuda else [Need.COMPILER])
-        host = self._hosts.get(worker.name, worker.name)
-        self._dispatcher.send(PlaceJoined(Place(worker.name, host, worker.slots, serves, bool(worker.gpus))))
+        self._admit(worker)
+        member = self._members[worker.name] = _Member(replace(worker, draining=False))
+        offers = {Need.COMPILER: True, Need.CUDA: worker.cuda, Need.PINNED_CUDA: worker.installs_cuda}
+        serves = frozenset(need for need, offered in offers.items() if offered)
+        host, stages = self._hosts.get(worker.name, worker.name), self.is_remote(worker.name)
+        self._dispatcher.send(
+            PlaceJoined(Place(worker.name, host, worker.slots, serves, bool(worker.gpus), stages))
+        )
+        _log.info("%s joined with %d slots", worker.name, worker.slots)
         try:
             yield member.aborts
         finally:
+            _log.info("%s left", worker.name)
             del self._members[worker.name]
             self._dispatcher.send(PlaceLeft(worker.name))
             for id, held in self._jobs.items():
                 if held.worker == worker.name:
                     self.report(JobResult(id, fault=f"the worker {worker.name} went away"))
+
+    def drain(self, worker: str) -> None:
+        if member := self._members.get(worker):
+            member.worker = replace(member.worker, draining=True)
+            self._dispatcher.send(PlaceLeft(worker))
+            self._release_if_drained(worker)
+
+    def _release_if_drained(self, worker: str) -> None:
+        member = self._members.get(worker)
+        if member and member.worker.draining and all(held.worker != worker for held in self._jobs.values()):
+            member.aborts.put_nowait("")
+
+    def _admit(self, worker: Worker) -> None:
+        if worker.protocol != PROTOCOL:
+            raise UsageError(
+                f"it speaks protocol {worker.protocol}, and the coordinator speaks {PROTOCOL}",
+                "Install the same version of Orch on both.",
+            )
+        if not (
+            WORKER_NAME.fullmatch(worker.name)
+            and worker.slots
+            and all(map(str.isdecimal, worker.architectures))
+        ):
+            raise UsageError("a worker needs a plain name, slots, and numbers for architectures")
+        if worker.name in self._members:
+            raise NameTakenError(f"another worker is named {worker.name}", "Give this one a --name.")
 
     def dismiss(self) -> None:
         for member in self._members.values():
@@ -83,8 +130,7 @@ class Fleet:
             if not held.claimed:  # The broker lost the message.
                 self.report(JobResult(job.id, fault=f"the worker {worker} did not pick up the job"))
             return await asyncio.shield(held.result)
-        except OperationalError as error:
-            _log.warning("cannot reach the broker: %s", error)
+        except OperationalError:
             return JobResult(job.id, fault="the broker cannot be reached")
         except asyncio.CancelledError:
             if held.claimed and worker in self._members:
@@ -93,6 +139,7 @@ class Fleet:
             raise
         finally:
             del self._jobs[job.id]
+            self._release_if_drained(worker)
 
     def claim(self, id: str) -> Job | None:
         """Only once, so that a message which the broker delivers twice runs once."""

@@ -1,8 +1,9 @@
 """Puts a coordinator together and serves it."""
 
 import asyncio
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import grpc
@@ -12,12 +13,14 @@ from grpc_reflection.v1alpha import reflection
 from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.gate import Gate
+from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.services import BlobsService, BuildsService, WorkService
 from orchestrator.coordinator.status import Calls
 from orchestrator.errors import ClusterError
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.schedule.protocol import Need, Place, PlaceJoined
-from orchestrator.wire.channel import SERVER_OPTIONS
+from orchestrator.wire.channel import SERVER_OPTIONS, is_local
 from orchestrator.wire.messages import Failure
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
 
@@ -31,10 +34,14 @@ class Settings:
     folder: Path
     address: str
     broker: str
+    cache: str
     slots: int
     sandbox: Sandbox
     notice: str = ""
     shares_slots_with: str = ""  # a worker on the same machine
+    secrets: Mapping[str, str] = field(default_factory=dict)  # by role
+    tls: grpc.ServerCredentials | None = None
+    worker_wait: float = 60
 
 
 class Coordinator:
@@ -42,21 +49,33 @@ class Coordinator:
 
     def __init__(self, settings: Settings) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.slots + _SPARE_THREADS))
-        dispatcher = Dispatcher()
+        links = self._links = [RedisLink("broker", settings.broker), RedisLink("cache", settings.cache)]
+        dispatcher = Dispatcher(settings.worker_wait)
         dispatcher.send(PlaceJoined(Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]))))
-        fleet = self._fleet = Fleet(settings.broker, dispatcher, {settings.shares_slots_with: _PLACE})
-        self._builds = Builds(settings.folder, settings.sandbox, settings.notice, dispatcher, fleet)
+        hosts = {settings.shares_slots_with: _PLACE} if settings.shares_slots_with else {}
+        fleet = self._fleet = Fleet(links[0].url, dispatcher, hosts)
+        builds = self._builds = Builds(
+            settings.folder, settings.sandbox, settings.notice, dispatcher, fleet, not hosts
+        )
         self._calls = Calls()
         self._health = health.aio.HealthServicer()
-        server = self._server = grpc.aio.server(options=SERVER_OPTIONS)
-        orch_pb2_grpc.add_BuildsServicer_to_server(BuildsService(self._builds, fleet, self._calls), server)
-        orch_pb2_grpc.add_BlobsServicer_to_server(BlobsService(self._builds, self._calls), server)
-        work_pb2_grpc.add_WorkServicer_to_server(WorkService(self._builds, fleet), server)
+        gates = [] if is_local(settings.address) else [Gate(settings.secrets)]
+        server = self._server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=gates)
+        orch_pb2_grpc.add_BuildsServicer_to_server(BuildsService(builds, fleet, self._calls, links), server)
+        orch_pb2_grpc.add_BlobsServicer_to_server(BlobsService(builds, self._calls), server)
+        work_pb2_grpc.add_WorkServicer_to_server(WorkService(builds, fleet, links), server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection(
             [*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
-        server.add_insecure_port(settings.address)
+        try:
+            address, tls = settings.address, settings.tls
+            self.port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+        except RuntimeError:
+            raise ClusterError(
+                f"cannot listen on {settings.address}",
+                "Give --listen a free port, and an address of this machine.",
+            ) from None
 
     @property
     def busy(self) -> bool:
@@ -67,6 +86,7 @@ class Coordinator:
         return self._calls.idle_seconds()
 
     async def start(self) -> None:
+        await self._links[0].check()  # A build can do without the cache, but not without the broker.
         for service in _SERVICES:
             await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()

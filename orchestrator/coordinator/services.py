@@ -1,12 +1,15 @@
 """The gRPC services. Protobuf's types stop here."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import grpc
 
 from orchestrator.coordinator.builds import Builds
+from orchestrator.coordinator.diagnosis import diagnose
 from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.status import Call, Calls
+from orchestrator.errors import UsageError
 from orchestrator.stages.context import in_thread
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.wire import transfer
@@ -22,8 +25,9 @@ _MAX_LISTED = 1000
 
 
 class BuildsService(orch_pb2_grpc.BuildsServicer):
-    def __init__(self, builds: Builds, fleet: Fleet, calls: Calls) -> None:
+    def __init__(self, builds: Builds, fleet: Fleet, calls: Calls, links: Sequence[RedisLink]) -> None:
         self._builds = builds
+        self._links = links
         self._fleet = fleet
         self._serving = calls.serving
 
@@ -78,6 +82,11 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
                 await in_thread(self._builds.sources.fetch_commit, request.url, request.ref), api.Source
             )
 
+    async def Diagnose(self, request: api.Nothing, context: Call) -> api.CheckList:
+        async with self._serving(context):
+            checks = await diagnose(self._links, self._fleet.workers(), self._builds.networked)
+            return api.CheckList(checks=[encode(check, api.Check) for check in checks])
+
 
 class BlobsService(orch_pb2_grpc.BlobsServicer):
     def __init__(self, builds: Builds, calls: Calls) -> None:
@@ -116,7 +125,8 @@ class BlobsService(orch_pb2_grpc.BlobsServicer):
 
 
 class WorkService(work_pb2_grpc.WorkServicer):
-    def __init__(self, builds: Builds, fleet: Fleet) -> None:
+    def __init__(self, builds: Builds, fleet: Fleet, links: Sequence[RedisLink]) -> None:
+        self._links = {link.name: link for link in links}
         self._workspaces = builds.workspaces.in_use
         self._fleet = fleet
         self._serving = Calls().serving  # A worker's calls do not keep a cluster from being idle.
@@ -124,8 +134,24 @@ class WorkService(work_pb2_grpc.WorkServicer):
     async def Attend(self, request: api.Worker, context: Call) -> AsyncIterator[work.JobName]:
         async with self._serving(context):
             with self._fleet.attending(decode(request, Worker)) as aborts:
+                yield work.JobName()
                 while id := await aborts.get():
                     yield work.JobName(id=id)
+
+    async def Drain(self, request: api.Worker, context: Call) -> api.Nothing:
+        self._fleet.drain(request.name)
+        return api.Nothing()
+
+    async def Tunnel(
+        self, request_iterator: AsyncIterator[work.Bytes], context: Call
+    ) -> AsyncIterator[work.Bytes]:
+        async with self._serving(context):
+            messages = aiter(request_iterator)
+            first = await anext(messages, work.Bytes())
+            if first.service not in self._links:
+                raise UsageError("a tunnel leads to the broker or to the cache")
+            async for data in self._links[first.service].tunnel(message.data async for message in messages):
+                yield work.Bytes(data=data)
 
     async def Claim(self, request: work.JobName, context: Call) -> work.Job:
         if not (job := self._fleet.claim(request.id)):

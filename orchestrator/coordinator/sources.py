@@ -2,17 +2,21 @@
 
 import json
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from orchestrator.checkout.history import describe, write_pack
 from orchestrator.checkout.snapshot import snapshot
 from orchestrator.coordinator.clone import clone
 from orchestrator.coordinator.repositories import ObjectStores
+from orchestrator.errors import UsageError
+from orchestrator.execute.host_view import within
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove
@@ -25,7 +29,8 @@ from orchestrator.workspace.workspace import Workspace
 class Sources:
     """Every method blocks, and is safe in a thread."""
 
-    def __init__(self, folder: Path, blobs: BlobStore) -> None:
+    def __init__(self, folder: Path, blobs: BlobStore, hidden: Sequence[str]) -> None:
+        self._hidden = hidden
         self.git_folder = folder / "git"
         self.history = ObjectStores(self.git_folder)
         self.tree = lru_cache(maxsize=4)(self._complete_tree)
@@ -41,6 +46,8 @@ class Sources:
                 self.history.receive(repository.store, self._blobs.verified_path(repository.pack))
 
     def fetch_commit(self, url: str, ref: str) -> Source:
+        if within(os.path.realpath(unquote(re.sub(r"^file://[^/]*", "", url))), self._hidden):
+            raise UsageError("that repository lies in Orch's own state", "Name the project's repository.")
         folder = self._clones / digest_text(url)[:32]
         work = folder / "work"
         with self._importing:

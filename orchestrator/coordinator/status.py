@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from orchestrator.coordinator.builds import UnknownBuildError
+from orchestrator.coordinator.fleet import NameTakenError
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.store.blobs import BadBlobError
 
@@ -39,6 +40,8 @@ class Calls:
             await call.abort(bad_blob, str(error))
         except UnknownBuildError as error:
             await call.abort(grpc.StatusCode.NOT_FOUND, str(error))
+        except NameTakenError as error:
+            await call.abort(grpc.StatusCode.ALREADY_EXISTS, str(error))
         except OrchError as error:
             code = (
                 grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, UsageError) else grpc.StatusCode.ABORTED

@@ -29,9 +29,12 @@ class Workspaces:
         self._idle: dict[str, Workspace] = {}  # least recently used first
         self.in_use: dict[str, Workspace] = {}
 
+    def is_held(self, request: BuildRequest) -> bool:
+        return self._locks[_name(request)].locked()
+
     @contextlib.asynccontextmanager
     async def hold(self, request: BuildRequest) -> AsyncIterator[Workspace]:
-        name = digest_text(request.client, request.checkout, request.config)[:16]
+        name = _name(request)
         async with self._locks[name]:
             workspace = self._idle.pop(name, None)
             if request.clean or not workspace or not workspace.root.exists():
@@ -71,3 +74,7 @@ class Workspaces:
                 _log.warning("starting the workspace %s anew: %s", folder.name, error)
         remove(folder)
         return Workspace(folder, self._blobs)
+
+
+def _name(request: BuildRequest) -> str:
+    return digest_text(request.client, request.checkout, request.config)[:16]

@@ -13,33 +13,34 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from orchestrator.embedded.children import Child, start_broker, start_cache
 from orchestrator.embedded.home import Home, Record
 from orchestrator.embedded.launcher import RETIRE
 from orchestrator.embedded.options import Options
 from orchestrator.errors import ClusterError, OrchError
-from orchestrator.execute.sandbox import Sandbox
-from orchestrator.wire.jobs import WorkerSettings
+from orchestrator.execute.sandbox import UNBLOCK, Sandbox
+from orchestrator.host import resources
+from orchestrator.host.children import Child, start_broker, start_cache
+from orchestrator.wire.jobs import PROTOCOL, WorkerSettings
+from orchestrator.wire.messages import Worker
 
 _WORKER = "local"
 _TICK_SECONDS = 0.5
 _RETIRE_SECONDS = 1  # lets the client of the last build fetch its artifacts
 _NO_SANDBOX = "No sandbox ({why}): generators run alone, and checkouts share no cache entries. {remedy}"
-_UNBLOCK = (
-    "To get it back, allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
-    "Docker: --privileged, with ORCH_HOME on a volume), then run `orch stop`."
-)
+_WORKER_DISK = 20 << 30
 
 
 def _choose_sandbox(home: Home, bwrap: str) -> tuple[Sandbox, str]:
     """The sandbox that works here, and the notice that every build then gets."""
-    hidden = str(home.cluster)
+    hidden = home.hidden
     if not bwrap:
         return Sandbox("", hidden), _NO_SANDBOX.format(
             why="ORCH_SANDBOX is off", remedy="Unset it to get it back."
         )
     if problem := Sandbox(bwrap, hidden).problem(home.cluster):
-        return Sandbox("", hidden), _NO_SANDBOX.format(why=problem.splitlines()[0][:100], remedy=_UNBLOCK)
+        return Sandbox("", hidden), _NO_SANDBOX.format(
+            why=problem.splitlines()[0][:100], remedy=f"{UNBLOCK} Then run `orch stop`."
+        )
     return Sandbox(bwrap, hidden), ""
 
 
@@ -57,17 +58,27 @@ async def _serve(
     stack.callback(cache.stop)
     sandbox, notice = _choose_sandbox(home, programs.get("bwrap", ""))
     record = Record(str(sockets / "coordinator"), identity, sys.executable, bool(sandbox.bwrap))
-    settings = WorkerSettings(
+    devices = resources.devices()
+    described = Worker(
         name=_WORKER,
-        folder=str(home.cluster / "worker"),
         slots=options.slots,
-        cuda=True,
-        coordinator=record.address,
-        broker=f"redis+socket://{broker.socket}",
-        cache_socket=str(cache.socket),
-        sccache=programs["sccache"],
-        bwrap=sandbox.bwrap,
-        hidden=sandbox.hidden,
+        cuda=True,  # Each submit names its own toolkit.
+        gpus=tuple(name for name, _ in devices),
+        memory=resources.memory(),
+        architectures=tuple(sorted({architecture for _, architecture in devices})),
+        installs_cuda=True,
+        protocol=PROTOCOL,
+    )
+    settings = WorkerSettings(
+        described,
+        str(home.cluster / "worker"),
+        record.address,
+        programs["sccache"],
+        sandbox.bwrap,
+        sandbox.hidden,
+        _WORKER_DISK,
+        str(broker.socket),
+        str(cache.socket),
     )
     broker.await_ready()
     cache.await_ready()
@@ -79,7 +90,7 @@ async def _serve(
 
     folder = home.cluster / "coordinator"
     coordinator = Coordinator(
-        Settings(folder, record.address, settings.broker, options.slots, sandbox, notice, _WORKER)
+        Settings(folder, record.address, broker.url, cache.url, options.slots, sandbox, notice, _WORKER)
     )
     await coordinator.start()
     home.publish(record)

@@ -32,6 +32,9 @@ class Home:
         self.folder = Path(os.path.realpath(os.path.expanduser(named)))
         self.client = self.folder / "client"
         self.cluster = self.folder / "cluster"
+        self.coordinator = self.folder / "coordinator"  # This and the next are a networked cluster's.
+        self.workers = self.folder / "workers"
+        self.hidden = tuple(map(str, (self.client, self.cluster, self.coordinator, self.workers)))
         self.log = self.cluster / "log"
         self.starting_lock = self.cluster / "starting.lock"
         self.running_lock = self.cluster / "running.lock"  # held for the daemon's whole life
@@ -40,8 +43,8 @@ class Home:
     def create(self) -> None:
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            self.client.mkdir(0o700, exist_ok=True)
-            self.cluster.mkdir(0o700, exist_ok=True)
+            for folder in self.hidden:
+                Path(folder).mkdir(0o700, exist_ok=True)
             self.log.touch()
         except OSError as error:
             raise UsageError(

@@ -14,10 +14,10 @@ from dataclasses import asdict
 
 from filelock import FileLock, Timeout
 
-from orchestrator.embedded import programs
 from orchestrator.embedded.home import Home, Record
 from orchestrator.embedded.options import Options
 from orchestrator.errors import ClusterError
+from orchestrator.host import programs
 
 RETIRE = signal.SIGUSR1  # stop once no build is left
 _START_SECONDS = 120

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from orchestrator.errors import UsageError
+from orchestrator.host import resources
 from orchestrator.store.digests import digest_file, digest_text
 
 _MAX_SLOTS = 4096
@@ -23,7 +24,7 @@ class Options:
         if sandbox not in ("", "on", "1", "off", "0"):
             raise UsageError(f"ORCH_SANDBOX is {sandbox[:40]!r}", "Set it to on or off, or unset it.")
         return cls(
-            slots=_number("ORCH_SLOTS", len(os.sched_getaffinity(0)), _MAX_SLOTS),
+            slots=_number("ORCH_SLOTS", resources.cores(), _MAX_SLOTS),
             sandbox=sandbox not in ("off", "0"),
             idle_seconds=_number("ORCH_IDLE_SECONDS", 900, 10**9),
         )

@@ -1,13 +1,14 @@
 """What a command would find at an absolute path: in the workspace, or on the machine around it."""
 
+import errno
 import os
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from orchestrator.execute.sandbox import PYTHON
+from orchestrator.execute.host_view import within
 from orchestrator.store.digests import digest_file
 from orchestrator.store.tree import FOLDER, Entry, Kind
 
@@ -19,13 +20,27 @@ _SETTLED_NANOSECONDS = 2_000_000_000
 class Files:
     """Files outside the workspace are looked at once, so an instance serves one build or one job."""
 
-    def __init__(self, root: str, folder: Path, entries: Mapping[str, Entry] | None, python: str) -> None:
-        """`entries` describes `folder`, which commands see at `root`. With None, the disk is asked."""
+    def __init__(
+        self,
+        root: str,
+        folder: Path,
+        entries: Mapping[str, Entry] | None,
+        mounted: Mapping[str, Path],
+        hidden: Sequence[str] = (),
+    ) -> None:
+        """`entries` describes `folder`, which commands see at `root`. With None, the disk is asked.
+
+        `mounted` has the folders that commands see at other paths. No symlink leads into `hidden`.
+        """
         self.root = root
         self._prefix = f"{root}/"
         self._folder = folder
         self._entries = entries
-        self._python = python
+        self._mounted = mounted
+        self._mount_points = tuple(f"{point}/" for point in mounted)
+        self._unindexed = (f"{root}/python/", f"{root}/toolchain/")
+        self._hidden = (*hidden, "/proc", "/sys", "/dev")
+        self._own = [str(path) for path in (folder, *mounted.values())]
         self._outside: dict[str, Entry | None] = {}
 
     def entry(self, path: str) -> Entry | None:
@@ -38,7 +53,10 @@ class Files:
             if relative := self.relative(path):
                 return self._entries.get(relative)
         if path not in self._outside:
-            self._outside[path] = _entry_on_disk(self._on_disk(path))
+            file = self.on_disk(path)
+            self._outside[path] = (
+                _entry_on_disk(file) if os.path.exists(file) and not self._is_hidden(file) else None
+            )
         return self._outside[path]
 
     def digest(self, path: str) -> str:
@@ -47,11 +65,14 @@ class Files:
         return entry.content if entry else ""
 
     def read(self, path: str) -> bytes:
-        return Path(self._on_disk(self.resolve(path))).read_bytes()
+        file = self.on_disk(self.resolve(path))
+        if self._is_hidden(file):
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
+        return Path(file).read_bytes()
 
     def relative(self, path: str) -> str:
         """A resolved path's name within the workspace; empty if it is outside."""
-        inside = path.startswith(self._prefix) and not f"{path}/".startswith(f"{PYTHON}/")
+        inside = path.startswith(self._prefix) and not f"{path}/".startswith(self._unindexed)
         return path[len(self._prefix) :] if inside else ""
 
     def locate(self, path: str) -> str:
@@ -86,17 +107,23 @@ class Files:
     def changed_outside(self, path: str, since: int) -> bool:
         """Whether a file outside the workspace has changed since a time, in nanoseconds."""
         try:
-            return not self.locate(path) and os.stat(self._on_disk(self.resolve(path))).st_ctime_ns >= since
+            return not self.locate(path) and os.stat(self.on_disk(self.resolve(path))).st_ctime_ns >= since
         except OSError:
             return False
 
     def forget_outside(self) -> None:
         self._outside.clear()
 
-    def _on_disk(self, path: str) -> str:
-        if self._python and f"{path}/".startswith(f"{PYTHON}/"):
-            return self._python + path[len(PYTHON) :]
+    def on_disk(self, path: str) -> str:
+        if path.startswith(self._mount_points) or f"{path}/" in self._mount_points:
+            point = max((point for point in self._mounted if within(path, [point])), key=len)
+            return f"{self._mounted[point]}{path[len(point) :]}"
         return f"{self._folder}/{path[len(self._prefix) :]}" if path.startswith(self._prefix) else path
+
+    def _is_hidden(self, file: str) -> bool:
+        """Orch reads files on a build's behalf, so it must not see more than the build does."""
+        real = os.path.realpath(file)
+        return within(real, self._hidden) and not within(real, self._own)
 
 
 def _entry_on_disk(path: str) -> Entry | None:
@@ -104,7 +131,7 @@ def _entry_on_disk(path: str) -> Entry | None:
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
             return FOLDER
-        if not stat.S_ISREG(status.st_mode) or path.startswith(("/proc/", "/sys/", "/dev/")):
+        if not stat.S_ISREG(status.st_mode):
             return None
         if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
             digest = digest_file(path)

@@ -5,6 +5,7 @@ It errs on the side of finding too much: a name in an inactive branch costs at m
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.execute.files import Files
@@ -49,6 +50,18 @@ def marks_of(files: Files, path: str, digest: str) -> Marks:
             _by_digest.clear()
         marks = _by_digest[digest] = scan(files.read(path))
     return marks
+
+
+def system_headers(files: Files, reads: Sequence[str], folders: Sequence[str]) -> tuple[str, ...]:
+    """The files in `folders` that a compile could have meant. Two machines must agree on these too."""
+    marks = [marks_of(files, path, digest) for path in reads if (digest := files.digest(path))]
+    read = set(map(os.path.basename, reads))
+    names = {name for each in marks for name in each.includes if os.path.basename(name) in read}
+    names.update(*(each.probes for each in marks), ["stdc-predef.h"] * bool(marks))
+    if any(each.computes_probe for each in marks):
+        names.update(*(each.mentions for each in marks))
+    paths = (f"{folder}/{name}" for folder in folders for name in names)
+    return tuple(path for path in paths if files.digest(path))
 
 
 def mentioned(text: bytes) -> frozenset[str]:

@@ -14,8 +14,11 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.execute.opens import Opens
+
 OUTPUT_BYTES = 256 << 10
 _POLL_SECONDS = 0.05
+HOLD = ("/bin/sh", "-c", 'printf "\\0"; read -r _; exec "$@" </dev/null', "orch")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Launch:
     variables: Mapping[str, str]
     folder: str | None = None
     in_namespace: bool = False
+    opens: Opens | None = None  # If set, the command starts with `HOLD`.
+    root: str = ""  # where it sees the workspace
 
 
 @dataclass(frozen=True)
@@ -53,29 +58,49 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
     started = time.monotonic()
     output = _CappedOutput()
     timed_out = killed = False
-    with subprocess.Popen(
-        launch.argv,
-        env=launch.variables,
-        cwd=launch.folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
+    waiting = launch.opens  # The command holds still until its files are watched.
+    with contextlib.ExitStack() as stack:
+        if launch.opens:
+            stack.callback(launch.opens.close)
+        process = stack.enter_context(
+            subprocess.Popen(
+                launch.argv,
+                env=launch.variables,
+                cwd=launch.folder,
+                stdin=subprocess.PIPE if waiting else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        )
         assert process.stdout
         pipe = select.poll()
         pipe.register(process.stdout, select.POLLIN)
         while True:
-            if pipe.poll(_POLL_SECONDS * 1000):
+            ready = dict(pipe.poll(_POLL_SECONDS * 1000))
+            if process.stdout.fileno() in ready:
                 if not (chunk := os.read(process.stdout.fileno(), 1 << 16)):
                     break
+                if waiting and chunk.endswith(b"\0"):
+                    _release(process, launch, waiting, pipe)
+                    chunk, waiting = chunk[:-1], None
                 output.add(chunk)
+            if launch.opens and ready:
+                launch.opens.drain()
             if not killed:
                 timed_out = time.monotonic() - started > timeout
                 if timed_out or (stop and stop.is_set()):
                     killed = _kill(process, launch.in_namespace)
     status = process.returncode if process.returncode >= 0 else 128 - process.returncode
     return Finished(status, output.text(), time.monotonic() - started, timed_out and status != 0)
+
+
+def _release(process: subprocess.Popen[bytes], launch: Launch, opens: Opens, pipe: "select.poll") -> None:
+    assert process.stdin
+    with contextlib.closing(process.stdin), contextlib.suppress(psutil.NoSuchProcess, IndexError):
+        inside = f"/proc/{psutil.Process(process.pid).children()[0].pid}/root" if launch.in_namespace else ""
+        if (descriptor := opens.watch(inside + launch.root)) is not None:
+            pipe.register(descriptor, select.POLLIN)
 
 
 def _kill(process: subprocess.Popen[bytes], in_namespace: bool) -> bool:

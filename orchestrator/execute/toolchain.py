@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.execute.files import Files
 from orchestrator.execute.process import Finished
@@ -26,6 +26,8 @@ class Toolchain:
     search: tuple[str, ...] = ()
     transparent: bool = True  # no script stands between the command and the compiler
     lists_reads: bool = False  # as a linker: it takes --dependency-file
+    name: str = ""  # for people
+    native: tuple[str, ...] = ()  # the flags that -march=native came to, if they are known
 
 
 def find_program(name: str, folder: str, path: str, files: Files) -> str:
@@ -60,7 +62,19 @@ class Prober:
         # The inner commands spell out what `-march=native` and a wrapper's own flags came to.
         facts = re.findall(r"^.*(?:gcc|clang) version .*$", text, re.MULTILINE)
         facts += [_TEMPORARY.sub("", arguments) for _, arguments in commands]
-        return self._describe(family, programs, facts, search)
+        version = re.search(r"(?:gcc|clang) version ([\d.]+)", text)
+        name = f"{posixpath.basename(driver)} {version[1] if version else ''}".strip()
+        inner = (
+            commands[0][1]
+            if commands and family == "gcc" and any("=native" in flag for flag in flags)
+            else ""
+        )
+        native = tuple(
+            word
+            for found in re.findall(r' "?(-m[^\s"]+|--param[ =]"?[^\s"]+)', inner)
+            for word in found.replace('"', "").split()
+        )
+        return replace(self._describe(family, programs, facts, search), name=name, native=native)
 
     def linker(self, driver: str, flags: Sequence[str]) -> Toolchain:
         chosen = [flag.partition("=")[2] for flag in flags if flag.startswith("-fuse-ld=")]
@@ -85,7 +99,9 @@ class Prober:
         includes = f"{settings.get('INCLUDES')} {settings.get('SYSTEM_INCLUDES')}"
         search = [*re.findall(r'"(?:-I)?(/[^"]+)"', includes), *host.search]
         facts = [host.fingerprint, *sorted(set(re.findall(r"__CUDA_ARCH_LIST__=\S+", result.output)))]
-        return self._describe("nvcc" if host.family else "", programs, facts, search)
+        version = ".".join(re.findall(r"__CUDACC_VER_M(?:AJ|IN)OR__=(\d+)", result.output)[:2])
+        described = self._describe("nvcc" if host.family else "", programs, facts, search)
+        return replace(described, name=f"nvcc {version} with {host.name}")
 
     def _describe(
         self,

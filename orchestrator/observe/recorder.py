@@ -54,7 +54,7 @@ class Recorder:
 
     def note(self, text: str, warning: bool = False) -> None:
         """Each text is told once."""
-        if text not in self._notes:
+        if text not in self._notes and not self._build.ended:
             self._notes.add(text)
             self._emit(note=Note(text, warning))
 

@@ -11,6 +11,7 @@ class Need(Enum):
     COORDINATOR = auto()
     COMPILER = auto()
     CUDA = auto()
+    PINNED_CUDA = auto()  # The toolkit travels with the job.
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Place:
     slots: int
     serves: frozenset[Need]
     has_gpu: bool = False
+    stages: bool = False  # it takes one more job for each slot, to fetch its inputs ahead
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Run:
     need: Need
     retry: Retry = Retry()
     alone: bool = False  # nothing else of its build may run beside it
+    toolchain: str = ""  # a place that refuses one step of a toolchain gets no more of them
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,13 @@ class Lost:
     """The cluster, not the step, is at fault."""
 
 
+@dataclass(frozen=True)
+class Refused:
+    """The place cannot stand in for the step's toolchain."""
+
+
 Verdict = Done | Run | Recheck | Failed
-Outcome = Done | Recheck | Failed | Lost
+Outcome = Done | Recheck | Failed | Lost | Refused
 
 
 @dataclass(frozen=True)

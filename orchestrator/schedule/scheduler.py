@@ -4,6 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from orchestrator.schedule.placement import CUDA, Placement
 from orchestrator.schedule.protocol import (
     Abort,
     AttemptFinished,
@@ -25,6 +26,7 @@ from orchestrator.schedule.protocol import (
     PlaceJoined,
     PlaceLeft,
     Recheck,
+    Refused,
     Run,
     Start,
     StepChecked,
@@ -50,10 +52,11 @@ class _Graph:
     spec: GraphAdded
     readiness: Readiness
     steps: dict[int, _Step] = field(default_factory=dict)
-    queues: dict[Need, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
+    queues: dict[tuple[Need, str], list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
     parked: dict[str, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
     checks: list[tuple[float, int]] = field(default_factory=list)  # a heap, which may hold answered ones
     unanswered: set[int] = field(default_factory=set)
+    refusals: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # places, by toolchain
     pool_use: Counter[str] = field(default_factory=Counter)
     open: int = 0  # steps that are being checked, queued, running or between attempts
     running: int = 0
@@ -64,16 +67,15 @@ class _Graph:
 class _Attempt:
     graph: _Graph
     step: int
-    host: str
+    place: Place
     nested: int = 0  # graphs that it waits for
 
 
 class Scheduler:
     def __init__(self) -> None:
-        self._places: dict[str, Place] = {}
+        self._placement = Placement()
         self._graphs: dict[int, _Graph] = {}
         self._attempts: dict[int, _Attempt] = {}
-        self._host_use: Counter[str] = Counter()
         self._build_use: Counter[str] = Counter()
         self._held_alone: set[str] = set()
         self._last_attempt = 0
@@ -83,9 +85,12 @@ class Scheduler:
         graph = None
         match event:
             case PlaceJoined(place):
-                self._places[place.name] = place
+                self._placement.places[place.name] = place
+                for each in self._graphs.values():  # It may have been mended meanwhile.
+                    for refusers in each.refusals.values():
+                        refusers.discard(place.name)
             case PlaceLeft(name):
-                self._places.pop(name, None)
+                self._placement.places.pop(name, None)
             case GraphAdded():
                 graph = self._add(event)
             case GraphCancelled(key) if graph := self._graphs.get(key):
@@ -107,6 +112,15 @@ class Scheduler:
             pass
         commands, self._commands = self._commands, []
         return commands
+
+    def stranded(self, key: int) -> list[int]:
+        """For each kind of the graph's waiting steps that no present place can take, one of them."""
+        graph = self._graphs.get(key)
+        return [
+            queue[0][1]
+            for (need, toolchain), queue in (graph.queues.items() if graph and not graph.stopping else ())
+            if queue and graph and not self._placement.able(need, graph.refusals[toolchain])
+        ]
 
     def _add(self, spec: GraphAdded) -> _Graph:
         graph = self._graphs[spec.graph] = _Graph(spec, Readiness(spec.nodes))
@@ -130,7 +144,7 @@ class Scheduler:
 
     def _occupy(self, attempt: _Attempt, change: int) -> None:
         build = attempt.graph.spec.build
-        self._host_use[attempt.host] += change
+        self._placement.use[attempt.place.host] += change
         self._build_use[build] += change
         if not self._build_use[build]:
             del self._build_use[build]
@@ -175,8 +189,11 @@ class Scheduler:
             if graph.parked[pool]:
                 self._enqueue(graph, heapq.heappop(graph.parked[pool])[1])
         match outcome:
-            case Lost() if graph.stopping:
+            case Lost() | Refused() if graph.stopping:
                 pass
+            case Refused():
+                graph.refusals[state.run.toolchain].add(attempt.place.name)
+                self._advance(graph, step, state.run)
             case Lost():
                 state.losses += 1
                 self._advance(graph, step, state.run if state.losses < MAX_LOSSES else Failed())
@@ -192,34 +209,34 @@ class Scheduler:
                 self._advance(graph, step, outcome)
 
     def _enqueue(self, graph: _Graph, step: int) -> None:
-        heapq.heappush(graph.queues[graph.steps[step].run.need], (-graph.readiness.priority(step), step))
+        run = graph.steps[step].run
+        heapq.heappush(graph.queues[run.need, run.toolchain], (-graph.readiness.priority(step), step))
 
     def _start_one(self) -> bool:
-        """Start the most urgent step that has a free place, from the build that holds the fewest slots."""
-        free = [place for place in self._places.values() if self._host_use[place.host] < place.slots]
-        if not free:
-            return False
+        """Start the most urgent step that has a place, from the build that holds the fewest slots."""
         heads = [
-            (self._build_use[graph.spec.build], head, key, need.value)
+            (self._build_use[graph.spec.build], head, key)
             for key, graph in self._graphs.items()
             if not graph.stopping and graph.spec.build not in self._held_alone
-            for need in graph.queues
-            if (head := self._head(graph, need))
+            for queue in graph.queues.values()
+            if (head := self._head(graph, queue))
         ]
-        cuda_waits = any(need == Need.CUDA.value for *_, need in heads)
+        if not heads:
+            return False
+        cuda_waits = any(self._graphs[key].steps[step].run.need in CUDA for _, (_, step), key in heads)
         draining = set()
-        last_slot = (
-            sum({place.host: place.slots - self._host_use[place.host] for place in free}.values()) == 1
-        )
-        for use, (rank, step), key, _ in sorted(heads):
+        last_slot = self._placement.free_slots() == 1
+        for use, (rank, step), key in sorted(heads):
             graph = self._graphs[key]
             if last_slot and self._is_checking_above(graph, rank):
                 return False  # Or a step that has just become ready would always lose its turn.
             run = graph.steps[step].run
             if run.alone and use:
                 draining.add(graph.spec.build)
-            if graph.spec.build not in draining and (place := self._choose(free, run.need, cuda_waits)):
-                self._start(graph, heapq.heappop(graph.queues[run.need])[1], place)
+            queue = graph.queues[run.need, run.toolchain]
+            place = self._placement.choose(run.need, graph.refusals[run.toolchain], len(queue), cuda_waits)
+            if place and graph.spec.build not in draining:
+                self._start(graph, heapq.heappop(queue)[1], place)
                 return True
         return False
 
@@ -228,8 +245,7 @@ class Scheduler:
             heapq.heappop(graph.checks)
         return bool(graph.checks) and graph.checks[0][0] < rank
 
-    def _head(self, graph: _Graph, need: Need) -> tuple[float, int] | None:
-        queue = graph.queues[need]
+    def _head(self, graph: _Graph, queue: list[tuple[float, int]]) -> tuple[float, int] | None:
         while queue:
             pool = graph.spec.nodes[queue[0][1]].pool
             if not 0 < graph.spec.pools.get(pool, 0) <= graph.pool_use[pool]:
@@ -237,26 +253,9 @@ class Scheduler:
             heapq.heappush(graph.parked[pool], heapq.heappop(queue))
         return None
 
-    def _choose(self, free: list[Place], need: Need, cuda_waits: bool) -> Place | None:
-        """CUDA prefers a worker with a device. C++ prefers one with no toolkit, and spills over."""
-        places = [place for place in free if need in place.serves]
-        if need is Need.COMPILER and cuda_waits and self._has_plain_worker():
-            places = [place for place in places if Need.CUDA not in place.serves]
-        return min(
-            places,
-            key=lambda place: (
-                not place.has_gpu if need is Need.CUDA else Need.CUDA in place.serves,
-                self._host_use[place.host] / place.slots,
-            ),
-            default=None,
-        )
-
-    def _has_plain_worker(self) -> bool:
-        return any(place.serves == {Need.COMPILER} for place in self._places.values())
-
     def _start(self, graph: _Graph, step: int, place: Place) -> None:
         self._last_attempt += 1
-        attempt = self._attempts[self._last_attempt] = _Attempt(graph, step, place.host)
+        attempt = self._attempts[self._last_attempt] = _Attempt(graph, step, place)
         self._occupy(attempt, +1)
         graph.running += 1
         if pool := graph.spec.nodes[step].pool:

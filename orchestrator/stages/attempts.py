@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from orchestrator.store.tree import Entry
+
 
 @dataclass(frozen=True)
 class Result:
@@ -12,9 +14,15 @@ class Result:
     reads: tuple[str, ...] | None = None  # None: the step should have listed them, and did not
     written: list[str] = field(default_factory=list)
     deleted: dict[str, str] = field(default_factory=dict)  # each path's former writer
+    under: dict[str, tuple[Entry, str]] = field(
+        default_factory=dict
+    )  # what it overwrote or deleted, and whose
+    opened: frozenset[str] = frozenset()  # in the workspace, by a generator
+    stateful: bool = False
     overtaken: frozenset[str] = frozenset()  # what other steps changed while it ran
     cache_hit: bool = False
     final: bool = False  # the failure is a linker's, which a retry cannot mend
+    seconds: float = 0.0  # in a worker's slot, which leaves out the time that it was staged
 
 
 @dataclass(frozen=True)
@@ -24,3 +32,4 @@ class Dropped:
     reason: str
     fault: bool = False  # of the cluster; otherwise the workspace moved under it
     needs_direct: bool = False  # it cannot work on an overlay
+    differs: bool = False  # the worker's toolchain is not the coordinator's

@@ -13,6 +13,8 @@ from orchestrator.stages.currency import Currency
 from orchestrator.stages.key import Keys
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan, Planner
+from orchestrator.stages.rewind import Rewind
+from orchestrator.stages.shipping import Shipper
 
 # With no history: seconds for an empty source, and bytes of source compiled in a second.
 _COMPILE_COSTS = {
@@ -30,8 +32,10 @@ class Building:
         self.context = context
         self.manifest = manifest
         self.planner = Planner(context, manifest)
-        self.keys = Keys(context)
-        self.currency = Currency(context, manifest, self.keys)
+        self.rewind = Rewind(context, manifest)
+        self.keys = Keys(context, self.rewind.seen_by)
+        self.shipper = Shipper(context)
+        self.currency = Currency(context, manifest, self.keys, self.rewind)
         self.nodes = [self._node(step) for step in manifest.steps]
         self.settled: dict[str, str] = {}  # each step's stage, by name
         self._rules = [

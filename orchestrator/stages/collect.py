@@ -33,7 +33,7 @@ async def collect(building: Building) -> list[Artifact]:
     context, request = building.context, building.context.request
     if request.artifacts:
         files = _globbed(building, request.artifacts)
-    elif request.targets:
+    elif request.targets and "install" not in request.targets:
         files = _named(context, _of_targets(building, request.targets))
     else:
         installed = await _installed(context) if building.manifest.graph.producer("install") else {}

@@ -1,10 +1,15 @@
-"""The configure stage: runs CMake whenever its answer could differ from a fresh one."""
+"""The configure stage: runs CMake whenever its answer could differ from a fresh one.
+
+It always starts afresh: a kept cache holds old defaults and old answers of checks, and a script that patches
+or appends would do so twice.
+"""
 
 import os
 import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from orchestrator.errors import OrchError
@@ -25,6 +30,13 @@ _DEFAULTS = {
 _LANGUAGES = {"C": "c", "CXX": "c++", "CUDA": "cu"}
 _GLOB_CHECK = "CMakeFiles/VerifyGlobs.cmake"
 _FACT = "configure"
+_NOT_FOUND = re.compile(
+    r"Cannot find source file|does not (exist|appear to contain)|not an existing|find requested file"
+)
+_MAY_BE_LEFT_OUT = (
+    "If you do have the file that it misses, Orch did not send it. In orch.toml, see `include` "
+    "(for files that git ignores), `exclude`, and `mounts` (for those outside the checkout)."
+)
 _manifests: WeakKeyDictionary[Workspace, Manifest] = WeakKeyDictionary()
 
 
@@ -42,6 +54,7 @@ class Configure:
         self._check_out_git = check_out_git
         self._toolchains = Toolchains(context)
         self._used: list[str] = []
+        self._used_git = self._missed_a_file = False
         request = context.request
         stated = {name.partition(":")[0] for name in request.defines}
         defines = {name: value for name, value in _DEFAULTS.items() if name not in stated} | request.defines
@@ -55,11 +68,12 @@ class Configure:
     async def run(self) -> Manifest:
         context, workspace = self._context, self._workspace
         last = workspace.ledger.fact(_FACT)
-        cold = not last or last["inputs"] != await self._inputs(
-            last["sources"], last["outside"], last["compilers"]
-        )
-        if cold or last["names"] != self._names() or await self._outside_glob_changed():
-            await self._configure(cold, [] if cold else last["sources"])
+        if (
+            not last
+            or last["inputs"] != await self._inputs(**last["uses"])
+            or await self._outside_glob_changed()
+        ):
+            await self._configure()
         else:
             await in_thread(self._check_out_git, False)
             context.recorder.count("configure", "cmake", "current")
@@ -67,70 +81,72 @@ class Configure:
             _manifests[workspace] = await in_thread(self._read_manifest)
         return _manifests[workspace]
 
-    async def _configure(self, cold: bool, used_before: list[str]) -> None:
+    async def _configure(self) -> None:
         context, workspace = self._context, self._workspace
         _manifests.pop(workspace, None)
         workspace.ledger.put_fact(_FACT, None)
         workspace.save()
-        step = SingleStep(
-            context, "configure", "cmake", shlex.join(self._argv), lambda: self._run_cmake(cold)
-        )
-        if not await context.run_graph(step):
+        if not await context.run_graph(
+            SingleStep(context, "configure", "cmake", shlex.join(self._argv), self._run_cmake)
+        ):
             raise OrchError(
-                "CMake could not configure the project", "Its output is above, and in `orch logs`."
+                "CMake could not configure the project",
+                _MAY_BE_LEFT_OUT if self._missed_a_file else "Its output is above, and in `orch logs`.",
             )
         manifest = _manifests[workspace] = await in_thread(self._read_manifest)
         listed = [context.files.locate(path) or path for path in manifest.configure_inputs]
-        sources = sorted(
-            {*used_before, *self._used, *(path for path in listed if path in workspace.uploaded)}
-        )
-        outside = [path for path in listed if path.startswith("/")]
-        compilers = {
-            language: path
-            for name, language in _LANGUAGES.items()
-            if (path := cache_value(context, f"CMAKE_{name}_COMPILER"))
-        }
-        inputs = await self._inputs(sources, outside, compilers)
-        workspace.ledger.put_fact(
-            _FACT,
-            {
-                "inputs": inputs,
-                "names": self._names(),
-                "sources": sources,
-                "outside": outside,
-                "compilers": compilers,
+        uses: dict[str, Any] = {
+            "sources": sorted({*self._used, *(path for path in listed if path in workspace.uploaded)}),
+            "outside": [path for path in listed if path.startswith("/")],
+            "compilers": {
+                language: path
+                for name, language in _LANGUAGES.items()
+                if (path := cache_value(context, f"CMAKE_{name}_COMPILER"))
             },
-        )
+            "git": self._used_git,
+        }
+        workspace.ledger.put_fact(_FACT, {"inputs": await self._inputs(**uses), "uses": uses})
         workspace.save()
 
-    async def _run_cmake(self, cold: bool) -> Finished:
+    async def _run_cmake(self) -> Finished:
         workspace = self._workspace
+        repositories = [
+            workspace.root / "src" / each.path for each in self._context.request.source.repositories
+        ]
 
         def prepare() -> Pristine:
-            pristine = Pristine(workspace, cold)
-            self._check_out_git(cold)
-            pristine.watch()
+            pristine = Pristine(workspace)
+            self._check_out_git(True)
+            pristine.watch(repositories)
             return pristine
 
         def conclude(pristine: Pristine) -> None:
-            self._used = pristine.sources_used()
+            self._used, self._used_git = pristine.sources_used(), pristine.git_used()
             if f"{self._project}/CMakeLists.txt" not in self._used:
                 # This file system keeps no atimes, so anything may have been read.
-                self._used = list(workspace.uploaded)
+                self._used, self._used_git = list(workspace.uploaded), True
             pristine.finish()
             workspace.save()
 
         with overlay.temporary(workspace.scratch) as layer:
             pristine = await in_thread(prepare)
             try:
-                return await run_process(self._context.launch(self._argv, layer, direct=True))
+                finished = await run_process(self._context.launch(self._argv, layer, direct=True))
             finally:
                 await in_thread(conclude, pristine)
+        self._missed_a_file = bool(_NOT_FOUND.search(" ".join(finished.output.split())))
+        return finished
 
-    async def _inputs(self, sources: list[str], outside: list[str], compilers: dict[str, str]) -> str:
-        """When one of these changes, CMake starts from an empty cache: it would keep old defaults."""
+    async def _inputs(
+        self, sources: list[str], outside: list[str], compilers: dict[str, str], git: bool
+    ) -> str:
+        """Any file's name counts, since a glob or a check for a file leaves no trace."""
         context = self._context
         environment = replace(context.environment, mounts=())
+        names = (
+            f"{path} {entry.kind} {'' if entry.is_file else entry.content}"
+            for path, entry in self._workspace.uploaded.items()
+        )
         # A compiler that appears earlier on PATH is the one that a fresh configure would take.
         programs = [self._toolchains.program(name, context.build_folder) for name in ("cc", "c++", "nvcc")]
         toolchains = [await self._toolchains.of(path, language, ()) for language, path in compilers.items()]
@@ -138,26 +154,15 @@ class Configure:
             *self._argv,
             repr(environment),
             *programs,
+            *names,
+            context.git_state if git else str([each.path for each in context.request.source.repositories]),
             *(toolchain.fingerprint for toolchain in toolchains),
             *(str(self._workspace.uploaded.get(path)) for path in sources),
             *map(context.files.digest, [environment.cmake, *outside]),
         )
 
-    def _names(self) -> str:
-        """When one of these changes, CMake runs again with its cache: globs and git's answers may differ."""
-        names = (
-            f"{path} {entry.kind} {'' if entry.is_file else entry.content}"
-            for path, entry in self._workspace.uploaded.items()
-        )
-        history = (
-            f"{repository.path} {repository.head} {repository.branch} {repository.dirty} "
-            f"{[ref for ref in repository.refs.items() if ref[0].startswith('refs/tags/')]}"
-            for repository in self._context.request.source.repositories
-        )
-        return digest_text(*names, *history)
-
     async def _outside_glob_changed(self) -> bool:
-        """`_names` covers globs within the tree. CMake's own check is run for any that lead out of it."""
+        """`_inputs` covers globs within the tree. CMake's own check is run for any that lead out of it."""
         context = self._context
         script = f"{context.build_folder}/{_GLOB_CHECK}"
         if not context.files.digest(script):

@@ -5,18 +5,21 @@ import re
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import ParamSpec, Protocol, TypeVar
 
+from orchestrator.errors import OrchError
 from orchestrator.execute import process
 from orchestrator.execute.files import Files
 from orchestrator.execute.process import Finished, Launch
-from orchestrator.execute.sandbox import PYTHON, ROOT, Sandbox
+from orchestrator.execute.sandbox import ROOT, Sandbox, prefixes
 from orchestrator.observe.recorder import Recorder
 from orchestrator.schedule.protocol import Node, Outcome, Start, Verdict
 from orchestrator.store.actions import ActionCache
+from orchestrator.store.digests import digest_text
 from orchestrator.wire.jobs import Job, JobResult
-from orchestrator.wire.messages import BuildRequest, Environment
+from orchestrator.wire.messages import BuildRequest, Environment, Worker
 from orchestrator.workspace.workspace import Workspace
 
 P = ParamSpec("P")
@@ -25,7 +28,7 @@ T = TypeVar("T")
 GIT_STORES = f"{ROOT}/git"
 _SCRATCH = "/run/orch"
 _SANDBOX_PATHS = re.compile(
-    rf"(?:(?<![\w./~-])|(?<=-[ILB])|(?<=-isystem)){ROOT}/(src|build|python)(?![\w-]|\.\w)"
+    rf"(?:(?<![\w./~-])|(?<=-[ILB])|(?<=-isystem)){ROOT}/(src|build|python|toolchain)(?![\w-]|\.\w)"
 )
 
 
@@ -43,6 +46,16 @@ class Work(Protocol):
     def failed(self, step: int, final: bool) -> None:
         """The step's last attempt or check failed, and it will or will not be retried."""
 
+    def stranded(self, step: int, patience: float) -> OrchError:
+        """No present worker can take the step. It waits `patience` seconds, and then this error ends it."""
+
+
+class Workers(Protocol):
+    def workers(self) -> list[Worker]: ...
+    def is_remote(self, worker: str) -> bool: ...
+    def note_proof(self, worker: str, toolchain: str, difference: str) -> None: ...
+    async def run(self, worker: str, job: Job) -> JobResult: ...
+
 
 @dataclass
 class Context:
@@ -53,7 +66,7 @@ class Context:
     recorder: Recorder
     git_stores: Path
     run_graph: Callable[[Work], Awaitable[bool]]
-    run_job: Callable[[str, Job], Awaitable[JobResult]]
+    fleet: Workers
     root: str = field(init=False)
     environment: Environment = field(init=False)
     files: Files = field(init=False)
@@ -63,7 +76,9 @@ class Context:
         asked = self.request.environment
         variables = {name: self.for_commands(value) for name, value in asked.variables.items()}
         self.environment = replace(asked, variables=variables)
-        self.files = Files(self.root, self.workspace.root, self.workspace.index.entries, asked.python)
+        self.files = Files(
+            self.root, self.workspace.root, self.workspace.index.entries, prefixes(asked), self.sandbox.hidden
+        )
 
     @property
     def build_folder(self) -> str:
@@ -72,6 +87,17 @@ class Context:
     @property
     def git_stores_seen_at(self) -> str:
         return GIT_STORES if self.sandbox.bwrap else str(self.git_stores)
+
+    @cached_property
+    def git_state(self) -> str:
+        """What git's usual answers depend on."""
+        return digest_text(
+            *(
+                f"{each.path} {each.head} {each.branch} {each.dirty} "
+                f"{sorted(ref for ref in each.refs.items() if ref[0].startswith('refs/tags/'))}"
+                for each in self.request.source.repositories
+            )
+        )
 
     def for_commands(self, text: str) -> str:
         """A request speaks of the sandbox's paths. Without a sandbox, commands need the real ones."""
@@ -93,6 +119,7 @@ class Context:
         layer: Path,
         variables: Mapping[str, str] | None = None,
         direct: bool = False,
+        folder: str = "",
     ) -> Launch:
         """The command writes to `layer` or, if `direct` or without a sandbox, to the workspace itself."""
         stores = {repository.store for repository in self.request.source.repositories}
@@ -105,15 +132,14 @@ class Context:
             argv,
             environment,
             self.workspace.root,
-            self.build_folder,
+            folder or self.build_folder,
             overlay=None if direct else layer,
             shared=shared,
         )
 
     def _real_paths(self, text: str, source: str) -> str:
-        python = self.request.environment.python or PYTHON
-        real = {"src": source, "build": f"{self.workspace.root}/build", "python": python}
-        return _SANDBOX_PATHS.sub(lambda match: real[match[1]], text)
+        real = {f"{ROOT}/src": source, **prefixes(self.request.environment)}
+        return _SANDBOX_PATHS.sub(lambda match: str(real.get(match[0], self.workspace.root / match[1])), text)
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from orchestrator.stages.attempts import Result
 from orchestrator.stages.context import Context
-from orchestrator.stages.key import Action, Keys
+from orchestrator.stages.key import GIT, Action, Keys
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.rewind import Rewind
 from orchestrator.store.actions import ActionResult
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER
@@ -15,7 +16,8 @@ from orchestrator.workspace.ledger import Record
 
 
 class Currency:
-    def __init__(self, context: Context, manifest: Manifest, keys: Keys) -> None:
+    def __init__(self, context: Context, manifest: Manifest, keys: Keys, rewind: Rewind) -> None:
+        self._rewind = rewind
         self._context = context
         self._workspace = context.workspace
         self._ledger = context.workspace.ledger
@@ -30,7 +32,7 @@ class Currency:
     def is_current(self, plan: Plan, action: Action) -> bool:
         record = self._ledger.records[plan.name]
         if plan.name in self._ran:  # What runs every time runs once a build, however many passes it has.
-            return record.key in (action.key, _once(action.key))
+            return self.is_unchanged(plan, action)
         entry, index = self._context.files.entry, self._workspace.index
         return (
             record.key == action.key
@@ -39,11 +41,21 @@ class Currency:
                 for path in plan.outputs
             )
             and (plan.pure or all(map(entry, plan.inputs)))
-            and all(
-                path in index.entries and (index.writer(path) or index.entries[path] == FOLDER)
-                for path in record.written
-            )
+            and all(self._is_intact(plan, path) for path in record.written)
+            # What it deleted has not come back.
+            and all(path not in index.entries or self._is_intact(plan, path) for path in record.under)
         )
+
+    def is_unchanged(self, plan: Plan, action: Action) -> bool:
+        return self._ledger.records[plan.name].key in (action.key, _once(action.key))
+
+    def _is_intact(self, plan: Plan, path: str) -> bool:
+        """Whether a step's file is still its own, or was only edited by a step that does not precede it."""
+        entry, name = self._workspace.index.entries.get(path), self._workspace.index.writer(path)
+        if not entry or entry == FOLDER or name == plan.name:
+            return bool(entry)
+        writer = self._manifest.by_name.get(name)
+        return bool(writer and not self._manifest.follows(plan.step.index, writer.index))
 
     def cached(self, plan: Plan, command: str) -> Iterator[tuple[tuple[str, ...], Action, ActionResult]]:
         if not plan.cacheable or self._context.request.no_cache:
@@ -62,17 +74,22 @@ class Currency:
         index, actions = self._workspace.index, self._context.actions
         reusable = sound and result.reads is not None and not action.volatile
         previous = self._ledger.records.get(plan.name)
-        kept = (
-            [path for path in previous.written if index.writer(path) and path in index.entries]
-            if previous
-            else []
-        )
+        kept = [path for path in previous.written if self._is_intact(plan, path)] if previous else []
         read_set = actions.put_read_set(tuple(reads))
         key = action.key if reusable else _once(action.key) if sound else ""
         written = tuple(dict.fromkeys([*kept, *result.written]))
-        self._ledger.put_record(
-            plan.name, Record(digest_text(plan.step.command), key, read_set, written, seconds)
-        )
+        under = {
+            path: row
+            for path, row in (previous.under if previous else {}).items()
+            if path in written or path not in index.entries
+        }
+        for path, (entry, owner) in result.under.items():
+            record = self._ledger.records.get(owner)
+            under[path] = [*entry, owner, record.key] if record else []
+        stateful = result.stateful or bool(previous and previous.stateful)
+        record = Record(digest_text(plan.step.command), key, read_set, written, seconds, under, stateful)
+        self._ledger.put_record(plan.name, record)
+        self._rewind.note(plan.name, record)
         self._release(plan, result.deleted)
         self._ran.add(plan.name)
         self._workspace.save()
@@ -86,22 +103,32 @@ class Currency:
             self._ledger.put_record(plan.name, replace(record, key=""))
             self._workspace.save()
 
-    def mentioned_files(self, plan: Plan, written: Sequence[str]) -> list[str]:
-        """The files that a command names are its inputs too, whether or not the manifest says so."""
+    def undeclared_inputs(self, plan: Plan, result: Result) -> list[str]:
+        """The files that a command names or opens are its inputs too, whether or not the manifest says so."""
         files, index, uploaded = self._context.files, self._workspace.index, self._workspace.uploaded
         project = f"src/{self._context.request.project}".rstrip("/")
-        own = set(written)
+        own = set(result.written)
+
+        def counts(place: str) -> bool:
+            writer = self._manifest.by_name.get(index.writer(place))
+            return place not in own and (not writer or self._manifest.follows(plan.step.index, writer.index))
+
         found = []
         for path in plan.mentioned:
             place, entry = files.locate(path), files.entry(path)
-            writer = self._manifest.by_name.get(index.writer(place))
-            if place in own or (writer and not self._manifest.follows(plan.step.index, writer.index)):
-                continue
             if entry == FOLDER:
-                if place in uploaded and place != project and not plan.pure:
-                    found.append(path)
-            elif entry or (place.startswith("src/") and path.startswith(f"{files.root}/src/")):
-                found.append(path)
+                wanted = place in uploaded and place != project and not plan.pure
+            else:
+                wanted = bool(entry) or (place.startswith("src/") and path.startswith(f"{files.root}/src/"))
+            found += [path] * (wanted and counts(place))
+        for place in sorted(result.opened):
+            if "/.git/" in place:
+                found.append(f"{files.root}/{GIT}")
+            elif place == "src/." or (
+                place.removesuffix("/.") in (uploaded if place.endswith("/.") else index.entries)
+                and counts(place)
+            ):
+                found.append(f"{files.root}/{place}")
         return found
 
     def _release(self, plan: Plan, deleted: dict[str, str]) -> None:

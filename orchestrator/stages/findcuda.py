@@ -15,6 +15,7 @@ class CudaScript:
     selecting: tuple[str, ...]
     search: tuple[str, ...]
     depend_file: str  # both an output and the list of what nvcc read
+    is_native: bool  # its flags ask for the CPU of whichever machine runs it
 
 
 def parse(chain: Sequence[Simple], read: Callable[[str], str | None]) -> CudaScript | None:
@@ -50,4 +51,5 @@ def parse(chain: Sequence[Simple], read: Callable[[str], str | None]) -> CudaScr
         ("-ccbin", host) if host else (),
         tuple(posixpath.join(last.folder, folder) for folder in search if folder),
         posixpath.normpath(depend_file),
+        bool(re.search(r"-m(arch|tune|cpu)=native", script)),
     )

@@ -1,7 +1,7 @@
 """The action key: the one answer to "is it current?" and "is it cached?"."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from orchestrator.stages.context import Context
@@ -12,6 +12,7 @@ from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import basename
 
 FORMAT = "orch action 1"
+GIT = "src/.git"  # As a step's read, it stands for the state of every repository.
 # These differ between users, and reach a compiler through its command line, its fingerprint or not at all.
 _NOT_FOR_COMPILERS = re.compile(
     r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|PYTHONUSERBASE|(?i:\w+_proxy)"
@@ -29,7 +30,10 @@ class Action:
 
 
 class Keys:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, seen_by: Callable[[Plan, str], Entry | None]) -> None:
+        """`seen_by` gives a file of the workspace as a step sees it, before later steps edit it."""
+        self._context = context
+        self._seen_by = seen_by
         self._workspace = context.workspace
         self._index = context.workspace.index
         self._files = context.files
@@ -59,7 +63,7 @@ class Keys:
         command = command or self.command(plan)
         files, mtimes = self._files, self._index.mtimes
         if not plan.source:
-            contents = [self._read_content(path) for path in reads]
+            contents = [self._read_content(plan, path) for path in reads]
             newest = max((mtimes.get(files.locate(path), 0) for path in reads), default=0)
             return Action(command, digest_text(command, *reads, *contents), "", tuple(reads), set(), newest)
         digests = [files.digest(path) for path in reads]
@@ -110,12 +114,18 @@ class Keys:
             )
         return _describe("", entry)
 
-    def _read_content(self, path: str) -> str:
-        """A source folder that a command names stands for the user's files in it."""
+    def _read_content(self, plan: Plan, path: str) -> str:
+        """A source folder stands for the user's files in it or, if it was only listed, for their names."""
         folder = self._files.locate(path)
         uploaded = self._workspace.uploaded
+        if folder == GIT:
+            return self._context.git_state
+        if path.endswith("/.") and not plan.pure:
+            return digest_text(*sorted(name for name in self._index.children(folder) if name in uploaded))
         if uploaded.get(folder) != FOLDER:
-            return _describe("", self._files.entry(path))
+            return _describe(
+                "", self._seen_by(plan, folder) if folder and not plan.pure else self._files.entry(path)
+            )
         if folder not in self._uploaded_folders:
             below = [
                 _describe(name, uploaded[name]) for name in self._index.below(folder) if name in uploaded

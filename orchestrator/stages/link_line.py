@@ -16,7 +16,7 @@ _SYMLINKERS = ("cmake_symlink_library", "cmake_symlink_executable")
 @dataclass(frozen=True)
 class LinkLine:
     pure: bool  # no PRE_LINK or POST_BUILD command
-    end: int  # in the command's text, where the link proper ends
+    ends: tuple[int, ...]  # in the command's text, where each command of the link proper ends
     driver: Simple | None  # the compiler that links, if one does
     candidates: tuple[str, ...]  # where each -l library could be, given the -L folders
 
@@ -48,7 +48,7 @@ def parse(
     if not ends:
         return None
     candidates = _candidates(arguments(driver), driver.folder) if driver else ()
-    return LinkLine(pure, ends[-1], driver, candidates)
+    return LinkLine(pure, tuple(ends), driver, candidates)
 
 
 def read_dependencies(text: str) -> list[str]:

@@ -10,28 +10,63 @@ from pathlib import Path
 
 from orchestrator.execute import overlay
 from orchestrator.execute.depfile import parse_depfile
-from orchestrator.execute.process import Finished
+from orchestrator.execute.opens import Opens
+from orchestrator.execute.process import HOLD, Finished
 from orchestrator.stages import link_line
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.plan import Plan
 from orchestrator.store.folders import remove
+from orchestrator.store.tree import FOLDER
 from orchestrator.workspace import changes
+from orchestrator.workspace.changes import Change, Changes
 from orchestrator.workspace.index import is_private
+from orchestrator.workspace.seeding import Versions, seed_overlay, seed_workspace
 
 _LINKED = "linked"
 _LINK_READS = "link.d"
+_OF_NESTED_BUILDS = (".o", ".obj", "/CACHEDIR.TAG")
+_UNWATCHED = (
+    "Orch could not watch all that a generator read, so only its declared inputs are sure to rerun it. "
+    "Raise the sysctls under fs.inotify."
+)
 
 
 class LocalAttempt:
-    def __init__(self, context: Context, plan: Plan, number: int, timeout: float, direct: bool) -> None:
-        """A `direct` attempt writes the workspace itself. Unless it is pure, nothing may run beside it."""
+    def __init__(
+        self,
+        context: Context,
+        plan: Plan,
+        number: int,
+        timeout: float,
+        direct: bool,
+        undo: Versions,
+        unchanged: bool,
+    ) -> None:
+        """A `direct` attempt writes the workspace itself. Unless it is pure, nothing may run beside it.
+
+        It sees `undo` in place of those files. `unchanged` says that its key is that of its last run.
+        """
         self._context = context
         self._workspace = context.workspace
         self._plan = plan
         self._variables = {"ORCH_ATTEMPT": str(number)}
         self._timeout = timeout
         self._direct = direct
+        self._undo = undo
+        self._unchanged = unchanged
+        index = self._workspace.index
+        self._rewound = {
+            path: (index.entries[path], index.mtimes[path]) for path in undo if path in index.entries
+        }
+        self._opens = None
+        if plan.opaque:
+            repositories = (
+                posixpath.join("src", each.path, ".git") for each in context.request.source.repositories
+            )
+            self._opens = Opens(
+                [*(path for path, entry in index.entries.items() if entry == FOLDER), *repositories]
+            )
 
     async def run(self) -> Result | Dropped:
         layer = overlay.create(self._workspace.scratch)
@@ -42,7 +77,9 @@ class LocalAttempt:
 
     async def _run_on_overlay(self, layer: Path) -> Result | Dropped:
         workspace, index = self._workspace, self._workspace.index
-        started_at = index.position
+        started_at, seeded_at = index.position, time.time_ns()
+        if self._undo:
+            await in_thread(seed_overlay, workspace, layer / "upper", self._undo, seeded_at)
         finished = await self._execute(layer, layer / "upper")
         if finished.status:
             if "cross-device link" in finished.output:
@@ -52,14 +89,23 @@ class LocalAttempt:
         if changes.conflicts(workspace, found, started_at):
             return Dropped("another step wrote one of its files meanwhile")
         overtaken = frozenset(index.changes_after(started_at))
+        for position, change in enumerate(found.indexed):
+            if (
+                change.mtime == seeded_at
+                and change.path in self._undo
+                and self._undo[change.path][0] == change.entry
+            ):
+                found.indexed[position] = replace(change, owner=self._undo[change.path][1])
+        self._keep_times(found.indexed, layer / "upper")
+        before = self._before(found.indexed, self._undo)
         written, deleted = changes.commit(
             workspace, layer, found, self._plan.name, started_at, self._is_private
         )
-        result = Result(finished.output, "", None, written, deleted, overtaken)
-        return replace(result, reads=self._reads(layer, found.imported))
+        return replace(self._result(finished, layer, found, before, written, deleted), overtaken=overtaken)
 
     async def _run_directly(self, layer: Path) -> Result:
         workspace = self._workspace
+        seed_workspace(workspace, self._undo)
         since = time.time_ns()
         finished = None
         try:
@@ -72,8 +118,55 @@ class LocalAttempt:
                 changes.undo(workspace, found.indexed)
         if finished.status:
             return self._failure(finished, layer)
+        self._keep_times(found.indexed, workspace.root)
+        before = self._before(found.indexed, {})
         written, deleted = changes.adopt(workspace, found.indexed, self._plan.name, self._is_private)
-        return Result(finished.output, "", self._reads(layer, found.imported), written, deleted)
+        return self._result(finished, layer, found, before, written, deleted)
+
+    def _keep_times(self, found: list[Change], folder: Path) -> None:
+        """A rewound file that comes back the same keeps its time, unless it is there to say "I ran"."""
+        stamps = () if self._unchanged or "_if_different" in self._plan.step.command else set(self._outputs())
+        for position, change in enumerate(found):
+            entry, mtime = self._rewound.get(change.path, (None, 0))
+            if entry and entry == change.entry and entry.size and change.path not in stamps:
+                os.utime(folder / change.path, ns=(0, mtime))
+                found[position] = replace(change, mtime=mtime)
+
+    def _before(self, found: list[Change], undo: Versions) -> Versions:
+        """What the command saw at each path that it may have changed."""
+        index = self._workspace.index
+        hidden = (
+            path
+            for change in found
+            if change.replaces or not change.entry
+            for path in index.below(change.path)
+        )
+        paths = {*(change.path for change in found), *hidden}
+        return {path: undo.get(path) or (index.entries.get(path), index.writer(path)) for path in paths}
+
+    def _result(
+        self,
+        finished: Finished,
+        layer: Path,
+        found: Changes,
+        before: Versions,
+        written: list[str],
+        deleted: dict[str, str],
+    ) -> Result:
+        plan, declared = self._plan, set(self._outputs())
+        under = {}
+        for path in () if plan.pure else (*written, *deleted):
+            entry, owner = before.get(path, (None, ""))
+            if entry and entry != FOLDER and owner != plan.name:
+                under[path] = (entry, owner)
+        nested = not plan.link and any(
+            path.endswith(_OF_NESTED_BUILDS) and path not in declared for path in written
+        )
+        stateful = nested or any(item.path.endswith("/.git/HEAD") for item in found.unindexed)
+        if self._opens and not self._opens.complete:
+            self._context.recorder.note(_UNWATCHED, warning=True)
+        opened = frozenset(self._opens.paths if self._opens else ())
+        return Result(finished.output, "", self._reads(layer), written, deleted, under, opened, stateful)
 
     async def _execute(self, layer: Path, writable: Path) -> Finished:
         step = self._plan.step
@@ -82,8 +175,11 @@ class LocalAttempt:
             response_file.parent.mkdir(parents=True, exist_ok=True)
             response_file.write_bytes(os.fsencode(step.rspfile_content))
         try:
-            launch = self._context.launch(self._argv(layer), layer, self._variables, self._direct)
-            return await run_process(launch, self._timeout)
+            argv = (*(HOLD if self._opens else ()), *self._argv(layer))
+            launch = self._context.launch(argv, layer, self._variables, self._direct)
+            return await run_process(
+                replace(launch, opens=self._opens, root=self._context.root), self._timeout
+            )
         finally:
             if response_file:
                 remove(response_file)
@@ -95,7 +191,7 @@ class LocalAttempt:
             return self._plan.argv
         scratch = shlex.quote(self._context.scratch_of(layer))
         command = self._plan.step.command
-        command = f"{command[: link.end]} && : > {scratch}/{_LINKED}{command[link.end :]}"
+        command = f"{command[: link.ends[-1]]} && : > {scratch}/{_LINKED}{command[link.ends[-1] :]}"
         if link.driver and toolchain and toolchain.lists_reads:
             end = link.driver.end
             command = f"{command[:end]} -Xlinker --dependency-file={scratch}/{_LINK_READS}{command[end:]}"
@@ -105,9 +201,9 @@ class LocalAttempt:
         in_linker = bool(self._plan.link) and not (layer / "scratch" / _LINKED).exists()
         return Result(finished.output, finished.reason, final=in_linker)
 
-    def _reads(self, layer: Path, imported: list[str]) -> tuple[str, ...] | None:
+    def _reads(self, layer: Path) -> tuple[str, ...] | None:
         plan, files = self._plan, self._context.files
-        reads = [f"{files.root}/{path}" for path in imported]
+        reads: list[str] = []
         if plan.link:
             with contextlib.suppress(FileNotFoundError):
                 names = link_line.read_dependencies(

@@ -21,8 +21,11 @@ async def build(context: Context, check_out_git: Callable[[bool], None]) -> list
         context.recorder.note(
             f"{context.request.config} is a CUDA config, but the project compiles no .cu file.", True
         )
-    closure = manifest.graph.closure(context.request.targets or manifest.graph.defaults)
+    # The install step is Orch's own, after the build: the project's would write outside the workspace.
+    targets = [("all" if name == "install" else name) for name in context.request.targets]
+    closure = manifest.graph.closure(targets or manifest.graph.defaults)
     building = Building(context, manifest)
+    building.rewind.forget_unwanted(closure)
     # One pass is enough unless a generator turns out to write what a step, already settled, had read.
     for _ in range(_MAX_PASSES):
         steps = Steps(building, closure)

@@ -3,12 +3,14 @@
 import os
 import posixpath
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 
+from orchestrator.execute.sandbox import TOOLCHAIN
 from orchestrator.execute.toolchain import Toolchain
 from orchestrator.graph.dyndep import Discovered
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Need
-from orchestrator.stages import compile_line, findcuda, link_line, shell
+from orchestrator.stages import compile_line, findcuda, link_line, native, shell
 from orchestrator.stages.compile_line import CompileLine
 from orchestrator.stages.context import Context
 from orchestrator.stages.link_line import LinkLine
@@ -42,10 +44,20 @@ class Plan:
     link: LinkLine | None = None
     depend_file: str = ""
     mentioned: tuple[str, ...] = ()  # what in a link's or a generator's words could be a file
+    opaque: bool = False  # it may read files that it does not name, so its reads are watched
 
     @property
     def name(self) -> str:
         return self.step.outputs[0]
+
+    @property
+    def proof(self) -> str:
+        """Names what a worker must match in order to take the step."""
+        return (
+            self.toolchain.fingerprint + " script" * bool(self.depend_file)
+            if self.source and self.toolchain
+            else ""
+        )
 
 
 class Planner:
@@ -53,6 +65,11 @@ class Planner:
         self._context = context
         self._manifest = manifest
         self._toolchains = Toolchains(context)
+        self._cuda = (
+            Need.PINNED_CUDA
+            if context.environment.variables.get("CUDACXX", "").startswith(TOOLCHAIN)
+            else Need.CUDA
+        )
 
     async def plan(self, step: Step, discovered: Discovered | None) -> Plan:
         manifest = self._manifest
@@ -79,7 +96,8 @@ class Planner:
         simple, *rest = chain
         if not simple.literal or any(other.cmake_tool() != "cmake_transform_depfile" for other in rest):
             return None
-        line = compile_line.parse(self._arguments(plan.step, simple), simple.folder)
+        words = native.in_nvcc_arguments(self._arguments(plan.step, simple), self._context.fleet.workers)
+        line = compile_line.parse(words, simple.folder)
         if not line or not line.language or posixpath.normpath(line.output) not in plan.outputs:
             return None
         driver = self._toolchains.program(line.driver, simple.folder)
@@ -108,16 +126,23 @@ class Planner:
         )
         uses_modules |= line.uses_modules or ("-fmodules-ts" in line.argv and not plan.step.dyndep)
         owes_depfile = bool(plan.step.depfile) and self._manifest.absolute(plan.step.depfile) in plan.outputs
-        if uses_modules or owes_depfile or sum(map(len, line.argv)) > _MAX_JOB_ARGUMENTS:
+        needs_this_cpu = any(map(native.CPU_FLAG.search, line.argv)) and not toolchain.native
+        if uses_modules or owes_depfile or needs_this_cpu or sum(map(len, line.argv)) > _MAX_JOB_ARGUMENTS:
             return replace(plan, argv=("/bin/sh", "-c", plan.step.command.replace(" -MMD ", " -MD ")))
         argv = tuple(driver if word == line.driver else word for word in line.argv)
+        if toolchain.native:  # GCC puts what `native` comes to before all other flags, so those still win.
+            at = argv.index(driver) + 1
+            argv = (*argv[:at], *toolchain.native, *filterfalse(native.CPU_FLAG.fullmatch, argv[at:]))
+            self._context.recorder.note(
+                f"`native` is the coordinator's CPU: {toolchain.native[0]}, with its features."
+            )
         if toolchain.family == "clang" and line.output.endswith("ch"):
             argv += ("-Xclang", "-fno-pch-timestamp")  # or no other checkout could use it
         return replace(
             plan,
             argv=argv,
             folder=simple.folder,
-            need=Need.CUDA if toolchain.family == "nvcc" else Need.COMPILER,
+            need=self._cuda if toolchain.family == "nvcc" else Need.COMPILER,
             cacheable=toolchain.transparent and not line.wrapped,
         )
 
@@ -132,9 +157,9 @@ class Planner:
             label=self.label(script.source),
             inputs=tuple(path for path in plan.inputs if path != script.depend_file),
             outputs=(*plan.outputs, script.depend_file),
-            need=Need.CUDA,
+            need=Need.COORDINATOR if script.is_native else self._cuda,
             pure=True,
-            cacheable=toolchain.transparent and bool(toolchain.family),
+            cacheable=toolchain.transparent and bool(toolchain.family) and not script.is_native,
             toolchain=toolchain,
             source=script.source,
             search=(*script.search, *toolchain.search),
@@ -158,6 +183,7 @@ class Planner:
         mentioned = self._mentioned(plan.step, chain)
         return replace(
             plan,
+            opaque=not all(simple.is_transparent() for simple in chain if simple.end not in line.ends),
             stage="link",
             pure=line.pure,
             retried=not line.pure,
@@ -174,7 +200,11 @@ class Planner:
         scans = len(chain) == 1 and bool(compile_line.COMPILER.fullmatch(words[0]))
         stage = "compile" if compiles else "codegen"
         return replace(
-            plan, stage=stage, retried=not (compiles or scans), mentioned=self._mentioned(plan.step, chain)
+            plan,
+            stage=stage,
+            opaque=not compiles and not all(simple.is_transparent() for simple in chain),
+            retried=not (compiles or scans),
+            mentioned=self._mentioned(plan.step, chain),
         )
 
     def _mentioned(self, step: Step, chain: list[shell.Simple]) -> tuple[str, ...]:

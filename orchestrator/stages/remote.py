@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from orchestrator.errors import ClusterError
 from orchestrator.stages.attempts import Dropped, Result
@@ -10,27 +11,33 @@ from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.key import Keys
 from orchestrator.stages.local import place_of
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.proof import disagreement
+from orchestrator.stages.shipping import Shipper
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entry
-from orchestrator.wire.jobs import Job, JobResult, JournalPosition
+from orchestrator.wire.jobs import Job, JournalPosition
 from orchestrator.workspace.index import is_private
 
 _COPIED_AT_ONCE = 1 << 20  # bytes; less is not worth a thread
 
 
-async def run_job(context: Context, keys: Keys, plan: Plan, worker: str) -> Result | Dropped:
-    index = context.workspace.index
+async def run_job(
+    context: Context, keys: Keys, shipper: Shipper, plan: Plan, worker: str
+) -> Result | Dropped:
+    index, is_remote = context.workspace.index, context.fleet.is_remote(worker)
+    folders = await shipper.folders(plan) if is_remote else {}
     for path in (*plan.inputs, *(plan.compile.named if plan.compile else ())):
         index.publish(context.files.locate(path))
-    sent_at = index.position
-    answer = await context.run_job(worker, _job(context, keys, plan))
+    sent_at, job = index.position, _job(context, keys, plan, is_remote, folders)
+    answer = await context.fleet.run(worker, job)
     if answer.notice:
         context.recorder.note(answer.notice, warning=True)
     if answer.fault:
+        shipper.forget()
         await in_thread(context.workspace.restock, index.entries.keys() - index.private)
         return Dropped(answer.fault, fault=True)
-    if dropped := _disagreement(context, answer):
+    if dropped := await disagreement(context, plan, job, answer, is_remote):
         return dropped
     seen_at = max(answer.position, sent_at)
     if answer.exit_status:
@@ -42,7 +49,15 @@ async def run_job(context: Context, keys: Keys, plan: Plan, worker: str) -> Resu
     except BadBlobError as error:
         return Dropped(error.cause, fault=True)
     overtaken = frozenset(index.changes_after(seen_at)).difference(outputs)
-    return Result(answer.output, "", answer.reads or None, list(outputs), {}, overtaken, answer.cache_hit)
+    return Result(
+        answer.output,
+        "",
+        answer.reads or None,
+        list(outputs),
+        overtaken=overtaken,
+        cache_hit=answer.cache_hit,
+        seconds=answer.seconds,
+    )
 
 
 async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) -> None:
@@ -61,21 +76,30 @@ async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) ->
         workspace.move_in(file, path, entry, now, plan.name, is_private(path))
 
 
-def _job(context: Context, keys: Keys, plan: Plan) -> Job:
-    index = context.workspace.index
+def _job(context: Context, keys: Keys, plan: Plan, is_remote: bool, folders: dict[str, str]) -> Job:
+    index, environment = context.workspace.index, context.environment
+    tools = dict(plan.toolchain.tools) if plan.toolchain else {}
+    if plan.depend_file:  # The step is a script, which CMake runs.
+        tools[environment.cmake] = context.files.digest(environment.cmake)
+    if is_remote:
+        environment = replace(environment, python="", toolchain="")
+    elif context.request.python:
+        environment = replace(environment, python=str(context.workspace.root / "python"))
     return Job(
         id=secrets.token_hex(16),
         needs=JournalPosition(context.workspace.name, index.epoch, index.public_position),
         root=context.root,
-        environment=context.environment,
+        environment=environment,
         argv=plan.argv,
         folder=plan.folder,
         outputs=tuple(place for path in plan.outputs if (place := place_of(context, path))),
         depend_file=plan.depend_file,
-        tools=plan.toolchain.tools if plan.toolchain else {},
+        tools=tools,
         cache_salt=_cache_salt(context, keys, plan),
         has_lines=bool(plan.compile and plan.compile.has_lines),
         recache=context.request.no_cache,
+        folders=folders,
+        system_folders=plan.toolchain.search if plan.toolchain and is_remote else (),
     )
 
 
@@ -88,21 +112,3 @@ def _cache_salt(context: Context, keys: Keys, plan: Plan) -> str:
         return ""
     named = map(context.files.digest, line.named)
     return digest_text(toolchain.fingerprint, keys.compiler_environment, plan.folder, line.source, *named)
-
-
-def _disagreement(context: Context, answer: JobResult) -> Dropped | None:
-    """An object counts only if the worker read exactly what the coordinator has."""
-    files = context.files
-
-    def first_difference() -> str:
-        pairs = zip(answer.reads, answer.digests, strict=True)
-        return next((path for path, digest in pairs if files.digest(path) != digest), "")
-
-    if not first_difference():
-        return None
-    files.forget_outside()
-    if not (path := first_difference()):
-        return None
-    if context.workspace.index.changed_after(files.locate(path), answer.position):
-        return Dropped(f"{path} changed meanwhile")
-    return Dropped(f"the worker's {path} differs from the coordinator's", fault=True)

@@ -8,6 +8,20 @@ _TOKEN = re.compile(r"""(&&)|((?:[^\s'"\\;&|<>()`]+|\\.|'[^']*'|"(?:[^"\\]+|\\.)
 _QUOTED = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]+|\\.)*+)\"""", re.DOTALL)
 _ESCAPED = re.compile(r'\\([$`"\\])')
 _SPECIAL = re.compile(r"""[\\'"$*?~#]""")
+_TRANSPARENT = frozenset(
+    (
+        "copy",
+        "copy_if_different",
+        "make_directory",
+        "create_symlink",
+        "remove",
+        "echo",
+        "touch",
+        "rm",
+        "mkdir",
+        "true",
+    )
+)
 _EXPANDS = re.compile(r"[$`*?]|^[~#]")
 
 
@@ -23,6 +37,12 @@ class Simple:
     @property
     def program(self) -> str:
         return posixpath.basename(self.words[0])
+
+    def is_transparent(self) -> bool:
+        """Whether it reads no file but those that its words name."""
+        tool = self.cmake_tool() or self.program
+        plain_copy = tool == "cp" and not any(word.startswith("-") for word in self.words)
+        return self.literal and (plain_copy or tool in _TRANSPARENT)
 
     def cmake_tool(self) -> str:
         """The X of `cmake -E X`."""

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
+from orchestrator.errors import ClusterError, OrchError
 from orchestrator.execute.process import Finished
 from orchestrator.schedule.protocol import Done, Failed, Need, Node, Outcome, Run, Start, Verdict
 from orchestrator.stages.context import Context
@@ -42,3 +43,6 @@ class SingleStep:
 
     def failed(self, step: int, final: bool) -> None:
         """`attempt` has reported it."""
+
+    def stranded(self, step: int, patience: float) -> OrchError:
+        return ClusterError("the coordinator has no slot", "Start it with --slots 1 or more.")

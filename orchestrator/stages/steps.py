@@ -10,7 +10,18 @@ from dataclasses import replace
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.graph.dyndep import Discovered, parse_dyndep
 from orchestrator.graph.model import Step
-from orchestrator.schedule.protocol import Done, Failed, Lost, Need, Outcome, Recheck, Run, Start, Verdict
+from orchestrator.schedule.protocol import (
+    Done,
+    Failed,
+    Lost,
+    Need,
+    Outcome,
+    Recheck,
+    Refused,
+    Run,
+    Start,
+    Verdict,
+)
 from orchestrator.stages import remote
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.building import Building
@@ -18,6 +29,7 @@ from orchestrator.stages.key import Action
 from orchestrator.stages.local import LocalAttempt, place_of
 from orchestrator.stages.ordering import Ordering
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.refusals import Refusals
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.wire.messages import Attempt
 from orchestrator.workspace.index import basename
@@ -38,10 +50,12 @@ class Steps:
         self.failures: list[OrchError] = []
         self._total = sum(not self._manifest.is_inert(step) for step in closure)
         self._ordering = Ordering(self._context, self._manifest)
+        self._refusals = Refusals(self._context)
         self._plans: dict[int, Plan] = {}
         self._dyndeps: dict[str, dict[str, Discovered]] = {}
         self._unreported: dict[int, Attempt] = {}
         self._direct: set[int] = set()
+        self._unchanged: set[int] = set()  # steps that run again although their key is the same
         self._disk = asyncio.Lock()  # held while a scan could mistake another step's files for a generator's
         self._done = 0
         self._checked_at: dict[int, int] = {}  # pure steps, and the journal position that their verdict saw
@@ -69,6 +83,9 @@ class Steps:
             action = self._keys.action(plan, reads, command)
             if self._currency.is_current(plan, action):
                 return self._settle(plan, reads, action, "current", self._index.position)
+            (self._unchanged.add if self._currency.is_unchanged(plan, action) else self._unchanged.discard)(
+                step.index
+            )
         for reads, action, found in self._currency.cached(plan, command):
             if waits := self._wait_for_writers(step, reads):
                 return Recheck(waits)
@@ -85,7 +102,7 @@ class Steps:
         self._plans[step.index] = plan
         if not plan.pure:
             self._ordering.generating.add(step.index)
-        return Run(plan.need, self._building.retry_of(plan)[0], alone=self._runs_alone(plan))
+        return Run(plan.need, self._building.retry_of(plan)[0], self._runs_alone(plan), plan.proof)
 
     async def attempt(self, start: Start) -> Outcome:
         plan = self._plans[start.step]
@@ -100,15 +117,18 @@ class Steps:
             self._recorder.finished(replace(attempt, outcome="dropped", reason="stopped"))
             raise
         attempt = replace(attempt, seconds=time.monotonic() - started)
+        if worker:
+            self._refusals.take(plan, worker, result)
         if isinstance(result, Dropped):
             return self._drop(plan, attempt, result)
+        attempt = replace(attempt, seconds=result.seconds or attempt.seconds)
         return self._fail(plan, attempt, result) if result.reason else self._succeed(plan, attempt, result)
 
     def failed(self, step: int, final: bool) -> None:
         attempt = self._unreported.pop(step)
         if attempt.outcome == "dropped":
             cause = f"no worker could compile {attempt.step}: {attempt.reason}"
-            self.failures.append(ClusterError(cause, "Submit again. `orch cluster` names the cluster's log."))
+            self.failures.append(ClusterError(cause, "Submit again. `orch doctor` checks the cluster."))
         else:
             self._recorder.finished(replace(attempt, outcome="failed" if final else "retried"))
             tries = f" in {attempt.number} attempts" * (attempt.number > 1)
@@ -116,6 +136,9 @@ class Steps:
         if final:
             self._recorder.count(attempt.stage, self._plans[step].name, "failed")
             self._ordering.generating.discard(step)
+
+    def stranded(self, step: int, patience: float) -> OrchError:
+        return self._refusals.explain(self._plans[step], patience)
 
     async def overtaken(self) -> str:
         """A pure step that settled before a generator, which does not depend on it, changed what it reads."""
@@ -150,13 +173,14 @@ class Steps:
         if direct:
             self._currency.void(plan)
         if worker:
-            return await remote.run_job(context, self._keys, plan, worker)
-        return await LocalAttempt(context, plan, number, self._building.retry_of(plan)[1], direct).run()
+            return await remote.run_job(context, self._keys, self._building.shipper, plan, worker)
+        unchanged = plan.step.index in self._unchanged and number == 1
+        undo = self._building.rewind.changes(plan, self._currency.last_reads(plan.name) or (), unchanged)
+        timeout = self._building.retry_of(plan)[1]
+        return await LocalAttempt(context, plan, number, timeout, direct, undo, unchanged).run()
 
     def _succeed(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
-        reads = tuple(
-            dict.fromkeys([*(result.reads or ()), *self._currency.mentioned_files(plan, result.written)])
-        )
+        reads = tuple(dict.fromkeys([*(result.reads or ()), *self._currency.undeclared_inputs(plan, result)]))
         action = self._keys.action(plan, reads)
         if not plan.pure:
             for path in (*result.written, *result.deleted):
@@ -187,6 +211,8 @@ class Steps:
     def _drop(self, plan: Plan, attempt: Attempt, dropped: Dropped, waits: tuple[int, ...] = ()) -> Outcome:
         attempt = replace(attempt, outcome="dropped", reason=self._context.for_user(dropped.reason))
         self._recorder.finished(attempt)
+        if dropped.differs:
+            return Refused()
         if dropped.fault:
             self._unreported[plan.step.index] = attempt
             return Lost()

@@ -3,7 +3,7 @@
 import os
 import secrets
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,10 +32,11 @@ class Incoming:
         self.path = folder / f".orch-{secrets.token_hex(8)}"
         self._file = open(self.path, "xb")  # noqa: SIM115
         self._hasher = blake3()
+        self.size = 0
 
     def write(self, data: bytes | memoryview) -> None:
         self._hasher.update(data)
-        self._file.write(data)
+        self.size += self._file.write(data)
 
     def copy(self, source: str | Path) -> str:
         """Take all of `source` and finish."""
@@ -74,6 +75,11 @@ class BlobStore:
 
     def find_missing(self, digests: Iterable[str]) -> list[str]:
         return [digest for digest in dict.fromkeys(digests) if not self.path(digest).exists()]
+
+    def listing(self) -> Iterator[tuple[str, os.stat_result]]:
+        for path in self._folder.glob("*/*"):
+            with suppress(FileNotFoundError):
+                yield path.name, path.stat()
 
     def keep(self, digest: str, verified: Path) -> None:
         os.replace(verified, self.path(digest))

@@ -10,6 +10,7 @@ from orchestrator.store.digests import DIGEST
 
 FORMAT = 1
 MAX_ENTRIES = 2_000_000
+MAX_FILE_BYTES = 16 << 30
 _HEADER_SUFFIXES = (
     *(".h", ".H", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".ixx"),
     *(".icc", ".tcc", ".tpp", ".txx", ".def"),

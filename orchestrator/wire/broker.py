@@ -14,7 +14,8 @@ def configure_celery(app: Celery, broker: str) -> Celery:
         broker_url=broker,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
-        broker_transport_options={"socket_timeout": 10},
+        # A lost job is the coordinator's to notice. Emulated acks would only add round trips.
+        broker_transport_options={"socket_timeout": 10, "ack_emulation": False},
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,

@@ -1,25 +1,34 @@
 """What passes between the coordinator and a worker, as plain values. protos/ documents each field."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
+from typing import Any
 
 from orchestrator.store.tree import Entry, Kind
-from orchestrator.wire.messages import Environment
+from orchestrator.wire.messages import Environment, Worker
+
+PROTOCOL = 1  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """What a worker's process is started with."""
+    """What a worker's process is started with. Its token stays in the environment."""
 
-    name: str
+    worker: Worker
     folder: str
-    slots: int
-    cuda: bool
     coordinator: str
-    broker: str
-    cache_socket: str
     sccache: str
     bwrap: str
-    hidden: str
+    hidden: tuple[str, ...]
+    disk: int
+    # Set on the coordinator's machine. Elsewhere, both are reached through the coordinator.
+    broker_socket: str = ""
+    cache_socket: str = ""
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "WorkerSettings":
+        return cls(**{**plain, "worker": Worker(**plain["worker"]), "hidden": tuple(plain["hidden"])})
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,8 @@ class Job:
     cache_salt: str
     has_lines: bool
     recache: bool
+    folders: dict[str, str] = field(default_factory=dict)
+    system_folders: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,3 +81,6 @@ class JobResult:
     outputs: tuple[FileState, ...] = ()
     cache_hit: bool = False
     notice: str = ""
+    differs: str = ""
+    system_headers: tuple[str, ...] = ()
+    seconds: float = 0.0

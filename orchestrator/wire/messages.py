@@ -30,6 +30,7 @@ class Environment:
     packages: str = ""
     cmake: str = ""
     ninja: str = ""
+    toolchain: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class BuildRequest:
     keep_going: bool = False
     cuda: bool = False
     out: str = ""
+    toolchain: tuple[str, ...] = ()
+    python: str = ""
+    requires: tuple[str, ...] = ()
+    cmake_minimum: str = ""
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,21 @@ class Worker:
     cuda: bool
     gpus: tuple[str, ...] = ()
     running: int = 0
+    memory: int = 0
+    toolkits: tuple[str, ...] = ()
+    architectures: tuple[str, ...] = ()
+    installs_cuda: bool = False
+    protocol: int = 0
+    differences: tuple[str, ...] = ()
+    draining: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: str
+    detail: str
+    remedy: str = ""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import zstandard
 
+from orchestrator.errors import UsageError
 from orchestrator.store.blobs import BadBlobError, Incoming
+from orchestrator.store.tree import MAX_FILE_BYTES
 from orchestrator.wire.v1 import orch_pb2, orch_pb2_grpc
 
 BATCH_BYTES = 2 << 20
@@ -53,6 +55,10 @@ class Unpacker:
             self._incoming = self._incoming or Incoming(self._folder)
             self._incoming.write(data[: piece.size])
             data = data[piece.size :]
+            if self._incoming.size > MAX_FILE_BYTES:
+                raise UsageError(
+                    f"a file is larger than {MAX_FILE_BYTES >> 30} GiB", "Leave it out of the build."
+                )
             if piece.last:
                 if self._incoming.finish() != piece.digest:
                     raise BadBlobError(piece.digest)

@@ -13,6 +13,7 @@ from orchestrator.workspace.index import UPLOAD, basename
 from orchestrator.workspace.workspace import INDEXED, Workspace
 
 _CLOCK_SLACK = 2_000_000_000  # some file systems keep times in whole seconds
+_TICK = 10_000_000  # and all lag the clock a little
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,13 @@ class Change:
     entry: Entry | None  # None: deleted
     mtime: int = 0
     replaces: bool = False  # a folder that was removed and made again
+    owner: str | None = None  # set for an earlier version that was put back, and that the command left alone
 
 
 @dataclass(frozen=True)
 class Changes:
     indexed: list[Change]
-    unindexed: list[overlay.Written]  # in HOME and in .git folders
-    imported: list[str]  # Python sources that it compiled to bytecode, and so must have read
+    unindexed: list[overlay.Written]  # in HOME, the private Python and .git folders
 
 
 def _is_indexed(path: str) -> bool:
@@ -39,23 +40,17 @@ def _is_source_bytecode(workspace: Workspace, path: str) -> bool:
     return path.startswith("src/") and "/__pycache__/" in f"{path}/" and path not in workspace.uploaded
 
 
-def _compiled_from(path: str) -> list[str]:
-    folder, found, name = path.rpartition("/__pycache__/")
-    return [f"{folder}/{name.partition('.')[0]}.py"] if found else []
-
-
 def read_overlay(workspace: Workspace, layer: Path) -> Changes:
     """Stores the new files' blobs, and leaves the workspace as it is. Safe in a thread."""
-    changes = Changes([], [], [])
+    changes = Changes([], [])
     for written in overlay.read(layer):
         path, status = written.path, written.status
-        changes.imported.extend(_compiled_from(path))
         if _is_source_bytecode(workspace, path):
             continue
         if _is_indexed(path):
             entry = status and workspace.blobs.put_file(f"{layer}/upper/{path}", status)
             changes.indexed.append(Change(path, entry, status.st_mtime_ns if status else 0, written.replaces))
-        elif path.startswith(("src/", "build/", "home/")):
+        elif path.startswith(("src/", "build/", "home/", "python/")):
             changes.unindexed.append(written)
     return changes
 
@@ -96,8 +91,9 @@ def commit(
                 written.append(change.path)
         elif change.entry:
             file = f"{layer}/upper/{change.path}"
-            workspace.move_in(file, change.path, change.entry, change.mtime, owner, private(change.path))
-            written.append(change.path)
+            own = owner if change.owner is None else change.owner
+            workspace.move_in(file, change.path, change.entry, change.mtime, own, private(change.path))
+            written += [change.path] * (change.owner is None)
     for item in changes.unindexed:
         target = workspace.root / item.path
         is_folder = item.status and stat.S_ISDIR(item.status.st_mode)
@@ -124,11 +120,12 @@ def scan(workspace: Workspace, since: int, only: Iterable[str] | None = None) ->
         expected = index.entries.keys() & only
         on_disk = {path: os.lstat(file) for path in only if os.path.lexists(file := workspace.root / path)}
     changes = [Change(path, None) for path in sorted(expected - on_disk.keys(), reverse=True)]
-    imported = []
+    unindexed = []
     for path, status in on_disk.items():
         known = index.entries.get(path)
-        if not known:
-            imported += _compiled_from(path)
+        if basename(path) == ".git" and os.path.isfile(head := f"{workspace.root}/{path}/HEAD"):
+            moved = os.stat(head)
+            unindexed += [overlay.Written(f"{path}/HEAD", moved)] * (moved.st_ctime_ns >= since - _TICK)
         if _is_source_bytecode(workspace, path):
             if basename(path) == "__pycache__":
                 remove(workspace.root / path)
@@ -144,7 +141,7 @@ def scan(workspace: Workspace, since: int, only: Iterable[str] | None = None) ->
                 entry = workspace.blobs.put_file(f"{workspace.root}/{path}", status)
                 if touched or entry != known:
                     changes.append(Change(path, entry, status.st_mtime_ns))
-    return Changes(changes, [], imported)
+    return Changes(changes, unindexed)
 
 
 def adopt(

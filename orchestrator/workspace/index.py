@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from orchestrator.store.tree import Entry, is_header
 
@@ -93,6 +93,9 @@ class Index:
         for path in found:
             found += sorted(self._children.get(path, ()))
         return found
+
+    def children(self, folder: str) -> Collection[str]:
+        return self._children.get(folder, ())
 
     def is_empty(self, folder: str) -> bool:
         return not self._children.get(folder)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,9 @@ class Record:
     read_set: str
     written: tuple[str, ...]
     seconds: float
+    # The files that it overwrote or deleted. For another step's: kind, content, size, that step and its key.
+    under: dict[str, list[Any]] = field(default_factory=dict)
+    stateful: bool = False  # a nested build or a git checkout, which is not rewound
 
 
 class Ledger:

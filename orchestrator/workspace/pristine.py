@@ -6,6 +6,8 @@ Without this, a glob would collect the files of a generator that has since left 
 import contextlib
 import os
 import time
+from collections.abc import Sequence
+from pathlib import Path
 
 from orchestrator.store.folders import empty_folder, remove
 from orchestrator.store.tree import FOLDER
@@ -15,8 +17,8 @@ from orchestrator.workspace.workspace import Workspace
 
 
 class Pristine:
-    def __init__(self, workspace: Workspace, cold: bool) -> None:
-        """Set the steps' files aside. With `cold`, also undo the last configure."""
+    def __init__(self, workspace: Workspace) -> None:
+        """Set the steps' files aside, and undo the last configure."""
         self._workspace = workspace
         index = workspace.index
         self._folder = workspace.scratch / "aside"
@@ -30,20 +32,27 @@ class Pristine:
         for number, (path, (entry, *_)) in enumerate(self._before.items()):
             if path in undone and entry and entry != FOLDER:
                 os.rename(workspace.root / path, self._folder / str(number))
-        if cold:
-            undone |= workspace.configured.keys()
-            workspace.configured = {}
+        undone |= workspace.configured.keys()
+        workspace.configured = {}
         for path in sorted(undone, reverse=True):
             workspace.revert(path)
         self._started = 0
+        self._heads: list[Path] = []
 
-    def watch(self) -> None:
+    def watch(self, repositories: Sequence[Path]) -> None:
         """Zero the sources' atimes. Even under `relatime`, the next read of each then shows."""
         for path, entry in self._workspace.uploaded.items():
             if entry.is_file and self._was_read(path):
                 with contextlib.suppress(FileNotFoundError):
                     os.utime(self._workspace.root / path, ns=(0, self._workspace.index.mtimes.get(path, 0)))
+        self._heads = [folder / ".git" / "HEAD" for folder in repositories]
+        for head in filter(os.path.exists, self._heads):
+            os.utime(head, ns=(0, head.stat().st_mtime_ns))
         self._started = time.time_ns()
+
+    def git_used(self) -> bool:
+        """Every git command reads HEAD."""
+        return any(not head.exists() or head.stat().st_atime_ns for head in self._heads)
 
     def sources_used(self) -> list[str]:
         """The uploaded files that were read, replaced or deleted since `watch`. Ask before `finish`."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from benchmarks.driver import PROGRAM, Driver
+from benchmarks.machines import Network
 
 pytest.register_assert_rewrite("tests.e2e.support")
 
@@ -60,3 +61,17 @@ def example(tmp_path, cluster):
     return Project(
         shutil.copytree(ROOT / "examples" / "extension", tmp_path / "example", ignore=ignored), cluster
     )
+
+
+@pytest.fixture
+def network(tmp_path):
+    """Simulated machines, with no coordinator yet."""
+    with Network(tmp_path / "machines") as machines:
+        yield machines
+    for machine in machines.machines:
+        assert "Traceback" not in machine.log, machine.log
+
+
+@pytest.fixture
+def far_project(tmp_path, network):
+    return Project(tmp_path / "project", network.client)

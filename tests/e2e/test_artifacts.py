@@ -58,3 +58,9 @@ def test_an_artifact_glob_that_matches_nothing_is_an_error(project):
     project.program(prints("8"))
     project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/bin/*"]')
     assert "no file matches the artifact build/bin/*" in project.fail(status=2).stderr
+
+
+def test_the_install_target_gives_the_install_tree(project):
+    project.program(prints("8"), "install(TARGETS app)")
+    project.submit("--target", "install")
+    assert project.output("bin/app") == "8"

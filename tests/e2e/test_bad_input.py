@@ -18,6 +18,11 @@ from tests.e2e.support import prints
         (["submit", "--target", "apq"], "Did you mean 'app'?"),
         (["submit", "--out", "."], "holds the project's sources"),
         (["submit", "--out", "main.c/below"], "not a writable folder"),
+        (["submit", "--out", "full"], "holds other files"),
+        (["submit", "--confg", "x"], "--config"),
+        (["submit", "-j4"], "ORCH_SLOTS"),
+        (["submit", "--config", "gpu"], "Did you mean 'gpu-linux'?"),
+        (["status", ""], "there is no build"),
         (["submit", "--ref", "main"], "--ref needs --git"),
         (["submit", "--coordinator", "no port"], "HOST:PORT"),
         (["status", "ffffffffffffff"], "there is no build"),
@@ -27,6 +32,7 @@ from tests.e2e.support import prints
 def test_wrong_usage_exits_with_2_and_names_the_cause(project, arguments, words):
     project.program(prints("1"))
     (project.folder / "empty").mkdir()
+    project.write("full/file", "")
     result = project.orch(*arguments, "--json")
     assert (result.status, result.json["error"]["exit_status"]) == (2, 2)
     assert words in result.stderr
@@ -48,6 +54,13 @@ def test_a_failed_configure_shows_cmakes_words_and_is_mended_by_an_edit(project)
     assert "no-way" in result.stderr
     project.edit("CMakeLists.txt", "FATAL_ERROR", "WARNING")
     assert "no-way" in project.submit().stderr
+
+
+def test_a_source_that_git_ignores_gets_a_hint(project):
+    project.program(prints("1"))
+    project.write(".gitignore", "main.c")
+    project.commit()
+    assert "see `include`" in project.fail().stderr
 
 
 def test_a_compile_error_has_the_users_path_and_is_never_retried(either_project):

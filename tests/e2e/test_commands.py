@@ -9,8 +9,9 @@ import subprocess
 import pytest
 
 from benchmarks.driver import PROGRAM
+from benchmarks.machines import wait_until
 from orchestrator.wire.messages import STAGES
-from tests.e2e.support import prints, processes_naming, run, wait_until
+from tests.e2e.support import prints, processes_naming, run
 
 
 def start(project, *arguments, **streams):
@@ -100,6 +101,13 @@ def test_two_submits_of_one_checkout_are_both_right(project):
     clients = [start(project, "submit", f"-DV={value}", "--out", f"../out{value}") for value in (1, 2)]
     assert [(client.communicate(), client.returncode)[1] for client in clients] == [0, 0]
     assert [run(project.folder.parent / f"out{value}" / "app") for value in (1, 2)] == ["1", "2"]
+
+
+def test_a_queued_build_says_so_and_cancel_finds_the_one_that_runs(project):
+    project.cmake("add_custom_target(slow ALL COMMAND sleep 600)", "NONE")
+    first, second = (project.orch("submit", "--detach").stdout.strip() for _ in range(2))
+    assert "Queued behind an earlier build" in project.orch("logs").stdout
+    assert [project.orch("cancel", "--json").json["id"] for _ in range(2)] == [second, first]
 
 
 def test_keep_going_builds_all_that_a_failure_allows(project):

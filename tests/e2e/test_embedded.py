@@ -9,7 +9,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.driver import PROGRAM, Driver
-from tests.e2e.support import ROOT, Project, is_gone, prints, run, wait_until
+from benchmarks.machines import wait_until
+from tests.e2e.support import ROOT, Project, is_gone, prints, run
 
 
 def facts(project):
@@ -81,7 +82,7 @@ def test_an_upgrade_restarts_the_cluster_once_its_builds_end(lone_project, tmp_p
     project = lone_project
     for package in ("orchestrator", "workers"):
         shutil.copytree(ROOT / package, tmp_path / "new" / package)
-    with open(tmp_path / "new/workers/host.py", "a") as file:
+    with open(tmp_path / "new/workers/jobs.py", "a") as file:
         file.write("# upgraded\n")
     project.cmake("add_custom_target(slow ALL COMMAND sleep 2)", "NONE")
     running, old = project.orch("submit", "--detach").stdout.strip(), facts(project)["pid"]
@@ -145,7 +146,7 @@ def test_a_sandbox_that_fails_gives_way_with_one_line(lone_project, tmp_path):
     printed = project.submit(PATH=f"{fake.parent}:{project.cluster.variables['PATH']}").stderr
     (line,) = [line for line in printed.splitlines() if "No sandbox" in line]
     assert "uid map" in line
-    assert "allow user namespaces" in line
+    assert "Allow user namespaces" in line
     assert (project.output(), facts(project)["sandbox"]) == ("9", False)
 
 
@@ -164,7 +165,5 @@ def test_grpcurl_lists_the_services_and_reads_and_resumes_a_build(project):
 
 
 def test_the_client_never_loads_celery():
-    loaded = run(
-        sys.executable, "-c", "import sys, orchestrator.cli.commands; print(*sys.modules)", cwd=os.sep
-    )
+    loaded = run(sys.executable, "-c", "import sys, orchestrator.cli.app; print(*sys.modules)", cwd=os.sep)
     assert {"celery", "redis", "pydantic"}.isdisjoint(loaded.split())

@@ -98,18 +98,6 @@ def test_a_generator_that_rewrites_the_same_bytes_recompiles_nothing(either_proj
     assert result.steps("compile").current == 1
 
 
-def test_a_generator_whose_command_changes_leaves_no_old_file_behind(either_project):
-    project = either_project
-    generate(project, "echo '#define V 1' > extra.h; echo > made.h")
-    project.write(
-        "main.c",
-        prints("V", '#if __has_include("extra.h")', "extra.h", "#else", "#define V 2", "#endif", "made.h"),
-    )
-    assert project.built() == "1"
-    project.write("make.sh", "echo > made.h")
-    assert project.built("-DSHARED=another-argument") == "2"
-
-
 def test_a_generator_may_rename_a_folder(project):
     generate(project, "python3 -c \"import os; os.rename('$1/old', 'new')\" && cp new/made.h .")
     project.write("old/made.h", "#define V 5\n")

@@ -22,7 +22,7 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
     workspace = Workspace(folder / "workspace", BlobStore(folder / "blobs"))
     for name, text in files.items():
         workspace.write(f"src/{name}", Entry(Kind.FILE, workspace.blobs.put(text.encode()), len(text)), "")
-    seen = Files("/orch", workspace.root, workspace.index.entries, "")
+    seen = Files("/orch", workspace.root, workspace.index.entries, {})
     context = SimpleNamespace(workspace=workspace, files=seen, environment=Environment(variables))
     line = compile_line.parse(argv, "/orch/build")
     (step,) = parse("build.ninja", lambda _: "build a.o: phony\n").steps
@@ -34,7 +34,7 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
         search=line.search,
         compile=line,
     )
-    return Keys(context).action(plan, ["/orch/src/a.c", "/orch/src/late/a.h"]).key
+    return Keys(context, lambda plan, place: None).action(plan, ["/orch/src/a.c", "/orch/src/late/a.h"]).key
 
 
 def test_the_key_is_stable_because_stored_caches_depend_on_it(tmp_path):

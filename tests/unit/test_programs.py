@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.embedded.programs import find
 from orchestrator.errors import ClusterError
+from orchestrator.host.programs import find
 
-FIND_NINJA = "from orchestrator.embedded.programs import find; print(find({'ninja': ''}, '')['ninja'])"
+FIND_NINJA = "from orchestrator.host.programs import find; print(find({'ninja': ''}, '')['ninja'])"
 
 
 @pytest.fixture(autouse=True)
@@ -180,7 +180,7 @@ def test_racing_processes_install_once_and_later_ones_need_no_network_or_install
 
 def test_killed_installation_leaves_no_program_and_is_redone(cache):
     killed = python(
-        "import os; from orchestrator.embedded import conda\n"
+        "import os; from orchestrator.host import conda\n"
         f"conda._Bar.on_link_complete = lambda *_: os.kill(os.getpid(), 9)\n{FIND_NINJA}"
     )
     killed.communicate()

@@ -73,6 +73,24 @@ def test_cuda_goes_to_a_device_first_and_cxx_spills_only_while_no_cuda_waits():
     assert [(start.step, start.place) for start in cluster.running] == [(2, "cpu"), (3, "gpu"), (4, "kit")]
 
 
+def test_a_place_that_refuses_a_toolchain_gets_no_more_of_it_and_the_last_refusal_strands_it():
+    cluster = FakeCluster(place("odd", 1), place("sound", 1))
+    cluster.add([Node()] * 3, dict.fromkeys(range(3), p.Run(Need.COMPILER, toolchain="gcc")))
+    cluster.finish(p.Refused())
+    assert ([start.place for start in cluster.running], cluster.scheduler.stranded(1)) == (["sound"], [])
+    cluster.finish(p.Refused())
+    assert (cluster.running, cluster.scheduler.stranded(1)) == ([], [0])
+    cluster.send(p.PlaceJoined(place("new", 1)))
+    assert [start.place for start in cluster.running] == ["new"]
+
+
+@pytest.mark.parametrize(("steps", "held"), [(10, 4), (4, 2)])
+def test_one_more_job_a_slot_is_staged_except_near_the_end(steps, held):
+    cluster = FakeCluster(*(Place(name, name, 1, frozenset(Need), stages=True) for name in "ab"))
+    cluster.add([Node()] * steps)
+    assert len(cluster.running) == held
+
+
 def test_places_on_one_host_share_its_slots():
     cluster = FakeCluster(place("c", 1, Need.COORDINATOR, host="h"), place("w", 1, Need.COMPILER, host="h"))
     cluster.add([Node(), Node()], {0: p.Run(Need.COORDINATOR)})

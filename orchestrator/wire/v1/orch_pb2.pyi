@@ -4,6 +4,9 @@ isort:skip_file
 The API that clients use. Within orch.v1, fields and methods are only ever added. States, stages and
 outcomes are strings, and a client must tolerate values that it does not know.
 
+Over TCP, every call but the health check carries the metadata `authorization: Bearer TOKEN`.
+UNAUTHENTICATED: the token is missing or wrong. PERMISSION_DENIED: it is for the other role.
+
 A digest is BLAKE3 as 64 lower-case hexadecimal digits.
 """
 
@@ -391,7 +394,7 @@ Global___RetryRule: _TypeAlias = RetryRule  # noqa: Y015
 @_typing.final
 class Environment(_message.Message):
     """What the build's commands see, beside the workspace. In values, /orch/src stands for the source tree and
-    /orch/python for `python`.
+    /orch/python for `python`. A networked coordinator takes only `variables` and `mounts`, and supplies the rest.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -422,6 +425,7 @@ class Environment(_message.Message):
     PACKAGES_FIELD_NUMBER: _builtins.int
     CMAKE_FIELD_NUMBER: _builtins.int
     NINJA_FIELD_NUMBER: _builtins.int
+    TOOLCHAIN_FIELD_NUMBER: _builtins.int
     python: _builtins.str
     """The prefix of the active Python environment, if there is one."""
     packages: _builtins.str
@@ -429,6 +433,8 @@ class Environment(_message.Message):
     cmake: _builtins.str
     """Absolute paths of the two programs."""
     ninja: _builtins.str
+    toolchain: _builtins.str
+    """The prefix of the pinned toolchain, seen at /orch/toolchain. Only the coordinator sets it."""
     @_builtins.property
     def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -444,10 +450,11 @@ class Environment(_message.Message):
         packages: _builtins.str = ...,
         cmake: _builtins.str = ...,
         ninja: _builtins.str = ...,
+        toolchain: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cmake", b"cmake", "mounts", b"mounts", "ninja", b"ninja", "packages", b"packages", "python", b"python", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cmake", b"cmake", "mounts", b"mounts", "ninja", b"ninja", "packages", b"packages", "python", b"python", "toolchain", b"toolchain", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -492,6 +499,10 @@ class BuildRequest(_message.Message):
     KEEP_GOING_FIELD_NUMBER: _builtins.int
     CUDA_FIELD_NUMBER: _builtins.int
     OUT_FIELD_NUMBER: _builtins.int
+    TOOLCHAIN_FIELD_NUMBER: _builtins.int
+    PYTHON_FIELD_NUMBER: _builtins.int
+    REQUIRES_FIELD_NUMBER: _builtins.int
+    CMAKE_MINIMUM_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -509,6 +520,10 @@ class BuildRequest(_message.Message):
     """The config is meant to compile CUDA."""
     out: _builtins.str
     """Where the client puts the artifacts. The coordinator only remembers it."""
+    python: _builtins.str
+    """If set, /orch/python is a private environment of this version, with `requires` installed by pip."""
+    cmake_minimum: _builtins.str
+    """The oldest CMake that will do, for a coordinator that supplies its own."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -527,6 +542,12 @@ class BuildRequest(_message.Message):
     def retries(self) -> _containers.RepeatedCompositeFieldContainer[Global___RetryRule]:
         """The first rule that matches applies."""
 
+    @_builtins.property
+    def toolchain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Package specs from conda-forge, in place of the installed compilers."""
+
+    @_builtins.property
+    def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -545,10 +566,14 @@ class BuildRequest(_message.Message):
         keep_going: _builtins.bool = ...,
         cuda: _builtins.bool = ...,
         out: _builtins.str = ...,
+        toolchain: _abc.Iterable[_builtins.str] | None = ...,
+        python: _builtins.str = ...,
+        requires: _abc.Iterable[_builtins.str] | None = ...,
+        cmake_minimum: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "checkout", b"checkout", "clean", b"clean", "client", b"client", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "out", b"out", "project", b"project", "retries", b"retries", "source", b"source", "targets", b"targets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "out", b"out", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -875,14 +900,41 @@ class Worker(_message.Message):
     CUDA_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    TOOLKITS_FIELD_NUMBER: _builtins.int
+    ARCHITECTURES_FIELD_NUMBER: _builtins.int
+    INSTALLS_CUDA_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    DIFFERENCES_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     slots: _builtins.int
     cuda: _builtins.bool
     """Whether it takes CUDA compiles."""
     running: _builtins.int
     """Jobs that it holds now."""
+    memory: _builtins.int
+    """In bytes."""
+    installs_cuda: _builtins.bool
+    """Whether it takes CUDA compiles whose toolchain is pinned, with or without a toolkit of its own."""
+    protocol: _builtins.int
+    """The version of work.proto that it speaks. It must equal the coordinator's."""
+    draining: _builtins.bool
+    """It is finishing its jobs, and takes no more."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def toolkits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Such as "nvcc 13.0"."""
+
+    @_builtins.property
+    def architectures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of its devices, such as "90"."""
+
+    @_builtins.property
+    def differences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why it could not stand in for the coordinator's toolchains, one line for each."""
+
     def __init__(
         self,
         *,
@@ -891,14 +943,70 @@ class Worker(_message.Message):
         cuda: _builtins.bool = ...,
         gpus: _abc.Iterable[_builtins.str] | None = ...,
         running: _builtins.int = ...,
+        memory: _builtins.int = ...,
+        toolkits: _abc.Iterable[_builtins.str] | None = ...,
+        architectures: _abc.Iterable[_builtins.str] | None = ...,
+        installs_cuda: _builtins.bool = ...,
+        protocol: _builtins.int = ...,
+        differences: _abc.Iterable[_builtins.str] | None = ...,
+        draining: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuda", b"cuda", "gpus", b"gpus", "name", b"name", "running", b"running", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "cuda", b"cuda", "differences", b"differences", "draining", b"draining", "gpus", b"gpus", "installs_cuda", b"installs_cuda", "memory", b"memory", "name", b"name", "protocol", b"protocol", "running", b"running", "slots", b"slots", "toolkits", b"toolkits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Worker: _TypeAlias = Worker  # noqa: Y015
+
+@_typing.final
+class Check(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    state: _builtins.str
+    """ok, warning or failed."""
+    detail: _builtins.str
+    remedy: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        state: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        remedy: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "name", b"name", "remedy", b"remedy", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Check: _TypeAlias = Check  # noqa: Y015
+
+@_typing.final
+class CheckList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Check]: ...
+    def __init__(
+        self,
+        *,
+        checks: _abc.Iterable[Global___Check] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckList: _TypeAlias = CheckList  # noqa: Y015
 
 @_typing.final
 class WorkerList(_message.Message):

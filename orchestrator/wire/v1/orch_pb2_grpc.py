@@ -74,6 +74,11 @@ class BuildsStub:
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ImportRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Source.FromString,
                 _registered_method=True)
+        self.Diagnose = channel.unary_unary(
+                '/orch.v1.Builds/Diagnose',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.CheckList.FromString,
+                _registered_method=True)
 
 
 class BuildsServicer:
@@ -134,6 +139,13 @@ class BuildsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Diagnose(self, request, context):
+        """The coordinator's share of `orch doctor`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_BuildsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -176,6 +188,11 @@ def add_BuildsServicer_to_server(servicer, server):
                     servicer.Import,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ImportRequest.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Source.SerializeToString,
+            ),
+            'Diagnose': grpc.unary_unary_rpc_method_handler(
+                    servicer.Diagnose,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.CheckList.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -394,6 +411,33 @@ class Builds:
             '/orch.v1.Builds/Import',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.ImportRequest.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Source.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Diagnose(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Builds/Diagnose',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.CheckList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,6 +4,9 @@ isort:skip_file
 The API that clients use. Within orch.v1, fields and methods are only ever added. States, stages and
 outcomes are strings, and a client must tolerate values that it does not know.
 
+Over TCP, every call but the health check carries the metadata `authorization: Bearer TOKEN`.
+UNAUTHENTICATED: the token is missing or wrong. PERMISSION_DENIED: it is for the other role.
+
 A digest is BLAKE3 as 64 lower-case hexadecimal digits.
 """
 
@@ -50,6 +53,8 @@ class BuildsStub:
     Workers: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.WorkerList]
     Import: _grpc.UnaryUnaryMultiCallable[_orch_pb2.ImportRequest, _orch_pb2.Source]
     """Has the coordinator fetch a commit, with its submodules, for a build that needs no upload."""
+    Diagnose: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.CheckList]
+    """The coordinator's share of `orch doctor`."""
 
 @_typing.type_check_only
 class BuildsAsyncStub(BuildsStub):
@@ -69,6 +74,8 @@ class BuildsAsyncStub(BuildsStub):
     Workers: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.WorkerList]  # type: ignore[assignment]
     Import: _aio.UnaryUnaryMultiCallable[_orch_pb2.ImportRequest, _orch_pb2.Source]  # type: ignore[assignment]
     """Has the coordinator fetch a commit, with its submodules, for a build that needs no upload."""
+    Diagnose: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.CheckList]  # type: ignore[assignment]
+    """The coordinator's share of `orch doctor`."""
 
 class BuildsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -133,6 +140,14 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orch_pb2.Source, _abc.Awaitable[_orch_pb2.Source]]:
         """Has the coordinator fetch a commit, with its submodules, for a build that needs no upload."""
+
+    @_abc_1.abstractmethod
+    def Diagnose(
+        self,
+        request: _orch_pb2.Nothing,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.CheckList, _abc.Awaitable[_orch_pb2.CheckList]]:
+        """The coordinator's share of `orch doctor`."""
 
 def add_BuildsServicer_to_server(servicer: BuildsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from orchestrator.wire.v1 import orch_pb2 as orchestrator_dot_wire_dot_v1_dot_orch__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1forchestrator/wire/v1/work.proto\x12\x07orch.v1\x1a\x1forchestrator/wire/v1/orch.proto\"\x15\n\x07JobName\x12\n\n\x02id\x18\x01 \x01(\t\"E\n\x0fJournalPosition\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x04\"U\n\tFileState\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\r\n\x05mtime\x18\x05 \x01(\x03\"[\n\x0bJournalPage\x12)\n\x07reaches\x18\x01 \x01(\x0b\x32\x18.orch.v1.JournalPosition\x12!\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x12.orch.v1.FileState\"\xc5\x02\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x05needs\x18\x02 \x01(\x0b\x32\x18.orch.v1.JournalPosition\x12\x0c\n\x04root\x18\x03 \x01(\t\x12)\n\x0b\x65nvironment\x18\x04 \x01(\x0b\x32\x14.orch.v1.Environment\x12\x0c\n\x04\x61rgv\x18\x05 \x03(\t\x12\x0e\n\x06\x66older\x18\x06 \x01(\t\x12\x0f\n\x07outputs\x18\x07 \x03(\t\x12\x13\n\x0b\x64\x65pend_file\x18\x08 \x01(\t\x12&\n\x05tools\x18\t \x03(\x0b\x32\x17.orch.v1.Job.ToolsEntry\x12\x12\n\ncache_salt\x18\n \x01(\t\x12\x11\n\thas_lines\x18\x0b \x01(\x08\x12\x0f\n\x07recache\x18\x0c \x01(\x08\x1a,\n\nToolsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc5\x01\n\tJobResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x03 \x01(\x05\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x10\n\x08position\x18\x05 \x01(\x04\x12\r\n\x05reads\x18\x06 \x03(\t\x12\x0f\n\x07\x64igests\x18\x07 \x03(\t\x12#\n\x07outputs\x18\x08 \x03(\x0b\x32\x12.orch.v1.FileState\x12\x11\n\tcache_hit\x18\t \x01(\x08\x12\x0e\n\x06notice\x18\n \x01(\t2\xca\x01\n\x04Work\x12-\n\x06\x41ttend\x12\x0f.orch.v1.Worker\x1a\x10.orch.v1.JobName0\x01\x12\'\n\x05\x43laim\x12\x10.orch.v1.JobName\x1a\x0c.orch.v1.Job\x12:\n\x06\x46ollow\x12\x18.orch.v1.JournalPosition\x1a\x14.orch.v1.JournalPage0\x01\x12.\n\x06Report\x12\x12.orch.v1.JobResult\x1a\x10.orch.v1.Nothingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1forchestrator/wire/v1/work.proto\x12\x07orch.v1\x1a\x1forchestrator/wire/v1/orch.proto\"&\n\x05\x42ytes\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x15\n\x07JobName\x12\n\n\x02id\x18\x01 \x01(\t\"E\n\x0fJournalPosition\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x04\"U\n\tFileState\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\r\n\x05mtime\x18\x05 \x01(\x03\"[\n\x0bJournalPage\x12)\n\x07reaches\x18\x01 \x01(\x0b\x32\x18.orch.v1.JournalPosition\x12!\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x12.orch.v1.FileState\"\xb9\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x05needs\x18\x02 \x01(\x0b\x32\x18.orch.v1.JournalPosition\x12\x0c\n\x04root\x18\x03 \x01(\t\x12)\n\x0b\x65nvironment\x18\x04 \x01(\x0b\x32\x14.orch.v1.Environment\x12\x0c\n\x04\x61rgv\x18\x05 \x03(\t\x12\x0e\n\x06\x66older\x18\x06 \x01(\t\x12\x0f\n\x07outputs\x18\x07 \x03(\t\x12\x13\n\x0b\x64\x65pend_file\x18\x08 \x01(\t\x12&\n\x05tools\x18\t \x03(\x0b\x32\x17.orch.v1.Job.ToolsEntry\x12\x12\n\ncache_salt\x18\n \x01(\t\x12\x11\n\thas_lines\x18\x0b \x01(\x08\x12\x0f\n\x07recache\x18\x0c \x01(\x08\x12*\n\x07\x66olders\x18\r \x03(\x0b\x32\x19.orch.v1.Job.FoldersEntry\x12\x16\n\x0esystem_folders\x18\x0e \x03(\t\x1a,\n\nToolsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x46oldersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xff\x01\n\tJobResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x03 \x01(\x05\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x10\n\x08position\x18\x05 \x01(\x04\x12\r\n\x05reads\x18\x06 \x03(\t\x12\x0f\n\x07\x64igests\x18\x07 \x03(\t\x12#\n\x07outputs\x18\x08 \x03(\x0b\x32\x12.orch.v1.FileState\x12\x11\n\tcache_hit\x18\t \x01(\x08\x12\x0e\n\x06notice\x18\n \x01(\t\x12\x0f\n\x07\x64iffers\x18\x0b \x01(\t\x12\x16\n\x0esystem_headers\x18\x0c \x03(\t\x12\x0f\n\x07seconds\x18\r \x01(\x01\x32\xa4\x02\n\x04Work\x12-\n\x06\x41ttend\x12\x0f.orch.v1.Worker\x1a\x10.orch.v1.JobName0\x01\x12*\n\x05\x44rain\x12\x0f.orch.v1.Worker\x1a\x10.orch.v1.Nothing\x12,\n\x06Tunnel\x12\x0e.orch.v1.Bytes\x1a\x0e.orch.v1.Bytes(\x01\x30\x01\x12\'\n\x05\x43laim\x12\x10.orch.v1.JobName\x1a\x0c.orch.v1.Job\x12:\n\x06\x46ollow\x12\x18.orch.v1.JournalPosition\x1a\x14.orch.v1.JournalPage0\x01\x12.\n\x06Report\x12\x12.orch.v1.JobResult\x1a\x10.orch.v1.Nothingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,20 +34,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_JOB_TOOLSENTRY']._loaded_options = None
   _globals['_JOB_TOOLSENTRY']._serialized_options = b'8\001'
-  _globals['_JOBNAME']._serialized_start=77
-  _globals['_JOBNAME']._serialized_end=98
-  _globals['_JOURNALPOSITION']._serialized_start=100
-  _globals['_JOURNALPOSITION']._serialized_end=169
-  _globals['_FILESTATE']._serialized_start=171
-  _globals['_FILESTATE']._serialized_end=256
-  _globals['_JOURNALPAGE']._serialized_start=258
-  _globals['_JOURNALPAGE']._serialized_end=349
-  _globals['_JOB']._serialized_start=352
-  _globals['_JOB']._serialized_end=677
-  _globals['_JOB_TOOLSENTRY']._serialized_start=633
-  _globals['_JOB_TOOLSENTRY']._serialized_end=677
-  _globals['_JOBRESULT']._serialized_start=680
-  _globals['_JOBRESULT']._serialized_end=877
-  _globals['_WORK']._serialized_start=880
-  _globals['_WORK']._serialized_end=1082
+  _globals['_JOB_FOLDERSENTRY']._loaded_options = None
+  _globals['_JOB_FOLDERSENTRY']._serialized_options = b'8\001'
+  _globals['_BYTES']._serialized_start=77
+  _globals['_BYTES']._serialized_end=115
+  _globals['_JOBNAME']._serialized_start=117
+  _globals['_JOBNAME']._serialized_end=138
+  _globals['_JOURNALPOSITION']._serialized_start=140
+  _globals['_JOURNALPOSITION']._serialized_end=209
+  _globals['_FILESTATE']._serialized_start=211
+  _globals['_FILESTATE']._serialized_end=296
+  _globals['_JOURNALPAGE']._serialized_start=298
+  _globals['_JOURNALPAGE']._serialized_end=389
+  _globals['_JOB']._serialized_start=392
+  _globals['_JOB']._serialized_end=833
+  _globals['_JOB_TOOLSENTRY']._serialized_start=741
+  _globals['_JOB_TOOLSENTRY']._serialized_end=785
+  _globals['_JOB_FOLDERSENTRY']._serialized_start=787
+  _globals['_JOB_FOLDERSENTRY']._serialized_end=833
+  _globals['_JOBRESULT']._serialized_start=836
+  _globals['_JOBRESULT']._serialized_end=1091
+  _globals['_WORK']._serialized_start=1094
+  _globals['_WORK']._serialized_end=1386
 # @@protoc_insertion_point(module_scope)

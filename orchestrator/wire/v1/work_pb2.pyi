@@ -20,6 +20,29 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class Bytes(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SERVICE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    service: _builtins.str
+    """In a tunnel's first message: broker or cache."""
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        service: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "service", b"service"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Bytes: _TypeAlias = Bytes  # noqa: Y015
+
+@_typing.final
 class JobName(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -148,6 +171,26 @@ class Job(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class FoldersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
     ROOT_FIELD_NUMBER: _builtins.int
@@ -160,6 +203,8 @@ class Job(_message.Message):
     CACHE_SALT_FIELD_NUMBER: _builtins.int
     HAS_LINES_FIELD_NUMBER: _builtins.int
     RECACHE_FIELD_NUMBER: _builtins.int
+    FOLDERS_FIELD_NUMBER: _builtins.int
+    SYSTEM_FOLDERS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
@@ -188,6 +233,16 @@ class Job(_message.Message):
     def tools(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The compiler's programs and their digests. A worker whose files differ refuses the job."""
 
+    @_builtins.property
+    def folders(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Folders outside the tree, for a worker on another machine. By path, a blob of JSON:
+        {"format": 1, "files": [[path, kind, content, size, mtime], ...]}.
+        """
+
+    @_builtins.property
+    def system_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The compiler's own search folders, if the worker must say which headers it has there."""
+
     def __init__(
         self,
         *,
@@ -203,10 +258,12 @@ class Job(_message.Message):
         cache_salt: _builtins.str = ...,
         has_lines: _builtins.bool = ...,
         recache: _builtins.bool = ...,
+        folders: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        system_folders: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "environment", b"environment", "folder", b"folder", "has_lines", b"has_lines", "id", b"id", "needs", b"needs", "outputs", b"outputs", "recache", b"recache", "root", b"root", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "needs", b"needs", "outputs", b"outputs", "recache", b"recache", "root", b"root", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -226,6 +283,9 @@ class JobResult(_message.Message):
     OUTPUTS_FIELD_NUMBER: _builtins.int
     CACHE_HIT_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
+    DIFFERS_FIELD_NUMBER: _builtins.int
+    SYSTEM_HEADERS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fault: _builtins.str
     """Set if the worker could not do the job. That is the cluster's fault, never a compile error."""
@@ -236,6 +296,10 @@ class JobResult(_message.Message):
     cache_hit: _builtins.bool
     notice: _builtins.str
     """Something that the user should be told once."""
+    differs: _builtins.str
+    """Set if the worker refused the job because its toolchain is not the coordinator's."""
+    seconds: _builtins.float
+    """How long it held a slot."""
     @_builtins.property
     def reads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Absolute paths that the compiler read, and their digests in the same order."""
@@ -245,6 +309,10 @@ class JobResult(_message.Message):
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileState]:
         """Every file that it wrote, side files included."""
+
+    @_builtins.property
+    def system_headers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The files in `system_folders` that a name which the compile included or probed could mean."""
 
     def __init__(
         self,
@@ -259,10 +327,13 @@ class JobResult(_message.Message):
         outputs: _abc.Iterable[Global___FileState] | None = ...,
         cache_hit: _builtins.bool = ...,
         notice: _builtins.str = ...,
+        differs: _builtins.str = ...,
+        system_headers: _abc.Iterable[_builtins.str] | None = ...,
+        seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_hit", b"cache_hit", "digests", b"digests", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "position", b"position", "reads", b"reads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_hit", b"cache_hit", "differs", b"differs", "digests", b"digests", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "position", b"position", "reads", b"reads", "seconds", b"seconds", "system_headers", b"system_headers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -40,6 +40,16 @@ class WorkStub:
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.FromString,
                 _registered_method=True)
+        self.Drain = channel.unary_unary(
+                '/orch.v1.Work/Drain',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
+                _registered_method=True)
+        self.Tunnel = channel.stream_stream(
+                '/orch.v1.Work/Tunnel',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.FromString,
+                _registered_method=True)
         self.Claim = channel.unary_unary(
                 '/orch.v1.Work/Claim',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.SerializeToString,
@@ -61,7 +71,22 @@ class WorkServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Attend(self, request, context):
-        """A worker belongs to the cluster for as long as this stream is open. It receives jobs to abort.
+        """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
+        in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Drain(self, request, context):
+        """The worker gets no more jobs, and its Attend stream ends once it has finished those that it holds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tunnel(self, request_iterator, context):
+        """A connection to the broker's or the cache's Redis, already logged in.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -95,6 +120,16 @@ def add_WorkServicer_to_server(servicer, server):
                     servicer.Attend,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.SerializeToString,
+            ),
+            'Drain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Drain,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
+            ),
+            'Tunnel': grpc.stream_stream_rpc_method_handler(
+                    servicer.Tunnel,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.SerializeToString,
             ),
             'Claim': grpc.unary_unary_rpc_method_handler(
                     servicer.Claim,
@@ -139,6 +174,60 @@ class Work:
             '/orch.v1.Work/Attend',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Drain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Work/Drain',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Tunnel(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orch.v1.Work/Tunnel',
+            orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,7 +33,13 @@ class WorkStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkAsyncStub: ...
     Attend: _grpc.UnaryStreamMultiCallable[_orch_pb2.Worker, _work_pb2.JobName]
-    """A worker belongs to the cluster for as long as this stream is open. It receives jobs to abort."""
+    """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
+    in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+    """
+    Drain: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]
+    """The worker gets no more jobs, and its Attend stream ends once it has finished those that it holds."""
+    Tunnel: _grpc.StreamStreamMultiCallable[_work_pb2.Bytes, _work_pb2.Bytes]
+    """A connection to the broker's or the cache's Redis, already logged in."""
     Claim: _grpc.UnaryUnaryMultiCallable[_work_pb2.JobName, _work_pb2.Job]
     """NOT_FOUND: the job was withdrawn or has been claimed."""
     Follow: _grpc.UnaryStreamMultiCallable[_work_pb2.JournalPosition, _work_pb2.JournalPage]
@@ -45,7 +51,13 @@ class WorkStub:
 class WorkAsyncStub(WorkStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attend: _aio.UnaryStreamMultiCallable[_orch_pb2.Worker, _work_pb2.JobName]  # type: ignore[assignment]
-    """A worker belongs to the cluster for as long as this stream is open. It receives jobs to abort."""
+    """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
+    in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+    """
+    Drain: _aio.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]  # type: ignore[assignment]
+    """The worker gets no more jobs, and its Attend stream ends once it has finished those that it holds."""
+    Tunnel: _aio.StreamStreamMultiCallable[_work_pb2.Bytes, _work_pb2.Bytes]  # type: ignore[assignment]
+    """A connection to the broker's or the cache's Redis, already logged in."""
     Claim: _aio.UnaryUnaryMultiCallable[_work_pb2.JobName, _work_pb2.Job]  # type: ignore[assignment]
     """NOT_FOUND: the job was withdrawn or has been claimed."""
     Follow: _aio.UnaryStreamMultiCallable[_work_pb2.JournalPosition, _work_pb2.JournalPage]  # type: ignore[assignment]
@@ -60,7 +72,25 @@ class WorkServicer(metaclass=_abc_1.ABCMeta):
         request: _orch_pb2.Worker,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_work_pb2.JobName], _abc.AsyncIterator[_work_pb2.JobName]]:
-        """A worker belongs to the cluster for as long as this stream is open. It receives jobs to abort."""
+        """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
+        in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+        """
+
+    @_abc_1.abstractmethod
+    def Drain(
+        self,
+        request: _orch_pb2.Worker,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Nothing, _abc.Awaitable[_orch_pb2.Nothing]]:
+        """The worker gets no more jobs, and its Attend stream ends once it has finished those that it holds."""
+
+    @_abc_1.abstractmethod
+    def Tunnel(
+        self,
+        request_iterator: _MaybeAsyncIterator[_work_pb2.Bytes],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_work_pb2.Bytes], _abc.AsyncIterator[_work_pb2.Bytes]]:
+        """A connection to the broker's or the cache's Redis, already logged in."""
 
     @_abc_1.abstractmethod
     def Claim(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import rattler
 from filelock import FileLock, Timeout
-from rattler.exceptions import SolverError
+from rattler.exceptions import InvalidMatchSpecError, SolverError
 from rattler.install import InstallerReporter
 from rattler.networking import Client, RetryMiddleware
 from rich.console import Console
@@ -49,6 +49,13 @@ def provide(environments: Sequence[Environment], folder: Path, downloads: Path) 
             if still_missing := missing():
                 asyncio.run(_install(still_missing, folder, downloads))
     return {each.name: each.prefix(folder) for each in environments}
+
+
+def is_unsolvable(error: BaseException | None) -> bool:
+    """Whether the specs were at fault, and not the network or the disk."""
+    return bool(error) and (
+        isinstance(error, SolverError | InvalidMatchSpecError) or is_unsolvable(error and error.__cause__)
+    )
 
 
 @contextmanager

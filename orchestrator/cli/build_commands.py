@@ -1,9 +1,8 @@
-"""The commands and their flags."""
+"""The commands that start builds and report on them."""
 
 import os
 from contextlib import suppress
 from dataclasses import asdict, replace
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -11,61 +10,30 @@ import typer
 
 from orchestrator.cli import narration, summary
 from orchestrator.cli.display import follow
+from orchestrator.cli.flags import Coordinator, Json
 from orchestrator.cli.main import INTERRUPTED
-from orchestrator.cli.terminal import show, show_json, table, tell
+from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client import submit as submitting
 from orchestrator.client.api import Api, StaleUploadError
-from orchestrator.client.cluster import connect, find_build, workers_of_embedded
+from orchestrator.client.cluster import connect, find_build
 from orchestrator.client.fetch import check_destination
 from orchestrator.client.fetch import fetch as fetch_artifacts
 from orchestrator.config.init import write_starter
-from orchestrator.embedded import launcher
 from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
+from orchestrator.wire.channel import is_local
 from orchestrator.wire.messages import Artifact, Build
 
 _SUBMITS = 3  # Sources and artifacts may each turn out damaged, and a submit mends either.
 
-app = typer.Typer(
-    help="Build a CMake project's C++ and CUDA on a cluster, with a shared cache.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+app = typer.Typer()
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
-Coordinator = Annotated[
-    str,
-    typer.Option(
-        envvar="ORCH_COORDINATOR",
-        metavar="HOST:PORT",
-        show_default=False,
-        help="Default: the embedded cluster.",
-    ),
-]
-Folder = Annotated[Path, typer.Argument(metavar="[DIR]", help="The project's checkout.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The project's checkout.")]
 Name = Annotated[
     str | None,
-    typer.Argument(metavar="[BUILD]", help="An id, its start, or a checkout. Default: this one's latest."),
+    typer.Argument(metavar="BUILD", help="An id, its start, or a checkout. Default: this one's latest."),
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="For the artifacts. Default: DIR/dist/CONFIG.")]
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        show(f"orch {metadata.version('orch')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
 
 
 @app.command()
@@ -109,6 +77,7 @@ def submit(
         keep_going,
         git or "",
         ref or "",
+        remote=bool(coordinator.strip()) and not is_local(coordinator),
     )
     for repairs_left in reversed(range(_SUBMITS)):
         api, build = submitting.submit(asked, home, lambda: connect(coordinator, home, tell, True), tell)
@@ -163,8 +132,9 @@ def logs(build: Name = None, coordinator: Coordinator = "", json: Json = False) 
 
 @app.command()
 def cancel(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
-    """Stop a build."""
-    api, found = _find(coordinator, build)
+    """Stop a build: by default, this checkout's latest that has not ended."""
+    api = connect(coordinator, Home(), tell)
+    found = find_build(api, build, unended_first=True)
     if found.ended:
         tell("The build had already ended.")
     found = api.cancel(found.id)
@@ -196,44 +166,10 @@ def builds(
 
 
 @app.command()
-def workers(coordinator: Coordinator = "", json: Json = False) -> None:
-    """List the workers."""
-    api = connect(coordinator, Home(), tell)
-    listed = api.workers() if coordinator else workers_of_embedded(api)
-    rows = [
-        [w.name, str(w.slots), str(w.running), "yes" if w.cuda else "no", ", ".join(w.gpus)] for w in listed
-    ]
-    show_json(list(map(asdict, listed))) if json else show(
-        table([["NAME", "SLOTS", "JOBS", "CUDA", "GPUS"], *rows])
-    )
-
-
-@app.command()
 def init(folder: Folder = Path(), json: Json = False) -> None:
     """Write a commented orch.toml from the project's own options."""
     path = write_starter(folder)
     show_json({"path": str(path)}) if json else show(f"Wrote {path}")
-
-
-@app.command()
-def cluster(json: Json = False) -> None:
-    """Show the embedded cluster's address, process and log."""
-    home = Home()
-    facts: dict[str, object] = {"running": False, "home": str(home.folder), "log": str(home.log)}
-    if found := launcher.running(home):
-        facts.update(running=True, address=found[0].address, pid=found[1], sandbox=found[0].sandbox)
-    words = {
-        name: ("no", "yes")[value] if isinstance(value, bool) else str(value) for name, value in facts.items()
-    }
-    show_json(facts) if json else show(table(list(map(list, words.items()))))
-
-
-@app.command()
-def stop(json: Json = False) -> None:
-    """Stop the embedded cluster, and any build that it runs."""
-    stopped = launcher.stop(Home())
-    text = "Stopped the embedded cluster." if stopped else "The embedded cluster is not running."
-    show_json({"stopped": stopped}) if json else show(text)
 
 
 def _find(coordinator: str, name: str | None) -> tuple[Api, Build]:

@@ -11,7 +11,8 @@ from orchestrator.store.digests import digest_text
 
 _QUESTION = (
     "import json, site, sys; "
-    "print(json.dumps([sys.prefix, sys.base_prefix, site.ENABLE_USER_SITE and site.USER_BASE, sys.path[1:]]))"
+    "print(json.dumps([sys.prefix, sys.base_prefix, site.ENABLE_USER_SITE and site.USER_BASE, sys.path[1:], "
+    "'%d.%d' % sys.version_info[:2]]))"
 )
 
 
@@ -23,6 +24,7 @@ class Python:
     user_base: str  # of `pip install --user`, if it holds packages
     folders: tuple[str, ...]  # that it imports from
     packages: str
+    version: str
 
 
 def active(path: str) -> Python | None:
@@ -38,7 +40,7 @@ def active(path: str) -> Python | None:
             timeout=30,
             check=True,
         )
-        prefix, base, user_base, imports = json.loads(answer.stdout.splitlines()[-1])
+        prefix, base, user_base, imports, version = json.loads(answer.stdout.splitlines()[-1])
     except (OSError, ValueError, IndexError, subprocess.SubprocessError):
         return None
     folders = tuple(filter(os.path.isdir, imports))
@@ -49,4 +51,23 @@ def active(path: str) -> Python | None:
                 names += sorted(name for name in os.listdir(folder) if name != "__pycache__")
     uses_own = user_base and any(folder.startswith(f"{user_base}/") for folder in folders)
     packages = digest_text(os.path.realpath(base), *names)
-    return Python(os.path.dirname(program), prefix, base, user_base if uses_own else "", folders, packages)
+    return Python(
+        os.path.dirname(program), prefix, base, user_base if uses_own else "", folders, packages, version
+    )
+
+
+def base_for_environments(program: str, version: str) -> str:
+    """The interpreter behind `program`, if it has this version, its headers and ensurepip. Else empty."""
+    question = (
+        "import ensurepip, os, platform, sys, sysconfig; "
+        "assert os.path.exists(sysconfig.get_path('include') + '/Python.h'); "
+        "print(platform.python_version() + '.', os.path.realpath(sys._base_executable))"
+    )
+    try:
+        answer = subprocess.check_output(
+            [program, "-I", "-c", question], stderr=subprocess.DEVNULL, timeout=30
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    found, _, base = os.fsdecode(answer).strip().partition(" ")
+    return base if found.startswith(f"{version}.") else ""

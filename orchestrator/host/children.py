@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from orchestrator.errors import ClusterError
 from orchestrator.execute.process import under_reaper
+from orchestrator.host import resources
 
 _MAX_CACHE_BYTES = 2 << 30
 _START_SECONDS = 60
@@ -48,12 +48,21 @@ class Child:
 class RedisServer(Child):
     """Eviction is per server, so the broker and the cache each have their own."""
 
-    def __init__(self, name: str, program: str, socket: Path, folder: Path, settings: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, program: str, socket: Path, folder: Path, password: str, settings: Sequence[str]
+    ) -> None:
+        file = socket.with_suffix(".conf")  # Any user can read a command line.
+        file.write_text(f"requirepass {password}\n" * bool(password), "utf-8")
         listen = ("--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600")
-        super().__init__(name, [program, *listen, "--loglevel", "warning", *settings], folder)
+        log = ("--loglevel", "warning", "--logfile", "log")
+        super().__init__(name, [program, str(file), *listen, *log, *settings], folder)
         self.socket = socket
+        self.url = f"redis+socket://{f':{password}@' * bool(password)}{socket}"
         self._client = redis.Redis(
-            unix_socket_path=str(socket), socket_timeout=30, retry=Retry(NoBackoff(), 0)
+            unix_socket_path=str(socket),
+            password=password or None,
+            socket_timeout=30,
+            retry=Retry(NoBackoff(), 0),
         )
 
     def await_ready(self) -> None:
@@ -69,7 +78,7 @@ class RedisServer(Child):
                 dump.unlink()  # It is damaged, or a newer Redis wrote it. It held only what can be rebuilt.
                 self.revive()
             time.sleep(0.01)
-        raise ClusterError(f"Redis did not start as the {self._name}")
+        raise ClusterError(f"Redis did not start as the {self._name}", f"Its log is {self._folder}/log.")
 
     def stop(self) -> None:
         with suppress(redis.RedisError):
@@ -77,12 +86,14 @@ class RedisServer(Child):
         super().stop()
 
 
-def start_broker(program: str, socket: Path, folder: Path) -> RedisServer:
-    return RedisServer("broker", program, socket, folder, ("--save", "", "--maxmemory-policy", "noeviction"))
+def start_broker(program: str, socket: Path, folder: Path, password: str = "") -> RedisServer:
+    return RedisServer(
+        "broker", program, socket, folder, password, ("--save", "", "--maxmemory-policy", "noeviction")
+    )
 
 
-def start_cache(program: str, socket: Path, folder: Path) -> RedisServer:
-    size = min(_MAX_CACHE_BYTES, psutil.virtual_memory().total // 8)
+def start_cache(program: str, socket: Path, folder: Path, password: str = "") -> RedisServer:
+    size = min(_MAX_CACHE_BYTES, resources.memory() // 8)
     settings = ["--maxmemory", str(size), "--maxmemory-policy", "allkeys-lru", "--save", "300", "1"]
     settings += ["--stop-writes-on-bgsave-error", "no", "--rdbcompression", "no"]
-    return RedisServer("cache", program, socket, folder, settings)
+    return RedisServer("cache", program, socket, folder, password, settings)

@@ -19,8 +19,9 @@ class Mounts:
     def add(self, path: str) -> bool:
         """False if the path may not be mounted."""
         path = "/" + os.path.normpath(path).lstrip("/")
-        if path in (*_NEVER, os.path.expanduser("~")) or f"{path}/".startswith(_NEVER_BELOW):
-            return False
+        for each in (path, os.path.realpath(path)):
+            if each in (*_NEVER, os.path.expanduser("~")) or f"{each}/".startswith(_NEVER_BELOW):
+                return False
         self.paths.add(path)
         return True
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,11 +16,18 @@ import platformdirs
 from orchestrator.errors import ClusterError
 
 if TYPE_CHECKING:
-    from orchestrator.embedded.conda import Environment
+    from orchestrator.host.conda import Environment
 
 Version = tuple[int, ...]
 
 _ANSWER_SECONDS = 20
+_NAMES_A_TOOLKIT = (
+    "CUDA_PATH",
+    "CUDA_HOME",
+    "CUDAToolkit_ROOT",
+    "CUDA_TOOLKIT_ROOT_DIR",
+    "CMAKE_TOOLCHAIN_FILE",
+)
 
 
 @dataclass(frozen=True)
@@ -69,9 +77,23 @@ def on_path(name: str, minimum: str, path: str) -> Path | None:
     return None
 
 
+def require_cuda(config: str, variables: Mapping[str, str], defines: Mapping[str, str], where: str) -> None:
+    stated = {name.partition(":")[0]: value for name, value in {**variables, **defines}.items() if value}
+    named = stated.get("CMAKE_CUDA_COMPILER") or stated.get("CUDACXX") or ""
+    if not named and not stated.keys().isdisjoint(_NAMES_A_TOOLKIT):
+        return
+    program = named if os.path.exists(named) else (named.replace(";", " ").split() or ["nvcc"])[0]
+    if not program.startswith("/orch/") and not shutil.which(program, path=variables.get("PATH", "")):
+        raise ClusterError(
+            f"{config} needs a CUDA toolkit, and there is no {program}"
+            + f" on {where}" * ("/" not in program),
+            "Put the toolkit's bin folder there, set CUDACXX, or pin `toolchain` in orch.toml.",
+        )
+
+
 def environment(name: str, minimum: str = "") -> "Environment":
     """What to ask conda-forge for."""
-    from orchestrator.embedded.conda import Environment
+    from orchestrator.host.conda import Environment
 
     program = _PROGRAMS[name]
     spec = f"{program.package}>={_text(_least(name, minimum))}"
@@ -99,7 +121,7 @@ def _installations(name: str, path: str) -> Iterator[tuple[Version, Path]]:
 
 
 def _install(missing: Mapping[str, str], path: str) -> dict[str, Path]:
-    from orchestrator.embedded import conda
+    from orchestrator.host import conda
 
     # A prefix each, so that a program's path does not depend on what else was missing.
     environments = [environment(name, minimum) for name, minimum in missing.items()]

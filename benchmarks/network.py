@@ -1,0 +1,92 @@
+"""Measure what a network costs: the bytes that an edit moves, and how busy slots stay behind a delay."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.machines import Network
+from orchestrator.client.api import Api
+from orchestrator.errors import OrchError
+
+FILES, MOST_BYTES = 50_000, 100_000
+DELAY, COMPILES, LEAST_BUSY = 0.02, 40, 0.9
+
+_CMAKE = """
+cmake_minimum_required(VERSION 3.20)
+project(p CXX)
+file(GLOB all *.cc)
+add_library(all_ OBJECT ${all})
+"""
+# About a second of the compiler's time, and no file to read.
+_SLOW = """
+constexpr long f() {
+  long s = NUMBER;
+  for (int i = 0; i < 900; i++) for (int j = 0; j < 900; j++) s += j;
+  return s;
+}
+""".lstrip()
+
+
+def bytes_for_an_edit(scratch: Path) -> dict[str, int]:
+    project = scratch / "large"
+    for number in range(FILES):
+        (folder := project / "include" / str(number // 100)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.h").write_text(f"inline int value_{number} = {number};\n" * 20 * (number > 0))
+    for number in range(8):
+        (project / f"{number}.cc").write_text(f'#include "include/0/0.h"\nint source_{number};\n')
+    (project / "CMakeLists.txt").write_text(_CMAKE)
+    with Network(scratch / "edit") as network:
+        network.coordinator()
+        workers = {name: network.worker(name, "--slots", "1") for name in ("one", "two")}
+        network.client.submit(project)
+        before = {name: worker.received() for name, worker in workers.items()}
+        (project / "include/0/0.h").write_text("int edited;\n")
+        if network.client.submit(project).json["workers"].keys() != workers.keys():
+            raise OrchError("not every worker took a job")
+        return {name: worker.received() - before[name] for name, worker in workers.items()}
+
+
+def busy_share(scratch: Path, delay: float) -> tuple[float, float, float]:
+    """The share of the time that slots ran a job, a job's mean seconds, and the seconds for all."""
+    project = scratch / f"slow-{delay}"
+    project.mkdir()
+    (project / "CMakeLists.txt").write_text(_CMAKE)
+    for number in range(COMPILES):
+        (project / f"{number}.cc").write_text(
+            _SLOW.replace("NUMBER", str(number)) + "constexpr long v = f(); long w = v;\n"
+        )
+    with Network(scratch / f"delay-{delay}") as network:
+        network.coordinator()
+        network.worker("far", "--slots", "2", delay=delay)
+        time.sleep(2)  # for Celery to have connected
+        id = network.client.submit(project).json["id"]
+        events = list(Api(network.address, token=network.tokens["client"]).events(id))
+    started = min(event.time for event in events if event.started and event.started.worker)
+    jobs = [
+        (event.time, event.finished.seconds) for event in events if event.finished and event.finished.worker
+    ]
+    seconds, held = max(jobs)[0] - started, sum(held for _, held in jobs)
+    return held / (2 * seconds), held / len(jobs), seconds
+
+
+def main() -> int:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            moved = bytes_for_an_edit(Path(folder))
+            print(
+                f"a one-line edit among {FILES:,} files: {moved} bytes (target: under {MOST_BYTES:,})",
+                flush=True,
+            )
+            near, far = busy_share(Path(folder), 0), busy_share(Path(folder), DELAY)
+    except OrchError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    for name, (share, each, seconds) in (("no delay", near), (f"{DELAY * 1000:.0f} ms each way", far)):
+        print(f"{name}: slots {share:.1%} busy, {each:.2f} s a job, {seconds:.1f} s in all")
+    print(f"throughput behind the delay: {near[2] / far[2]:.1%} (target for both: at least {LEAST_BUSY:.0%})")
+    return int(max(moved.values()) >= MOST_BYTES or min(far[0], near[2] / far[2]) < LEAST_BUSY)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,121 @@
+"""The commands that run a cluster and look into it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.flags import Coordinator, Json
+from orchestrator.cli.terminal import one_line, show, show_json, table, tell
+from orchestrator.client.cluster import connect, workers_of_embedded
+from orchestrator.embedded import launcher
+from orchestrator.embedded.home import Home
+from orchestrator.errors import ClusterError
+
+app = typer.Typer()
+
+Slots = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Default: one a core and GiB.")]
+Memory = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Such as 16G. Default: all that it may use.")
+]
+
+
+@app.command()
+def coordinator(
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Off loopback, it uses TLS.")
+    ] = "0.0.0.0:7420",
+    broker: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="ORCH_BROKER", help="Default: its own Redis.")
+    ] = None,
+    cache: Annotated[
+        str | None, typer.Option(metavar="URL", envvar="ORCH_CACHE", help="Default: its own Redis.")
+    ] = None,
+    slots: Slots = None,
+    memory: Memory = None,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: a self-made one.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The key of --tls-cert.")] = None,
+    worker_wait: Annotated[
+        int, typer.Option(min=2, max=10**7, metavar="SECONDS", help="How long a step waits for a fit worker.")
+    ] = 60,
+) -> None:
+    """Run a coordinator in the foreground, and print how to join it."""
+    from orchestrator.networked.coordinator import Options, serve  # Celery takes a while to load.
+
+    serve(Options(listen, broker, cache, slots, memory, tls_cert, tls_key, worker_wait), show)
+
+
+@app.command()
+def worker(
+    coordinator: Annotated[
+        str, typer.Option(envvar="ORCH_COORDINATOR", metavar="HOST:PORT", show_default=False)
+    ] = "",
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Default: the host's name.")
+    ] = None,
+    slots: Slots = None,
+    memory: Memory = None,
+    disk: Annotated[str, typer.Option(metavar="SIZE", help="The cap on its mirrors and blobs.")] = "20G",
+    no_cuda: Annotated[bool, typer.Option("--no-cuda", help="Take no CUDA compiles.")] = False,
+) -> None:
+    """Run a worker in the foreground. SIGTERM lets it finish its jobs first."""
+    from orchestrator.networked.worker import become
+
+    become(coordinator.strip(), name or "", slots, memory, disk, not no_cuda)
+
+
+@app.command()
+def workers(coordinator: Coordinator = "", json: Json = False) -> None:
+    """List the workers, and say what keeps one from contributing."""
+    api = connect(coordinator, Home(), tell)
+    listed = api.workers() if coordinator else workers_of_embedded(api)
+    if json:
+        return show_json(list(map(asdict, listed)))
+    rows = [["NAME", "SLOTS", "MEMORY", "JOBS", "CUDA", "GPUS"]]
+    notes: list[str] = []
+    for each in listed:
+        cuda = (
+            (", ".join(each.toolkits) or "yes") if each.cuda else "if pinned" if each.installs_cuda else "no"
+        )
+        jobs = str(each.running) + ", draining" * each.draining
+        rows.append(
+            [each.name, str(each.slots), f"{each.memory / (1 << 30):.1f}G", jobs, cuda, ", ".join(each.gpus)]
+        )
+        notes += (one_line(f"{each.name} differs for {text}") for text in each.differences)
+    return show("\n".join([table(rows), *notes]))
+
+
+@app.command()
+def doctor(coordinator: Coordinator = "", json: Json = False) -> None:
+    """Check programs, the sandbox, Redis, the coordinator and toolchains."""
+    from orchestrator.client.doctor import examine
+
+    checks = examine(coordinator.strip(), Home(), tell)
+    if json:
+        show_json(list(map(asdict, checks)))
+    else:
+        rows = ([[c.state, c.name, c.detail], *[["", "", c.remedy]] * bool(c.remedy)] for c in checks)
+        show(table([row for pair in rows for row in pair]))
+    raise typer.Exit(ClusterError.exit_status * any(check.state == "failed" for check in checks))
+
+
+@app.command()
+def cluster(json: Json = False) -> None:
+    """Show the embedded cluster's address, process and log."""
+    home = Home()
+    facts: dict[str, object] = {"running": False, "home": str(home.folder), "log": str(home.log)}
+    if found := launcher.running(home):
+        facts.update(running=True, address=found[0].address, pid=found[1], sandbox=found[0].sandbox)
+    words = {
+        name: ("no", "yes")[value] if isinstance(value, bool) else str(value) for name, value in facts.items()
+    }
+    show_json(facts) if json else show(table(list(map(list, words.items()))))
+
+
+@app.command()
+def stop(json: Json = False) -> None:
+    """Stop the embedded cluster, and any build that it runs."""
+    stopped = launcher.stop(Home())
+    text = "Stopped the embedded cluster." if stopped else "The embedded cluster is not running."
+    show_json({"stopped": stopped}) if json else show(text)

@@ -1,0 +1,31 @@
+"""The coordinator's share of `orch doctor`."""
+
+import asyncio
+from collections.abc import Sequence
+
+from orchestrator.coordinator.redis_link import RedisLink
+from orchestrator.errors import ClusterError
+from orchestrator.host import checks
+from orchestrator.wire.messages import Check, Worker
+
+_JOIN = "Start one with the `orch worker` line that the coordinator printed."
+_MATCH = "Give it the coordinator's compiler and system headers, or pin `toolchain` in orch.toml."
+
+
+async def diagnose(links: Sequence[RedisLink], workers: Sequence[Worker], networked: bool) -> list[Check]:
+    found = [Check("coordinator", "ok", "answers")]
+    for link in links:
+        try:
+            await link.check()
+            found.append(Check(link.name, "ok", "its Redis answers"))
+        except ClusterError as error:
+            found.append(
+                Check(link.name, "failed", error.cause, error.remedy if networked else "Run `orch stop`.")
+            )
+    if networked:
+        found += await asyncio.to_thread(checks.of_compilers, "coordinator's ")
+    for worker in workers:
+        name = f"worker {worker.name}"
+        differing = [Check(name, "warning", text, _MATCH) for text in worker.differences]
+        found += differing or [Check(name, "ok", f"{worker.slots} slots")]
+    return found if workers else [*found, Check("workers", "failed", "there is none", _JOIN)]

@@ -1,0 +1,105 @@
+"""Completes a request's environment with what the coordinator supplies: programs, a toolchain, a Python."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.errors import ClusterError, UsageError
+from orchestrator.execute.sandbox import PYTHON, TOOLCHAIN
+from orchestrator.host import programs, python
+from orchestrator.host.mounts import Mounts
+from orchestrator.wire.messages import BuildRequest, Environment
+
+_COMPILERS = {
+    "CC": ("*-mingw32-gcc", "*-conda-linux-gnu-clang", "clang", "*-conda-linux-gnu-gcc"),
+    "CXX": ("*-mingw32-g++", "*-conda-linux-gnu-clang++", "clang++", "*-conda-linux-gnu-g++"),
+    "CUDACXX": ("nvcc",),
+}
+
+
+def complete(request: BuildRequest, networked: bool, tell: Callable[[str], None]) -> tuple[BuildRequest, str]:
+    """Also returns the interpreter for a private Python, if one is wanted. May install; blocks."""
+    asked = request.environment
+    mounts = Mounts()
+    environment = _own(request, mounts) if networked else replace(asked, toolchain="")
+    variables = dict(environment.variables)
+    first = []
+    interpreter = ""
+    if request.python:
+        interpreter = _interpreter(request.python, variables.get("PATH", ""), tell)
+        mounts.add_installed(interpreter)
+        first.append(f"{PYTHON}/bin")
+        variables["VIRTUAL_ENV"] = PYTHON
+        environment = replace(environment, python="", packages=" ".join([interpreter, *request.requires]))
+    if request.toolchain:
+        prefix = _install("toolchain", request.toolchain, tell)
+        first.append(f"{TOOLCHAIN}/bin")
+        variables = _compilers(prefix) | variables
+        environment = replace(environment, toolchain=str(prefix))
+    variables["PATH"] = ":".join(dict.fromkeys([*first, *variables.get("PATH", os.defpath).split(":")]))
+    mounts.paths.update(environment.mounts)
+    environment = replace(
+        environment, variables=dict(sorted(variables.items())), mounts=tuple(sorted(mounts.paths))
+    )
+    return replace(request, environment=environment), interpreter
+
+
+def _own(request: BuildRequest, mounts: Mounts) -> Environment:
+    """A client on another machine names only variables and mounts. The programs are the coordinator's."""
+    asked = request.environment
+    for mount in asked.mounts:
+        if not (os.path.isabs(mount) and os.path.exists(mount) and mounts.add(mount)):
+            raise UsageError(
+                f"the coordinator has no {mount[:200]}, or does not mount it",
+                "Correct `mounts` in orch.toml.",
+            )
+    own = {
+        name: os.environ[name]
+        for name in ("PATH", *([] if request.toolchain else _COMPILERS))
+        if name in os.environ
+    }
+    variables = own | asked.variables
+    found = programs.find({"cmake": request.cmake_minimum, "ninja": ""}, variables.get("PATH", os.defpath))
+    mounts.add_search_path(variables.get("PATH", ""))
+    for value in (*map(str, found.values()), *variables.values(), *request.defines.values()):
+        mounts.add_named_in(value)
+    if request.cuda and not request.toolchain:
+        programs.require_cuda(request.config, variables, request.defines, "the coordinator's PATH")
+    return Environment(variables, cmake=str(found["cmake"]), ninja=str(found["ninja"]))
+
+
+def _interpreter(version: str, path: str, tell: Callable[[str], None]) -> str:
+    if not re.fullmatch(r"3\.\d{1,3}(\.\d{1,3})?", version):
+        raise UsageError(f"{version[:40]!r} is not a Python version", 'Write it as "3.12".')
+    name = "python" + ".".join(version.split(".")[:2])
+    candidates = [sys.executable, *(os.path.join(folder, name) for folder in path.split(":"))]
+    usable = filter(None, (python.base_for_environments(program, version) for program in candidates))
+    return next(usable, "") or str(_install("python", (f"python={version}", "pip"), tell) / "bin" / name)
+
+
+def _install(key: str, specs: tuple[str, ...], tell: Callable[[str], None]) -> Path:
+    """Solved once: a prefix that exists is never changed, and its conda-meta names each package."""
+    from orchestrator.host import conda
+
+    wanted, folder = conda.Environment(key, tuple(sorted(specs))), programs.cache_folder()
+    if not wanted.prefix(folder / "pinned").exists():
+        tell(f"Installing {', '.join(specs)} from {conda.CHANNEL}, once.")
+    try:
+        return conda.provide([wanted], folder / "pinned", folder / "downloads")[key]
+    except ClusterError as error:
+        if conda.is_unsolvable(error):
+            raise UsageError(error.cause, f"Correct `{key}` in orch.toml.") from None
+        raise ClusterError(error.cause, "Check the coordinator's network and free disk space.") from None
+
+
+def _compilers(prefix: Path) -> dict[str, str]:
+    variables = {}
+    for variable, patterns in _COMPILERS.items():
+        if found := [path for pattern in patterns for path in sorted((prefix / "bin").glob(pattern))]:
+            variables[variable] = f"{TOOLCHAIN}/bin/{found[0].name}"
+    if "CUDACXX" in variables and "CXX" in variables:
+        variables["CUDAHOSTCXX"] = variables["NVCC_CCBIN"] = variables["CXX"]
+    return variables

@@ -1,0 +1,86 @@
+"""The coordinator's way to a Redis. Workers use it through a tunnel, so they never learn its password."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncIterator
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from orchestrator.errors import ClusterError, UsageError
+
+_ANSWER_SECONDS = 5
+_CHUNK = 1 << 18
+
+
+class RedisLink:
+    def __init__(self, name: str, url: str) -> None:
+        """`url` is redis://, rediss:// or redis+socket://. No message shows it: it may hold a password."""
+        self.name = name
+        try:
+            self._parts = parts = urlsplit(url)
+            self._is_socket = parts.scheme == "redis+socket"
+            self._port = parts.port or 6379
+            self._database = 0 if self._is_socket else int(parts.path.strip("/") or 0)
+            query = parse_qs(parts.query)
+            self._authorities = query.pop("ssl_ca_certs", [None])[0]
+            if query or not (self._is_socket or (parts.scheme in ("redis", "rediss") and parts.hostname)):
+                raise ValueError
+        except ValueError:
+            raise UsageError(
+                f"the {name}'s URL is malformed",
+                "Write redis://[USER:PASSWORD@]HOST[:PORT][/DB], or for TLS rediss://...[?ssl_ca_certs=FILE]",
+            ) from None
+        self.url = url
+        if parts.scheme == "rediss":  # Celery would otherwise accept any certificate.
+            self.url += f"{'&' if parts.query else '?'}ssl_cert_reqs=required&ssl_check_hostname=true"
+
+    async def check(self) -> None:
+        _, writer = await self._open()
+        writer.close()
+
+    async def tunnel(self, sent: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        reader, writer = await self._open()
+
+        async def forward() -> None:
+            with contextlib.suppress(OSError), contextlib.closing(writer):
+                async for data in sent:
+                    writer.write(data)
+                    await writer.drain()
+
+        forwarding = asyncio.create_task(forward())
+        try:
+            with contextlib.suppress(OSError):
+                while data := await reader.read(_CHUNK):
+                    yield data
+        finally:
+            forwarding.cancel()
+            writer.close()
+
+    async def _open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        parts = self._parts
+        login = [unquote(word) for word in (parts.username, parts.password) if word]
+        greetings = [["AUTH", *login]] * bool(parts.password) + [["SELECT", str(self._database)], ["PING"]]
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                if self._is_socket:
+                    reader, writer = await asyncio.open_unix_connection(parts.path)
+                else:
+                    tls = (
+                        ssl.create_default_context(cafile=self._authorities)
+                        if parts.scheme == "rediss"
+                        else None
+                    )
+                    reader, writer = await asyncio.open_connection(parts.hostname, self._port, ssl=tls)
+                for words in greetings:
+                    strings = (b"$%d\r\n%b\r\n" % (len(word), word) for word in map(str.encode, words))
+                    writer.write(b"*%d\r\n" % len(words) + b"".join(strings))
+                    if not (answer := await reader.readline()).startswith(b"+"):
+                        writer.close()
+                        raise ConnectionError(f"it answered {words[0]} with {answer.split(b' ')[0][:20]!r}")
+                return reader, writer
+        except (OSError, ValueError) as error:
+            place = "its socket" if self._is_socket else f"{parts.hostname}:{self._port}"
+            raise ClusterError(
+                f"cannot use the {self.name}'s Redis at {place}: {str(error) or 'it does not answer'}",
+                f"Check that it runs, and the password and certificate authority given in --{self.name}.",
+            ) from None

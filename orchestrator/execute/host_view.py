@@ -1,0 +1,63 @@
+"""Bubblewrap's options for the part of this machine that a command sees."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/sys")
+
+
+def within(path: str, folders: Sequence[str]) -> bool:
+    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
+
+
+def options(mounts: Sequence[str], shipped: Mapping[str, Path], hidden: Sequence[str]) -> list[str]:
+    """`shipped` folders appear at paths that this machine may lack. Nothing in `hidden` shows, by any way."""
+    mounted = list(_SYSTEM)
+    words = list(_system_options())
+    for mount in sorted(mounts):
+        if not within(mount, mounted) and not within(_real(mount), hidden):
+            words += ["--ro-bind-try", mount, mount]
+            mounted.append(mount)
+    targets = {os.path.realpath(path) if within(path, mounted) else path: shipped[path] for path in shipped}
+    for parent in sorted(
+        {_existing(path) for path in targets if within(path, mounted) and not os.path.isdir(path)}
+    ):
+        words += _reopened(parent)
+    for path, folder in sorted(targets.items()):
+        words += ["--ro-bind", str(folder), path]
+    for mount in mounted:
+        for secret in hidden:
+            if within(secret, [_real(mount)]) and os.path.exists(secret):
+                place = secret if mount in _SYSTEM else mount + secret[len(_real(mount)) :]
+                words += ["--tmpfs", place] if os.path.isdir(secret) else ["--ro-bind", "/dev/null", place]
+    return words
+
+
+@cache
+def _system_options() -> list[str]:
+    words = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"]
+    for folder in _SYSTEM:
+        if os.path.islink(folder):
+            words += ["--symlink", os.readlink(folder), folder]
+        elif os.path.isdir(folder):
+            words += ["--ro-bind", folder, folder]
+    resolver = os.path.realpath("/etc/resolv.conf")
+    return words if within(resolver, _SYSTEM) else [*words, "--ro-bind-try", resolver, resolver]
+
+
+_real = lru_cache(maxsize=1024)(os.path.realpath)
+
+
+def _existing(path: str) -> str:
+    return path if os.path.isdir(path) else _existing(os.path.dirname(path))
+
+
+def _reopened(folder: str) -> list[str]:
+    """A mount point cannot be made in a read-only folder, so this puts one together from its entries."""
+    words = ["--tmpfs", folder]
+    for item in os.scandir(folder):
+        source = ("--symlink", os.readlink(item.path)) if item.is_symlink() else ("--ro-bind-try", item.path)
+        words += [*source, item.path]
+    return words

@@ -1,0 +1,1 @@
+"""This machine: its programs, Python, folders, resources and helper processes."""

@@ -1,0 +1,71 @@
+"""Checks of this machine, each with the way to mend it."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from orchestrator.errors import ClusterError, OrchError
+from orchestrator.execute.sandbox import UNBLOCK, Sandbox
+from orchestrator.host import programs
+from orchestrator.wire.messages import Check
+
+_COMPILERS = {"CC": ("cc", "c"), "CXX": ("c++", "cc"), "CUDACXX": ("nvcc", "cu")}
+
+
+def attempt(name: str, probe: Callable[[], object]) -> Check:
+    try:
+        return Check(name, "ok", str(probe()))
+    except OrchError as error:
+        return Check(name, "failed", error.cause, error.remedy)
+
+
+def of_programs() -> list[Check]:
+    """Installs what is missing, as a submit would."""
+    names = ("cmake", "ninja", "git", "redis-server", "sccache", "bwrap")
+    return [attempt(name, partial(_program, name)) for name in names]
+
+
+def of_sandbox(scratch: Path) -> Check:
+    def probe() -> str:
+        if problem := Sandbox(str(_program("bwrap")), ()).problem(scratch):
+            raise ClusterError(problem, UNBLOCK)
+        return "namespaces and overlays work"
+
+    return attempt("sandbox", probe)
+
+
+def of_compilers(whose: str = "") -> list[Check]:
+    checks = []
+    for variable, (default, suffix) in _COMPILERS.items():
+        argv = shlex.split(os.environ.get(variable, "")) or [default]
+        if argv == ["nvcc"] and not shutil.which("nvcc"):
+            remedy = "For CUDA, put a toolkit's bin folder on PATH, or pin `toolchain` in orch.toml."
+            checks.append(Check(f"{whose}nvcc", "warning", "not on PATH", remedy))
+        else:
+            checks.append(attempt(whose + default, partial(_compile, argv, suffix, variable)))
+    return checks
+
+
+def _program(name: str) -> Path:
+    return programs.find({name: ""}, os.environ.get("PATH", ""))[name]
+
+
+def _compile(argv: list[str], suffix: str, variable: str) -> str:
+    remedy = f"Install a compiler, correct {variable}, or pin `toolchain` in orch.toml."
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, f"probe.{suffix}").write_text("#include <stdio.h>\nint probe;\n", "utf-8")
+        try:
+            command = [*argv, "-c", f"probe.{suffix}"]
+            done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", timeout=60)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ClusterError(
+                f"cannot run {argv[0]}: {getattr(error, 'strerror', 'it hangs')}", remedy
+            ) from None
+    if done.returncode:
+        raise ClusterError(f"{argv[0]} cannot compile: {done.stderr.strip()[:300]}", remedy)
+    return f"{shutil.which(argv[0])} compiles"

@@ -1,0 +1,67 @@
+"""The cores, memory, CUDA toolkits and devices that this process may use."""
+
+import math
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def cores(root: Path = Path("/")) -> int:
+    limits = [len(os.sched_getaffinity(0))]
+    for folder in _cgroups(root, "cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # No limit reads "max", or -1.
+                quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+                limits += [math.ceil(quota / period)] * (quota > 0)
+    return min(limits)
+
+
+def memory(root: Path = Path("/")) -> int:
+    limits = [psutil.virtual_memory().total]
+    for folder in _cgroups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / name).read_text()))
+    return min(limits)
+
+
+def default_slots(memory: int) -> int:
+    """One for each core, and at most one for each GiB."""
+    return max(1, min(cores(), memory >> 30))
+
+
+def toolkits() -> tuple[str, ...]:
+    programs = {shutil.which("nvcc"), *map(str, Path("/usr/local").glob("cuda*/bin/nvcc"))}
+    versions = (re.search(r"release ([\d.]+)", _ask(program, "--version")) for program in programs if program)
+    return tuple(sorted({f"nvcc {found[1]}" for found in versions if found}))
+
+
+def devices() -> list[tuple[str, str]]:
+    """Each NVIDIA device's name and architecture."""
+    listed = _ask("nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader")
+    return [
+        (name, major + minor) for name, major, minor in re.findall(r"(?m)^(.+), *(\d+)\.(\d)\s*$", listed)
+    ]
+
+
+def _ask(*argv: str) -> str:
+    try:
+        return subprocess.check_output(argv, stderr=subprocess.DEVNULL, errors="replace", timeout=20)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's group and those above it, in either version. A container sees only the upper ones."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))

@@ -1,0 +1,1 @@
+"""The coordinator and the workers of a cluster that spans machines."""

@@ -1,0 +1,125 @@
+"""`orch coordinator`: a coordinator on a TCP port, in the foreground."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+from filelock import FileLock, Timeout
+
+from orchestrator.coordinator.gate import CLIENT, WORKER
+from orchestrator.coordinator.server import Coordinator, Settings
+from orchestrator.embedded.home import Home
+from orchestrator.errors import ClusterError, UsageError
+from orchestrator.host import programs, resources
+from orchestrator.host.children import RedisServer, start_broker, start_cache
+from orchestrator.networked import identity, machine
+from orchestrator.wire import tokens
+from orchestrator.wire.trust import is_loopback, split_address
+
+_SHORT_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    listen: str
+    broker: str | None
+    cache: str | None
+    slots: int | None
+    memory: str | None
+    certificate: Path | None
+    key: Path | None
+    worker_wait: float
+
+
+def serve(options: Options, show: Callable[[str], None]) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s coordinator: %(message)s")
+    logging.getLogger("orchestrator").setLevel(logging.INFO)
+    host, _ = split_address(options.listen)
+    usable = machine.size("--memory", options.memory) if options.memory else resources.memory()
+    home, token = Home(), tokens.from_environment()
+    home.create()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(home.coordinator / "lock", timeout=0))
+        except Timeout:
+            raise UsageError(f"a coordinator already uses {home.folder}", "Set another ORCH_HOME.") from None
+        own = identity.load(home.coordinator, token, options.certificate, options.key)
+        sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
+        sandbox = machine.sandbox(home, home.coordinator, sockets, *filter(None, [options.key]))
+        git = programs.find({"git": ""}, os.environ.get("PATH", ""))["git"]
+        os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), str(git.parent)]))
+        os.environ.pop("ORCH_TOKEN", None)
+        urls, children = {}, []
+        for name, start, given in (
+            ("broker", start_broker, options.broker),
+            ("cache", start_cache, options.cache),
+        ):
+            if not given:
+                program = programs.find({"redis-server": ""}, os.environ["PATH"])["redis-server"]
+                children.append(
+                    start(str(program), sockets / name, home.coordinator / name, secrets.token_hex(16))
+                )
+                stack.callback(children[-1].stop)
+                children[-1].await_ready()
+            urls[name] = given or children[-1].url
+        secured = options.certificate or not is_loopback(host)
+        settings = Settings(
+            folder=home.coordinator,
+            address=options.listen,
+            slots=options.slots or resources.default_slots(usable),
+            sandbox=sandbox,
+            secrets=own.secrets,
+            tls=grpc.ssl_server_credentials([(own.key, own.certificate)]) if secured else None,
+            worker_wait=options.worker_wait,
+            **urls,
+        )
+        asyncio.run(
+            _run(settings, children, lambda port: show(_welcome(host, port, own, token, bool(secured))))
+        )
+
+
+async def _run(settings: Settings, children: list[RedisServer], announce: Callable[[int], None]) -> None:
+    stopped = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    coordinator = Coordinator(settings)
+    await coordinator.start()
+    announce(coordinator.port)
+    while not stopped.is_set():
+        for child in children:
+            child.revive()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopped.wait(), 0.5)
+    await coordinator.stop(
+        ClusterError("the coordinator was stopped", "Submit again: finished steps are kept.")
+    )
+
+
+def _welcome(host: str, port: int, own: identity.Identity, token: str, secured: bool) -> str:
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    shown = {
+        role: "..." if token else f"{secret}.{own.pin}".rstrip(".") for role, secret in own.secrets.items()
+    }
+    lines = [
+        f"The coordinator listens on {name}:{port}, {'with TLS' if secured else 'for this machine only'}.",
+        "To join a worker:",
+        f"  ORCH_TOKEN={shown[WORKER]} orch worker --coordinator {name}:{port}",
+        "To build:",
+        f"  ORCH_TOKEN={shown[CLIENT]} ORCH_COORDINATOR={name}:{port} orch submit",
+    ]
+    if token:
+        lines.append("Both use the ORCH_TOKEN that this coordinator was started with.")
+    if token and secured and len(token) < _SHORT_TOKEN:
+        lines.append(
+            f"warning: a token of under {_SHORT_TOKEN} characters can be guessed. Unset it for strong ones."
+        )
+    return "\n".join(lines)

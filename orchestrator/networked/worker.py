@@ -1,0 +1,60 @@
+"""`orch worker`: looks at this machine, and then becomes the worker's process."""
+
+import json
+import os
+import re
+import socket
+import sys
+from dataclasses import asdict
+from typing import NoReturn
+
+from orchestrator.embedded.home import Home
+from orchestrator.errors import UsageError
+from orchestrator.host import programs, resources
+from orchestrator.networked import machine
+from orchestrator.wire import tokens
+from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, WorkerSettings
+from orchestrator.wire.messages import Worker
+from orchestrator.wire.trust import split_address
+
+
+def become(
+    coordinator: str, name: str, slots: int | None, memory: str | None, disk: str, cuda: bool
+) -> NoReturn:
+    if not coordinator or not tokens.from_environment():
+        raise UsageError(
+            "a worker needs --coordinator HOST:PORT and ORCH_TOKEN",
+            "Use the line that `orch coordinator` printed.",
+        )
+    split_address(coordinator)
+    name = name or re.sub(r"[^A-Za-z0-9.-]", "-", socket.gethostname())[:63]
+    if not WORKER_NAME.fullmatch(name):
+        raise UsageError(
+            f"{name[:80]!r} cannot name a worker", "Give --name up to 63 letters, digits and ._-"
+        )
+    usable, cap = (
+        machine.size("--memory", memory) if memory else resources.memory(),
+        machine.size("--disk", disk),
+    )
+    home = Home()
+    home.create()
+    folder = home.workers / name
+    folder.mkdir(exist_ok=True)
+    sandbox = machine.sandbox(home, folder)
+    toolkits, devices = resources.toolkits(), resources.devices()
+    worker = Worker(
+        name=name,
+        slots=slots or resources.default_slots(usable),
+        cuda=cuda and bool(toolkits),
+        gpus=tuple(name for name, _ in devices),
+        memory=usable,
+        toolkits=toolkits,
+        architectures=tuple(sorted({architecture for _, architecture in devices})),
+        installs_cuda=cuda,
+        protocol=PROTOCOL,
+    )
+    sccache = programs.find({"sccache": ""}, os.environ.get("PATH", ""))["sccache"]
+    settings = WorkerSettings(
+        worker, str(folder), coordinator, str(sccache), sandbox.bwrap, sandbox.hidden, cap
+    )
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "workers", json.dumps(asdict(settings))])

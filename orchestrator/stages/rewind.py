@@ -1,0 +1,113 @@
+"""What a generator would find in a fresh build: neither its own last files, nor later steps' edits.
+
+Without this, a patch would be applied twice, and a file that a script stops copying would stay.
+"""
+
+import posixpath
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from orchestrator.graph.model import Step
+from orchestrator.stages.context import Context
+from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.plan import Plan
+from orchestrator.store.tree import FOLDER, Entry, Kind
+from orchestrator.workspace.index import CONFIGURE, UPLOAD
+from orchestrator.workspace.ledger import Record
+
+
+class Earlier(NamedTuple):
+    entry: Entry | None
+    owner: str
+
+
+class Rewind:
+    def __init__(self, context: Context, manifest: Manifest) -> None:
+        self._files = context.files
+        self._workspace = context.workspace
+        self._index = context.workspace.index
+        self._records = context.workspace.ledger.records
+        self._manifest = manifest
+        self._overwriters: dict[str, str] = {}  # also of files that are gone, which have no owner
+        for name, record in self._records.items():
+            self.note(name, record)
+
+    def note(self, name: str, record: Record) -> None:
+        self._overwriters.update(dict.fromkeys(record.under, name))
+
+    def forget_unwanted(self, wanted: Sequence[Step]) -> None:
+        """A target that is not asked for, such as `format`, must leave no edit behind."""
+        names = {step.outputs[0] for step in wanted}
+        self._workspace.forget_steps(
+            name
+            for name, record in self._records.items()
+            if name not in names and record.under and not record.stateful
+        )
+
+    def seen_by(self, plan: Plan, place: str) -> Entry | None:
+        """A file as it was before any step that comes after this one edited it."""
+        return self._before_later_steps(plan, place).entry
+
+    def changes(self, plan: Plan, reads: Iterable[str], unchanged: bool) -> dict[str, Earlier]:
+        """What to put back before the step runs. It is all or nothing: a stamp may stand for a patch.
+
+        A step that runs every time keeps its files while its key is `unchanged`, as a cache of its own work.
+        """
+        record = self._records.get(plan.name)
+        if plan.pure or not record or record.stateful or (unchanged and not record.under):
+            return {}
+        undo = {}
+        for place in {*record.written, *record.under, *map(self._files.locate, (*reads, *plan.inputs))} - {
+            ""
+        }:
+            earlier = self._before_later_steps(plan, place)
+            if earlier.owner == plan.name or (
+                place in record.written and self._is_later(plan, self._writer(place))
+            ):
+                earlier = self._before(plan.name, place)
+            if earlier.entry != self._index.entries.get(place) or earlier.owner != self._index.owners.get(
+                place, UPLOAD
+            ):
+                undo[place] = earlier
+        needed = {folder for output in plan.outputs for folder in _above(self._files.relative(output))}
+        for place in sorted(undo, reverse=True):
+            goes = self._index.entries.get(place) == FOLDER and undo[place].entry != FOLDER
+            if goes and (place in needed or any(below not in undo for below in self._index.children(place))):
+                del undo[place]
+        return undo
+
+    def _before_later_steps(self, plan: Plan, place: str) -> Earlier:
+        state = Earlier(
+            self._index.entries.get(place), self._writer(place) or self._index.owners.get(place, UPLOAD)
+        )
+        for _ in self._records:  # a bound, should the records ever form a ring
+            if not self._is_later(plan, state.owner) or place not in self._records[state.owner].under:
+                break
+            state = self._before(state.owner, place)
+        return state
+
+    def _writer(self, place: str) -> str:
+        if place in self._index.entries:
+            return self._index.writer(place)
+        name = self._index.writer(place) or self._overwriters.get(place, "")
+        return name if name in self._records and place in self._records[name].under else ""
+
+    def _is_later(self, plan: Plan, name: str) -> bool:
+        step = self._manifest.by_name.get(name)
+        return bool(step and name in self._records and self._manifest.follows(step.index, plan.step.index))
+
+    def _before(self, name: str, place: str) -> Earlier:
+        if row := self._records[name].under.get(place):
+            kind, content, size, owner, key = row
+            entry = Entry(Kind(kind), content, size)
+            stored = not (entry.is_file and self._workspace.blobs.find_missing([content]))
+            if stored and owner in self._records and self._records[owner].key == key:
+                return Earlier(entry, owner)
+        return Earlier(
+            self._workspace.base(place), CONFIGURE if place in self._workspace.configured else UPLOAD
+        )
+
+
+def _above(path: str) -> Iterable[str]:
+    while path := posixpath.dirname(path):
+        yield path

@@ -1,0 +1,68 @@
+"""Keeps a worker in the cluster: joining, coming back after a break, and draining."""
+
+import contextlib
+import logging
+import threading
+import time
+
+import grpc
+
+from orchestrator.errors import ClusterError
+from orchestrator.wire.messages import Worker
+from workers.jobs import Jobs
+from workers.uplink import Uplink
+
+_RETRY_SECONDS = 0.5
+_NAME_SECONDS = 20  # for the coordinator to notice that an earlier holder of the name is dead
+_REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_ARGUMENT", "UNIMPLEMENTED")
+_log = logging.getLogger(__name__)
+
+
+class Membership:
+    def __init__(self, worker: Worker, uplink: Uplink, jobs: Jobs) -> None:
+        self._worker = worker
+        self._uplink = uplink
+        self._jobs = jobs
+        self._joined = self._draining = False
+        self.ended = threading.Event()
+        self.refusal: ClusterError | None = None
+
+    def attend(self) -> None:
+        """Until the worker has drained, or is refused."""
+        name_taken = 0
+        try:
+            while not self._draining:
+                try:
+                    self._listen()
+                except grpc.RpcError as error:
+                    name_taken = name_taken + 1 if error.code() is grpc.StatusCode.ALREADY_EXISTS else 0
+                    if error.code().name in _REFUSALS or name_taken * _RETRY_SECONDS > _NAME_SECONDS:
+                        self.refusal = ClusterError(f"the coordinator refused this worker: {error.details()}")
+                        return
+                    if name_taken == 1:
+                        _log.warning("the name %s is in use: waiting for it", self._worker.name)
+                if self._joined and not self._draining:
+                    _log.warning("lost the coordinator: trying until it is back")
+                self._joined = False
+                self._jobs.abort_all()  # The coordinator has given them up.
+                time.sleep(_RETRY_SECONDS * (not self._draining))
+        finally:
+            self.ended.set()
+
+    def drain(self) -> None:
+        """Take no new job, and end once those in hand are done. Asked twice, end at once."""
+        if self._joined and not self._draining:
+            self._draining = True
+            _log.info("draining: finishing the jobs in hand. Signal again to stop at once")
+            with contextlib.suppress(grpc.RpcError):
+                self._uplink.drain(self._worker)
+                return
+        self.ended.set()
+
+    def _listen(self) -> None:
+        for id in self._uplink.attend(self._worker):
+            if id:
+                self._jobs.abort(id)
+            else:
+                self._joined = True
+                _log.info("%s joined with %d slots", self._worker.name, self._worker.slots)
