@@ -151,7 +151,9 @@ class Builds:
             loop.call_soon_threadsafe(recorder.note, text)
 
         # A cancelled build need not wait for a download, which touches no workspace.
-        return await asyncio.to_thread(environments.complete, request, self.networked, tell)
+        return await asyncio.to_thread(
+            environments.complete, request, self.networked, bool(self._sandbox.bwrap), tell
+        )
 
     def _end(self, id: str) -> None:
         active = self._active.pop(id)

@@ -20,7 +20,9 @@ _COMPILERS = {
 }
 
 
-def complete(request: BuildRequest, networked: bool, tell: Callable[[str], None]) -> tuple[BuildRequest, str]:
+def complete(
+    request: BuildRequest, networked: bool, sandboxed: bool, tell: Callable[[str], None]
+) -> tuple[BuildRequest, str]:
     """Also returns the interpreter for a private Python, if one is wanted. May install; blocks."""
     asked = request.environment
     mounts = Mounts()
@@ -35,7 +37,7 @@ def complete(request: BuildRequest, networked: bool, tell: Callable[[str], None]
         variables["VIRTUAL_ENV"] = PYTHON
         environment = replace(environment, python="", packages=" ".join([interpreter, *request.requires]))
     if request.toolchain:
-        prefix = _install("toolchain", request.toolchain, tell)
+        prefix = _install("toolchain", request.toolchain, tell, TOOLCHAIN * sandboxed)
         first.append(f"{TOOLCHAIN}/bin")
         variables = _compilers(prefix) | variables
         environment = replace(environment, toolchain=str(prefix))
@@ -80,11 +82,11 @@ def _interpreter(version: str, path: str, tell: Callable[[str], None]) -> str:
     return next(usable, "") or str(_install("python", (f"python={version}", "pip"), tell) / "bin" / name)
 
 
-def _install(key: str, specs: tuple[str, ...], tell: Callable[[str], None]) -> Path:
+def _install(key: str, specs: tuple[str, ...], tell: Callable[[str], None], seen_at: str = "") -> Path:
     """Solved once: a prefix that exists is never changed, and its conda-meta names each package."""
     from orchestrator.host import conda
 
-    wanted, folder = conda.Environment(key, tuple(sorted(specs))), programs.cache_folder()
+    wanted, folder = conda.Environment(key, tuple(sorted(specs)), seen_at=seen_at), programs.cache_folder()
     if not wanted.prefix(folder / "pinned").exists():
         tell(f"Installing {', '.join(specs)} from {conda.CHANNEL}, once.")
     try:

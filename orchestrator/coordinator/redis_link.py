@@ -30,6 +30,7 @@ class RedisLink:
                 f"the {name}'s URL is malformed",
                 "Write redis://[USER:PASSWORD@]HOST[:PORT][/DB], or for TLS rediss://...[?ssl_ca_certs=FILE]",
             ) from None
+        self._tunnels: set[asyncio.StreamWriter] = set()
         self.url = url
         if parts.scheme == "rediss":  # Celery would otherwise accept any certificate.
             self.url += f"{'&' if parts.query else '?'}ssl_cert_reqs=required&ssl_check_hostname=true"
@@ -37,6 +38,10 @@ class RedisLink:
     async def check(self) -> None:
         _, writer = await self._open()
         writer.close()
+
+    def close_tunnels(self) -> None:
+        for writer in self._tunnels:
+            writer.close()
 
     async def tunnel(self, sent: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         reader, writer = await self._open()
@@ -47,12 +52,14 @@ class RedisLink:
                     writer.write(data)
                     await writer.drain()
 
+        self._tunnels.add(writer)
         forwarding = asyncio.create_task(forward())
         try:
             with contextlib.suppress(OSError):
                 while data := await reader.read(_CHUNK):
                     yield data
         finally:
+            self._tunnels.remove(writer)
             forwarding.cancel()
             writer.close()
 

@@ -96,6 +96,10 @@ class Coordinator:
         await self._health.enter_graceful_shutdown()
         await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
         self._fleet.dismiss()
-        await self._server.stop(grace=0.4)  # time for watchers to hear of it
+        stopping = asyncio.ensure_future(self._server.stop(grace=0.4))  # time for watchers to hear of it
+        while not stopping.done():
+            await asyncio.wait([stopping], timeout=0.02)
+            for link in self._links:
+                link.close_tunnels()
         await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
         self._builds.history.close()

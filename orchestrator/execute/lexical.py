@@ -21,7 +21,7 @@ _EMBED = re.compile(
 _COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _STRING = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
-_POSITION = re.compile(rb"__builtin_(?:LINE|COLUMN|FILE|source_location)")
+_POSITION = re.compile(rb"__builtin_(?:LINE|COLUMN|FILE|source_location)\s*\(")
 _ONCE = re.compile(rb"pragma[ \t]+once")
 _REMEMBERED = 200_000
 

@@ -87,7 +87,7 @@ class Prober:
     def _nvcc(self, driver: str, flags: Sequence[str]) -> Toolchain:
         result = self._run([driver, *flags, "--dryrun", "-c", "-x", "cu", "/dev/null", "-o", "/tmp/probe.o"])
         settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", result.output, re.MULTILINE))
-        preprocess = re.search(r"^#\$ ((?:\"[^\"]*\"|\S)+) .*-E ", result.output, re.MULTILINE)
+        preprocess = re.search(r"^#\$ ((?:\"[^\"\n]*\"|[^\s\"=])+) .*-E ", result.output, re.MULTILINE)
         if result.status or not preprocess or "_HERE_" not in settings:
             return self._describe("", [driver], [])
         host = self.compiler(preprocess[1].replace('"', ""), "c++", [])

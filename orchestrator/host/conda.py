@@ -29,9 +29,10 @@ class Environment:
     name: str
     specs: tuple[str, ...]
     preferred: tuple[str, ...] = ()  # further specs, dropped if the channel cannot meet them
+    seen_at: str = ""  # the path that its files should know it by, if it is to be mounted elsewhere
 
     def prefix(self, folder: Path) -> Path:
-        key = hashlib.sha256(repr((self.specs, self.preferred)).encode()).hexdigest()
+        key = hashlib.sha256((repr((self.specs, self.preferred)) + self.seen_at).encode()).hexdigest()
         return folder / f"{self.name}-{key[:8]}"
 
 
@@ -109,7 +110,7 @@ async def _install(environments: Sequence[Environment], folder: Path, downloads:
                 await rattler.install(
                     records,
                     partial,
-                    alternative_target_prefix=prefix,
+                    alternative_target_prefix=environment.seen_at or prefix,
                     cache_dir=downloads / "packages",
                     client=_client(_DOWNLOAD_SECONDS),
                     reporter=bar,
