@@ -9,6 +9,7 @@ from orchestrator.graph.model import Step
 from orchestrator.graph.parser import parse
 
 NAME = "build.ninja"
+_FEW = 4
 
 
 class Manifest:
@@ -56,6 +57,8 @@ class Manifest:
 
     def follows(self, step: int, earlier: int) -> bool:
         """Whether the manifest makes `step` wait for `earlier`."""
+        if len(self.needs[step]) > _FEW:  # a link, which is asked about each of its objects
+            return earlier in self._all_needs(step)
         # Compiles of one target share one order-only alias, so the walk is remembered for that, not for each.
         return any(need == earlier or earlier in self._all_needs(need) for need in self.needs[step])
 
