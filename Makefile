@@ -37,14 +37,18 @@ stubs: $(VENV)
 test: lint setup
 	$(BIN)/pytest -n 2
 
-demo: tools
-	$(BIN)/orch submit $(DEMO) --config gpu-linux
+# With no nvcc, the same build runs on a pinned toolchain.
+demo: $(VENV)
+	$(BIN)/python scripts/tools.py --demo .tools/demo
+	$(BIN)/orch submit $(DEMO) --out $(DEMO)/dist/gpu-linux \
+		--config $$(command -v nvcc >/dev/null && echo gpu-linux || echo gpu-pinned)
 	PYTHONPATH=$(DEMO)/dist/gpu-linux $(BIN)/python -m tensorops.selftest
-	.tools/bin/cuobjdump --list-elf $(DEMO)/dist/gpu-linux/tensorops/_C*.so
+	.tools/demo/bin/cuobjdump --list-elf $(DEMO)/dist/gpu-linux/tensorops/_C*.so
 
 bench: tools
 	$(BIN)/python -m benchmarks.cold
 	$(BIN)/python -m benchmarks.parser_speed
+	$(BIN)/python -m benchmarks.network
 
 soak: tools
 	$(BIN)/python -m benchmarks.soak

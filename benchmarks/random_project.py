@@ -1,7 +1,7 @@
 """Random CMake projects, and random edits to them.
 
 A project is a seed for each of its parts. Its files follow from the seeds, so an edit changes, adds or drops
-one. Every dependency is declared, which makes a clean ninja build an oracle.
+one. Every step is ordered after those that it needs, which makes a clean ninja build an oracle.
 """
 
 from dataclasses import dataclass, field, replace
@@ -43,6 +43,8 @@ name=$1 out=$2; shift 2
 if [ "$FLAKY$ORCH_ATTEMPT" = yes1 ]; then echo spoilt >> "$out"; touch "$out.stray"; exit 1; fi
 echo "#define $name $(head -qn1 "$@" | cksum | cut -c1-{digits})" > "$out"
 """
+# Applied twice, it gives another result. With no second argument, it reads a file that no command names.
+_PATCH = 'sed -i "1s/$/+$(head -n1 "${2:-$(dirname "$0")/data1}")/" "$1"\n'
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class Project:
         seeds = self.seeds
         files = {name: f"{seeds[name]}\n" for name in _DATA}
         files["generate.sh"] = _SCRIPT.format(digits=3 + seeds["script"] % 3)
+        files["patch.sh"] = _PATCH
         files["tool.c"] = f'int puts(const char *);\nint main(void) {{ puts("{seeds["tool"]}"); }}\n'
         files["main.c"] = "#error broken\n" * ("broken" in seeds) + "int main(void) { return SETTING; }\n"
         files["CMakeLists.txt"] = "".join(
@@ -120,10 +123,13 @@ class Project:
 
     def _kind(self, generator: str) -> str:
         kinds = ["declared", "stamp", "copy", "always", "overwrite", "tool", "configure", "flaky"]
+        kinds += ["patch", "two steps", "append", "hidden read"]
         return Random(self.seeds[generator]).choice(kinds)
 
     def _output(self, generator: str) -> str:
-        return ("${S}/late/" if self._kind(generator) == "overwrite" else "${O}/") + f"{generator}.h"
+        return (
+            "${S}/late/" if self._kind(generator) in ("overwrite", "patch") else "${O}/"
+        ) + f"{generator}.h"
 
     def _generator(self, name: str, files: dict[str, str]) -> str:
         kind, output = self._kind(name), self._output(name)
@@ -131,7 +137,11 @@ class Project:
         data = [f"${{S}}/{item}" for item in self._chosen(name, _DATA) or _DATA[:1]]
         script = f"sh ${{S}}/generate.sh {name}"
         inputs = " ".join([*data, *map(self._output, earlier)])
-        declared = (self._output(other) for other in earlier if self._kind(other) not in ("stamp", "always"))
+        declared = (
+            self._output(other)
+            for other in earlier
+            if self._kind(other) not in ("stamp", "always", "two steps")
+        )
         needs = " ".join(["DEPENDS generate.sh", *data, *earlier, *declared])
         make = f"COMMAND {script} {output} {inputs}"
         match kind:
@@ -141,6 +151,20 @@ class Project:
                 if kind == "overwrite":
                     files[f"late/{name}.h"] = "#error a placeholder\n"
                 return f"add_custom_target({name} ALL {make} {needs})\n"
+            case "patch":
+                files[f"late/{name}.h"] = f"#define {name} {self.seeds['tool']}\n"
+                return (
+                    f"add_custom_target({name} ALL COMMAND sh ${{S}}/patch.sh {output} {data[0]} {needs})\n"
+                )
+            case "two steps":
+                first = f"add_custom_command(OUTPUT {name}.first {make} COMMAND touch {name}.first {needs})\n"
+                make = f"COMMAND sh ${{S}}/patch.sh {output} ${{S}}/data2 COMMAND touch {name}.second"
+                second = f"add_custom_command(OUTPUT {name}.second {make} DEPENDS {name}.first)\n"
+                return f"{first}{second}add_custom_target({name} ALL DEPENDS {name}.second)\n"
+            case "append":
+                make = f"COMMAND {script} {name}.tmp {inputs} COMMAND cat {name}.tmp >> {output}"
+            case "hidden read":
+                make += f" COMMAND sh ${{S}}/patch.sh {output}"
             case "stamp":
                 output = f"${{O}}/{name}.stamp"
                 make += f" COMMAND touch {output}"

@@ -15,7 +15,8 @@ from orchestrator.host.conda import Environment
 
 # sccache 0.11 cannot drive nvcc 13.3.
 CUDA = "cuda-version>=13.0,<13.3"
-ALWAYS = (Environment("grpcurl", ("grpcurl",)), Environment("cuobjdump", ("cuda-cuobjdump", CUDA)))
+CUOBJDUMP = Environment("cuobjdump", ("cuda-cuobjdump", CUDA))
+ALWAYS = (Environment("grpcurl", ("grpcurl",)), CUOBJDUMP)
 UNLESS_ON_PATH = ("redis-server", "sccache", "bwrap", "ninja", "git", "cmake")
 # cuda-nvcc without the host compiler that it would pull in.
 NVCC = Environment("nvcc", ("cuda-nvcc-impl", "cuda-cudart-static", CUDA))
@@ -84,15 +85,25 @@ def install_modules_toolchain(folder: Path) -> None:
     expose(folder / "bin", {name: prefix / "bin" / name for name in ("gcc", "g++", "cmake")})
 
 
+def install_for_demo(folder: Path) -> None:
+    """Orch itself installs the rest."""
+    expose(folder / "bin", {"cuobjdump": install([CUOBJDUMP], folder)[CUOBJDUMP.name] / "bin/cuobjdump"})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", metavar="FOLDER", type=Path)
-    parser.add_argument(
-        "--modules", action="store_true", help="install a toolchain for C++20 modules there instead"
-    )
+    parser.set_defaults(install=install_tools)
+    for flag, other, words in (
+        ("--modules", install_modules_toolchain, "a toolchain for C++20 modules"),
+        ("--demo", install_for_demo, "what the demo needs"),
+    ):
+        parser.add_argument(
+            flag, dest="install", action="store_const", const=other, help=f"install only {words}"
+        )
     arguments = parser.parse_args()
     try:
-        (install_modules_toolchain if arguments.modules else install_tools)(arguments.folder.resolve())
+        arguments.install(arguments.folder.resolve())
     except OrchError as error:
         sys.exit(f"error: {error}")
 

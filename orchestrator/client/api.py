@@ -18,6 +18,7 @@ from orchestrator.wire.v1 import orch_pb2_grpc
 
 _ANSWER_SECONDS = 10
 _RECONNECT_SECONDS = 30
+_LOCAL_RECONNECT_SECONDS = 3  # enough for a client that was suspended
 _Code = grpc.StatusCode
 
 
@@ -43,6 +44,7 @@ class Api:
     def events(self, id: str, past_only: bool = False) -> Iterator[Event]:
         """All of a build's events, each once, even across a broken connection."""
         after, give_up_at = 0, 0.0
+        patience = _LOCAL_RECONNECT_SECONDS if is_local(self._address) else _RECONNECT_SECONDS
         with self._calling():
             while True:
                 try:
@@ -53,9 +55,7 @@ class Api:
                         yield decode(event, Event)
                     return
                 except grpc.RpcError as error:
-                    give_up_at = give_up_at or time.monotonic() + _RECONNECT_SECONDS * (
-                        not is_local(self._address)
-                    )
+                    give_up_at = give_up_at or time.monotonic() + patience
                     if error.code() is not _Code.UNAVAILABLE or time.monotonic() > give_up_at:
                         raise
                     time.sleep(0.2)

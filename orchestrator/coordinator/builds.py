@@ -52,6 +52,7 @@ class Builds:
     ) -> None:
         """`notice` is a warning that every build gets, if it is not empty."""
         self.networked = networked
+        self._locks = folder / "locks"
         self._pythons = folder / "pythons"
         self.blobs = BlobStore(folder / "blobs")
         self.history = History(folder / "history.sqlite")
@@ -152,7 +153,7 @@ class Builds:
 
         # A cancelled build need not wait for a download, which touches no workspace.
         return await asyncio.to_thread(
-            environments.complete, request, self.networked, bool(self._sandbox.bwrap), tell
+            environments.complete, request, self.networked, bool(self._sandbox.bwrap), self._locks, tell
         )
 
     def _end(self, id: str) -> None:

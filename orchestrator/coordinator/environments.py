@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.errors import ClusterError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.execute.sandbox import PYTHON, TOOLCHAIN
-from orchestrator.host import programs, python
+from orchestrator.host import pinned, programs, python
 from orchestrator.host.mounts import Mounts
 from orchestrator.wire.messages import BuildRequest, Environment
 
@@ -21,7 +21,7 @@ _COMPILERS = {
 
 
 def complete(
-    request: BuildRequest, networked: bool, sandboxed: bool, tell: Callable[[str], None]
+    request: BuildRequest, networked: bool, sandboxed: bool, locks: Path, tell: Callable[[str], None]
 ) -> tuple[BuildRequest, str]:
     """Also returns the interpreter for a private Python, if one is wanted. May install; blocks."""
     asked = request.environment
@@ -31,13 +31,13 @@ def complete(
     first = []
     interpreter = ""
     if request.python:
-        interpreter = _interpreter(request.python, variables.get("PATH", ""), tell)
+        interpreter = _interpreter(request.python, variables.get("PATH", ""), locks, tell)
         mounts.add_installed(interpreter)
         first.append(f"{PYTHON}/bin")
         variables["VIRTUAL_ENV"] = PYTHON
         environment = replace(environment, python="", packages=" ".join([interpreter, *request.requires]))
     if request.toolchain:
-        prefix = _install("toolchain", request.toolchain, tell, TOOLCHAIN * sandboxed)
+        prefix = pinned.install("toolchain", request.toolchain, locks, tell, TOOLCHAIN * sandboxed)
         first.append(f"{TOOLCHAIN}/bin")
         variables = _compilers(prefix) | variables
         environment = replace(environment, toolchain=str(prefix))
@@ -73,28 +73,15 @@ def _own(request: BuildRequest, mounts: Mounts) -> Environment:
     return Environment(variables, cmake=str(found["cmake"]), ninja=str(found["ninja"]))
 
 
-def _interpreter(version: str, path: str, tell: Callable[[str], None]) -> str:
+def _interpreter(version: str, path: str, locks: Path, tell: Callable[[str], None]) -> str:
     if not re.fullmatch(r"3\.\d{1,3}(\.\d{1,3})?", version):
         raise UsageError(f"{version[:40]!r} is not a Python version", 'Write it as "3.12".')
     name = "python" + ".".join(version.split(".")[:2])
     candidates = [sys.executable, *(os.path.join(folder, name) for folder in path.split(":"))]
     usable = filter(None, (python.base_for_environments(program, version) for program in candidates))
-    return next(usable, "") or str(_install("python", (f"python={version}", "pip"), tell) / "bin" / name)
-
-
-def _install(key: str, specs: tuple[str, ...], tell: Callable[[str], None], seen_at: str = "") -> Path:
-    """Solved once: a prefix that exists is never changed, and its conda-meta names each package."""
-    from orchestrator.host import conda
-
-    wanted, folder = conda.Environment(key, tuple(sorted(specs)), seen_at=seen_at), programs.cache_folder()
-    if not wanted.prefix(folder / "pinned").exists():
-        tell(f"Installing {', '.join(specs)} from {conda.CHANNEL}, once.")
-    try:
-        return conda.provide([wanted], folder / "pinned", folder / "downloads")[key]
-    except ClusterError as error:
-        if conda.is_unsolvable(error):
-            raise UsageError(error.cause, f"Correct `{key}` in orch.toml.") from None
-        raise ClusterError(error.cause, "Check the coordinator's network and free disk space.") from None
+    return next(usable, "") or str(
+        pinned.install("python", (f"python={version}", "pip"), locks, tell) / "bin" / name
+    )
 
 
 def _compilers(prefix: Path) -> dict[str, str]:

@@ -29,6 +29,7 @@ class Environment:
     name: str
     specs: tuple[str, ...]
     preferred: tuple[str, ...] = ()  # further specs, dropped if the channel cannot meet them
+    locked: tuple[str, ...] = ()  # every package of an earlier solution, to be installed again as it was
     seen_at: str = ""  # the path that its files should know it by, if it is to be mounted elsewhere
 
     def prefix(self, folder: Path) -> Path:
@@ -50,6 +51,11 @@ def provide(environments: Sequence[Environment], folder: Path, downloads: Path) 
             if still_missing := missing():
                 asyncio.run(_install(still_missing, folder, downloads))
     return {each.name: each.prefix(folder) for each in environments}
+
+
+def packages(prefix: Path) -> list[str]:
+    """An exact spec for each package in a prefix."""
+    return sorted("{} =={} {}".format(*path.stem.rsplit("-", 2)) for path in prefix.glob("conda-meta/*.json"))
 
 
 def is_unsolvable(error: BaseException | None) -> bool:
@@ -125,10 +131,10 @@ async def _solve(environment: Environment, gateway: rattler.Gateway) -> list[rat
         return await rattler.solve([CHANNEL], specs, gateway, virtual_packages=host)
 
     try:
-        return await solve(environment.specs + environment.preferred)
+        return await solve(environment.locked or environment.specs + environment.preferred)
     except SolverError:
         with _explained([environment]):
-            return await solve(environment.specs)
+            return await solve(environment.locked or environment.specs)
 
 
 def _client(seconds: int) -> Client:
