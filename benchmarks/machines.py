@@ -132,7 +132,7 @@ class Network:
         private = ["--tmpfs", str(programs.cache_folder())] * programs.cache_folder().exists()
         enclosed = self._enclosed(name, argv, relay, [*private, *map(str, mounts)])
         machine = self._start(name, enclosed, {"ORCH_TOKEN": self.tokens["worker"], **variables})
-        machine.expect("joined with")
+        machine.expect("joined")
         return machine
 
     def workers(self) -> dict[str, Any]:

@@ -65,4 +65,4 @@ class Membership:
                 self._jobs.abort(id)
             else:
                 self._joined = True
-                _log.info("%s joined with %d slots", self._worker.name, self._worker.slots)
+                _log.info("%s joined (slots: %d)", self._worker.name, self._worker.slots)

@@ -73,7 +73,7 @@ def workers(coordinator: Coordinator = "", json: Json = False) -> None:
     if json:
         return show_json(list(map(asdict, listed)))
     rows = [["NAME", "SLOTS", "MEMORY", "JOBS", "CUDA", "GPUS"]]
-    notes: list[str] = []
+    notes = ["No worker has joined. Use the `orch worker` line that the coordinator printed."] * (not listed)
     for each in listed:
         cuda = (
             (", ".join(each.toolkits) or "yes") if each.cuda else "if pinned" if each.installs_cuda else "no"

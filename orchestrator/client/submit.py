@@ -25,6 +25,7 @@ from orchestrator.store.tree import FOLDER, Kind, Tree
 from orchestrator.wire.messages import Build, BuildRequest, Environment, RetryRule, Source
 
 _UPLOADS = 4
+_OF_THE_SHELL = ("CC", "CXX", "CUDACXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 _READ_BY_CONFIG = ("CMakeLists.txt", ".cmake", ".json", "orch.toml")
 
 
@@ -85,6 +86,11 @@ def _submit_commit(
     asked: Submission, home: Home, connect: Callable[[], Api], tell: Callable[[str], None]
 ) -> Build:
     url = os.path.realpath(asked.git) if os.path.exists(asked.git) and not asked.remote else asked.git
+    if asked.remote and ":" not in url.partition("/")[0] and not os.path.isabs(url):
+        raise UsageError(
+            f"the coordinator fetches --git itself, and {url[:200]!r} is a relative path",
+            "Give a URL, or an absolute path on the coordinator.",
+        )
     out = _out(asked, checkout_folder(asked.folder))
     check_destination(out, Path(url))
     home.create()
@@ -134,6 +140,10 @@ def _config(asked: Submission, checkout: Path, tell: Callable[[str], None]) -> C
         environ=os.environ,
         remote=asked.remote,
     )
+    if asked.remote and (
+        ignored := sorted({*_OF_THE_SHELL} & {*filter(os.environ.get, os.environ)} - {*config.env})
+    ):
+        tell(f"A remote build does not use this shell's {', '.join(ignored)}. Pass what it needs with --env.")
     for note in config.notes:
         tell(note)
     return config

@@ -9,6 +9,7 @@ from orchestrator.host import checks
 from orchestrator.wire.messages import Check, Worker
 
 _JOIN = "Start one with the `orch worker` line that the coordinator printed."
+_CUDA = "For CUDA builds, start a worker that has nvcc, or pin `toolchain` and leave out --no-cuda."
 _MATCH = "Give it the coordinator's compiler and system headers, or pin `toolchain` in orch.toml."
 
 
@@ -27,5 +28,7 @@ async def diagnose(links: Sequence[RedisLink], workers: Sequence[Worker], networ
     for worker in workers:
         name = f"worker {worker.name}"
         differing = [Check(name, "warning", text, _MATCH) for text in worker.differences]
-        found += differing or [Check(name, "ok", f"{worker.slots} slots")]
+        found += differing or [Check(name, "ok", "draining" if worker.draining else f"slots: {worker.slots}")]
+    if workers and not any(worker.cuda and not worker.draining for worker in workers):
+        found.append(Check("CUDA", "warning", "no worker takes CUDA compiles with its own toolkit", _CUDA))
     return found if workers else [*found, Check("workers", "failed", "there is none", _JOIN)]

@@ -39,7 +39,9 @@ def complete(
     if request.toolchain:
         prefix = pinned.install("toolchain", request.toolchain, locks, tell, TOOLCHAIN * sandboxed)
         first.append(f"{TOOLCHAIN}/bin")
-        variables = _compilers(prefix) | variables
+        if not (compilers := _compilers(prefix)):
+            tell("`toolchain` holds no compiler that Orch knows, so the installed ones are used.")
+        variables = compilers | variables
         environment = replace(environment, toolchain=str(prefix))
     variables["PATH"] = ":".join(dict.fromkeys([*first, *variables.get("PATH", os.defpath).split(":")]))
     mounts.paths.update(environment.mounts)

@@ -78,7 +78,7 @@ class Fleet:
         self._dispatcher.send(
             PlaceJoined(Place(worker.name, host, worker.slots, serves, bool(worker.gpus), stages))
         )
-        _log.info("%s joined with %d slots", worker.name, worker.slots)
+        _log.info("%s joined (slots: %d)", worker.name, worker.slots)
         try:
             yield member.aborts
         finally:

@@ -73,8 +73,8 @@ class Coordinator:
             self.port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
         except RuntimeError:
             raise ClusterError(
-                f"cannot listen on {settings.address}",
-                "Give --listen a free port, and an address of this machine.",
+                f"cannot listen on {settings.address}: it is in use, or not this machine's",
+                "Give --listen another port or address.",
             ) from None
 
     @property

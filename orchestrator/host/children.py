@@ -42,7 +42,10 @@ class Child:
         self._process.wait()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(self._argv, cwd=self._folder, stdin=subprocess.DEVNULL)
+        # In its own session, so that Ctrl-C reaches only its parent, which stops it in order.
+        return subprocess.Popen(
+            self._argv, cwd=self._folder, stdin=subprocess.DEVNULL, start_new_session=True
+        )
 
 
 class RedisServer(Child):

@@ -83,7 +83,11 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             **urls,
         )
         asyncio.run(
-            _run(settings, children, lambda port: show(_welcome(host, port, own, token, bool(secured))))
+            _run(
+                settings,
+                children,
+                lambda port: show(_welcome(host, port, own, token * own.given, bool(secured))),
+            )
         )
 
 
@@ -116,6 +120,8 @@ def _welcome(host: str, port: int, own: identity.Identity, token: str, secured: 
         "To build:",
         f"  ORCH_TOKEN={shown[CLIENT]} ORCH_COORDINATOR={name}:{port} orch submit",
     ]
+    if host in ("0.0.0.0", "::"):
+        lines.append(f"Where the name {name} is not known, any address of this machine will do.")
     if token:
         lines.append("Both use the ORCH_TOKEN that this coordinator was started with.")
     if token and secured and len(token) < _SHORT_TOKEN:

@@ -28,6 +28,7 @@ class Identity:
     key: bytes
     certificate: bytes
     pin: str  # empty for the operator's certificate
+    given: bool  # the operator chose the token
 
 
 def load(folder: Path, token: str, certificate: Path | None, key: Path | None) -> Identity:
@@ -35,13 +36,15 @@ def load(folder: Path, token: str, certificate: Path | None, key: Path | None) -
     if bool(certificate) != bool(key):
         raise UsageError("--tls-cert and --tls-key go together", "Give both, or neither for a self-made one.")
     kept = _kept(folder / "identity.json", token)
+    if tokens.split(token)[0] in (kept[CLIENT], kept[WORKER]):
+        token = ""  # One of its own, left in the shell from a submit. It must not gain the other role.
     by_role = {role: tokens.split(token)[0] or kept[role] for role in (CLIENT, WORKER)}
     if not (certificate and key):
         pin = tokens.pin_of(ssl.PEM_cert_to_DER_cert(kept["certificate"]))
-        return Identity(by_role, kept["key"].encode(), kept["certificate"].encode(), pin)
+        return Identity(by_role, kept["key"].encode(), kept["certificate"].encode(), pin, bool(token))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
-        return Identity(by_role, key.read_bytes(), certificate.read_bytes(), "")
+        return Identity(by_role, key.read_bytes(), certificate.read_bytes(), "", bool(token))
     except OSError as error:
         raise UsageError(
             f"cannot use {certificate} with {key}: {error.strerror}",
@@ -62,7 +65,11 @@ def _kept(path: Path, token: str) -> dict[str, str]:
             raise ClusterError(
                 f"{path} is damaged, or a newer Orch wrote it", "Delete it to make new tokens."
             ) from None
-        if not token or tokens.split(token)[1] or kept["proof"] == tokens.proof(token, public_key):
+        if (
+            not token
+            or token.startswith(("orch_c_", "orch_w_"))
+            or kept["proof"] == tokens.proof(token, public_key)
+        ):
             return dict(kept)
     kept = {
         "format": _FORMAT,

@@ -21,11 +21,9 @@ from orchestrator.wire.trust import split_address
 def become(
     coordinator: str, name: str, slots: int | None, memory: str | None, disk: str, cuda: bool
 ) -> NoReturn:
-    if not coordinator or not tokens.from_environment():
-        raise UsageError(
-            "a worker needs --coordinator HOST:PORT and ORCH_TOKEN",
-            "Use the line that `orch coordinator` printed.",
-        )
+    for what, given in (("--coordinator HOST:PORT", coordinator), ("ORCH_TOKEN", tokens.from_environment())):
+        if not given:
+            raise UsageError(f"a worker needs {what}", "Use the line that `orch coordinator` printed.")
     split_address(coordinator)
     name = name or re.sub(r"[^A-Za-z0-9.-]", "-", socket.gethostname())[:63]
     if not WORKER_NAME.fullmatch(name):

@@ -80,7 +80,10 @@ class History:
         failure = Failure(
             "the coordinator stopped during the build", "Submit again: finished steps are kept.", 3
         )
-        build = replace(build, state="failed", failure=failure)
+        query = "SELECT event FROM events WHERE build = ? ORDER BY number DESC LIMIT 1"
+        row = self._database.execute(query, (build.id,)).fetchone()
+        seconds = orch_pb2.Event.FromString(row[0]).time - build.submitted if row else build.seconds
+        build = replace(build, state="failed", seconds=seconds, failure=failure)
         (last,) = self._database.execute(
             "SELECT count(*) FROM events WHERE build = ?", (build.id,)
         ).fetchone()

@@ -43,6 +43,7 @@ class Shipper:
                     self._listings[path] = await in_thread(self._list_headers, path)
                 shipped[path] = self._listings[path]
             if prefix := self._context.environment.toolchain:
+                self._context.recorder.note("A worker that lacks the pinned toolchain fetches it first.")
                 if prefix not in _toolchains:
                     _toolchains[prefix] = await in_thread(lambda: self._store(list(self._installed(prefix))))
                 shipped[TOOLCHAIN] = _toolchains[prefix]

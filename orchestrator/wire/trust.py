@@ -47,6 +47,10 @@ def credentials(address: str, token: str) -> tuple[grpc.ChannelCredentials | Non
             raise ClusterError(f"{address} does not use TLS, so the token was not sent", "Check the address.")
         return None, ""
     pin = tokens.split(token)[1]
+    if not pin and re.search("orch_[cw]_", token) and tokens.CERTIFICATE_NAME.encode() in certificate:
+        raise ClusterError(
+            "ORCH_TOKEN is cut short, or has something added", "Copy it whole, with what follows the dot."
+        )
     if pin or tokens.CERTIFICATE_NAME.encode() in certificate:
         if not (pin == tokens.pin_of(certificate) if pin else _proves(certificate, token)):
             raise ClusterError(f"the certificate at {address} does not match the token", _OTHER_TOKEN)
@@ -73,6 +77,8 @@ def _certificate(address: str, host: str, port: int) -> bytes | None:
         if isinstance(error, ssl.SSLEOFError):
             raise UnreachableError(address, "it closed the connection") from None
         return None
+    except TimeoutError:
+        raise UnreachableError(address, f"no answer in {_ANSWER_SECONDS} s") from None
     except (OSError, UnicodeError) as error:
         raise UnreachableError(address, getattr(error, "strerror", "") or str(error)) from None
 

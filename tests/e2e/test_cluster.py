@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.machines import wait_until
-from tests.e2e.support import Project, prints, run
+from tests.e2e.support import Project, is_gone, prints, run
 
 
 def without_nvcc():
@@ -230,6 +230,17 @@ def test_workers_and_tokens_outlast_a_restart_of_the_coordinator(network, far_pr
     network.coordinator()
     far_project.program(prints("3"))
     assert (network.tokens, far_project.built()) == (tokens, "3")
+
+
+def test_ctrl_c_reaches_the_coordinator_alone_and_stops_all_of_it(network):
+    coordinator = network.coordinator(isolated=False)
+    program = coordinator.program()
+    children = program.children(recursive=True)
+    assert children
+    assert os.getpgid(program.pid) not in {os.getpgid(child.pid) for child in children}
+    program.send_signal(signal.SIGINT)
+    assert coordinator.process.wait(60) == 0
+    assert all(map(is_gone, children))
 
 
 def test_a_small_build_is_not_stuck_behind_a_large_one(network, far_project, tmp_path):

@@ -19,6 +19,13 @@ def test_a_broken_compiler_fails_with_the_way_to_mend_it(project):
     assert "correct CXX" in result.stdout
 
 
+def test_a_cluster_with_no_cuda_worker_gets_a_warning(network):
+    network.coordinator()
+    network.worker("one", "--no-cuda")
+    result = network.client.run("doctor", "--json")
+    assert (result.status, states(result)["CUDA"]) == (0, "warning")
+
+
 def test_a_dead_cache_and_the_lack_of_workers_are_found(network):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

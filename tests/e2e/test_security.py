@@ -74,6 +74,8 @@ def test_the_command_line_says_what_is_wrong_with_a_token(network):
     secret, _, pin = client.partition(".")
     for command, token, words in (
         ("builds", "", "needs a token"),
+        ("builds", secret, "cut short"),
+        ("builds", client[:-3], "cut short"),
         ("builds", "made-up", "does not match the token"),
         ("builds", f"{secret}.{'0' * 40}", "does not match the token"),
         ("builds", f"orch_c_{'0' * 32}.{pin}", "missing or wrong"),
@@ -92,6 +94,13 @@ def test_the_operators_token_serves_both_roles_over_tls_and_is_never_printed(net
     assert far_project.built() == "1"
     assert "of our own" not in coordinator.log + worker.log
     assert "does not match" in network.client.run("builds", ORCH_TOKEN="another long token").stderr
+
+
+def test_a_printed_token_left_in_the_coordinators_shell_gains_no_role(network):
+    network.coordinator().stop()
+    printed = dict(network.tokens)
+    assert printed["worker"] in network.coordinator(ORCH_TOKEN=printed["client"]).log
+    assert "a client's token cannot" in network.client.run("worker", ORCH_TOKEN=printed["client"]).stderr
 
 
 def test_the_operators_certificate_must_verify(network, certificate):
@@ -219,6 +228,7 @@ def test_a_builds_commands_see_no_token_no_password_and_no_other_workspace(netwo
         (["worker"], 2, "needs --coordinator"),
         (["worker", "--coordinator", "127.0.0.1:1", "--name", "../x"], 2, "cannot name a worker"),
         (["worker", "--coordinator", "127.0.0.1:1", "--memory", "lots"], 2, "such as 512M"),
+        (["submit", "--git", ".", "--coordinator", "127.0.0.1:1"], 2, "relative path"),
         (["coordinator", "--listen", "7420"], 2, "HOST:PORT"),
         (["coordinator", "--listen", "127.0.0.1:0", "--tls-cert", "x"], 2, "go together"),
         (["coordinator", "--listen", "127.0.0.1:0", "--tls-cert", "x", "--tls-key", "y"], 2, "PEM"),
