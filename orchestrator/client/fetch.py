@@ -21,7 +21,9 @@ _OTHER_FOLDER = "Choose another folder with --out."
 
 
 def check_destination(out: Path, checkout: Path) -> None:
-    if checkout.is_relative_to(out) or os.path.exists(out / "CMakeLists.txt"):
+    if checkout.is_relative_to(out) or (
+        os.path.exists(out / "CMakeLists.txt") and not (out / _MARKER).exists()
+    ):
         raise UsageError(f"the output folder {out} holds the project's sources", _OTHER_FOLDER)
     inside = out.is_relative_to(checkout) and not out.is_relative_to(checkout / "dist")
     if inside and out.is_dir() and not (out / _MARKER).exists() and any(out.iterdir()):

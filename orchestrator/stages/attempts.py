@@ -19,6 +19,7 @@ class Result:
     )  # what it overwrote or deleted, and whose
     opened: frozenset[str] = frozenset()  # in the workspace, by a generator
     stateful: bool = False
+    clones: tuple[str, ...] = ()
     overtaken: frozenset[str] = frozenset()  # what other steps changed while it ran
     cache_hit: bool = False
     final: bool = False  # the failure is a linker's, which a retry cannot mend

@@ -1,5 +1,6 @@
 """Each step's record: whether it is current, whether the action cache has it, and what it did last."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -42,6 +43,7 @@ class Currency:
             )
             and (plan.pure or all(map(entry, plan.inputs)))
             and all(self._is_intact(plan, path) for path in record.written)
+            and all(os.path.lexists(self._workspace.root / clone) for clone in record.clones)
             # What it deleted has not come back.
             and all(path not in index.entries or self._is_intact(plan, path) for path in record.under)
         )
@@ -87,7 +89,14 @@ class Currency:
             record = self._ledger.records.get(owner)
             under[path] = [*entry, owner, record.key] if record else []
         stateful = result.stateful or bool(previous and previous.stateful)
-        record = Record(digest_text(plan.step.command), key, read_set, written, seconds, under, stateful)
+        clones = tuple(
+            path
+            for path in sorted({*result.clones, *(previous.clones if previous else ())})
+            if os.path.lexists(self._workspace.root / path)
+        )
+        record = Record(
+            digest_text(plan.step.command), key, read_set, written, seconds, under, stateful, clones
+        )
         self._ledger.put_record(plan.name, record)
         self._rewind.note(plan.name, record)
         self._release(plan, result.deleted)

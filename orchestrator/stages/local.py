@@ -5,6 +5,7 @@ import os
 import posixpath
 import shlex
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,12 +41,12 @@ class LocalAttempt:
         number: int,
         timeout: float,
         direct: bool,
-        undo: Versions,
+        undo: Callable[[], Versions],
         unchanged: bool,
     ) -> None:
         """A `direct` attempt writes the workspace itself. Unless it is pure, nothing may run beside it.
 
-        It sees `undo` in place of those files. `unchanged` says that its key is that of its last run.
+        It sees the versions that `undo` gives. `unchanged` says that its key is that of its last run.
         """
         self._context = context
         self._workspace = context.workspace
@@ -53,11 +54,12 @@ class LocalAttempt:
         self._variables = {"ORCH_ATTEMPT": str(number)}
         self._timeout = timeout
         self._direct = direct
-        self._undo = undo
+        self._ask_undo = undo
+        self._undo = undo()
         self._unchanged = unchanged
         index = self._workspace.index
         self._rewound = {
-            path: (index.entries[path], index.mtimes[path]) for path in undo if path in index.entries
+            path: (index.entries[path], index.mtimes[path]) for path in self._undo if path in index.entries
         }
         self._opens = None
         if plan.opaque:
@@ -86,7 +88,9 @@ class LocalAttempt:
                 return Dropped("it renames a folder, which an overlay forbids", needs_direct=True)
             return self._failure(finished, layer)
         found = await in_thread(changes.read_overlay, workspace, layer)
-        if changes.conflicts(workspace, found, started_at):
+        if changes.conflicts(workspace, found, started_at) or (
+            index.position > started_at and self._ask_undo() != self._undo
+        ):
             return Dropped("another step wrote one of its files meanwhile")
         overtaken = frozenset(index.changes_after(started_at))
         for position, change in enumerate(found.indexed):
@@ -162,11 +166,26 @@ class LocalAttempt:
         nested = not plan.link and any(
             path.endswith(_OF_NESTED_BUILDS) and path not in declared for path in written
         )
-        stateful = nested or any(item.path.endswith("/.git/HEAD") for item in found.unindexed)
+        # Only making a repository writes its description.
+        clones, checkouts = (
+            {item.path.rpartition("/")[0] for item in found.unindexed if item.path.endswith(f"/.git/{name}")}
+            for name in ("description", "HEAD")
+        )
+        stateful = nested or bool(checkouts - clones)
         if self._opens and not self._opens.complete:
             self._context.recorder.note(_UNWATCHED, warning=True)
         opened = frozenset(self._opens.paths if self._opens else ())
-        return Result(finished.output, "", self._reads(layer), written, deleted, under, opened, stateful)
+        return Result(
+            finished.output,
+            "",
+            self._reads(layer),
+            written,
+            deleted,
+            under,
+            opened,
+            stateful,
+            tuple(sorted(clones)),
+        )
 
     async def _execute(self, layer: Path, writable: Path) -> Finished:
         step = self._plan.step

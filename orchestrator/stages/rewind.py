@@ -69,6 +69,11 @@ class Rewind:
                 place, UPLOAD
             ):
                 undo[place] = earlier
+        for folder in (place for place in record.written if place in undo and not undo[place].entry):
+            for place in self._index.below(folder):  # What later steps put in its folders comes after it too.
+                if place not in undo and self._is_later(plan, self._index.writer(place)):
+                    undo[place] = Earlier(None, UPLOAD)
+        undo.update(dict.fromkeys(record.clones, Earlier(None, UPLOAD)))
         needed = {folder for output in plan.outputs for folder in _above(self._files.relative(output))}
         for place in sorted(undo, reverse=True):
             goes = self._index.entries.get(place) == FOLDER and undo[place].entry != FOLDER

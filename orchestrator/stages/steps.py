@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.graph.dyndep import Discovered, parse_dyndep
@@ -175,7 +176,9 @@ class Steps:
         if worker:
             return await remote.run_job(context, self._keys, self._building.shipper, plan, worker)
         unchanged = plan.step.index in self._unchanged and number == 1
-        undo = self._building.rewind.changes(plan, self._currency.last_reads(plan.name) or (), unchanged)
+        undo = partial(
+            self._building.rewind.changes, plan, self._currency.last_reads(plan.name) or (), unchanged
+        )
         timeout = self._building.retry_of(plan)[1]
         return await LocalAttempt(context, plan, number, timeout, direct, undo, unchanged).run()
 

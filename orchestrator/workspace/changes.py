@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -123,9 +124,10 @@ def scan(workspace: Workspace, since: int, only: Iterable[str] | None = None) ->
     unindexed = []
     for path, status in on_disk.items():
         known = index.entries.get(path)
-        if basename(path) == ".git" and os.path.isfile(head := f"{workspace.root}/{path}/HEAD"):
-            moved = os.stat(head)
-            unindexed += [overlay.Written(f"{path}/HEAD", moved)] * (moved.st_ctime_ns >= since - _TICK)
+        for telling in (f"{path}/HEAD", f"{path}/description") if basename(path) == ".git" else ():
+            with suppress(OSError):
+                if (found := os.stat(workspace.root / telling)).st_ctime_ns >= since - _TICK:
+                    unindexed.append(overlay.Written(telling, found))
         if _is_source_bytecode(workspace, path):
             if basename(path) == "__pycache__":
                 remove(workspace.root / path)

@@ -33,7 +33,8 @@ class Record:
     seconds: float
     # The files that it overwrote or deleted. For another step's: kind, content, size, that step and its key.
     under: dict[str, list[Any]] = field(default_factory=dict)
-    stateful: bool = False  # a nested build or a git checkout, which is not rewound
+    stateful: bool = False  # a nested build, or a checkout in a repository not its own: it is not rewound
+    clones: tuple[str, ...] = ()  # the .git folders that it made, which the index does not hold
 
 
 class Ledger:
@@ -44,7 +45,9 @@ class Ledger:
         self.records: dict[str, Record] = {}
         for step, text in self._database.execute("SELECT step, record FROM records"):
             fields = json.loads(text)
-            self.records[step] = Record(**{**fields, "written": tuple(fields["written"])})
+            self.records[step] = Record(
+                **{**fields, **{name: tuple(fields.get(name, ())) for name in ("written", "clones")}}
+            )
 
     def load_index(self) -> Index:
         index = Index()

@@ -32,6 +32,14 @@ class Pristine:
         for number, (path, (entry, *_)) in enumerate(self._before.items()):
             if path in undone and entry and entry != FOLDER:
                 os.rename(workspace.root / path, self._folder / str(number))
+        clones = sorted({clone for record in workspace.ledger.records.values() for clone in record.clones})
+        self._clones = [
+            clone
+            for clone in clones
+            if index.entries.get(os.path.dirname(clone)) == FOLDER and os.path.lexists(workspace.root / clone)
+        ]
+        for number, clone in enumerate(self._clones):
+            os.rename(workspace.root / clone, self._folder / f"clone-{number}")
         undone |= workspace.configured.keys()
         workspace.configured = {}
         for path in sorted(undone, reverse=True):
@@ -88,6 +96,11 @@ class Pristine:
                 workspace.move_in(self._folder / str(number), path, entry, mtime, owner, private)
             else:
                 workspace.delete(path, owner)
+        for number, clone in enumerate(self._clones):
+            if index.entries.get(os.path.dirname(clone)) == FOLDER and not os.path.lexists(
+                workspace.root / clone
+            ):
+                os.rename(self._folder / f"clone-{number}", workspace.root / clone)
         remove(self._folder)
         workspace.ledger.put_fact("configured", workspace.configured)
 

@@ -85,6 +85,9 @@ class Workspace:
     def forget_steps(self, steps: Iterable[str]) -> None:
         """Steps have left the graph, or have another command: their files go too."""
         if gone := set(steps):
+            for record in filter(None, map(self.ledger.records.get, gone)):
+                for clone in record.clones:
+                    self.delete(clone, UPLOAD)
             for path in sorted(
                 (path for path, owner in self.index.owners.items() if owner in gone), reverse=True
             ):

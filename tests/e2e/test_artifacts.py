@@ -64,3 +64,9 @@ def test_the_install_target_gives_the_install_tree(project):
     project.program(prints("8"), "install(TARGETS app)")
     project.submit("--target", "install")
     assert project.output("bin/app") == "8"
+
+
+def test_an_installed_cmakelists_does_not_make_the_output_folder_a_project(project):
+    project.cmake("install(FILES CMakeLists.txt DESTINATION .)", "NONE")
+    project.submit()
+    assert project.submit().steps("package").current == 1

@@ -209,3 +209,69 @@ def test_an_external_project_follows_its_tarball_its_patch_and_its_defaults(proj
         project.write("f.patch", patch(patched))
         assert project.built() == str(default + patched)
     assert project.submit().steps("codegen").ran == 0
+
+
+def staging(project, body):
+    project.cmake(f"set(S ${{CMAKE_SOURCE_DIR}})\nset(B ${{CMAKE_BINARY_DIR}})\n{body}", "NONE")
+    project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/out/*"]\ncodegen = { attempts = 1 }')
+
+
+EXTERNAL = """
+    include(ExternalProject)
+    ExternalProject_Add(dep GIT_REPOSITORY ${FROM} GIT_TAG ${TAG} CONFIGURE_COMMAND "" BUILD_COMMAND "" MORE
+      INSTALL_COMMAND mkdir -p ${B}/out COMMAND cp <SOURCE_DIR>/f ${B}/out)
+"""
+CLONE = """
+    add_custom_command(OUTPUT stamp COMMAND git clone -q -b ${TAG} ${FROM} out COMMAND touch stamp)
+    add_custom_target(t ALL DEPENDS stamp)
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [EXTERNAL.replace("MORE", ""), EXTERNAL.replace("MORE", 'UPDATE_COMMAND ""'), CLONE],
+    ids=["updated", "pinned", "by hand"],
+)
+def test_a_steps_clone_outlasts_a_reconfigure_and_follows_its_tag(either_project, tmp_path, body):
+    project, origin = either_project, Project(tmp_path / "origin", either_project.cluster)
+    for tag in ("v1", "v2"):
+        origin.write("f", tag)
+        origin.commit()
+        origin.git("tag", tag)
+    staging(project, body)
+    for number, tag in enumerate(("v1", "v1", "v2", "v1")):
+        project.write(f"new-{number}", "")
+        project.submit(f"-DFROM={origin.folder}", f"-DTAG={tag}")
+        assert (project.out / "f").read_text() == tag
+
+
+def test_a_file_that_two_unordered_steps_copied_goes_with_its_source(either_project):
+    project = either_project
+    copy = "add_custom_command(OUTPUT {0} COMMAND sleep {1} "
+    copy += "COMMAND cmake -E copy_directory ${{S}}/data out COMMAND touch {0})\n"
+    staging(project, copy.format("a", 0.2) + copy.format("b", 0.5) + "add_custom_target(t ALL DEPENDS a b)")
+    for name in "xyz":
+        project.write(f"data/{name}", name)
+    project.submit()
+    for name, left in (("y", ["x", "z"]), ("z", ["x"])):
+        project.remove(f"data/{name}")
+        project.submit()
+        assert project.artifacts() == left
+
+
+def test_a_step_does_not_see_what_later_steps_put_in_its_folder(either_project):
+    project = either_project
+    staging(
+        project,
+        """
+        add_custom_command(OUTPUT first COMMAND mkdir out COMMAND cp ${S}/a out COMMAND ls out > list
+          COMMAND cp list out COMMAND touch first)
+        add_custom_command(OUTPUT second COMMAND cp ${S}/b out COMMAND touch second DEPENDS first)
+        add_custom_target(t ALL DEPENDS second)
+        """,
+    )
+    project.write("b", "")
+    for text in "12":
+        project.write("a", text)
+        project.submit()
+        assert (project.artifacts(), (project.out / "list").read_text()) == (["a", "b", "list"], "a\n")
