@@ -16,7 +16,8 @@ from orchestrator.host.conda import Environment
 # sccache 0.11 cannot drive nvcc 13.3.
 CUDA = "cuda-version>=13.0,<13.3"
 CUOBJDUMP = Environment("cuobjdump", ("cuda-cuobjdump", CUDA))
-ALWAYS = (Environment("grpcurl", ("grpcurl",)), CUOBJDUMP)
+# rclone is the tests' S3 server.
+ALWAYS = (Environment("grpcurl", ("grpcurl",)), Environment("rclone", ("rclone",)), CUOBJDUMP)
 UNLESS_ON_PATH = ("redis-server", "sccache", "bwrap", "ninja", "git", "cmake")
 # cuda-nvcc without the host compiler that it would pull in.
 NVCC = Environment("nvcc", ("cuda-nvcc-impl", "cuda-cudart-static", CUDA))

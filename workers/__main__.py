@@ -25,9 +25,11 @@ from orchestrator.wire.broker import TASK, configure_celery, queue_of
 from orchestrator.wire.channel import connect
 from orchestrator.wire.jobs import WorkerSettings
 from orchestrator.wire.trust import UnreachableError
+from workers.breaker import Breaker
 from workers.cache_front import CacheFront
 from workers.jobs import Jobs
 from workers.membership import Membership
+from workers.probes import Probes
 from workers.sccache import Sccache
 from workers.tunnel import open_tunnel
 from workers.uplink import Uplink
@@ -76,20 +78,17 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
             f"a worker named {settings.worker.name} already runs here", "Give this one a --name."
         ) from None
     uplink = Uplink(_reach(settings.coordinator))
-    hidden, front = settings.hidden, None
-    if not settings.broker_socket:
-        sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
-        for name in ("broker", "cache"):
-            open_tunnel(sockets / name, partial(uplink.tunnel, name))
-        front = CacheFront(sockets / "front", sockets / "cache")
-        settings = replace(
-            settings, broker_socket=str(sockets / "broker"), cache_socket=str(sockets / "front")
-        )
-        hidden += (str(sockets),)
-    sccache = Sccache(Path(settings.sccache), Path(settings.cache_socket))
-    jobs = Jobs(
-        settings, uplink, Sandbox(settings.bwrap, hidden), sccache, front.flush if front else lambda: None
-    )
+    sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
+
+    def tunnel_to(name: str) -> str:
+        open_tunnel(sockets / name, partial(uplink.tunnel, name))
+        return str(sockets / name)
+
+    settings = replace(settings, broker_socket=settings.broker_socket or tunnel_to("broker"))
+    front = CacheFront(sockets / "front", Breaker(Path(settings.cache_socket or tunnel_to("cache"))))
+    program = Path(settings.sccache)
+    sccache = Sccache(program, front, Probes(Path(settings.folder, "probes"), program))
+    jobs = Jobs(settings, uplink, Sandbox(settings.bwrap, (*settings.hidden, str(sockets))), sccache)
     membership = Membership(settings.worker, uplink, jobs)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=membership.drain, daemon=True).start())

@@ -1,95 +1,72 @@
-"""What sccache talks to on a remote worker, in place of the cache's Redis.
+"""What sccache talks to, in place of its store.
 
-sccache makes half a dozen round trips for each compile. Only the lookup crosses the network while a slot
-waits: the rest is answered here, and writes go on behind. A build's commands can reach this socket, so it
-passes on nothing but reads and writes of single entries.
+sccache makes half a dozen round trips for each compile, and only the lookup is passed on. What it writes is
+held back until the job is known to be sound, since it hashes a header and then reads it again.
 """
 
-import socket
-import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from io import BufferedReader
+import contextlib
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from orchestrator.wire import entries
+from workers.breaker import Breaker
 
-from workers import tunnel
+_SELF_TEST = ".sccache_check"
+_MOST_HELD = 1024  # nvcc makes two entries for each architecture
 
-_MAX_VALUE = 512 << 20  # Redis's own limit
-_REST_SECONDS = 30
-_SELF_TEST = b".sccache_check"
-_OK, _NOTHING = b"+OK\r\n", b"$-1\r\n"
+
+@dataclass
+class Session:
+    """One job's share of the front. sccache starts its keys with `name`."""
+
+    afresh: bool  # Entries are replaced or deleted, and not read.
+    name: str = field(default_factory=lambda: secrets.token_hex(16))
+    held: dict[str, bytes | None] = field(default_factory=dict)
+    private: bool = False  # It reads only its own writes.
 
 
 class CacheFront:
-    def __init__(self, path: Path, store: Path) -> None:
-        self._redis = redis.Redis(unix_socket_path=str(store), socket_timeout=10, retry=Retry(NoBackoff(), 1))
-        self._writer = ThreadPoolExecutor(4)
-        self._writes: set[Future[None]] = set()
-        self._rests_until = 0.0
-        tunnel.serve(path, self._handle)
+    def __init__(self, socket: Path, store: Breaker) -> None:
+        self.socket = socket
+        self.store = store
+        self._sessions: dict[str, Session] = {}
+        entries.serve(socket, self)
 
-    def flush(self) -> None:
-        wait(self._writes.copy())
-
-    def _handle(self, connection: socket.socket) -> None:
-        with connection.makefile("rb") as stream:
-            while command := _read_command(stream):
-                connection.sendall(self._answer(command[0].upper(), command[1:]))
-
-    def _answer(self, name: bytes, arguments: list[bytes]) -> bytes:
-        resting = time.monotonic() < self._rests_until
-        match name, arguments:
-            case b"PING", []:
-                return b"-ERR the store does not answer\r\n" if resting else b"+PONG\r\n"
-            case b"PING", [echo]:
-                return _string(echo)
-            case b"CLIENT" | b"SELECT", _:
-                return _OK
-            case b"GET", [key]:
-                return _NOTHING if resting or key.endswith(_SELF_TEST) else self._get(key)
-            case b"SET", [key, value]:
-                if not resting and not key.endswith(_SELF_TEST):
-                    write = self._writer.submit(self._set, key, value)
-                    self._writes.add(write)
-                    write.add_done_callback(self._writes.discard)
-                return _OK
-        return b"-ERR unknown command\r\n"
-
-    def _get(self, key: bytes) -> bytes:
+    @contextlib.contextmanager
+    def serving(self, session: Session) -> Iterator[None]:
+        self._sessions[session.name] = session
         try:
-            value = self._redis.get(key)
-        except redis.RedisError:
-            self._rests_until = time.monotonic() + _REST_SECONDS
-            return _NOTHING
-        return _string(value) if isinstance(value, bytes) else _NOTHING
+            yield
+        finally:
+            del self._sessions[session.name]
 
-    def _set(self, key: bytes, value: bytes) -> None:
-        try:
-            self._redis.set(key, value)
-        except redis.RedisError:
-            self._rests_until = time.monotonic() + _REST_SECONDS
+    def commit(self, session: Session) -> None:
+        for key, value in session.held.items():
+            self.store.put(key, value)
 
+    def ping(self) -> None:
+        """The breaker has been asked before sccache starts."""
 
-def _string(value: bytes) -> bytes:
-    return b"$%d\r\n%b\r\n" % (len(value), value)
+    def get(self, key: str) -> bytes | None:
+        session, key = self._split(key)
+        if session and session.afresh:
+            session.held.setdefault(key, None)
+        elif session:
+            return session.held.get(key) if session.private else self.store.get(key)
+        return None
 
+    def set(self, key: str, value: bytes) -> None:
+        session, key = self._split(key)
+        if session:
+            session.held[key] = value
 
-def _read_command(stream: BufferedReader) -> list[bytes]:
-    """Empty at the end, or if it is malformed."""
+    def delete(self, *keys: str) -> None:
+        """sccache deletes nothing, and a build's commands can reach this socket."""
 
-    def number(mark: bytes, most: int) -> int:
-        line = stream.readline(32)
-        return (
-            int(line[1:]) if line[:1] == mark and line[1:].strip().isdigit() and int(line[1:]) <= most else -1
-        )
-
-    words = []
-    for _ in range(number(b"*", 16)):
-        size = number(b"$", _MAX_VALUE)
-        if size < 0 or len(word := stream.read(size + 2)) < size + 2:
-            return []
-        words.append(word[:-2])
-    return words
+    def _split(self, key: str) -> tuple[Session | None, str]:
+        name, _, key = key.lstrip("/").partition("/")
+        session = self._sessions.get(name)
+        usable = session and key != _SELF_TEST and len(session.held) < _MOST_HELD
+        return session if usable else None, key

@@ -21,9 +21,12 @@ from orchestrator.execute.sandbox import Sandbox, prefixes
 from orchestrator.store.digests import digest_file
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.jobs import FileState, Job, JobResult
+from workers.cache_front import Session
 from workers.sccache import STORE_IN_SANDBOX, Sccache, read_statistics
 
 _SCRATCH = "/run/orch"
+_STORE_IS_DOWN = "sccache's store does not answer: compiling without it."
+_NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
 _DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
 
 
@@ -52,6 +55,7 @@ class Compile:
         self._argv = [*job.argv, *(() if job.depend_file else ("-MD", "-MF", f"{self._scratch}/reads.d"))]
         self._started = 0
         self._result = JobResult(job.id)
+        self.session = Session(afresh=job.recache)
 
     def difference(self) -> str:
         """How this machine's compiler is not the coordinator's, if it is not."""
@@ -63,20 +67,19 @@ class Compile:
     def run(self, sccache: Sccache) -> None:
         for path in self._job.outputs:
             (self._written / path).parent.mkdir(parents=True, exist_ok=True)
+        obstacle = self._obstacle(sccache)
         self._started = time.time_ns()
-        finished, hit, notice = self._compile(sccache)
-        seconds = (time.time_ns() - self._started) / 1e9
-        self._result = JobResult(
-            self._job.id, "", finished.status, finished.output, cache_hit=hit, notice=notice, seconds=seconds
-        )
+        result = self._compile_bare(obstacle) if obstacle is not None else self._compile_under(sccache)
+        self._result = replace(result, seconds=(time.time_ns() - self._started) / 1e9)
 
     def result(self) -> tuple[JobResult, dict[str, Path]]:
         """Also the files of its outputs, by digest."""
         job, files, reads = self._job, self._files, self._reads()
+        digests = tuple(map(files.digest, reads))
         own = (path for path in reads if not within(os.path.normpath(path), list(self._tree.shipped)))
         if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
             return JobResult(job.id, fault=f"{changed} changed during the compile"), {}
-        result = replace(self._result, reads=reads, digests=tuple(map(files.digest, reads)))
+        result = replace(self._result, reads=reads, digests=digests)
         if job.system_folders:
             result = replace(result, system_headers=lexical.system_headers(files, reads, job.system_folders))
         if result.exit_status:
@@ -85,28 +88,48 @@ class Compile:
         blobs = {file.content: self._file(file.path) for file in outputs if file.entry.is_file}
         return replace(result, outputs=outputs), blobs
 
-    def _compile(self, sccache: Sccache) -> tuple[Finished, bool, str]:
-        """Also says whether it was a hit, and what the user should hear of sccache."""
+    def _obstacle(self, sccache: Sccache) -> str | None:
+        """What the user should hear of why sccache cannot be used; None if it can."""
         if not self._job.cache_salt:
-            return self._execute(self._argv), False, ""
-        if not sccache.store_answers():
-            return self._execute(self._argv), False, "sccache's store does not answer: compiling without it."
-        finished = self._execute_under(sccache)
-        statistics = read_statistics(self._layer / "scratch" / "statistics.json")
+            return ""
+        if not sccache.front.store.is_up:
+            return _STORE_IS_DOWN
+        trial = Session(afresh=False, private=True)
+
+        def run(argv: Sequence[str], under: bool) -> bool:
+            return not (self._execute_under(sccache, argv, trial) if under else self._execute(argv)).status
+
+        if not sccache.probes.works(self._job, self._layer / "scratch", self._scratch, run):
+            return f"This sccache does not work with {self._job.argv[0]}: compiling without it."
+        return None
+
+    def _compile_under(self, sccache: Sccache) -> JobResult:
+        record = self._layer / "scratch" / "statistics.json"
+        record.unlink(missing_ok=True)
+        finished = self._execute_under(sccache, self._argv, self.session)
+        statistics = read_statistics(record)
+        notice = "" if sccache.front.store.is_up else _STORE_IS_DOWN
+        result = JobResult(self._job.id, "", finished.status, finished.output, notice=notice)
         if self._stop.is_set():
-            return finished, False, ""
+            return result
         if finished.status == 0 and statistics and not (statistics.hits and self._doubts_hit()):
-            return finished, statistics.hits > 0 and not statistics.misses, ""
-        if (
-            finished.status
-            and statistics
-            and statistics.compile_errors
-            and "sccache: " not in finished.output
-        ):
-            return finished, False, ""
-        bare = self._execute(self._argv)
-        broken = finished.status and not bare.status
-        return bare, False, f"sccache fails on {self._job.argv[0]}: compiling without it." if broken else ""
+            return replace(result, cache_hit=statistics.hits > 0 and not statistics.misses)
+        if statistics and statistics.compile_errors and "sccache: " not in finished.output:
+            return result
+        self.session.held = dict.fromkeys(self.session.held)
+        bare = self._compile_bare("")
+        broken = bool(finished.status and not bare.exit_status)
+        return replace(bare, notice=f"sccache fails on {self._job.argv[0]}: compiling without it." * broken)
+
+    def _compile_bare(self, notice: str) -> JobResult:
+        """nvcc names its temporary files at random, and puts those names in the object, unless told where."""
+        job, variables = self._job, {}
+        if job.depend_file or job.probe[-1:] == ("cu",):
+            own = [job.environment.variables.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND")]
+            if not any(map(_NAMES_TEMPORARIES.search, (*job.argv, *own))):
+                variables["NVCC_APPEND_FLAGS"] = f"{own[1]} --objdir-as-tempdir"
+        finished = self._execute(self._argv, variables)
+        return JobResult(job.id, "", finished.status, finished.output, notice=notice, bare=True)
 
     def _doubts_hit(self) -> bool:
         """sccache sees neither embedded files nor, unless it was told of them, line numbers."""
@@ -123,16 +146,19 @@ class Compile:
             for mark in marks
         )
 
-    def _execute_under(self, sccache: Sccache) -> Finished:
-        argv = sccache.command(self._job, self._argv, f"{self._scratch}/statistics.json")
-        if self._sandbox.bwrap:
-            variables = sccache.variables(self._job, STORE_IN_SANDBOX, "/tmp/sccache.sock")
-            return self._execute(
-                argv, variables, {STORE_IN_SANDBOX: sccache.store}, str(sccache.program.parent.parent)
-            )
-        # A socket's path must be short.
-        with tempfile.TemporaryDirectory(dir=sccache.store.parent) as folder:
-            return self._execute(argv, sccache.variables(self._job, str(sccache.store), f"{folder}/s"))
+    def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
+        job, store = self._job, sccache.front.socket
+        argv = sccache.command(
+            argv, job.has_lines and not session.private, f"{self._scratch}/statistics.json"
+        )
+        with sccache.front.serving(session):
+            if self._sandbox.bwrap:
+                variables = sccache.variables(job, session, STORE_IN_SANDBOX, "/tmp/sccache.sock")
+                return self._execute(
+                    argv, variables, {STORE_IN_SANDBOX: store}, str(sccache.program.parent.parent)
+                )
+            with tempfile.TemporaryDirectory(dir=store.parent) as folder:  # A socket's path must be short.
+                return self._execute(argv, sccache.variables(job, session, str(store), f"{folder}/s"))
 
     def _execute(
         self,

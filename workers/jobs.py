@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,15 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 class Jobs:
-    def __init__(
-        self,
-        settings: WorkerSettings,
-        uplink: Uplink,
-        sandbox: Sandbox,
-        sccache: Sccache,
-        flush: Callable[[], None],
-    ) -> None:
-        """`flush` waits until sccache's writes have reached its store."""
+    def __init__(self, settings: WorkerSettings, uplink: Uplink, sandbox: Sandbox, sccache: Sccache) -> None:
         folder = Path(settings.folder)
         self._blobs = BlobStore(folder / "blobs")
         self._uplink = uplink
@@ -46,7 +38,6 @@ class Jobs:
         empty_folder(self._scratch)
         self._sandbox = sandbox
         self._sccache = sccache
-        self._flush = flush
         self._slots = threading.Semaphore(settings.worker.slots)
         self._stops: dict[str, threading.Event] = {}
 
@@ -91,7 +82,8 @@ class Jobs:
                 result, blobs = compile.result()
                 if blobs:
                     self._uplink.send(blobs)
-            self._flush()
+            if not result.fault:
+                self._sccache.front.commit(compile.session)
             return replace(result, position=position)
         except grpc.RpcError as error:
             return JobResult(job.id, fault=(error.details() or "a call failed").splitlines()[0])

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
 from orchestrator.wire.jobs import Job
+from workers.cache_front import CacheFront, Session
+from workers.probes import Probes
 
 STORE_IN_SANDBOX = "/run/cache.sock"
 
@@ -37,29 +35,20 @@ class Statistics:
     compile_errors: int
 
 
+@dataclass(frozen=True)
 class Sccache:
-    def __init__(self, program: Path, store: Path) -> None:
-        """`store` is the socket of the Redis that holds the cache."""
-        self.program = program
-        self.store = store
-        self._redis = redis.Redis(
-            unix_socket_path=str(store), socket_timeout=1, protocol=2, retry=Retry(NoBackoff(), 1)
-        )
+    program: Path
+    front: CacheFront
+    probes: Probes
 
-    def store_answers(self) -> bool:
-        """sccache stalls for 10 s or more on a store that is down, so ask first."""
-        try:
-            return bool(self._redis.ping())
-        except redis.RedisError:
-            return False
+    def command(self, argv: Sequence[str], with_lines: bool, statistics: str) -> list[str]:
+        return ["/bin/sh", "-c", _WITH_LINES * with_lines + _SCRIPT, str(self.program), statistics, *argv]
 
-    def command(self, job: Job, argv: Sequence[str], statistics: str) -> list[str]:
-        return ["/bin/sh", "-c", _WITH_LINES * job.has_lines + _SCRIPT, str(self.program), statistics, *argv]
-
-    def variables(self, job: Job, store: str, server: str) -> dict[str, str]:
+    def variables(self, job: Job, session: Session, store: str, server: str) -> dict[str, str]:
         """`store` and `server` are sockets, as the command sees them."""
         variables = {
             "SCCACHE_REDIS_ENDPOINT": f"unix://localhost{store}",
+            "SCCACHE_REDIS_KEY_PREFIX": session.name,
             "SCCACHE_SERVER_UDS": server,
             "SCCACHE_IDLE_TIMEOUT": "0",
             "SCCACHE_CONF": "/dev/null",
@@ -68,13 +57,13 @@ class Sccache:
         if job.has_lines:
             output = job.argv.index("-o")
             variables["ORCH_PREPROCESS"] = shlex.join([*job.argv[:output], *job.argv[output + 2 :], "-E"])
-        return {**variables, "SCCACHE_RECACHE": "1"} if job.recache else variables
+        return variables
 
 
 def read_statistics(path: Path) -> Statistics | None:
     try:
         stats = json.loads(path.read_bytes())["stats"]
         hits, misses = (sum(stats[name]["counts"].values()) for name in ("cache_hits", "cache_misses"))
-        return Statistics(hits, misses + stats["forced_recaches"], stats["compile_fails"])
+        return Statistics(hits, misses, stats["compile_fails"])
     except (OSError, ValueError, KeyError):
         return None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import build_commands, cluster_commands
+from orchestrator.cli import build_commands, cache_commands, cluster_commands
 from orchestrator.cli.terminal import show
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 
 app.add_typer(build_commands.app)
+app.add_typer(cache_commands.app)
 app.add_typer(cluster_commands.app)
 
 

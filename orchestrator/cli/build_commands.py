@@ -20,7 +20,7 @@ from orchestrator.client.fetch import check_destination
 from orchestrator.client.fetch import fetch as fetch_artifacts
 from orchestrator.config.init import write_starter
 from orchestrator.embedded.home import Home
-from orchestrator.errors import OrchError
+from orchestrator.errors import OrchError, UsageError
 from orchestrator.wire.channel import is_local
 from orchestrator.wire.messages import Artifact, Build
 
@@ -52,6 +52,9 @@ def submit(
     out: Out = None,
     clean: Annotated[bool, typer.Option("--clean", help="Start from a new workspace.")] = False,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Read neither cache.")] = False,
+    audit_cache: Annotated[
+        str | None, typer.Option(metavar="FRACTION", help="Rebuild this share of the hits, and compare.")
+    ] = None,
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="Build all that a failure allows.")
     ] = False,
@@ -78,6 +81,7 @@ def submit(
         git or "",
         ref or "",
         remote=bool(coordinator.strip()) and not is_local(coordinator),
+        audit=0 if audit_cache is None else _fraction(audit_cache, no_cache),
     )
     for repairs_left in reversed(range(_SUBMITS)):
         api, build = submitting.submit(asked, home, lambda: connect(coordinator, home, tell, True), tell)
@@ -170,6 +174,15 @@ def init(folder: Folder = Path(), json: Json = False) -> None:
     """Write a commented orch.toml from the project's own options."""
     path = write_starter(folder)
     show_json({"path": str(path)}) if json else show(f"Wrote {path}")
+
+
+def _fraction(text: str, no_cache: bool) -> float:
+    if no_cache:
+        raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")
+    with suppress(ValueError):
+        if 0 <= (share := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
+            return share
+    raise UsageError(f"--audit-cache is {text[:40]!r}", "Give a share from 0 to 1, such as 0.1 or 10%.")
 
 
 def _find(coordinator: str, name: str | None) -> tuple[Api, Build]:

@@ -9,6 +9,7 @@ import typer
 from orchestrator.cli.flags import Coordinator, Json
 from orchestrator.cli.terminal import one_line, show, show_json, table, tell
 from orchestrator.client.cluster import connect, workers_of_embedded
+from orchestrator.config import caps
 from orchestrator.embedded import launcher
 from orchestrator.embedded.home import Home
 from orchestrator.errors import ClusterError
@@ -30,8 +31,25 @@ def coordinator(
         str | None, typer.Option(metavar="URL", envvar="ORCH_BROKER", help="Default: its own Redis.")
     ] = None,
     cache: Annotated[
-        str | None, typer.Option(metavar="URL", envvar="ORCH_CACHE", help="Default: its own Redis.")
+        str | None,
+        typer.Option(metavar="URL", envvar="ORCH_CACHE", help="Redis or S3. Default: its own Redis."),
     ] = None,
+    cache_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", envvar="ORCH_CACHE_SIZE", help="The cap on sccache's store.")
+    ] = None,
+    disk: Annotated[
+        str,
+        typer.Option(metavar="SIZE", envvar="ORCH_DISK", help="The cap on blobs, workspaces and history."),
+    ] = caps.DISK,
+    keep: Annotated[
+        str, typer.Option(metavar="AGE", envvar="ORCH_KEEP", help="How long anything unused stays.")
+    ] = caps.KEEP,
+    metrics: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT", envvar="ORCH_METRICS", help="Serve Prometheus metrics.", show_default=False
+        ),
+    ] = "",
     slots: Slots = None,
     memory: Memory = None,
     tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: a self-made one.")] = None,
@@ -43,7 +61,11 @@ def coordinator(
     """Run a coordinator in the foreground, and print how to join it."""
     from orchestrator.networked.coordinator import Options, serve  # Celery takes a while to load.
 
-    serve(Options(listen, broker, cache, slots, memory, tls_cert, tls_key, worker_wait), show)
+    entries = caps.size("--cache-size", cache_size) if cache_size else None
+    limits = caps.Caps(caps.size("--disk", disk), caps.age("--keep", keep), entries)
+    serve(
+        Options(listen, broker, cache, slots, memory, tls_cert, tls_key, worker_wait, limits, metrics), show
+    )
 
 
 @app.command()

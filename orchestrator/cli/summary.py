@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.cli.terminal import counted, duration, one_line, table
-from orchestrator.wire.messages import STAGES, Artifact, Build, Counts
+from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts
 
 _ARTIFACTS_NAMED = 8
 
@@ -24,6 +24,8 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
         "workers": build.workers,
         "flaky": build.flaky,
         "local_compiles": build.local_compiles,
+        "cache": {**asdict(build.cache), "saved_seconds": round(build.cache.saved_seconds, 3)},
+        "audit": build.audit and asdict(build.audit),
         "error": build.failure and asdict(build.failure),
     }
     if artifacts is not None:
@@ -51,9 +53,26 @@ def as_text(build: Build) -> str:
     lines += (
         f"  flaky      {one_line(step)} took {attempts} attempts" for step, attempts in build.flaky.items()
     )
+    use = build.cache
+    if use.action_hits or use.sccache_hits or use.link_hits:
+        tiers = (
+            f"{use.action_hits + use.link_hits:,} from the action cache, {use.sccache_hits:,} from sccache"
+        )
+        lines.append(f"  hits       {tiers}, {duration(use.saved_seconds)} saved")
+    if build.audit:
+        lines.append(f"  audit      {_of_audit(build.audit)}")
     if build.local_compiles:
         lines.append(f"  {counted(build.local_compiles, 'compile')} had to run on the coordinator, uncached")
     return "\n".join(lines)
+
+
+def _of_audit(audit: Audit) -> str:
+    if not audit.checked:
+        return "no hit was checked; with --clean, steps that are current become hits"
+    text = f"{counted(audit.checked, 'hit')} checked, {len(audit.mismatches):,} wrong"
+    if varying := audit.unreproducible:
+        text += f", {len(varying):,} not reproducible, such as {one_line(varying[0])}"
+    return text
 
 
 def of_artifacts(artifacts: Sequence[Artifact], out: str) -> str:

@@ -10,6 +10,7 @@ import grpc
 from orchestrator.errors import ClusterError, OrchError, UsageError
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.wire import tokens, transfer
+from orchestrator.wire.caches import Explanation, Pruned, PruneRequest, Stored
 from orchestrator.wire.channel import connect, is_local
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.messages import Artifact, Build, BuildRequest, Check, Event, Source, Worker
@@ -90,6 +91,18 @@ class Api:
             return [
                 decode(check, Check) for check in self._builds.Diagnose(proto.Nothing(), timeout=200).checks
             ]
+
+    def explain(self, id: str, file: str = "") -> Explanation:
+        with self._calling():
+            return decode(self._builds.Explain(proto.ExplainRequest(id=id, file=file)), Explanation)
+
+    def cache_stats(self) -> Stored:
+        with self._calling():
+            return decode(self._builds.CacheStats(proto.Nothing()), Stored)
+
+    def prune(self, request: PruneRequest) -> Pruned:
+        with self._calling():
+            return decode(self._builds.Prune(encode(request, proto.PruneRequest)), Pruned)
 
     def import_commit(self, url: str, ref: str) -> Source:
         with self._calling():

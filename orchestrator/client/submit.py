@@ -43,6 +43,7 @@ class Submission:
     git: str = ""
     ref: str = ""
     remote: bool = False  # The coordinator is on another machine.
+    audit: float = 0.0  # the share of cache hits to build again
 
 
 def submit(
@@ -190,4 +191,5 @@ def _request(
         python=private_python(config, asked.remote),
         requires=config.requires,
         cmake_minimum=config.cmake_minimum,
+        audit=asked.audit,
     )

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,14 +15,16 @@ from orchestrator.coordinator.sources import Sources
 from orchestrator.coordinator.workspaces import Workspaces
 from orchestrator.errors import ClusterError, OrchError, UsageError
 from orchestrator.execute.sandbox import Sandbox
+from orchestrator.observe.accounts import Line
 from orchestrator.observe.history import History
+from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.recorder import Recorder
 from orchestrator.stages import native, pipeline, private_python
 from orchestrator.stages.collect import compile_commands
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.store.actions import ActionCache
-from orchestrator.store.blobs import BadBlobError, BlobStore
-from orchestrator.wire.messages import Build, BuildRequest, Failure
+from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
+from orchestrator.wire.messages import Audit, Build, BuildRequest, Failure
 
 MAX_ACTIVE = 1000
 _JOIN_SECONDS = 10  # for the embedded worker, whose devices `native` stands for
@@ -35,6 +37,8 @@ class UnknownBuildError(UsageError):
 
 @dataclass
 class _Active:
+    tree: str
+    submitted: float
     recorder: Recorder
     task: asyncio.Task[str]
     stopped_by: Failure | None = None
@@ -52,13 +56,15 @@ class Builds:
     ) -> None:
         """`notice` is a warning that every build gets, if it is not empty."""
         self.networked = networked
+        self.folder = folder
+        self.metrics = Metrics()
         self._locks = folder / "locks"
         self._pythons = folder / "pythons"
-        self.blobs = BlobStore(folder / "blobs")
+        self.blobs = WatchedBlobStore(folder / "blobs")
         self.history = History(folder / "history.sqlite")
         self.sources = Sources(folder, self.blobs, sandbox.hidden)
         self.workspaces = Workspaces(folder / "workspaces", self.blobs)
-        self._actions = ActionCache(folder / "actions.sqlite")
+        self.actions = ActionCache(folder / "actions.sqlite")
         self._sandbox = sandbox
         self._notice = notice
         self._dispatcher = dispatcher
@@ -75,13 +81,15 @@ class Builds:
         has_programs = self.networked or (request.environment.cmake and request.environment.ninja)
         if not (request.config and request.checkout and has_programs):
             raise UsageError("a build request needs a config, a checkout, and the paths of cmake and ninja")
+        if not 0 <= request.audit <= 1:
+            raise UsageError("the share of hits to audit must be from 0 to 1")
         await in_thread(self.sources.admit, request.source)
         build = Build(
             secrets.token_hex(6), request.config, request.checkout, request.out, "queued", time.time()
         )
-        recorder = Recorder(build, self.history)
+        recorder = Recorder(replace(build, audit=Audit() if request.audit else None), self.history)
         task = asyncio.create_task(self._run(build.id, request, recorder))
-        self._active[build.id] = _Active(recorder, task)
+        self._active[build.id] = _Active(request.source.tree, build.submitted, recorder, task)
         task.add_done_callback(lambda _: self._end(build.id))
         return recorder.summary()
 
@@ -100,6 +108,23 @@ class Builds:
     def news(self, id: str) -> asyncio.Event | None:
         """Set by the build's next event. None if it has ended."""
         return self._active[id].recorder.news() if id in self._active else None
+
+    def accounts(self, id: str) -> list[Line]:
+        active = self._active.get(id)
+        return list(active.recorder.accounts.values()) if active else self.history.accounts(id)
+
+    def oldest_active(self) -> float:
+        """When it was submitted, or now."""
+        return min((active.submitted for active in self._active.values()), default=time.time())
+
+    def trees_in_use(self) -> list[str]:
+        return [active.tree for active in self._active.values()]
+
+    def forget(self, id: str) -> bool:
+        """Whether it had ended, and is now gone from the history."""
+        if id not in self._active:
+            self.history.drop(id)
+        return id not in self._active
 
     async def cancel(self, id: str, failure: Failure | None = None) -> None:
         if active := self._active.get(id):
@@ -130,7 +155,7 @@ class Builds:
             run_graph = partial(self._dispatcher.run, id, keep_going=request.keep_going)
             git = self.sources.git_folder
             context = Context(
-                request, workspace, self._sandbox, self._actions, recorder, git, run_graph, self._fleet
+                request, workspace, self._sandbox, self.actions, recorder, git, run_graph, self._fleet
             )
             await private_python.provide(context, interpreter, self._pythons)
             repositories = request.source.repositories
@@ -167,6 +192,10 @@ class Builds:
             active.recorder.end("failed", failure)
         else:
             active.recorder.end("succeeded", compile_commands=active.task.result())
+        build = active.recorder.summary()
+        self.metrics.count(build)
+        self.actions.add_to_totals(asdict(build.cache))
+        self.actions.save()
 
 
 def _failure(id: str, error: BaseException) -> Failure:

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from orchestrator.coordinator.redis_link import RedisLink
+from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.errors import ClusterError
 from orchestrator.host import checks
 from orchestrator.wire.messages import Check, Worker
@@ -13,16 +15,21 @@ _CUDA = "For CUDA builds, start a worker that has nvcc, or pin `toolchain` and l
 _MATCH = "Give it the coordinator's compiler and system headers, or pin `toolchain` in orch.toml."
 
 
-async def diagnose(links: Sequence[RedisLink], workers: Sequence[Worker], networked: bool) -> list[Check]:
+async def diagnose(
+    broker: RedisLink, cache: SccacheStore, workers: Sequence[Worker], networked: bool
+) -> list[Check]:
     found = [Check("coordinator", "ok", "answers")]
-    for link in links:
+    stores = (
+        ("broker", "Redis", broker.check),
+        ("cache", cache.kind, partial(asyncio.to_thread, cache.check)),
+    )
+    for name, kind, check in stores:
         try:
-            await link.check()
-            found.append(Check(link.name, "ok", "its Redis answers"))
+            await check()
+            found.append(Check(name, "ok", f"its {kind} answers"))
         except ClusterError as error:
-            found.append(
-                Check(link.name, "failed", error.cause, error.remedy if networked else "Run `orch stop`.")
-            )
+            remedy = error.remedy if networked or name == "cache" else "Run `orch stop`."
+            found.append(Check(name, "failed", error.cause, remedy))
     if networked:
         found += await asyncio.to_thread(checks.of_compilers, "coordinator's ")
     for worker in workers:

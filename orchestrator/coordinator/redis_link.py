@@ -6,6 +6,10 @@ import ssl
 from collections.abc import AsyncIterator
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
 from orchestrator.errors import ClusterError, UsageError
 
 _ANSWER_SECONDS = 5
@@ -28,7 +32,8 @@ class RedisLink:
         except ValueError:
             raise UsageError(
                 f"the {name}'s URL is malformed",
-                "Write redis://[USER:PASSWORD@]HOST[:PORT][/DB], or for TLS rediss://...[?ssl_ca_certs=FILE]",
+                "Write redis://[USER:PASSWORD@]HOST[:PORT][/DB], or for TLS rediss://...[?ssl_ca_certs=FILE]"
+                + ", or s3://BUCKET[/FOLDER]" * (name == "cache"),
             ) from None
         self._tunnels: set[asyncio.StreamWriter] = set()
         self.url = url
@@ -38,6 +43,20 @@ class RedisLink:
     async def check(self) -> None:
         _, writer = await self._open()
         writer.close()
+
+    def client(self) -> redis.Redis:
+        url = self.url.replace("redis+socket:", "unix:", 1)
+        waits = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _ANSWER_SECONDS)
+        return redis.Redis.from_url(
+            url, protocol=2, retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)), **waits
+        )
+
+    def failure(self, error: Exception) -> ClusterError:
+        place = "its socket" if self._is_socket else f"{self._parts.hostname}:{self._port}"
+        return ClusterError(
+            f"cannot use the {self.name}'s Redis at {place}: {str(error) or 'it does not answer'}",
+            f"Check that it runs, and the password and certificate authority in the {self.name}'s URL.",
+        )
 
     def close_tunnels(self) -> None:
         for writer in self._tunnels:
@@ -86,8 +105,4 @@ class RedisLink:
                         raise ConnectionError(f"it answered {words[0]} with {answer.split(b' ')[0][:20]!r}")
                 return reader, writer
         except (OSError, ValueError) as error:
-            place = "its socket" if self._is_socket else f"{parts.hostname}:{self._port}"
-            raise ClusterError(
-                f"cannot use the {self.name}'s Redis at {place}: {str(error) or 'it does not answer'}",
-                f"Check that it runs, and the password and certificate authority given in --{self.name}.",
-            ) from None
+            raise self.failure(error) from None

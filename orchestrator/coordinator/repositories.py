@@ -37,7 +37,9 @@ class ObjectStores:
     def known(self, store: str, ids: Sequence[str]) -> list[str]:
         """Those of `ids` that the store has."""
         state = self._store(store)
-        if not state.folder.is_dir():
+        try:
+            os.utime(state.folder)  # The collector goes by this time.
+        except FileNotFoundError:
             state.present = set()
             return []
         present = state.present

@@ -10,11 +10,14 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from orchestrator.config.caps import Caps
 from orchestrator.coordinator.builds import Builds
+from orchestrator.coordinator.collector import Collector
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.gate import Gate
 from orchestrator.coordinator.redis_link import RedisLink
+from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.services import BlobsService, BuildsService, WorkService
 from orchestrator.coordinator.status import Calls
 from orchestrator.errors import ClusterError
@@ -34,7 +37,8 @@ class Settings:
     folder: Path
     address: str
     broker: str
-    cache: str
+    cache: SccacheStore
+    caps: Caps
     slots: int
     sandbox: Sandbox
     notice: str = ""
@@ -42,6 +46,7 @@ class Settings:
     secrets: Mapping[str, str] = field(default_factory=dict)  # by role
     tls: grpc.ServerCredentials | None = None
     worker_wait: float = 60
+    metrics: str = ""  # the address to serve them on
 
 
 class Coordinator:
@@ -49,7 +54,7 @@ class Coordinator:
 
     def __init__(self, settings: Settings) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.slots + _SPARE_THREADS))
-        links = self._links = [RedisLink("broker", settings.broker), RedisLink("cache", settings.cache)]
+        links = self._links = [RedisLink("broker", settings.broker), settings.cache.link]
         dispatcher = Dispatcher(settings.worker_wait)
         dispatcher.send(PlaceJoined(Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]))))
         hosts = {settings.shares_slots_with: _PLACE} if settings.shares_slots_with else {}
@@ -57,11 +62,16 @@ class Coordinator:
         builds = self._builds = Builds(
             settings.folder, settings.sandbox, settings.notice, dispatcher, fleet, not hosts
         )
+        if settings.metrics:
+            builds.metrics.serve(settings.metrics)
         self._calls = Calls()
+        collector = Collector(builds, settings.cache, settings.caps, self._calls.oldest)
+        self._collecting = asyncio.create_task(collector.run())
         self._health = health.aio.HealthServicer()
         gates = [] if is_local(settings.address) else [Gate(settings.secrets)]
         server = self._server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=gates)
-        orch_pb2_grpc.add_BuildsServicer_to_server(BuildsService(builds, fleet, self._calls, links), server)
+        service = BuildsService(builds, fleet, self._calls, links[0], settings.cache, collector)
+        orch_pb2_grpc.add_BuildsServicer_to_server(service, server)
         orch_pb2_grpc.add_BlobsServicer_to_server(BlobsService(builds, self._calls), server)
         work_pb2_grpc.add_WorkServicer_to_server(WorkService(builds, fleet, links), server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
@@ -93,6 +103,7 @@ class Coordinator:
 
     async def stop(self, reason: ClusterError) -> None:
         """Builds that still run fail with `reason`."""
+        self._collecting.cancel()
         await self._health.enter_graceful_shutdown()
         await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
         self._fleet.dismiss()
@@ -102,4 +113,6 @@ class Coordinator:
             for link in self._links:
                 link.close_tunnels()
         await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
+        await asyncio.wait([self._collecting])
         self._builds.history.close()
+        self._builds.actions.close()

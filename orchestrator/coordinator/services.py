@@ -5,14 +5,18 @@ from collections.abc import AsyncIterator, Sequence
 import grpc
 
 from orchestrator.coordinator.builds import Builds
+from orchestrator.coordinator.collector import Collector
 from orchestrator.coordinator.diagnosis import diagnose
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.redis_link import RedisLink
+from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.status import Call, Calls
 from orchestrator.errors import UsageError
+from orchestrator.observe.accounts import explain
 from orchestrator.stages.context import in_thread
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.wire import transfer
+from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.jobs import FileState, JobResult
 from orchestrator.wire.messages import BuildRequest, Worker
@@ -25,9 +29,19 @@ _MAX_LISTED = 1000
 
 
 class BuildsService(orch_pb2_grpc.BuildsServicer):
-    def __init__(self, builds: Builds, fleet: Fleet, calls: Calls, links: Sequence[RedisLink]) -> None:
+    def __init__(
+        self,
+        builds: Builds,
+        fleet: Fleet,
+        calls: Calls,
+        broker: RedisLink,
+        sccache: SccacheStore,
+        collector: Collector,
+    ) -> None:
         self._builds = builds
-        self._links = links
+        self._broker = broker
+        self._sccache = sccache
+        self._collector = collector
         self._fleet = fleet
         self._serving = calls.serving
 
@@ -84,8 +98,25 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
 
     async def Diagnose(self, request: api.Nothing, context: Call) -> api.CheckList:
         async with self._serving(context):
-            checks = await diagnose(self._links, self._fleet.workers(), self._builds.networked)
+            checks = await diagnose(
+                self._broker, self._sccache, self._fleet.workers(), self._builds.networked
+            )
             return api.CheckList(checks=[encode(check, api.Check) for check in checks])
+
+    async def Explain(self, request: api.ExplainRequest, context: Call) -> api.Explanation:
+        async with self._serving(context):
+            lines = self._builds.accounts(self._builds.get(request.id).id)
+            return encode(await in_thread(explain, lines, request.file), api.Explanation)
+
+    async def CacheStats(self, request: api.Nothing, context: Call) -> api.Stored:
+        async with self._serving(context):
+            return encode(await self._collector.stats(), api.Stored)
+
+    async def Prune(self, request: api.PruneRequest, context: Call) -> api.Pruned:
+        async with self._serving(context):
+            if not request.keep_seconds >= 0:
+                raise UsageError("the time to keep things must be 0 or more")
+            return encode(await self._collector.prune(decode(request, PruneRequest)), api.Pruned)
 
 
 class BlobsService(orch_pb2_grpc.BlobsServicer):

@@ -42,6 +42,7 @@ class Sources:
         """Raises BadBlobError unless everything that the build needs has arrived."""
         self.tree(source.tree)
         for repository in source.repositories:
+            self.history.known(repository.store, ())  # which keeps it from the collector
             if repository.pack:
                 self.history.receive(repository.store, self._blobs.verified_path(repository.pack))
 
@@ -52,6 +53,7 @@ class Sources:
         work = folder / "work"
         with self._importing:
             folder.mkdir(parents=True, exist_ok=True)
+            folder.touch()  # The collector goes by this time.
             clone(url, ref, work)
             found = snapshot(work, include=(), exclude=(), skip=(), cache=folder / "digests")
             for path, entry in found.tree.entries.items():

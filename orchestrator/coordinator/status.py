@@ -23,17 +23,21 @@ class Calls:
     """Wraps every client's call, and so knows when the last one was."""
 
     def __init__(self) -> None:
-        self._open = 0
+        self._open: list[float] = []  # when each began
         self._last = time.monotonic()
 
     def idle_seconds(self) -> float:
         return 0 if self._open else time.monotonic() - self._last
 
+    def oldest(self) -> float:
+        """When the longest open call began, or now."""
+        return min(self._open, default=time.time())
+
     @contextlib.asynccontextmanager
     async def serving(
         self, call: Call, bad_blob: grpc.StatusCode = grpc.StatusCode.NOT_FOUND
     ) -> AsyncIterator[None]:
-        self._open += 1
+        self._open.append(began := time.time())
         try:
             yield
         except BadBlobError as error:
@@ -51,5 +55,5 @@ class Calls:
             _log.exception("a call failed")
             await call.abort(grpc.StatusCode.ABORTED, f"the coordinator could not go on: {error}")
         finally:
-            self._open -= 1
+            self._open.remove(began)
             self._last = time.monotonic()

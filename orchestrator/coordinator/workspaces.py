@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
-from collections import defaultdict
-from collections.abc import AsyncIterator
+import threading
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from orchestrator.errors import ClusterError, OrchError
@@ -15,6 +16,7 @@ from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove
 from orchestrator.wire.messages import BuildRequest
 from orchestrator.workspace import changes
+from orchestrator.workspace.ledger import Holdings, holdings
 from orchestrator.workspace.workspace import Workspace
 
 _KEPT_OPEN = 16
@@ -26,7 +28,9 @@ class Workspaces:
         self._folder = folder
         self._blobs = blobs
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._wanted: Counter[str] = Counter()
         self._idle: dict[str, Workspace] = {}  # least recently used first
+        self._opening: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self.in_use: dict[str, Workspace] = {}
 
     def is_held(self, request: BuildRequest) -> bool:
@@ -35,6 +39,15 @@ class Workspaces:
     @contextlib.asynccontextmanager
     async def hold(self, request: BuildRequest) -> AsyncIterator[Workspace]:
         name = _name(request)
+        self._wanted[name] += 1
+        try:
+            async with self._hold(name, request) as workspace:
+                yield workspace
+        finally:
+            self._wanted[name] -= 1
+
+    @contextlib.asynccontextmanager
+    async def _hold(self, name: str, request: BuildRequest) -> AsyncIterator[Workspace]:
         async with self._locks[name]:
             workspace = self._idle.pop(name, None)
             if request.clean or not workspace or not workspace.root.exists():
@@ -53,6 +66,22 @@ class Workspaces:
                 del self.in_use[name]
                 self._put_away(workspace, sound)
 
+    def survey(self) -> Iterator[tuple[Path, Holdings]]:
+        """Safe in a thread. A ledger that cannot be read holds nothing: its workspace will start anew."""
+        for folder in list(self._folder.glob("*")):
+            found = Holdings()
+            with self._opening[folder.name], contextlib.suppress(sqlite3.DatabaseError):
+                found = holdings(folder / "ledger.sqlite")
+            yield folder, found
+
+    def release(self, name: str) -> bool:
+        """Whether no build holds the workspace or waits for it, so that it may be deleted right now."""
+        if self._wanted[name]:
+            return False
+        if workspace := self._idle.pop(name, None):
+            workspace.ledger.close()
+        return True
+
     def _put_away(self, workspace: Workspace, sound: bool) -> None:
         """A build that was cut short may have left the disk and the index apart. Opening anew mends that."""
         if not sound:
@@ -64,6 +93,10 @@ class Workspaces:
             self._idle.pop(next(iter(self._idle))).ledger.close()
 
     def _open(self, folder: Path, clean: bool) -> Workspace:
+        with self._opening[folder.name]:
+            return self._open_or_create(folder, clean)
+
+    def _open_or_create(self, folder: Path, clean: bool) -> Workspace:
         if not clean and folder.exists():
             try:
                 workspace = Workspace(folder, self._blobs)

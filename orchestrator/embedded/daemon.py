@@ -19,7 +19,7 @@ from orchestrator.embedded.options import Options
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.execute.sandbox import UNBLOCK, Sandbox
 from orchestrator.host import resources
-from orchestrator.host.children import Child, start_broker, start_cache
+from orchestrator.host.children import Child, default_cache_size, start_broker, start_cache
 from orchestrator.wire.jobs import PROTOCOL, WorkerSettings
 from orchestrator.wire.messages import Worker
 
@@ -54,8 +54,11 @@ async def _serve(
     sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
     broker = start_broker(programs["redis-server"], sockets / "broker", home.cluster / "broker")
     stack.callback(broker.stop)
-    cache = start_cache(programs["redis-server"], sockets / "cache", home.cluster / "cache")
-    stack.callback(cache.stop)
+    servers, cap = [broker], options.caps.sccache
+    if not options.cache:
+        cap = cap or default_cache_size()
+        servers.append(start_cache(programs["redis-server"], sockets / "cache", home.cluster / "cache", cap))
+        stack.callback(servers[-1].stop)
     sandbox, notice = _choose_sandbox(home, programs.get("bwrap", ""))
     record = Record(str(sockets / "coordinator"), identity, sys.executable, bool(sandbox.bwrap))
     devices = resources.devices()
@@ -78,20 +81,21 @@ async def _serve(
         sandbox.hidden,
         _WORKER_DISK,
         str(broker.socket),
-        str(cache.socket),
+        "" if options.cache else str(servers[-1].socket),
     )
-    broker.await_ready()
-    cache.await_ready()
+    for server in servers:
+        server.await_ready()
     argv = [sys.executable, "-P", "-m", "workers", json.dumps(asdict(settings))]
     worker = Child("worker", argv, Path(settings.folder))
     stack.callback(worker.stop)
 
-    from orchestrator.coordinator.server import Coordinator, Settings  # loads while the worker does
+    from orchestrator.coordinator.sccache_store import SccacheStore  # These load while the worker does.
+    from orchestrator.coordinator.server import Coordinator, Settings
 
     folder = home.cluster / "coordinator"
-    coordinator = Coordinator(
-        Settings(folder, record.address, broker.url, cache.url, options.slots, sandbox, notice, _WORKER)
-    )
+    cache = SccacheStore(options.cache or servers[-1].url, cap, sockets / "gateway")
+    common = (folder, record.address, broker.url, cache, options.caps, options.slots, sandbox)
+    coordinator = Coordinator(Settings(*common, notice, _WORKER, metrics=options.metrics))
     await coordinator.start()
     home.publish(record)
     # With its record or its socket deleted, no client can reach it any more.
@@ -99,7 +103,7 @@ async def _serve(
         patience = _RETIRE_SECONDS if retired.is_set() else options.idle_seconds
         if not coordinator.busy and coordinator.idle_seconds() >= patience:
             break
-        for child in (broker, cache, worker):
+        for child in (*servers, worker):
             child.revive()
         with suppress(TimeoutError):
             await asyncio.wait_for(stopped.wait(), _TICK_SECONDS)
@@ -111,7 +115,8 @@ async def _serve(
 
 
 def main(order: str) -> None:
-    folder, options, identity, programs = json.loads(order)
+    """The settings come from the environment: a command line would show the cache's password."""
+    folder, identity, programs = json.loads(order)
     logging.basicConfig(
         level=logging.WARNING, format="%(asctime)s coordinator %(levelname)s %(name)s: %(message)s"
     )
@@ -119,9 +124,10 @@ def main(order: str) -> None:
     home = Home(folder)
     try:
         with FileLock(home.running_lock, timeout=5), ExitStack() as stack:
-            asyncio.run(_serve(home, Options(**options), identity, programs, stack))
+            asyncio.run(_serve(home, Options.from_environment(), identity, programs, stack))
     except OrchError as error:
-        sys.exit(str(error))
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)
 
 
 if __name__ == "__main__":

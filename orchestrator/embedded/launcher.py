@@ -10,13 +10,12 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 
 from filelock import FileLock, Timeout
 
 from orchestrator.embedded.home import Home, Record
 from orchestrator.embedded.options import Options
-from orchestrator.errors import ClusterError
+from orchestrator.errors import ClusterError, UsageError
 from orchestrator.host import programs
 
 RETIRE = signal.SIGUSR1  # stop once no build is left
@@ -91,7 +90,7 @@ def _await_end(home: Home, seconds: float) -> None:
 def _start(home: Home, options: Options, identity: str) -> Record:
     names = ("redis-server", "sccache", "git", *["bwrap"] * options.sandbox)
     found = programs.find(dict.fromkeys(names, ""), os.environ.get("PATH", ""))
-    order = [str(home.folder), asdict(options), identity, {name: str(path) for name, path in found.items()}]
+    order = [str(home.folder), identity, {name: str(path) for name, path in found.items()}]
     if home.log.stat().st_size > _LOG_BYTES:
         home.log.replace(home.log.with_suffix(".old"))
     home.withdraw()
@@ -116,6 +115,8 @@ def _start(home: Home, options: Options, identity: str) -> Record:
     if started := running(home):  # by a client that was interrupted while it waited
         return started[0]
     last_words = home.log.read_bytes()[logged:].decode(errors="replace").strip().splitlines()[-2:]
+    if daemon.returncode == UsageError.exit_status and len(last_words) == 2:
+        raise UsageError(*last_words)
     raise ClusterError(
         "\n".join(["the embedded cluster did not start", *last_words]), f"Its log is {home.log}."
     )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from orchestrator.config import caps
 from orchestrator.errors import UsageError
 from orchestrator.host import resources
 from orchestrator.store.digests import digest_file, digest_text
+from orchestrator.wire.trust import split_address
 
 _MAX_SLOTS = 4096
 
@@ -17,13 +19,26 @@ class Options:
     slots: int
     sandbox: bool
     idle_seconds: int
+    caps: caps.Caps
+    cache: str
+    metrics: str
 
     @classmethod
     def from_environment(cls) -> "Options":
         sandbox = os.environ.get("ORCH_SANDBOX", "").strip().lower()
         if sandbox not in ("", "on", "1", "off", "0"):
             raise UsageError(f"ORCH_SANDBOX is {sandbox[:40]!r}", "Set it to on or off, or unset it.")
+        cache_size, metrics = _text("ORCH_CACHE_SIZE"), _text("ORCH_METRICS")
+        if metrics:
+            split_address(metrics)
         return cls(
+            caps=caps.Caps(
+                caps.size("ORCH_DISK", _text("ORCH_DISK") or caps.DISK),
+                caps.age("ORCH_KEEP", _text("ORCH_KEEP") or caps.KEEP),
+                caps.size("ORCH_CACHE_SIZE", cache_size) if cache_size else None,
+            ),
+            cache=_text("ORCH_CACHE"),
+            metrics=metrics,
             slots=_number("ORCH_SLOTS", resources.cores(), _MAX_SLOTS),
             sandbox=sandbox not in ("off", "0"),
             idle_seconds=_number("ORCH_IDLE_SECONDS", 900, 10**9),
@@ -33,11 +48,19 @@ class Options:
         """Changes with Orch's code, whatever its version number says, and with what a setting was set to."""
         specs = filter(None, map(find_spec, ("orchestrator", "workers")))
         sources = sorted(path for spec in specs for path in Path(spec.origin or "").parent.rglob("*.py"))
-        return digest_text(os.environ.get("ORCH_SLOTS", ""), str(self.sandbox), *map(digest_file, sources))
+        keys = (value for name, value in sorted(os.environ.items()) if name.startswith("AWS_"))
+        settings = (_text("ORCH_SLOTS"), str(self.sandbox), str(self.caps), self.cache, self.metrics)
+        return digest_text(
+            *settings, *(keys if self.cache.startswith("s3:") else ()), *map(digest_file, sources)
+        )
+
+
+def _text(name: str) -> str:
+    return os.environ.get(name, "").strip()
 
 
 def _number(name: str, default: int, most: int) -> int:
-    text = os.environ.get(name, "").strip()
+    text = _text(name)
     if text and not (text.isdecimal() and len(text) < 12 and 1 <= int(text) <= most):
         raise UsageError(
             f"{name} is {text[:40]!r}", f"Set it to a whole number from 1 to {most:,}, or unset it."

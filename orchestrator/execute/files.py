@@ -33,6 +33,7 @@ class Files:
         `mounted` has the folders that commands see at other paths. No symlink leads into `hidden`.
         """
         self.root = root
+        self.created = time.time_ns()
         self._prefix = f"{root}/"
         self._folder = folder
         self._entries = entries

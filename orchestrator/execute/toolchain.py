@@ -78,11 +78,23 @@ class Prober:
 
     def linker(self, driver: str, flags: Sequence[str]) -> Toolchain:
         chosen = [flag.partition("=")[2] for flag in flags if flag.startswith("-fuse-ld=")]
-        names = [f"ld.{chosen[-1]}" if chosen else "ld", "collect2", "lto1"]
-        script = 'for name in $0; do "$@" -print-prog-name=$name; done'
+        names = [f"ld.{chosen[-1]}" if chosen else "ld", "collect2", "lto1", "lto-wrapper", "as"]
+        script = (
+            'for name in $0; do "$@" -print-prog-name=$name; done; "$@" -print-file-name=liblto_plugin.so'
+        )
         programs = self._run(["/bin/sh", "-c", script, " ".join(names), driver, *flags]).output.splitlines()
         lists = self._run([driver, *flags, "-Wl,--dependency-file=/dev/null", "-Wl,--version"]).status == 0
-        return self._describe("", [driver, *programs], [], lists_reads=lists)
+        # With no input the link fails, but not before GNU ld has printed its own folders.
+        script = '"$@" -print-search-dirs; "$@" -nostdlib -Wl,--verbose -o /dev/null'
+        told = self._run(["/bin/sh", "-c", script, "probe", driver, *flags]).output
+        sysroot = self._run([driver, *flags, "-print-sysroot"])
+        folders = ":".join(re.findall(r"^libraries: =(.*)$", told, re.MULTILINE)).split(":")
+        folders += [
+            sysroot.output.strip() * bool(rooted and not sysroot.status) + folder
+            for rooted, folder in re.findall(r'SEARCH_DIR\("(=?)(.*?)"\)', told)
+        ]
+        search = dict.fromkeys(posixpath.normpath(folder) for folder in folders if folder)
+        return self._describe("", [driver, *programs], [], list(search), lists)
 
     def _nvcc(self, driver: str, flags: Sequence[str]) -> Toolchain:
         result = self._run([driver, *flags, "--dryrun", "-c", "-x", "cu", "/dev/null", "-o", "/tmp/probe.o"])

@@ -16,6 +16,7 @@ from orchestrator.execute.process import under_reaper
 from orchestrator.host import resources
 
 _MAX_CACHE_BYTES = 2 << 30
+_OWN_BYTES = 16 << 20  # Redis counts its own needs and its buffers against its cap.
 _START_SECONDS = 60
 _log = logging.getLogger(__name__)
 
@@ -95,8 +96,19 @@ def start_broker(program: str, socket: Path, folder: Path, password: str = "") -
     )
 
 
-def start_cache(program: str, socket: Path, folder: Path, password: str = "") -> RedisServer:
-    size = min(_MAX_CACHE_BYTES, resources.memory() // 8)
-    settings = ["--maxmemory", str(size), "--maxmemory-policy", "allkeys-lru", "--save", "300", "1"]
+def default_cache_size() -> int:
+    return min(_MAX_CACHE_BYTES, resources.memory() // 8)
+
+
+def start_cache(program: str, socket: Path, folder: Path, size: int, password: str = "") -> RedisServer:
+    settings = [
+        "--maxmemory",
+        str(size + _OWN_BYTES),
+        "--maxmemory-policy",
+        "allkeys-lru",
+        "--save",
+        "300",
+        "1",
+    ]
     settings += ["--stop-writes-on-bgsave-error", "no", "--rdbcompression", "no"]
     return RedisServer("cache", program, socket, folder, password, settings)

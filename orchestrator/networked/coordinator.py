@@ -15,12 +15,14 @@ from pathlib import Path
 import grpc
 from filelock import FileLock, Timeout
 
+from orchestrator.config import caps
 from orchestrator.coordinator.gate import CLIENT, WORKER
+from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.server import Coordinator, Settings
 from orchestrator.embedded.home import Home
 from orchestrator.errors import ClusterError, UsageError
 from orchestrator.host import programs, resources
-from orchestrator.host.children import RedisServer, start_broker, start_cache
+from orchestrator.host.children import RedisServer, default_cache_size, start_broker, start_cache
 from orchestrator.networked import identity, machine
 from orchestrator.wire import tokens
 from orchestrator.wire.trust import is_loopback, split_address
@@ -38,13 +40,15 @@ class Options:
     certificate: Path | None
     key: Path | None
     worker_wait: float
+    caps: caps.Caps
+    metrics: str
 
 
 def serve(options: Options, show: Callable[[str], None]) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s coordinator: %(message)s")
     logging.getLogger("orchestrator").setLevel(logging.INFO)
     host, _ = split_address(options.listen)
-    usable = machine.size("--memory", options.memory) if options.memory else resources.memory()
+    usable = caps.size("--memory", options.memory) if options.memory else resources.memory()
     home, token = Home(), tokens.from_environment()
     home.create()
     with ExitStack() as stack:
@@ -58,19 +62,21 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
         git = programs.find({"git": ""}, os.environ.get("PATH", ""))["git"]
         os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), str(git.parent)]))
         os.environ.pop("ORCH_TOKEN", None)
-        urls, children = {}, []
-        for name, start, given in (
-            ("broker", start_broker, options.broker),
-            ("cache", start_cache, options.cache),
-        ):
-            if not given:
-                program = programs.find({"redis-server": ""}, os.environ["PATH"])["redis-server"]
-                children.append(
-                    start(str(program), sockets / name, home.coordinator / name, secrets.token_hex(16))
-                )
-                stack.callback(children[-1].stop)
-                children[-1].await_ready()
-            urls[name] = given or children[-1].url
+        children = []
+
+        def own_redis(name: str, start: Callable[..., RedisServer], *more: int) -> str:
+            program = programs.find({"redis-server": ""}, os.environ["PATH"])["redis-server"]
+            children.append(
+                start(str(program), sockets / name, home.coordinator / name, *more, secrets.token_hex(16))
+            )
+            stack.callback(children[-1].stop)
+            children[-1].await_ready()
+            return children[-1].url
+
+        cap = options.caps.sccache or (None if options.cache else default_cache_size())
+        cache = SccacheStore(
+            options.cache or own_redis("cache", start_cache, cap or 0), cap, sockets / "gateway"
+        )
         secured = options.certificate or not is_loopback(host)
         settings = Settings(
             folder=home.coordinator,
@@ -80,7 +86,10 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             secrets=own.secrets,
             tls=grpc.ssl_server_credentials([(own.key, own.certificate)]) if secured else None,
             worker_wait=options.worker_wait,
-            **urls,
+            broker=options.broker or own_redis("broker", start_broker),
+            cache=cache,
+            caps=options.caps,
+            metrics=options.metrics,
         )
         asyncio.run(
             _run(

@@ -8,6 +8,7 @@ import sys
 from dataclasses import asdict
 from typing import NoReturn
 
+from orchestrator.config import caps
 from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
 from orchestrator.host import programs, resources
@@ -31,8 +32,8 @@ def become(
             f"{name[:80]!r} cannot name a worker", "Give --name up to 63 letters, digits and ._-"
         )
     usable, cap = (
-        machine.size("--memory", memory) if memory else resources.memory(),
-        machine.size("--disk", disk),
+        caps.size("--memory", memory) if memory else resources.memory(),
+        caps.size("--disk", disk),
     )
     home = Home()
     home.create()

@@ -1,10 +1,12 @@
 """Past and present builds, with their events and artifacts, in SQLite."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.store.database import open_database
+from orchestrator.observe import accounts
+from orchestrator.observe.accounts import Line
+from orchestrator.store.database import open_database, reading
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.messages import Artifact, Build, Event, Failure
 from orchestrator.wire.v1 import orch_pb2
@@ -17,13 +19,15 @@ _MIGRATIONS = [
         artifacts BLOB);
     CREATE INDEX builds_by_checkout ON builds (checkout);
     CREATE TABLE events (build TEXT, number INTEGER, event BLOB NOT NULL, PRIMARY KEY (build, number))
-    """
+    """,
+    "CREATE TABLE accounts (build TEXT PRIMARY KEY, lines BLOB NOT NULL)",
 ]
 _PAGE = 256
 
 
 class History:
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._database = open_database(path, _MIGRATIONS)
         for build in self._select("NOT ended"):
             self._abandon(build)
@@ -67,6 +71,31 @@ class History:
         return [
             decode(artifact, Artifact) for artifact in orch_pb2.ArtifactList.FromString(data or b"").artifacts
         ]
+
+    def put_accounts(self, build: str, lines: Iterable[Line]) -> None:
+        self._database.execute("INSERT INTO accounts VALUES (?, ?)", (build, accounts.encode(lines)))
+
+    def accounts(self, build: str) -> list[Line]:
+        row = self._database.execute("SELECT lines FROM accounts WHERE build = ?", (build,)).fetchone()
+        return accounts.decode(row and row[0])
+
+    def survey(self) -> Iterator[tuple[Build, int, list[str]]]:
+        """Each saved build, with the bytes of its rows and the blobs that it names. Safe in a thread."""
+        query = """
+            SELECT build, coalesce(artifacts, x''),
+                (SELECT total(length(event)) FROM events WHERE events.build = id)
+                + (SELECT total(length(lines)) FROM accounts WHERE accounts.build = id)
+            FROM builds"""
+        with reading(self._path) as database:
+            for data, listing, size in database.execute(query):
+                build = decode(orch_pb2.Build.FromString(data), Build)
+                blobs = [item.content for item in orch_pb2.ArtifactList.FromString(listing).artifacts]
+                yield build, len(data) + len(listing) + int(size), [*blobs, build.compile_commands]
+
+    def drop(self, build: str) -> None:
+        with self._database as database:
+            for table, column in (("builds", "id"), ("events", "build"), ("accounts", "build")):
+                database.execute(f"DELETE FROM {table} WHERE {column} = ?", (build,))
 
     def close(self) -> None:
         self._database.commit()

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.observe.accounts import Line, cache_use
 from orchestrator.observe.history import History
 from orchestrator.wire.messages import STAGES, Attempt, Build, Counts, Event, Failure, Note, Progress
 
@@ -27,6 +28,8 @@ class Recorder:
         self._flaky: dict[str, int] = {}
         self._local_compiles: set[str] = set()
         self._progress: Progress | None = None
+        self.accounts: dict[str, Line] = {}  # by the step's name
+        self.audit = build.audit
         history.put(self.summary())
 
     def summary(self) -> Build:
@@ -42,6 +45,8 @@ class Recorder:
             workers=dict(self._workers),
             flaky=dict(self._flaky),
             local_compiles=len(self._local_compiles),
+            cache=cache_use(self.accounts.values()),
+            audit=self.audit,
         )
 
     def news(self) -> asyncio.Event:
@@ -92,6 +97,7 @@ class Recorder:
         self._emit_progress()
         self._build = replace(self.summary(), state=state, failure=failure, compile_commands=compile_commands)
         self._emit(ended=self._build)
+        self._history.put_accounts(self._build.id, self.accounts.values())
         self._history.put(self._build)
 
     def _emit_progress(self) -> None:

@@ -21,7 +21,8 @@ class Result:
     stateful: bool = False
     clones: tuple[str, ...] = ()
     overtaken: frozenset[str] = frozenset()  # what other steps changed while it ran
-    cache_hit: bool = False
+    cache_hit: bool = False  # in sccache
+    bare: bool = False  # not made under sccache
     final: bool = False  # the failure is a linker's, which a retry cannot mend
     seconds: float = 0.0  # in a worker's slot, which leaves out the time that it was staged
 

@@ -8,8 +8,10 @@ from pathspec import GitIgnoreSpec
 
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Node, Retry
+from orchestrator.stages.audit import Auditor
 from orchestrator.stages.context import Context
 from orchestrator.stages.currency import Currency
+from orchestrator.stages.explainer import Explainer
 from orchestrator.stages.key import Keys
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan, Planner
@@ -36,6 +38,8 @@ class Building:
         self.keys = Keys(context, self.rewind.seen_by)
         self.shipper = Shipper(context)
         self.currency = Currency(context, manifest, self.keys, self.rewind)
+        self.explainer = Explainer(context, self.keys, self.planner.label)
+        self.auditor = Auditor(context)
         self.nodes = [self._node(step) for step in manifest.steps]
         self.settled: dict[str, str] = {}  # each step's stage, by name
         self._rules = [

@@ -203,7 +203,16 @@ async def _installed(context: Context) -> dict[str, Entry]:
             await in_thread(store, layer / "scratch")
         return finished
 
-    if not await context.run_graph(SingleStep(context, "package", "install", shlex.join(argv), install)):
+    if not await context.run_graph(
+        SingleStep(
+            context,
+            "package",
+            "install",
+            shlex.join(argv),
+            install,
+            ["the files to install may have changed"],
+        )
+    ):
         raise OrchError(
             "the project's install rules failed",
             "Name targets with --target, or set `artifacts` in orch.toml.",

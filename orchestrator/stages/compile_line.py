@@ -2,8 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from orchestrator.stages import shell
 
@@ -120,6 +120,7 @@ class CompileLine:
     has_lines: bool
     beyond_sccache: bool
     reads_profiles: bool  # from a folder, where the compiler picks the file
+    is_random: bool  # GCC names LTO's sections at random, unless it is given a seed
 
 
 def without_launcher(words: Sequence[str]) -> Sequence[str]:
@@ -214,6 +215,7 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
             for word in raw
         ),
         uses_modules=uses(_MODULES),
+        is_random=uses(re.compile("-flto")) and not uses(re.compile("-frandom-seed|--coverage|-fprofile-.*")),
         has_lines=uses(_HAS_LINES),
         beyond_sccache=uses(_BEYOND_SCCACHE) or language.startswith("assembler") or outputs[0].endswith("ch"),
         reads_profiles=any(
@@ -222,6 +224,16 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
             for flag, value, _ in flags
         ),
     )
+
+
+def with_nvcc_variables(line: CompileLine, variables: Mapping[str, str], folder: str) -> CompileLine | None:
+    """nvcc takes further flags from its environment, and they may name files or ask for line numbers."""
+    before, after = (shell.words_of(variables.get(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+    if not before and not after:
+        return line
+    lead = line.argv.index(line.driver) + 1
+    whole = parse([*line.argv[:lead], *before, *line.argv[lead:], *after], folder)
+    return whole and replace(whole, argv=line.argv, selecting=line.selecting)
 
 
 def _options(words: Sequence[str]) -> Iterator[tuple[str, str, tuple[str, ...]]]:

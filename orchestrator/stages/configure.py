@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +15,7 @@ from orchestrator.errors import OrchError
 from orchestrator.execute import overlay
 from orchestrator.execute.process import Finished
 from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.facts import Action, Command, Variables, differences, with_reads
 from orchestrator.stages.manifest import NAME, Manifest
 from orchestrator.stages.single import SingleStep
 from orchestrator.stages.toolchains import Toolchains
@@ -37,6 +37,11 @@ _MAY_BE_LEFT_OUT = (
     "If you do have the file that it misses, Orch did not send it. In orch.toml, see `include` "
     "(for files that git ignores), `exclude`, and `mounts` (for those outside the checkout)."
 )
+_SUMMARIES = {
+    "<names>": "a file was added, removed or renamed",
+    "<git>": "git's HEAD, tags or dirty state changed",
+    "<programs>": "a compiler, CMake, ninja or Python is another one",
+}
 _manifests: WeakKeyDictionary[Workspace, Manifest] = WeakKeyDictionary()
 
 
@@ -68,12 +73,8 @@ class Configure:
     async def run(self) -> Manifest:
         context, workspace = self._context, self._workspace
         last = workspace.ledger.fact(_FACT)
-        if (
-            not last
-            or last["inputs"] != await self._inputs(**last["uses"])
-            or await self._outside_glob_changed()
-        ):
-            await self._configure()
+        if causes := await self._causes(last):
+            await self._configure(causes)
         else:
             await in_thread(self._check_out_git, False)
             context.recorder.count("configure", "cmake", "current")
@@ -81,13 +82,25 @@ class Configure:
             _manifests[workspace] = await in_thread(self._read_manifest)
         return _manifests[workspace]
 
-    async def _configure(self) -> None:
+    async def _causes(self, last: Any) -> list[str]:
+        """Why configure must run; empty if it need not."""
+        if not last or "facts" not in last:
+            return ["first run in this workspace: configure is not cached"]
+        action = await self._inputs(**last["uses"])
+        if action.key == last["inputs"]:
+            return ["a glob outside the tree finds other files"] * await self._outside_glob_changed()
+        old, new = (with_reads(facts, ()) for facts in (last["facts"], action.facts()))
+        found = differences(old, new, lambda path: path.removeprefix("src/"))
+        causes = [_SUMMARIES.get(each.path, each.text) for each in found]
+        return causes or ["its environment differs"]
+
+    async def _configure(self, causes: list[str]) -> None:
         context, workspace = self._context, self._workspace
         _manifests.pop(workspace, None)
         workspace.ledger.put_fact(_FACT, None)
         workspace.save()
         if not await context.run_graph(
-            SingleStep(context, "configure", "cmake", shlex.join(self._argv), self._run_cmake)
+            SingleStep(context, "configure", "cmake", shlex.join(self._argv), self._run_cmake, causes)
         ):
             raise OrchError(
                 "CMake could not configure the project",
@@ -105,7 +118,8 @@ class Configure:
             },
             "git": self._used_git,
         }
-        workspace.ledger.put_fact(_FACT, {"inputs": await self._inputs(**uses), "uses": uses})
+        action = await self._inputs(**uses)
+        workspace.ledger.put_fact(_FACT, {"inputs": action.key, "facts": action.facts(), "uses": uses})
         workspace.save()
 
     async def _run_cmake(self) -> Finished:
@@ -139,10 +153,10 @@ class Configure:
 
     async def _inputs(
         self, sources: list[str], outside: list[str], compilers: dict[str, str], git: bool
-    ) -> str:
+    ) -> Action:
         """Any file's name counts, since a glob or a check for a file leaves no trace."""
         context = self._context
-        environment = replace(context.environment, mounts=())
+        environment = context.environment
         names = (
             f"{path} {entry.kind} {'' if entry.is_file else entry.content}"
             for path, entry in self._workspace.uploaded.items()
@@ -150,16 +164,17 @@ class Configure:
         # A compiler that appears earlier on PATH is the one that a fresh configure would take.
         programs = [self._toolchains.program(name, context.build_folder) for name in ("cc", "c++", "nvcc")]
         toolchains = [await self._toolchains.of(path, language, ()) for language, path in compilers.items()]
-        return digest_text(
-            *self._argv,
-            repr(environment),
-            *programs,
-            *names,
-            context.git_state if git else str([each.path for each in context.request.source.repositories]),
-            *(toolchain.fingerprint for toolchain in toolchains),
-            *(str(self._workspace.uploaded.get(path)) for path in sources),
-            *map(context.files.digest, [environment.cmake, *outside]),
-        )
+        programs += [environment.python, environment.toolchain, *(each.fingerprint for each in toolchains)]
+        repositories = [each.path for each in context.request.source.repositories]
+        files = [
+            ("<names>", digest_text(*names)),
+            ("<git>", context.git_state if git else str(repositories)),
+            ("<programs>", digest_text(*programs)),
+            *((path, str(self._workspace.uploaded.get(path, ""))) for path in sources),
+            *((path, context.files.digest(path)) for path in (environment.cmake, *outside)),
+        ]
+        variables = Variables(environment.variables, environment.packages)
+        return Action(Command(tuple(self._argv), None, variables, files, ()), (), (), (), (), set(), 0)
 
     async def _outside_glob_changed(self) -> bool:
         """`_inputs` covers globs within the tree. CMake's own check is run for any that lead out of it."""

@@ -70,6 +70,7 @@ class Context:
     root: str = field(init=False)
     environment: Environment = field(init=False)
     files: Files = field(init=False)
+    project: str = field(init=False, default="")  # its name, once configure has told it
 
     def __post_init__(self) -> None:
         self.root = self.sandbox.root_of(self.workspace.root)
@@ -98,6 +99,10 @@ class Context:
                 for each in self.request.source.repositories
             )
         )
+
+    def step_id(self, name: str) -> str:
+        """What a step has in common with its runs in other checkouts, whatever its command has become."""
+        return digest_text(self.project, self.request.config, name)
 
     def for_commands(self, text: str) -> str:
         """A request speaks of the sandbox's paths. Without a sandbox, commands need the real ones."""

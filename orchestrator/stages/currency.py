@@ -1,19 +1,27 @@
 """Each step's record: whether it is current, whether the action cache has it, and what it did last."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from orchestrator.stages.attempts import Result
 from orchestrator.stages.context import Context
-from orchestrator.stages.key import GIT, Action, Keys
+from orchestrator.stages.facts import Action, Command
+from orchestrator.stages.key import GIT, Keys
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.rewind import Rewind
 from orchestrator.store.actions import ActionResult
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER
-from orchestrator.workspace.ledger import Record
+from orchestrator.workspace.ledger import ONCE, Record
+
+
+@dataclass(frozen=True)
+class Hit:
+    action: Action
+    read_set: str
+    result: ActionResult
 
 
 class Currency:
@@ -43,6 +51,9 @@ class Currency:
             )
             and (plan.pure or all(map(entry, plan.inputs)))
             and all(self._is_intact(plan, path) for path in record.written)
+            and not self._context.actions.discredits(
+                record.key, (index.entries[path].content for path in record.written)
+            )
             and all(os.path.lexists(self._workspace.root / clone) for clone in record.clones)
             # What it deleted has not come back.
             and all(path not in index.entries or self._is_intact(plan, path) for path in record.under)
@@ -59,26 +70,47 @@ class Currency:
         writer = self._manifest.by_name.get(name)
         return bool(writer and not self._manifest.follows(plan.step.index, writer.index))
 
-    def cached(self, plan: Plan, command: str) -> Iterator[tuple[tuple[str, ...], Action, ActionResult]]:
-        if not plan.cacheable or self._context.request.no_cache:
+    def cached(self, plan: Plan, command: Command) -> Iterator[Hit]:
+        if plan.uncacheable or self._context.request.no_cache:
             return
         actions = self._context.actions
-        for read_set in actions.read_sets_of(command):
-            if reads := actions.read_set(read_set):
+        for read_set in actions.read_sets_of(command.digest):
+            if (reads := actions.read_set(read_set)) is not None:
                 action = self._keys.action(plan, reads, command)
                 if found := actions.get(action.key):
-                    yield reads, action, found
+                    yield Hit(action, read_set, found)
 
-    def remember(
-        self, plan: Plan, result: Result, reads: Sequence[str], action: Action, seconds: float, sound: bool
-    ) -> None:
+    def remember_hit(self, plan: Plan, hit: Hit) -> None:
+        """It reaches the disk with the next save: after a crash it is simply taken again."""
+        result = Result(written=list(hit.result.outputs))
+        self._record(plan, result, hit.action.key, hit.read_set, hit.result.seconds)
+
+    def remember(self, plan: Plan, result: Result, action: Action, seconds: float, sound: bool) -> None:
         """Record a success. Unless it is `sound`, its files may be stale and only their ownership counts."""
         index, actions = self._workspace.index, self._context.actions
         reusable = sound and result.reads is not None and not action.volatile
+        read_set = actions.put_read_set(action.reads)
+        if sound:
+            actions.put_run(action.key, self._context.step_id(plan.name), read_set, seconds, action.facts())
+        if reusable and not plan.uncacheable and not (plan.link and self._doubts_link(action, result)):
+            outputs = {path: entry for path in result.written if (entry := index.entries[path]) != FOLDER}
+            made = ActionResult(outputs, result.output, seconds, result.bare)
+            actions.put(action.key, action.command.digest, read_set, made)
+        actions.save()
+        self._record(plan, result, action.key if reusable else _once(action.key) * sound, read_set, seconds)
+        self._workspace.save()
+
+    def _doubts_link(self, action: Action, result: Result) -> bool:
+        """A library outside the workspace may have been replaced between the link and the look at it."""
+        files = self._context.files
+        return bool(result.deleted) or any(
+            files.changed_outside(path, files.created) for path in action.reads
+        )
+
+    def _record(self, plan: Plan, result: Result, key: str, read_set: str, seconds: float) -> None:
+        index = self._workspace.index
         previous = self._ledger.records.get(plan.name)
         kept = [path for path in previous.written if self._is_intact(plan, path)] if previous else []
-        read_set = actions.put_read_set(tuple(reads))
-        key = action.key if reusable else _once(action.key) if sound else ""
         written = tuple(dict.fromkeys([*kept, *result.written]))
         under = {
             path: row
@@ -101,10 +133,6 @@ class Currency:
         self._rewind.note(plan.name, record)
         self._release(plan, result.deleted)
         self._ran.add(plan.name)
-        self._workspace.save()
-        if reusable and plan.cacheable:
-            outputs = {path: index.entries[path] for path in result.written}
-            actions.put(action.key, action.command, read_set, ActionResult(outputs, result.output, seconds))
 
     def void(self, plan: Plan) -> None:
         """The step is about to write over its outputs, with no overlay to undo that."""
@@ -151,4 +179,4 @@ class Currency:
 
 def _once(key: str) -> str:
     """A key that holds for the rest of this build only."""
-    return f"once {key}"
+    return ONCE + key

@@ -1,32 +1,22 @@
 """The action key: the one answer to "is it current?" and "is it cached?"."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+import secrets
+from collections.abc import Callable, Collection
 
 from orchestrator.stages.context import Context
-from orchestrator.stages.lookups import Searcher
+from orchestrator.stages.facts import Action, Command, Variables
+from orchestrator.stages.lookups import Searcher, libraries
 from orchestrator.stages.plan import Plan
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import basename
 
-FORMAT = "orch action 1"
 GIT = "src/.git"  # As a step's read, it stands for the state of every repository.
 # These differ between users, and reach a compiler through its command line, its fingerprint or not at all.
 _NOT_FOR_COMPILERS = re.compile(
     r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|PYTHONUSERBASE|(?i:\w+_proxy)"
 )
-
-
-@dataclass(frozen=True)
-class Action:
-    command: str  # the part of the key that is known before the step has ever run
-    key: str
-    volatile: str  # why no result may be reused, if so
-    paths: tuple[str, ...]  # the files that it stands on, beside the declared inputs
-    names: set[str]  # for a compile: the base names of files whose absence counts too
-    newest: int  # the latest mtime among the workspace's files that it read
 
 
 class Keys:
@@ -38,46 +28,55 @@ class Keys:
         self._index = context.workspace.index
         self._files = context.files
         self.searcher = Searcher(context.files, self._index)
-        variables = [f"{name}={value}" for name, value in sorted(context.environment.variables.items())]
-        self._whole_environment = digest_text(*variables, context.environment.packages)
-        self.compiler_environment = digest_text(
-            *(pair for pair in variables if not _NOT_FOR_COMPILERS.fullmatch(pair.partition("=")[0]))
+        variables = context.environment.variables
+        self._whole_environment = Variables(variables, context.environment.packages)
+        self.compiler_environment = Variables(
+            {name: value for name, value in variables.items() if not _NOT_FOR_COMPILERS.fullmatch(name)}
         )
+        self._once = secrets.token_hex(16)  # stands for what no key can
         self._stamps: dict[str, str] = {}
-        self._precompiled: dict[str, str] = {}
+        self._stands_for: dict[str, str] = {}  # outputs whose bytes do not say what they mean, and their keys
         self._uploaded_folders: dict[str, str] = {}
 
-    def command(self, plan: Plan) -> str:
-        parts = [FORMAT, plan.folder, *plan.argv, "", plan.toolchain.fingerprint if plan.toolchain else ""]
-        parts.append(self.compiler_environment if plan.source else self._whole_environment)
+    def command(self, plan: Plan) -> Command:
+        words = (plan.folder, *plan.argv)
         if plan.argv[0] == "/bin/sh":
-            parts += [plan.step.rspfile_content, *(plan.compile.argv if plan.compile else ())]
-        for path in (*plan.inputs, *(plan.compile.named if plan.compile else ())):
-            parts += [path, self._precompiled.get(path) or self._content(path, path in plan.inputs)]
-        if not plan.pure:  # A step with side effects reruns whenever ninja would rerun it.
-            parts += map(self._stamp, plan.inputs)
-        return digest_text(*parts)
+            words += (plan.step.rspfile_content, *(plan.compile.argv if plan.compile else ()))
+        files = [(path, self._stands_for.get(path) or self._content(path, True)) for path in plan.inputs]
+        files += [(path, self._stands_for.get(path) or self._content(path, False)) for path in plan.named]
+        return Command(
+            words,
+            plan.toolchain,
+            self.compiler_environment if plan.pure else self._whole_environment,
+            files,
+            # A step with side effects reruns whenever ninja would rerun it.
+            [] if plan.pure else [(path, self._stamp(path)) for path in plan.inputs],
+        )
 
-    def action(self, plan: Plan, reads: Sequence[str], command: str = "") -> Action:
+    def action(self, plan: Plan, reads: tuple[str, ...], command: Command | None = None) -> Action:
         """The key for the workspace as it is now, given which files the step reads."""
         command = command or self.command(plan)
         files, mtimes = self._files, self._index.mtimes
+        inside = [files.locate(path) for path in reads if path.startswith(files.root)]
+        newest = max((mtimes.get(path, 0) for path in inside), default=0)
         if not plan.source:
             contents = [self._read_content(plan, path) for path in reads]
-            newest = max((mtimes.get(files.locate(path), 0) for path in reads), default=0)
-            return Action(command, digest_text(command, *reads, *contents), "", tuple(reads), set(), newest)
-        digests = [files.digest(path) for path in reads]
-        lookups = self.searcher.lookups(plan, [pair for pair in zip(reads, digests, strict=True) if pair[1]])
-        named = plan.compile.named if plan.compile else ()
-        inside = [files.locate(path) for path in reads if path.startswith(files.root)]
+            found = libraries(files, plan, reads) if plan.link else []
+            return Action(command, reads, contents, found, (*reads, *found), set(), newest)
+        digests = list(map(files.digest, reads))
+        lookups = self.searcher.lookups(plan, reads, digests)
+        profiles = "reads a folder of profiles" * bool(plan.compile and plan.compile.reads_profiles)
+        paths = (*reads, *plan.named, *lookups.holders)
         return Action(
             command,
-            digest_text(command, *reads, *digests, *lookups.facts),
-            lookups.volatile
-            or ("reads a folder of profiles" if plan.compile and plan.compile.reads_profiles else ""),
-            (*reads, *named, *lookups.holders),
+            reads,
+            digests,
+            lookups.facts,
+            paths,
             lookups.names,
-            max((mtimes.get(path, 0) for path in inside), default=0),
+            newest,
+            lookups.volatile or profiles,
+            lookups.embeds,
         )
 
     def is_affected(self, plan: Plan, action: Action, changed: Collection[str]) -> bool:
@@ -97,11 +96,17 @@ class Keys:
         """
         if plan.pure:
             stamp = digest_text(action.key, str(action.newest), *map(self._stamp, plan.inputs))
+            # Under LTO it is the link that reads an embedded file, and a thin archive holds only names.
+            refers = action.embeds or bool(
+                plan.link and (plan.link.thin or not self._stands_for.keys().isdisjoint(plan.inputs))
+            )
             for path in plan.outputs:
                 self._stamps[path] = stamp
+                if refers and not (plan.link and plan.link.driver):
+                    self._stands_for[path] = self._once if action.volatile else action.key
                 # A precompiled header's bytes vary from run to run, and its users list none of its sources.
                 if path.endswith((".gch", ".pch")) and not action.volatile:
-                    self._precompiled[path] = action.key
+                    self._stands_for[path] = action.key
 
     def _stamp(self, path: str) -> str:
         return self._stamps.get(path) or str(self._index.mtimes.get(self._files.locate(path), 0))

@@ -10,6 +10,7 @@ from orchestrator.stages.compile_line import COMPILER, OBJECTS, without_launcher
 from orchestrator.stages.shell import Simple
 
 _ARCHIVER = re.compile(r"(?:.*-)?(?:ar|ranlib)(?:-[\d.]+)?")
+_THIN = re.compile(r"--thin|-?[a-zA-Z]*T[a-zA-Z]*")
 _SYMLINKERS = ("cmake_symlink_library", "cmake_symlink_executable")
 
 
@@ -19,6 +20,9 @@ class LinkLine:
     ends: tuple[int, ...]  # in the command's text, where each command of the link proper ends
     driver: Simple | None  # the compiler that links, if one does
     candidates: tuple[str, ...]  # where each -l library could be, given the -L folders
+    folders: tuple[str, ...]  # where it searches, before the linker's own folders
+    thin: bool  # an archive that only names its members
+    appends: bool  # to an archive that may be there already
 
 
 def parse(
@@ -31,7 +35,7 @@ def parse(
 
     driver = None
     ends = []
-    pure = True
+    pure, cleared, thin, appends = True, False, False, False
     for simple in chain:
         words = without_launcher(simple.words)
         program = posixpath.basename(words[0])
@@ -41,14 +45,20 @@ def parse(
         else:
             tool = bool(_ARCHIVER.fullmatch(program)) or simple.cmake_tool() in _SYMLINKERS
             linking = simple.literal and tool and makes_output(simple, words[1:])
+            if linking and _ARCHIVER.fullmatch(program) and "ranlib" not in program:
+                thin |= any(_THIN.fullmatch(word) for word in words[1:3])
+                appends |= not cleared
         if linking:
             ends.append(simple.end)
-        elif not simple.literal or not (_clears(simple) and makes_output(simple, words[-1:])):
+        elif simple.literal and _clears(simple) and makes_output(simple, words[-1:]):
+            cleared |= simple.cmake_tool() != "touch"
+        else:
             pure = False
     if not ends:
         return None
-    candidates = _candidates(arguments(driver), driver.folder) if driver else ()
-    return LinkLine(pure, tuple(ends), driver, candidates)
+    folders, names = _search(arguments(driver), driver.folder) if driver else ((), ())
+    candidates = tuple(posixpath.join(folder, name) for folder in folders for name in names)
+    return LinkLine(pure, tuple(ends), driver, candidates, folders, thin, appends)
 
 
 def read_dependencies(text: str) -> list[str]:
@@ -74,7 +84,15 @@ def _clears(simple: Simple) -> bool:
     return simple.cmake_tool() in ("rm", "remove", "touch") or simple.program == "rm"
 
 
-def _candidates(words: Sequence[str], folder: str) -> tuple[str, ...]:
+def _search(arguments: Sequence[str], folder: str) -> tuple[tuple[str, ...], list[str]]:
+    """The -L folders, and the names that the -l libraries could have."""
+    words = [
+        word.replace("--library-path=", "-L").replace("--library=", "-l")
+        for argument in arguments
+        for word in (argument.split(",")[1:] if argument.startswith("-Wl,") else [argument])
+        if word != "-Xlinker"
+    ]
+
     def values(flag: str) -> list[str]:
         pairs = zip(words, [*words[1:], ""], strict=True)
         return [word[2:] or following for word, following in pairs if word.startswith(flag)]
@@ -84,4 +102,4 @@ def _candidates(words: Sequence[str], folder: str) -> tuple[str, ...]:
         for name in values("-l")
         for file in ([name[1:]] if name[:1] == ":" else [f"lib{name}.so", f"lib{name}.a"])
     ]
-    return tuple(posixpath.join(folder, place, name) for place in values("-L") for name in names)
+    return tuple(posixpath.join(folder, place) for place in values("-L")), names

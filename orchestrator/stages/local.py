@@ -243,13 +243,20 @@ class LocalAttempt:
         return tuple(dict.fromkeys(reads))
 
     def _is_private(self, path: str) -> bool:
-        return is_private(path) or (self._plan.stage == "link" and path in self._outputs())
+        return is_private_to(self._context, self._plan, path)
 
     def _outputs(self) -> list[str]:
         return [path for output in self._plan.outputs if (path := place_of(self._context, output))]
 
     def _locate(self, path: str) -> str:
         return place_of(self._context, posixpath.join(self._plan.folder, path))
+
+
+def is_private_to(context: Context, plan: Plan, path: str) -> bool:
+    """Whether mirrors do without a file that this step wrote."""
+    return is_private(path) or (
+        plan.stage == "link" and path in (place_of(context, each) for each in plan.outputs)
+    )
 
 
 def place_of(context: Context, path: str) -> str:

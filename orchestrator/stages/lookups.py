@@ -1,8 +1,9 @@
-"""What a compiler looked for. A depfile lists what was found, and a new file can change that."""
+"""What a compiler or a linker looked for. A depfile lists what was found, and a new file can change that."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.execute import lexical
 from orchestrator.execute.files import Files
@@ -11,6 +12,9 @@ from orchestrator.store.tree import Kind
 from orchestrator.workspace.index import Index, basename
 
 _SECOND = 1_000_000_000
+_PREDEFINED = "stdc-predef.h"
+_SHARED_KEPT = 256
+_LIBRARY = re.compile(r"(lib.+?)\.(?:so|a|dll\.a)")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,16 @@ class Lookups:
     holders: list[str]  # the files that a name which it included, probed or embedded could mean
     names: set[str]  # the base names of all files whose coming, going or change could matter
     volatile: str
+    embeds: bool
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """The lookups of all sources that are alike but for their own name."""
+
+    lookups: Lookups
+    mentioned: set[str]  # a source of such a base name is not alike
+    once: list[str]  # digests, which must still have no twin
 
 
 class Searcher:
@@ -31,13 +45,60 @@ class Searcher:
         self._holders: dict[str, dict[tuple[int, str], list[str]]] = {}
         self._paths: dict[tuple[str, ...], int] = {}
         self._split: dict[tuple[str, ...], list[tuple[int, tuple[str, ...], bool]]] = {}
+        self._shared: dict[tuple[object, ...], _Shared] = {}
+        self._shared_names: set[str] = set()
         self.probed: set[str] = set()  # base names that any compile asked for without reading them
 
-    def lookups(self, plan: Plan, reads: Sequence[tuple[str, str]]) -> Lookups:
-        """`reads` are the paths and digests of existing files."""
+    def lookups(self, plan: Plan, reads: tuple[str, ...], digests: Sequence[str]) -> Lookups:
+        """Generated sources come by the thousand with the same headers, and share one answer."""
         self._forget_changes()
-        marked = [(path, digest, lexical.marks_of(self._files, path, digest)) for path, digest in reads]
-        read_names = {basename(path) for path, _ in reads}
+        if not (plan.compile and reads and all(digests)):
+            return self._search(plan, self._marked(reads, digests))
+        folder, _, own = reads[0].rpartition("/")
+        marks, line = lexical.marks_of(self._files, reads[0], digests[0]), plan.compile
+        question = (
+            folder,
+            marks,
+            reads[1:],
+            *digests[1:],
+            plan.search,
+            plan.folder,
+            line.forced,
+            line.defines,
+        )
+        shared = self._shared.get(question)
+        if shared and own not in shared.mentioned and not self._any_twin(shared.once):
+            return replace(shared.lookups, names={own, *shared.lookups.names})
+        marked = self._marked(reads, digests)
+        lookups = self._search(plan, marked)
+        once = [digest for _, digest, each in marked if each.once]
+        if not (lookups.embeds or marks.once or self._any_twin(once)) and not any(
+            each.computes_include or each.computes_probe for *_, each in marked
+        ):
+            named = set().union(
+                *(each.includes for *_, each in marked), *(each.probes for *_, each in marked)
+            )
+            mentioned = set(map(basename, (*named, *line.forced, *reads[1:], _PREDEFINED)))
+            if own not in mentioned:
+                if len(self._shared) >= _SHARED_KEPT:
+                    self._shared.clear()
+                self._shared[question] = _Shared(
+                    replace(lookups, names=lookups.names - {own}), mentioned, once
+                )
+                self._shared_names |= mentioned
+        return lookups
+
+    def _marked(self, reads: Sequence[str], digests: Sequence[str]) -> list[tuple[str, str, lexical.Marks]]:
+        pairs = zip(reads, digests, strict=True)
+        return [
+            (path, digest, lexical.marks_of(self._files, path, digest)) for path, digest in pairs if digest
+        ]
+
+    def _any_twin(self, digests: Sequence[str]) -> bool:
+        return any(len(self._index.twins(digest)) > 1 for digest in digests)
+
+    def _search(self, plan: Plan, marked: Sequence[tuple[str, str, lexical.Marks]]) -> Lookups:
+        read_names = {basename(path) for path, *_ in marked}
         # GCC leaves a `#pragma once` header out of the depfile if it took it for one that it had read.
         twins = {
             twin: path
@@ -47,9 +108,9 @@ class Searcher:
         }
         taken = read_names | set(map(basename, twins))
         includes: set[str] = set().union(*(marks.includes for *_, marks in marked))
-        includes.update(plan.compile.forced if plan.compile else (), ["stdc-predef.h"])
+        includes.update(plan.compile.forced if plan.compile else (), [_PREDEFINED])
         if any(marks.computes_include for *_, marks in marked):
-            includes.update(_names_below(plan.search, [path for path, _ in reads]))
+            includes.update(_names_below(plan.search, [path for path, *_ in marked]))
         probes: set[str] = set().union(*(marks.probes for *_, marks in marked))
         if any(marks.computes_probe for *_, marks in marked):
             defines = os.fsencode(" ".join(plan.compile.defines if plan.compile else ()))
@@ -78,6 +139,7 @@ class Searcher:
             found + embedded,
             taken | unread,
             next((marks.volatile for *_, marks in marked if marks.volatile), ""),
+            any(marks.embeds or marks.volatile.startswith("embeds") for *_, marks in marked),
         )
 
     def _same_second(self, one: str, other: str) -> bool:
@@ -123,6 +185,9 @@ class Searcher:
             if not entry or entry.kind is Kind.SYMLINK:  # It may be, or have been, the way into a folder.
                 self._holders.clear()
                 self._split.clear()
+                self._shared.clear()
+            elif basename(path) in self._shared_names:
+                self._shared.clear()
             self._holders.pop(basename(path), None)
         self._position = self._index.position
 
@@ -130,3 +195,16 @@ class Searcher:
 def _names_below(folders: Sequence[str], paths: Sequence[str]) -> list[str]:
     """How each path could have been spelled in an `#include`."""
     return [path[len(folder) + 1 :] for folder in folders for path in paths if path.startswith(f"{folder}/")]
+
+
+def libraries(files: Files, plan: Plan, reads: Sequence[str]) -> list[str]:
+    """The files in a link's search folders that could stand in for a library or start-up file."""
+    declared = set(map(basename, plan.inputs))
+    names: set[str] = set()
+    for name in set(map(basename, reads)):
+        if library := _LIBRARY.fullmatch(name):
+            names.update(f"{library[1]}.{kind}" for kind in ("so", "a", "dll.a"))
+        elif name not in declared and (name.endswith((".o", ".ld", ".specs")) or ".so." in name):
+            names.add(name)
+    paths = (f"{folder}/{name}" for folder in plan.search for name in sorted(names))
+    return [path for path in paths if files.entry(path)]

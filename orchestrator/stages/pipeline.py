@@ -5,7 +5,7 @@ from collections.abc import Callable
 from orchestrator.errors import OrchError
 from orchestrator.stages.building import Building
 from orchestrator.stages.collect import collect
-from orchestrator.stages.configure import Configure
+from orchestrator.stages.configure import Configure, cache_value
 from orchestrator.stages.context import Context
 from orchestrator.stages.steps import Steps
 from orchestrator.wire.messages import Artifact
@@ -15,6 +15,7 @@ _MAX_PASSES = 8
 
 async def build(context: Context, check_out_git: Callable[[bool], None]) -> list[Artifact]:
     manifest = await Configure(context, check_out_git).run()
+    context.project = cache_value(context, "CMAKE_PROJECT_NAME")
     if context.request.cuda and not any(
         path.endswith(".cu") for step in manifest.steps for path in step.inputs
     ):

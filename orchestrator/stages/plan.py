@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 
@@ -19,6 +20,9 @@ from orchestrator.stages.toolchains import LINKER, Toolchains
 
 # Beyond this, a compiler needs its response files: GCC passes all options on in one environment variable.
 _MAX_JOB_ARGUMENTS = 100_000
+_WRAPPED = "goes through a wrapper that may read other files"
+_SELECTS_LINKER = re.compile(r"(-fuse-ld=|-B|--target=|--sysroot=).+|-m(32|x32)")
+_GCC_ARCHIVER = re.compile(r"gcc-(ar|ranlib)(?:-[\d.]+)?$")
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -35,11 +39,12 @@ class Plan:
     outputs: tuple[str, ...]
     need: Need = Need.COORDINATOR
     pure: bool = False  # it has no side effects, so equal content is reason enough not to run it
-    cacheable: bool = False
+    uncacheable: str = "may have side effects"  # why no cache may hold its result; empty if one may
     retried: bool = False
     toolchain: Toolchain | None = None
     source: str = ""  # set for a compile that is understood
     search: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()  # files that its flags name, and programs that it runs
     compile: CompileLine | None = None
     link: LinkLine | None = None
     depend_file: str = ""
@@ -49,6 +54,10 @@ class Plan:
     @property
     def name(self) -> str:
         return self.step.outputs[0]
+
+    @property
+    def is_cuda(self) -> bool:
+        return bool(self.toolchain and self.toolchain.family == "nvcc")
 
     @property
     def proof(self) -> str:
@@ -98,6 +107,8 @@ class Planner:
             return None
         words = native.in_nvcc_arguments(self._arguments(plan.step, simple), self._context.fleet.workers)
         line = compile_line.parse(words, simple.folder)
+        if line and line.language == "cu":
+            line = compile_line.with_nvcc_variables(line, self._context.environment.variables, simple.folder)
         if not line or not line.language or posixpath.normpath(line.output) not in plan.outputs:
             return None
         driver = self._toolchains.program(line.driver, simple.folder)
@@ -122,13 +133,16 @@ class Planner:
                 *(posixpath.join(simple.folder, name) for name in folders),
                 *toolchain.search,
             ),
+            named=line.named,
             compile=line,
         )
         uses_modules |= line.uses_modules or ("-fmodules-ts" in line.argv and not plan.step.dyndep)
         owes_depfile = bool(plan.step.depfile) and self._manifest.absolute(plan.step.depfile) in plan.outputs
         needs_this_cpu = any(map(native.CPU_FLAG.search, line.argv)) and not toolchain.native
         if uses_modules or owes_depfile or needs_this_cpu or sum(map(len, line.argv)) > _MAX_JOB_ARGUMENTS:
-            return replace(plan, argv=("/bin/sh", "-c", plan.step.command.replace(" -MMD ", " -MD ")))
+            why = "uses C++20 modules" if uses_modules else "has to be compiled on the coordinator"
+            command = plan.step.command.replace(" -MMD ", " -MD ")
+            return replace(plan, argv=("/bin/sh", "-c", command), uncacheable=why)
         argv = tuple(driver if word == line.driver else word for word in line.argv)
         if toolchain.native:  # GCC puts what `native` comes to before all other flags, so those still win.
             at = argv.index(driver) + 1
@@ -138,12 +152,14 @@ class Planner:
             )
         if toolchain.family == "clang" and line.output.endswith("ch"):
             argv += ("-Xclang", "-fno-pch-timestamp")  # or no other checkout could use it
+        if toolchain.family == "gcc" and line.is_random:
+            argv += (f"-frandom-seed={line.output}",)
         return replace(
             plan,
             argv=argv,
             folder=simple.folder,
             need=self._cuda if toolchain.family == "nvcc" else Need.COMPILER,
-            cacheable=toolchain.transparent and not line.wrapped,
+            uncacheable=_WRAPPED * (line.wrapped or not toolchain.transparent),
         )
 
     async def _cuda_script(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
@@ -159,7 +175,9 @@ class Planner:
             outputs=(*plan.outputs, script.depend_file),
             need=Need.COORDINATOR if script.is_native else self._cuda,
             pure=True,
-            cacheable=toolchain.transparent and bool(toolchain.family) and not script.is_native,
+            uncacheable="is compiled for the coordinator's CPU"
+            if script.is_native
+            else _WRAPPED * (not toolchain.transparent or not toolchain.family),
             toolchain=toolchain,
             source=script.source,
             search=(*script.search, *toolchain.search),
@@ -176,11 +194,12 @@ class Planner:
             if "nvcc" in name:
                 toolchain = await self._toolchains.of(self._toolchains.program(name, plan.folder), "cu", ())
             elif compile_line.COMPILER.fullmatch(posixpath.basename(name)):
-                flags = [word for word in words if word.startswith(("-fuse-ld=", "-B", "--target="))]
+                flags = [word for word in words if _SELECTS_LINKER.fullmatch(word)]
                 toolchain = await self._toolchains.of(
                     self._toolchains.program(name, plan.folder), LINKER, flags
                 )
-        mentioned = self._mentioned(plan.step, chain)
+        programs = [compile_line.without_launcher(simple.words)[0] for simple in chain]
+        programs += [wrapped[1] for name in programs if (wrapped := _GCC_ARCHIVER.search(name))]
         return replace(
             plan,
             opaque=not all(simple.is_transparent() for simple in chain if simple.end not in line.ends),
@@ -189,8 +208,22 @@ class Planner:
             retried=not line.pure,
             toolchain=toolchain,
             link=line,
-            mentioned=mentioned,
+            mentioned=self._mentioned(plan.step, chain),
+            search=tuple(dict.fromkeys((*line.folders, *toolchain.search))) if toolchain else (),
+            named=tuple(dict.fromkeys(self._toolchains.program(name, plan.folder) for name in programs)),
+            uncacheable=self._why_not_cached(line, toolchain),
         )
+
+    def _why_not_cached(self, line: LinkLine, toolchain: Toolchain | None) -> str:
+        if not line.pure:
+            return "has a PRE_LINK or POST_BUILD command"
+        if not self._context.sandbox.bwrap:
+            return "is a link, whose side files show only in the sandbox"
+        if line.driver and not (toolchain and toolchain.lists_reads):
+            return "has a linker that does not list what it reads"
+        if toolchain and not toolchain.transparent:
+            return _WRAPPED
+        return "adds to an archive" * line.appends
 
     def _other(self, plan: Plan, chain: list[shell.Simple]) -> Plan:
         """A generator, or a compile that is not understood. A compiler's errors are never retried."""
@@ -202,6 +235,7 @@ class Planner:
         return replace(
             plan,
             stage=stage,
+            uncacheable="has a command that Orch does not understand" if compiles else plan.uncacheable,
             opaque=not compiles and not all(simple.is_transparent() for simple in chain),
             retried=not (compiles or scans),
             mentioned=self._mentioned(plan.step, chain),

@@ -28,6 +28,7 @@ async def provide(context: Context, interpreter: str, templates: Path) -> None:
     workspace.save()
     await in_thread(empty_folder, folder)
     if key and template.exists():
+        template.touch()  # The collector goes by this time.
         await in_thread(lambda: shutil.copytree(template, folder, symlinks=True, dirs_exist_ok=True))
     elif key:
         await _install(context, interpreter)
@@ -74,6 +75,6 @@ def _keep(folder: Path, template: Path) -> None:
     fresh = Path(tempfile.mkdtemp(dir=template.parent))
     try:
         shutil.copytree(folder, fresh, symlinks=True, dirs_exist_ok=True)
-        fresh.rename(template)
+        fresh.rename(template).touch()
     except OSError:  # Another build was quicker, or the disk is full. This workspace has what it needs.
         remove(fresh)

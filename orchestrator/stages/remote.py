@@ -9,7 +9,7 @@ from orchestrator.errors import ClusterError
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.key import Keys
-from orchestrator.stages.local import place_of
+from orchestrator.stages.local import is_private_to, place_of
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.proof import disagreement
 from orchestrator.stages.shipping import Shipper
@@ -17,19 +17,19 @@ from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entry
 from orchestrator.wire.jobs import Job, JournalPosition
-from orchestrator.workspace.index import is_private
 
 _COPIED_AT_ONCE = 1 << 20  # bytes; less is not worth a thread
 
 
 async def run_job(
-    context: Context, keys: Keys, shipper: Shipper, plan: Plan, worker: str
+    context: Context, keys: Keys, shipper: Shipper, plan: Plan, worker: str, afresh: bool
 ) -> Result | Dropped:
+    """`afresh` makes sccache replace its entry, and not read it."""
     index, is_remote = context.workspace.index, context.fleet.is_remote(worker)
     folders = await shipper.folders(plan) if is_remote else {}
-    for path in (*plan.inputs, *(plan.compile.named if plan.compile else ())):
+    for path in (*plan.inputs, *plan.named):
         index.publish(context.files.locate(path))
-    sent_at, job = index.position, _job(context, keys, plan, is_remote, folders)
+    sent_at, job = index.position, _job(context, keys, plan, is_remote, folders, afresh)
     answer = await context.fleet.run(worker, job)
     if answer.notice:
         context.recorder.note(answer.notice, warning=True)
@@ -56,6 +56,7 @@ async def run_job(
         list(outputs),
         overtaken=overtaken,
         cache_hit=answer.cache_hit,
+        bare=answer.bare,
         seconds=answer.seconds,
     )
 
@@ -73,10 +74,12 @@ async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) ->
 
     small = sum(entry.size for entry in outputs.values()) < _COPIED_AT_ONCE
     for file, (path, entry) in zip(copy() if small else await in_thread(copy), outputs.items(), strict=True):
-        workspace.move_in(file, path, entry, now, plan.name, is_private(path))
+        workspace.move_in(file, path, entry, now, plan.name, is_private_to(context, plan, path))
 
 
-def _job(context: Context, keys: Keys, plan: Plan, is_remote: bool, folders: dict[str, str]) -> Job:
+def _job(
+    context: Context, keys: Keys, plan: Plan, is_remote: bool, folders: dict[str, str], afresh: bool
+) -> Job:
     index, environment = context.workspace.index, context.environment
     tools = dict(plan.toolchain.tools) if plan.toolchain else {}
     if plan.depend_file:  # The step is a script, which CMake runs.
@@ -97,18 +100,21 @@ def _job(context: Context, keys: Keys, plan: Plan, is_remote: bool, folders: dic
         tools=tools,
         cache_salt=_cache_salt(context, keys, plan),
         has_lines=bool(plan.compile and plan.compile.has_lines),
-        recache=context.request.no_cache,
+        recache=afresh,
         folders=folders,
         system_folders=plan.toolchain.search if plan.toolchain and is_remote else (),
+        probe=(plan.argv[0], *plan.compile.selecting, "-x", plan.compile.language) if plan.compile else (),
     )
 
 
 def _cache_salt(context: Context, keys: Keys, plan: Plan) -> str:
     """What sccache leaves out of its key: the compiler's inner programs, the source's name, named files."""
     line, toolchain = plan.compile, plan.toolchain
-    if not line or not toolchain or not plan.cacheable or line.beyond_sccache:
+    if not line or not toolchain or plan.uncacheable or line.beyond_sccache:
         return ""
-    if line.has_lines and toolchain.family == "nvcc":  # Its lines differ for each architecture's pass.
+    if line.has_lines and plan.is_cuda:  # sccache would put a random folder's name in the debug information.
         return ""
     named = map(context.files.digest, line.named)
-    return digest_text(toolchain.fingerprint, keys.compiler_environment, plan.folder, line.source, *named)
+    return digest_text(
+        toolchain.fingerprint, keys.compiler_environment.digest, plan.folder, line.source, *named
+    )

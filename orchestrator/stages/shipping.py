@@ -20,6 +20,10 @@ _toolchains: dict[str, str] = {}  # A pinned toolchain never changes, so its lis
 _Row = tuple[str, Entry, int]
 
 
+def forget_toolchains() -> None:
+    _toolchains.clear()
+
+
 class Shipper:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -52,7 +56,7 @@ class Shipper:
     def forget(self) -> None:
         """A blob may have been lost. Listing the folders again stores it."""
         self._listings.clear()
-        _toolchains.clear()
+        forget_toolchains()
 
     def _choose(self, named: tuple[str, ...], builtin: tuple[str, ...]) -> list[str]:
         """The compiler's own folders are not sent: a worker must prove that it has the same."""

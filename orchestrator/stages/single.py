@@ -1,11 +1,12 @@
 """Runs one command as a graph of its own, so that it takes a slot like any other step."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.execute.process import Finished
+from orchestrator.observe.accounts import MOST_CAUSES, Line
 from orchestrator.schedule.protocol import Done, Failed, Need, Node, Outcome, Run, Start, Verdict
 from orchestrator.stages.context import Context
 from orchestrator.wire.messages import Attempt
@@ -17,8 +18,15 @@ class SingleStep:
     pools: Mapping[str, int] = MappingProxyType({})
 
     def __init__(
-        self, context: Context, stage: str, label: str, command: str, run: Callable[[], Awaitable[Finished]]
+        self,
+        context: Context,
+        stage: str,
+        label: str,
+        command: str,
+        run: Callable[[], Awaitable[Finished]],
+        causes: Sequence[str],
     ) -> None:
+        self._causes = causes[:MOST_CAUSES]
         self._context = context
         self._attempt = Attempt("", label, stage)
         self._command = command
@@ -39,6 +47,14 @@ class SingleStep:
             attempt = replace(attempt, outcome="failed", reason=finished.reason, command=self._command)
         recorder.finished(attempt)
         recorder.count(attempt.stage, attempt.step, attempt.outcome)
+        recorder.accounts[f"<{attempt.step}>"] = Line(
+            attempt.step,
+            attempt.stage,
+            outcome=attempt.outcome,
+            seconds=attempt.seconds,
+            causes=self._causes,
+            roots=self._causes,
+        )
         return Failed() if finished.status else Done()
 
     def failed(self, step: int, final: bool) -> None:

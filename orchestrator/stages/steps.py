@@ -11,6 +11,7 @@ from functools import partial
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.graph.dyndep import Discovered, parse_dyndep
 from orchestrator.graph.model import Step
+from orchestrator.observe.accounts import SCCACHE
 from orchestrator.schedule.protocol import (
     Done,
     Failed,
@@ -26,7 +27,7 @@ from orchestrator.schedule.protocol import (
 from orchestrator.stages import remote
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.building import Building
-from orchestrator.stages.key import Action
+from orchestrator.stages.facts import Action, Command
 from orchestrator.stages.local import LocalAttempt, place_of
 from orchestrator.stages.ordering import Ordering
 from orchestrator.stages.plan import Plan
@@ -43,6 +44,8 @@ class Steps:
         self._manifest = building.manifest
         self._keys = building.keys
         self._currency = building.currency
+        self._explainer = building.explainer
+        self._auditor = building.auditor
         self._recorder = self._context.recorder
         self._index = self._context.workspace.index
         self.nodes = building.nodes
@@ -78,32 +81,46 @@ class Steps:
             return Recheck(waits)
         plan = await self._building.planner.plan(step, discovered)
         command = self._keys.command(plan)
-        if (reads := self._currency.last_reads(plan.name)) is not None:
-            if plan.pure and (waits := self._wait_for_writers(step, reads)):
-                return Recheck(waits)
-            action = self._keys.action(plan, reads, command)
-            if self._currency.is_current(plan, action):
-                return self._settle(plan, reads, action, "current", self._index.position)
-            (self._unchanged.add if self._currency.is_unchanged(plan, action) else self._unchanged.discard)(
-                step.index
-            )
-        for reads, action, found in self._currency.cached(plan, command):
-            if waits := self._wait_for_writers(step, reads):
-                return Recheck(waits)
-            position = self._index.position
-            with contextlib.suppress(BadBlobError):
-                await remote.receive(self._context, plan, found.outputs)
-                result = Result(found.printed, reads=reads, written=list(found.outputs))
-                self._currency.remember(plan, result, reads, action, found.seconds, sound=True)
-                if found.printed:
-                    self._report(
-                        Attempt(f"hit-{step.index}", plan.label, plan.stage, outcome="cached"), result
-                    )
-                return self._settle(plan, reads, action, "cached", position)
+        if not self._auditor.suspects(plan) and (
+            verdict := self._as_current(plan, command) or await self._from_cache(plan, command)
+        ):
+            return verdict
+        self._explainer.missed(plan, command, self._auditor.suspects(plan))
         self._plans[step.index] = plan
         if not plan.pure:
             self._ordering.generating.add(step.index)
         return Run(plan.need, self._building.retry_of(plan)[0], self._runs_alone(plan), plan.proof)
+
+    def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
+        if (reads := self._currency.last_reads(plan.name)) is None:
+            return None
+        if plan.pure and (waits := self._wait_for_writers(plan.step, reads)):
+            return Recheck(waits)
+        action = self._keys.action(plan, reads, command)
+        if self._currency.is_current(plan, action):
+            self._explainer.current(plan)
+            return self._settle(plan, action, "current", self._index.position)
+        unchanged = self._currency.is_unchanged(plan, action)
+        (self._unchanged.add if unchanged else self._unchanged.discard)(plan.step.index)
+        return None
+
+    async def _from_cache(self, plan: Plan, command: Command) -> Verdict | None:
+        for hit in self._currency.cached(plan, command):
+            action, found = hit.action, hit.result
+            if waits := self._wait_for_writers(plan.step, action.reads):
+                return Recheck(waits)
+            if self._auditor.draws(plan, action.key, "the action cache", found.outputs, found.bare):
+                break
+            position = self._index.position
+            with contextlib.suppress(BadBlobError):
+                await remote.receive(self._context, plan, found.outputs)
+                self._explainer.hit(plan, action, found.seconds)
+                self._currency.remember_hit(plan, hit)
+                if found.printed:
+                    attempt = Attempt(f"hit-{plan.step.index}", plan.label, plan.stage, outcome="cached")
+                    self._report(attempt, Result(found.printed))
+                return self._settle(plan, action, "cached", position)
+        return None
 
     async def attempt(self, start: Start) -> Outcome:
         plan = self._plans[start.step]
@@ -174,7 +191,8 @@ class Steps:
         if direct:
             self._currency.void(plan)
         if worker:
-            return await remote.run_job(context, self._keys, self._building.shipper, plan, worker)
+            afresh = context.request.no_cache or self._auditor.suspects(plan)
+            return await remote.run_job(context, self._keys, self._building.shipper, plan, worker, afresh)
         unchanged = plan.step.index in self._unchanged and number == 1
         undo = partial(
             self._building.rewind.changes, plan, self._currency.last_reads(plan.name) or (), unchanged
@@ -190,7 +208,14 @@ class Steps:
                 self._generated[path] = (self._index.position, plan.step.index)
         waits = self._wait_for_writers(plan.step, reads) if plan.pure else ()
         sound = not self._keys.is_affected(plan, action, result.overtaken)
-        self._currency.remember(plan, result, reads, action, attempt.seconds, sound)
+        again = sound and not waits and self._auditor.wants_again(plan, action.key, result)
+        seconds = max(attempt.seconds, self._explainer.usual_seconds(plan) * result.cache_hit)
+        self._currency.remember(plan, result, action, seconds, sound and not again)
+        self._explainer.spent(plan, attempt.seconds, SCCACHE if result.cache_hit else "ran")
+        if action.volatile:
+            self._explainer.never_reusable(plan, action.volatile)
+        if again:
+            return self._drop(plan, attempt, Dropped("the audit builds it again"))
         if not sound:
             return self._drop(plan, attempt, Dropped("a file that it read changed meanwhile"), waits)
         outcome = "cached" if result.cache_hit else "ran"
@@ -198,13 +223,15 @@ class Steps:
         if waits:
             self._recorder.count(plan.stage, plan.name, outcome)
             return Recheck(waits)
-        return self._settle(plan, reads, action, outcome, self._index.position)
+        return self._settle(plan, action, outcome, self._index.position)
 
     def _fail(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
         if plan.stage == "compile":
             waits = self._ordering.excuse(plan.step, result.output, result.reads or (), result.overtaken)
             if waits is not None:
                 return self._drop(plan, attempt, Dropped("it ran before a generator that it needs"), waits)
+        self._explainer.spent(plan, attempt.seconds, "failed")
+        self._auditor.failed(plan)
         output, command = self._context.for_user(result.output), plan.step.command
         self._unreported[plan.step.index] = replace(
             attempt, output=output, reason=result.reason, command=command
@@ -223,7 +250,7 @@ class Steps:
             self._direct.add(plan.step.index)
         return Recheck(waits)
 
-    def _settle(self, plan: Plan, reads: Sequence[str], action: Action, outcome: str, position: int) -> Done:
+    def _settle(self, plan: Plan, action: Action, outcome: str, position: int) -> Done:
         index = plan.step.index
         self._keys.settle(plan, action)
         self._plans.pop(index, None)
@@ -231,7 +258,7 @@ class Steps:
         self._ordering.generating.discard(index)
         if plan.pure:
             self._checked_at[index] = position
-            self._warn_of_missing_dependencies(plan, reads)
+            self._warn_of_missing_dependencies(plan, action.reads)
         self._building.settled[plan.name] = plan.stage
         self._recorder.count(plan.stage, plan.name, outcome)
         self._done += 1

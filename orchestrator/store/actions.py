@@ -1,18 +1,25 @@
-"""The action cache: for a command, the sets of files that it has read and the result of each action."""
+"""The action cache: for a command, the sets of files that it has read and the result of each action.
+
+Beside that it keeps what each key was made of, to explain a miss, and the running totals of hits.
+"""
 
 import json
 import sys
 import time
 import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from orchestrator.store.database import open_database
+from orchestrator.store.database import open_database, reading
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entry, Kind
 
 _READ_SETS_TRIED = 8
+_RUNS_COMPARED = 4
+_ROW_BYTES = 400  # its digests, and their copies in the indexes
 _MIGRATIONS = [
     """
     CREATE TABLE read_sets (digest TEXT PRIMARY KEY, paths BLOB NOT NULL);
@@ -20,7 +27,17 @@ _MIGRATIONS = [
         key TEXT PRIMARY KEY, command TEXT NOT NULL, read_set TEXT NOT NULL, outputs TEXT NOT NULL,
         printed TEXT NOT NULL, seconds REAL NOT NULL, stored REAL NOT NULL);
     CREATE INDEX actions_by_command ON actions (command)
+    """,
     """
+    ALTER TABLE actions RENAME COLUMN stored TO used;
+    ALTER TABLE actions ADD bare INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE runs (
+        key TEXT PRIMARY KEY, step TEXT NOT NULL, read_set TEXT NOT NULL, seconds REAL NOT NULL,
+        used REAL NOT NULL, facts BLOB NOT NULL);
+    CREATE INDEX runs_by_step ON runs (step, used);
+    CREATE TABLE discredited (key TEXT, content TEXT, PRIMARY KEY (key, content));
+    CREATE TABLE totals (name TEXT PRIMARY KEY, value REAL NOT NULL)
+    """,
 ]
 
 
@@ -29,21 +46,47 @@ class ActionResult:
     outputs: dict[str, Entry]
     printed: str
     seconds: float
+    bare: bool = False  # not made under sccache
+
+
+@dataclass(frozen=True)
+class Run:
+    """A step's success under one key, whether or not its result could be cached."""
+
+    reads: tuple[str, ...]
+    seconds: float
+    facts: Any
+
+
+@dataclass(frozen=True)
+class Row:
+    """An action, or what explains a run, as the collector sees it."""
+
+    table: str
+    key: str
+    used: float
+    size: int
+    read_set: str
+    blobs: tuple[str, ...]
 
 
 class ActionCache:
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._database = open_database(path, _MIGRATIONS)
         self._read_sets = lru_cache(maxsize=16_384)(self._load_read_set)
+        self._hit: set[str] = set()
+        self._asked: dict[str, float] = {}  # when each read set was last used
+        self._discredited: set[tuple[str, str]] = set(self._database.execute("SELECT * FROM discredited"))
 
     def put_read_set(self, paths: tuple[str, ...]) -> str:
         digest = digest_text(*paths)
-        with self._database:
-            packed = zlib.compress(json.dumps(paths).encode(), 1)
-            self._database.execute("INSERT OR IGNORE INTO read_sets VALUES (?, ?)", (digest, packed))
+        self._asked[digest] = time.time()
+        self._database.execute("INSERT OR IGNORE INTO read_sets VALUES (?, ?)", (digest, _pack(paths)))
         return digest
 
     def read_set(self, digest: str) -> tuple[str, ...] | None:
+        self._asked[digest] = time.time()
         try:
             return self._read_sets(digest)
         except KeyError:  # Raised, so that its absence is not remembered.
@@ -53,32 +96,109 @@ class ActionCache:
         row = self._database.execute("SELECT paths FROM read_sets WHERE digest = ?", (digest,)).fetchone()
         if row is None:
             raise KeyError(digest)
-        return tuple(map(sys.intern, json.loads(zlib.decompress(row[0]))))
+        return tuple(map(sys.intern, _unpack(row[0])))
 
     def read_sets_of(self, command: str) -> list[str]:
-        query = "SELECT read_set FROM actions WHERE command = ? GROUP BY 1 ORDER BY max(stored) DESC LIMIT ?"
+        query = "SELECT read_set FROM actions WHERE command = ? GROUP BY 1 ORDER BY max(used) DESC LIMIT ?"
         return [digest for (digest,) in self._database.execute(query, (command, _READ_SETS_TRIED))]
 
     def get(self, key: str) -> ActionResult | None:
-        query = "SELECT outputs, printed, seconds FROM actions WHERE key = ?"
+        query = "SELECT outputs, printed, seconds, bare FROM actions WHERE key = ?"
         row = self._database.execute(query, (key,)).fetchone()
         if row is None:
             return None
-        outputs = {path: Entry(Kind(kind), *rest) for path, (kind, *rest) in json.loads(row[0]).items()}
-        return ActionResult(outputs, row[1], row[2])
+        self._hit.add(key)
+        return ActionResult(_decode_outputs(row[0]), row[1], row[2], bool(row[3]))
 
     def put(self, key: str, command: str, read_set: str, result: ActionResult) -> None:
-        row = (
-            key,
-            command,
-            read_set,
-            json.dumps(result.outputs),
-            result.printed,
-            result.seconds,
-            time.time(),
+        made = (json.dumps(result.outputs), result.printed, result.seconds, time.time(), result.bare)
+        self._database.execute(
+            "INSERT OR REPLACE INTO actions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (key, command, read_set, *made)
         )
-        with self._database:
-            self._database.execute("INSERT OR REPLACE INTO actions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def evict(self, key: str, wrong: Sequence[str]) -> None:
+        """`wrong` are contents that this key must not stand for, in whichever workspace they already are."""
+        rows = [(key, content) for content in wrong]
+        self._discredited.update(rows)
+        with self._database as database:
+            database.execute("DELETE FROM actions WHERE key = ?", (key,))
+            database.executemany("INSERT OR IGNORE INTO discredited VALUES (?, ?)", rows)
+
+    def discredits(self, key: str, contents: Iterable[str]) -> bool:
+        return bool(self._discredited) and any((key, content) in self._discredited for content in contents)
+
+    def put_run(self, key: str, step: str, read_set: str, seconds: float, facts: object) -> None:
+        row = (key, step, read_set, seconds, time.time(), _pack(facts))
+        self._database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def run(self, key: str) -> Run | None:
+        return next(iter(self._runs("key = ?", key)), None)
+
+    def runs_of(self, step: str) -> list[Run]:
+        """The latest few."""
+        return self._runs("step = ? ORDER BY used DESC LIMIT ?", step, _RUNS_COMPARED)
+
+    def _runs(self, condition: str, *values: object) -> list[Run]:
+        rows = self._database.execute(f"SELECT read_set, seconds, facts FROM runs WHERE {condition}", values)
+        return [Run(self.read_set(digest) or (), seconds, _unpack(facts)) for digest, seconds, facts in rows]
+
+    def add_to_totals(self, amounts: Mapping[str, float]) -> None:
+        self._database.executemany(
+            "INSERT INTO totals VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
+            amounts.items(),
+        )
+
+    def totals(self) -> dict[str, float]:
+        return dict(self._database.execute("SELECT * FROM totals"))
+
+    def survey(self) -> tuple[list[Row], dict[str, int]]:
+        """What has been saved, and the size of each read set. Safe in a thread."""
+        with reading(self._path) as database:
+            sizes = dict(database.execute("SELECT digest, length(paths) FROM read_sets"))
+            query = "SELECT key, used, length(facts), read_set FROM runs"
+            rows = [
+                Row("runs", key, used, size + _ROW_BYTES, reads, ())
+                for key, used, size, reads in database.execute(query)
+            ]
+            query = "SELECT key, used, length(outputs) + length(printed), read_set, outputs FROM actions"
+            for key, used, size, reads, outputs in database.execute(query):
+                blobs = tuple(entry.content for entry in _decode_outputs(outputs).values() if entry.is_file)
+                rows.append(Row("actions", key, used, size + _ROW_BYTES, reads, blobs))
+        return rows, sizes
+
+    def drop(self, row: Row, unless_used_since: float) -> bool:
+        """It lasts once saved."""
+        query = f"DELETE FROM {row.table} WHERE key = ? AND used < ?"
+        return bool(self._database.execute(query, (row.key, unless_used_since)).rowcount)
+
+    def drop_read_sets(self, digests: Iterable[str], unless_used_since: float) -> None:
+        self._asked = {digest: at for digest, at in self._asked.items() if at >= unless_used_since}
+        with self._database as database:
+            unused = (digest for digest in digests if digest not in self._asked)
+            database.executemany("DELETE FROM read_sets WHERE digest = ?", zip(unused))
+        self._read_sets.cache_clear()
+
+    def save(self) -> None:
+        """Changes reach the disk together. A hit itself writes nothing."""
+        now = time.time()
+        with self._database as database:
+            for table in ("actions", "runs"):
+                query = f"UPDATE {table} SET used = ? WHERE key = ?"
+                database.executemany(query, ((now, key) for key in self._hit))
+        self._hit.clear()
 
     def close(self) -> None:
+        self.save()
         self._database.close()
+
+
+def _decode_outputs(text: str) -> dict[str, Entry]:
+    return {path: Entry(Kind(kind), *rest) for path, (kind, *rest) in json.loads(text).items()}
+
+
+def _pack(value: object) -> bytes:
+    return zlib.compress(json.dumps(value).encode(), 1)
+
+
+def _unpack(data: bytes) -> Any:
+    return json.loads(zlib.decompress(data))

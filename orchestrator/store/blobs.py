@@ -3,6 +3,8 @@
 import os
 import secrets
 import stat
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -145,3 +147,43 @@ class BlobStore:
         if actual != digest:
             self.path(digest).unlink(missing_ok=True)
             raise BadBlobError(digest)
+
+
+class WatchedBlobStore(BlobStore):
+    """Knows when each blob was last asked for, so that unused ones can go while builds run."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.written = 0  # bytes, into the store and out of it into workspaces
+        self._asked: dict[str, float] = {}
+        self._lock = threading.Lock()
+
+    def path(self, digest: str) -> Path:
+        path = super().path(digest)
+        with self._lock:
+            self._asked[digest] = time.time()
+        return path
+
+    def keep(self, digest: str, verified: Path) -> None:
+        self.written += verified.stat().st_size
+        super().keep(digest, verified)
+
+    def copy_out(self, entry: Entry, mtime: int) -> Path:
+        self.written += entry.size
+        return super().copy_out(entry, mtime)
+
+    def peek(self, digest: str) -> bytes:
+        """Unverified, and it does not count as a use."""
+        return super().path(digest).read_bytes()
+
+    def sweep(self, digests: Iterable[str], horizon: float) -> list[str]:
+        """Remove those of the blobs that nothing has asked for since `horizon`, and return them."""
+        removed = []
+        for digest in digests:
+            with self._lock:
+                if self._asked.get(digest, 0) < horizon:
+                    super().path(digest).unlink(missing_ok=True)
+                    removed.append(digest)
+        with self._lock:
+            self._asked = {digest: at for digest, at in self._asked.items() if at >= horizon}
+        return removed

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -46,3 +47,13 @@ def remove(path: str | Path) -> None:
 def empty_folder(path: Path) -> None:
     remove(path)
     path.mkdir(parents=True)
+
+
+def bytes_below(folder: Path) -> int:
+    """It changes nothing, and a command may be writing there."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(f"{parent}/{name}").st_size
+    return total

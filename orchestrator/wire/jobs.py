@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 1  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 2  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -22,7 +22,7 @@ class WorkerSettings:
     bwrap: str
     hidden: tuple[str, ...]
     disk: int
-    # Set on the coordinator's machine. Elsewhere, both are reached through the coordinator.
+    # Each is set if it is on this machine, and is otherwise reached through the coordinator.
     broker_socket: str = ""
     cache_socket: str = ""
 
@@ -67,6 +67,7 @@ class Job:
     recache: bool
     folders: dict[str, str] = field(default_factory=dict)
     system_folders: tuple[str, ...] = ()
+    probe: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,3 +85,4 @@ class JobResult:
     differs: str = ""
     system_headers: tuple[str, ...] = ()
     seconds: float = 0.0
+    bare: bool = False

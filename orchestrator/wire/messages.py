@@ -54,6 +54,7 @@ class BuildRequest:
     python: str = ""
     requires: tuple[str, ...] = ()
     cmake_minimum: str = ""
+    audit: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,23 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class CacheUse:
+    action_hits: int = 0
+    sccache_hits: int = 0
+    misses: int = 0
+    link_hits: int = 0
+    link_misses: int = 0
+    saved_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Audit:
+    checked: int = 0
+    mismatches: tuple[str, ...] = ()
+    unreproducible: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Build:
     id: str
     config: str
@@ -88,6 +106,8 @@ class Build:
     local_compiles: int = 0
     failure: Failure | None = None
     compile_commands: str = ""
+    cache: CacheUse = CacheUse()
+    audit: Audit | None = None
 
     @property
     def ended(self) -> bool:

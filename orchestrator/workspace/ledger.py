@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from orchestrator.store.database import open_database
+from orchestrator.store.database import open_database, reading
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.workspace.index import Index
 
+ONCE = "once "  # starts a key that held for one build only
+_DIGEST = re.compile(r"\b[0-9a-f]{64}\b")
 # Paths are blobs: a generator may write a name that is not UTF-8.
 _MIGRATIONS = [
     """
@@ -35,6 +38,27 @@ class Record:
     under: dict[str, list[Any]] = field(default_factory=dict)
     stateful: bool = False  # a nested build, or a checkout in a repository not its own: it is not rewound
     clones: tuple[str, ...] = ()  # the .git folders that it made, which the index does not hold
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """What a workspace refers to, as of its last save."""
+
+    saved: float = 0
+    tree: str = ""
+    digests: frozenset[str] = frozenset()  # of blobs, read sets and action keys alike
+
+
+def holdings(path: Path) -> Holdings:
+    """Safe in a thread. Whatever looks like a digest counts, so a new kind of fact cannot be overlooked."""
+    with reading(path) as database:
+        facts = dict(database.execute("SELECT * FROM facts"))
+        texts = [*facts.values(), *(text for (text,) in database.execute("SELECT record FROM records"))]
+        found = {digest for text in texts for digest in _DIGEST.findall(text)}
+        found.update(
+            os.fsdecode(each) for (each,) in database.execute("SELECT content FROM files WHERE size")
+        )
+    return Holdings(int(facts.get("saved", 0)) / 1e9, json.loads(facts.get("tree", '""')), frozenset(found))
 
 
 class Ledger:

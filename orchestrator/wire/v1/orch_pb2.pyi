@@ -503,6 +503,7 @@ class BuildRequest(_message.Message):
     PYTHON_FIELD_NUMBER: _builtins.int
     REQUIRES_FIELD_NUMBER: _builtins.int
     CMAKE_MINIMUM_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -524,6 +525,8 @@ class BuildRequest(_message.Message):
     """If set, /orch/python is a private environment of this version, with `requires` installed by pip."""
     cmake_minimum: _builtins.str
     """The oldest CMake that will do, for a coordinator that supplies its own."""
+    audit: _builtins.float
+    """The share of cache hits, from 0 to 1, to build again and compare."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -570,10 +573,11 @@ class BuildRequest(_message.Message):
         python: _builtins.str = ...,
         requires: _abc.Iterable[_builtins.str] | None = ...,
         cmake_minimum: _builtins.str = ...,
+        audit: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "out", b"out", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "out", b"out", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -664,6 +668,75 @@ class Failure(_message.Message):
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
 
 @_typing.final
+class CacheUse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTION_HITS_FIELD_NUMBER: _builtins.int
+    SCCACHE_HITS_FIELD_NUMBER: _builtins.int
+    MISSES_FIELD_NUMBER: _builtins.int
+    LINK_HITS_FIELD_NUMBER: _builtins.int
+    LINK_MISSES_FIELD_NUMBER: _builtins.int
+    SAVED_SECONDS_FIELD_NUMBER: _builtins.int
+    action_hits: _builtins.int
+    """Compiles: those that the action cache served, those that sccache served, and those that ran."""
+    sccache_hits: _builtins.int
+    misses: _builtins.int
+    link_hits: _builtins.int
+    """Links and archives."""
+    link_misses: _builtins.int
+    saved_seconds: _builtins.float
+    """What the hits took when they last ran, less what they took now. Slots run side by side, so it is not wall time."""
+    def __init__(
+        self,
+        *,
+        action_hits: _builtins.int = ...,
+        sccache_hits: _builtins.int = ...,
+        misses: _builtins.int = ...,
+        link_hits: _builtins.int = ...,
+        link_misses: _builtins.int = ...,
+        saved_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_hits", b"action_hits", "link_hits", b"link_hits", "link_misses", b"link_misses", "misses", b"misses", "saved_seconds", b"saved_seconds", "sccache_hits", b"sccache_hits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CacheUse: _TypeAlias = CacheUse  # noqa: Y015
+
+@_typing.final
+class Audit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECKED_FIELD_NUMBER: _builtins.int
+    MISMATCHES_FIELD_NUMBER: _builtins.int
+    UNREPRODUCIBLE_FIELD_NUMBER: _builtins.int
+    checked: _builtins.int
+    """Hits that were built again."""
+    @_builtins.property
+    def mismatches(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Steps whose cached result differed from two equal fresh ones, or which no longer build. At most 1,000 are named."""
+
+    @_builtins.property
+    def unreproducible(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Steps that give other bytes each time, so that nothing follows."""
+
+    def __init__(
+        self,
+        *,
+        checked: _builtins.int = ...,
+        mismatches: _abc.Iterable[_builtins.str] | None = ...,
+        unreproducible: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked", b"checked", "mismatches", b"mismatches", "unreproducible", b"unreproducible"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Audit: _TypeAlias = Audit  # noqa: Y015
+
+@_typing.final
 class Build(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -741,6 +814,8 @@ class Build(_message.Message):
     LOCAL_COMPILES_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     COMPILE_COMMANDS_FIELD_NUMBER: _builtins.int
+    CACHE_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -768,6 +843,12 @@ class Build(_message.Message):
 
     @_builtins.property
     def failure(self) -> Global___Failure: ...
+    @_builtins.property
+    def cache(self) -> Global___CacheUse: ...
+    @_builtins.property
+    def audit(self) -> Global___Audit:
+        """Set if an audit was asked for."""
+
     def __init__(
         self,
         *,
@@ -784,14 +865,348 @@ class Build(_message.Message):
         local_compiles: _builtins.int = ...,
         failure: Global___Failure | None = ...,
         compile_commands: _builtins.str = ...,
+        cache: Global___CacheUse | None = ...,
+        audit: Global___Audit | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "out", b"out", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "out", b"out", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Build: _TypeAlias = Build  # noqa: Y015
+
+@_typing.final
+class ExplainRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    file: _builtins.str
+    """If set, only the steps that compile or make this file, or that ran because of it. Any tail of a path will do."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        file: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class Cause(_message.Message):
+    """A root cause. A step with several is counted once, under the one that cost the build most."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class StepsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    ALL_OF_FIELD_NUMBER: _builtins.int
+    EXAMPLES_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    seconds: _builtins.float
+    """The steps' time, added up."""
+    all_of: _builtins.str
+    """"compiles" or "CUDA" if it made every one of those run."""
+    @_builtins.property
+    def steps(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many steps it made run, by stage."""
+
+    @_builtins.property
+    def examples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The longest of the steps, at most three."""
+
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        steps: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        all_of: _builtins.str = ...,
+        examples: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_of", b"all_of", "examples", b"examples", "seconds", b"seconds", "steps", b"steps", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cause: _TypeAlias = Cause  # noqa: Y015
+
+@_typing.final
+class Account(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    CAUSES_FIELD_NUMBER: _builtins.int
+    ROOTS_FIELD_NUMBER: _builtins.int
+    step: _builtins.str
+    stage: _builtins.str
+    outcome: _builtins.str
+    """ran, failed, current, or a hit: action-cache or sccache."""
+    seconds: _builtins.float
+    @_builtins.property
+    def causes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What differed in its own key, and what that goes back to. At most 32 of each."""
+
+    @_builtins.property
+    def roots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        step: _builtins.str = ...,
+        stage: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        causes: _abc.Iterable[_builtins.str] | None = ...,
+        roots: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["causes", b"causes", "outcome", b"outcome", "roots", b"roots", "seconds", b"seconds", "stage", b"stage", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Account: _TypeAlias = Account  # noqa: Y015
+
+@_typing.final
+class Explanation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSES_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def causes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cause]:
+        """The most costly first, and at most 200."""
+
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Account]:
+        """If a file was named: the steps that compile or make it, at most 200."""
+
+    def __init__(
+        self,
+        *,
+        causes: _abc.Iterable[Global___Cause] | None = ...,
+        steps: _abc.Iterable[Global___Account] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["causes", b"causes", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
+
+@_typing.final
+class Holding(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "count", b"count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Holding: _TypeAlias = Holding  # noqa: Y015
+
+@_typing.final
+class Stored(_message.Message):
+    """What the coordinator keeps."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class KindsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Holding: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Holding | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    KINDS_FIELD_NUMBER: _builtins.int
+    CAP_FIELD_NUMBER: _builtins.int
+    KEEP_SECONDS_FIELD_NUMBER: _builtins.int
+    SCCACHE_FIELD_NUMBER: _builtins.int
+    SCCACHE_CAP_FIELD_NUMBER: _builtins.int
+    SCCACHE_STORE_FIELD_NUMBER: _builtins.int
+    USE_FIELD_NUMBER: _builtins.int
+    cap: _builtins.int
+    """The cap on all of them together, in bytes, and on the time that anything unused stays."""
+    keep_seconds: _builtins.float
+    sccache_cap: _builtins.int
+    sccache_store: _builtins.str
+    """Redis or S3."""
+    @_builtins.property
+    def kinds(self) -> _containers.MessageMap[_builtins.str, Global___Holding]:
+        """By kind: blobs, actions, workspaces, builds, and sources (git history and Python environments)."""
+
+    @_builtins.property
+    def sccache(self) -> Global___Holding:
+        """sccache's store, which has its own cap. It is unset if the store does not answer."""
+
+    @_builtins.property
+    def use(self) -> Global___CacheUse:
+        """Of all builds so far."""
+
+    def __init__(
+        self,
+        *,
+        kinds: _abc.Mapping[_builtins.str, Global___Holding] | None = ...,
+        cap: _builtins.int = ...,
+        keep_seconds: _builtins.float = ...,
+        sccache: Global___Holding | None = ...,
+        sccache_cap: _builtins.int = ...,
+        sccache_store: _builtins.str = ...,
+        use: Global___CacheUse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sccache", b"sccache", "use", b"use"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cap", b"cap", "keep_seconds", b"keep_seconds", "kinds", b"kinds", "sccache", b"sccache", "sccache_cap", b"sccache_cap", "sccache_store", b"sccache_store", "use", b"use"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stored: _TypeAlias = Stored  # noqa: Y015
+
+@_typing.final
+class PruneRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAP_FIELD_NUMBER: _builtins.int
+    KEEP_SECONDS_FIELD_NUMBER: _builtins.int
+    ACTIONS_FIELD_NUMBER: _builtins.int
+    SCCACHE_FIELD_NUMBER: _builtins.int
+    cap: _builtins.int
+    """In place of the coordinator's caps."""
+    keep_seconds: _builtins.float
+    actions: _builtins.bool
+    """Empty that tier."""
+    sccache: _builtins.bool
+    def __init__(
+        self,
+        *,
+        cap: _builtins.int | None = ...,
+        keep_seconds: _builtins.float | None = ...,
+        actions: _builtins.bool = ...,
+        sccache: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap", b"_cap", "_keep_seconds", b"_keep_seconds", "cap", b"cap", "keep_seconds", b"keep_seconds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap", b"_cap", "_keep_seconds", b"_keep_seconds", "actions", b"actions", "cap", b"cap", "keep_seconds", b"keep_seconds", "sccache", b"sccache"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cap: _TypeAlias = _typing.Literal["cap"]  # noqa: Y015
+    _WhichOneofArgType__cap: _TypeAlias = _typing.Literal["_cap", b"_cap"]  # noqa: Y015
+    _WhichOneofReturnType__keep_seconds: _TypeAlias = _typing.Literal["keep_seconds"]  # noqa: Y015
+    _WhichOneofArgType__keep_seconds: _TypeAlias = _typing.Literal["_keep_seconds", b"_keep_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cap) -> _WhichOneofReturnType__cap | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_seconds) -> _WhichOneofReturnType__keep_seconds | None: ...
+
+Global___PruneRequest: _TypeAlias = PruneRequest  # noqa: Y015
+
+@_typing.final
+class Pruned(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RemovedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Holding: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Holding | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    REMOVED_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
+    warning: _builtins.str
+    """Set if sccache's store could not be pruned."""
+    kept: _builtins.int
+    """The bytes that stay on the coordinator. They may pass the cap, for what was used in the last minute stays."""
+    @_builtins.property
+    def removed(self) -> _containers.MessageMap[_builtins.str, Global___Holding]:
+        """By kind, as in `Stored`, and sccache."""
+
+    def __init__(
+        self,
+        *,
+        removed: _abc.Mapping[_builtins.str, Global___Holding] | None = ...,
+        warning: _builtins.str = ...,
+        kept: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept", "removed", b"removed", "warning", b"warning"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pruned: _TypeAlias = Pruned  # noqa: Y015
 
 @_typing.final
 class ListRequest(_message.Message):

@@ -79,6 +79,21 @@ class BuildsStub:
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.CheckList.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/orch.v1.Builds/Explain',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Explanation.FromString,
+                _registered_method=True)
+        self.CacheStats = channel.unary_unary(
+                '/orch.v1.Builds/CacheStats',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Stored.FromString,
+                _registered_method=True)
+        self.Prune = channel.unary_unary(
+                '/orch.v1.Builds/Prune',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.FromString,
+                _registered_method=True)
 
 
 class BuildsServicer:
@@ -146,6 +161,26 @@ class BuildsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Why a build's steps ran. It also answers for a build that still runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CacheStats(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Prune(self, request, context):
+        """Applies the caps now, or tighter ones. What running builds use stays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_BuildsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -193,6 +228,21 @@ def add_BuildsServicer_to_server(servicer, server):
                     servicer.Diagnose,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.CheckList.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExplainRequest.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Explanation.SerializeToString,
+            ),
+            'CacheStats': grpc.unary_unary_rpc_method_handler(
+                    servicer.CacheStats,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Stored.SerializeToString,
+            ),
+            'Prune': grpc.unary_unary_rpc_method_handler(
+                    servicer.Prune,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -438,6 +488,87 @@ class Builds:
             '/orch.v1.Builds/Diagnose',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.CheckList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Builds/Explain',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExplainRequest.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Explanation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CacheStats(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Builds/CacheStats',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Stored.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Prune(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Builds/Prune',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.FromString,
             options,
             channel_credentials,
             insecure,

@@ -55,6 +55,11 @@ class BuildsStub:
     """Has the coordinator fetch a commit, with its submodules, for a build that needs no upload."""
     Diagnose: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.CheckList]
     """The coordinator's share of `orch doctor`."""
+    Explain: _grpc.UnaryUnaryMultiCallable[_orch_pb2.ExplainRequest, _orch_pb2.Explanation]
+    """Why a build's steps ran. It also answers for a build that still runs."""
+    CacheStats: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]
+    Prune: _grpc.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]
+    """Applies the caps now, or tighter ones. What running builds use stays."""
 
 @_typing.type_check_only
 class BuildsAsyncStub(BuildsStub):
@@ -76,6 +81,11 @@ class BuildsAsyncStub(BuildsStub):
     """Has the coordinator fetch a commit, with its submodules, for a build that needs no upload."""
     Diagnose: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.CheckList]  # type: ignore[assignment]
     """The coordinator's share of `orch doctor`."""
+    Explain: _aio.UnaryUnaryMultiCallable[_orch_pb2.ExplainRequest, _orch_pb2.Explanation]  # type: ignore[assignment]
+    """Why a build's steps ran. It also answers for a build that still runs."""
+    CacheStats: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]  # type: ignore[assignment]
+    Prune: _aio.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]  # type: ignore[assignment]
+    """Applies the caps now, or tighter ones. What running builds use stays."""
 
 class BuildsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -148,6 +158,29 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orch_pb2.CheckList, _abc.Awaitable[_orch_pb2.CheckList]]:
         """The coordinator's share of `orch doctor`."""
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _orch_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Explanation, _abc.Awaitable[_orch_pb2.Explanation]]:
+        """Why a build's steps ran. It also answers for a build that still runs."""
+
+    @_abc_1.abstractmethod
+    def CacheStats(
+        self,
+        request: _orch_pb2.Nothing,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Stored, _abc.Awaitable[_orch_pb2.Stored]]: ...
+
+    @_abc_1.abstractmethod
+    def Prune(
+        self,
+        request: _orch_pb2.PruneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Pruned, _abc.Awaitable[_orch_pb2.Pruned]]:
+        """Applies the caps now, or tighter ones. What running builds use stays."""
 
 def add_BuildsServicer_to_server(servicer: BuildsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -205,6 +205,7 @@ class Job(_message.Message):
     RECACHE_FIELD_NUMBER: _builtins.int
     FOLDERS_FIELD_NUMBER: _builtins.int
     SYSTEM_FOLDERS_FIELD_NUMBER: _builtins.int
+    PROBE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
@@ -243,6 +244,10 @@ class Job(_message.Message):
     def system_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The compiler's own search folders, if the worker must say which headers it has there."""
 
+    @_builtins.property
+    def probe(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The compiler and its flags, less a source and an output, with which to try whether sccache can drive it."""
+
     def __init__(
         self,
         *,
@@ -260,10 +265,11 @@ class Job(_message.Message):
         recache: _builtins.bool = ...,
         folders: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         system_folders: _abc.Iterable[_builtins.str] | None = ...,
+        probe: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "needs", b"needs", "outputs", b"outputs", "recache", b"recache", "root", b"root", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "needs", b"needs", "outputs", b"outputs", "probe", b"probe", "recache", b"recache", "root", b"root", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -286,6 +292,7 @@ class JobResult(_message.Message):
     DIFFERS_FIELD_NUMBER: _builtins.int
     SYSTEM_HEADERS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    BARE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fault: _builtins.str
     """Set if the worker could not do the job. That is the cluster's fault, never a compile error."""
@@ -300,6 +307,8 @@ class JobResult(_message.Message):
     """Set if the worker refused the job because its toolchain is not the coordinator's."""
     seconds: _builtins.float
     """How long it held a slot."""
+    bare: _builtins.bool
+    """The compiler ran bare, not under sccache."""
     @_builtins.property
     def reads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Absolute paths that the compiler read, and their digests in the same order."""
@@ -330,10 +339,11 @@ class JobResult(_message.Message):
         differs: _builtins.str = ...,
         system_headers: _abc.Iterable[_builtins.str] | None = ...,
         seconds: _builtins.float = ...,
+        bare: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_hit", b"cache_hit", "differs", b"differs", "digests", b"digests", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "position", b"position", "reads", b"reads", "seconds", b"seconds", "system_headers", b"system_headers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "differs", b"differs", "digests", b"digests", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "position", b"position", "reads", b"reads", "seconds", b"seconds", "system_headers", b"system_headers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

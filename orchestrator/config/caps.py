@@ -1,0 +1,37 @@
+"""Sizes and ages as flags and variables give them, and the caps on what a coordinator keeps."""
+
+import re
+from dataclasses import dataclass
+
+from orchestrator.config import values
+from orchestrator.errors import UsageError
+
+DISK = "50G"
+KEEP = "30d"
+
+
+@dataclass(frozen=True)
+class Caps:
+    disk: int
+    keep_seconds: float
+    sccache: int | None  # None: the default for its kind of store
+
+
+def size(flag: str, text: str, zero: bool = False) -> int:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d{1,9})?) ?([KMGT])(?:i?B)?", text.strip(), re.IGNORECASE)
+    if zero and text.strip() == "0":
+        return 0
+    if not found or not (zero or float(found[1])):
+        raise UsageError(f"{flag} is {text[:40]!r}", "Give a size with its unit, such as 512M or 16G.")
+    return int(float(found[1]) * 1024 ** ("KMGT".index(found[2].upper()) + 1))
+
+
+def age(flag: str, text: str) -> float:
+    """A bare 30 is refused: read as seconds, it would empty the cache of someone who meant days."""
+    try:
+        seconds = values.duration(text)
+        if not seconds or text.strip()[-1].isalpha():
+            return seconds
+    except ValueError:
+        pass
+    raise UsageError(f"{flag} is {text[:40]!r}", "Give up to a year, with its unit, such as 12h or 30d.")
