@@ -47,6 +47,7 @@ demo: $(VENV)
 
 bench: tools
 	$(BIN)/python -m benchmarks.cold
+	$(BIN)/python -m benchmarks.warm
 	$(BIN)/python -m benchmarks.parser_speed
 	$(BIN)/python -m benchmarks.network
 

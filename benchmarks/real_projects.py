@@ -1,7 +1,7 @@
 """Build real projects unedited, and try what they produce outside the workspace.
 
-`python -m benchmarks.real_projects [NAME ...]` builds each one cold, again, and from a second checkout. It
-exits with 1 if a product fails, or if one of the later builds runs a compile.
+`python -m benchmarks.real_projects [NAME ...]` builds each one cold, again, from a second checkout, and
+under a full audit. It exits with 1 if a product fails, a later build misses, or the audit finds a mismatch.
 """
 
 import argparse
@@ -107,6 +107,15 @@ def check_project(name: str, orch: Driver, scratch: Path) -> None:
         project.try_out(scratch / "out")
         if what != "cold" and result.steps("compile").ran:
             raise OrchError(f"{what}: compiles ran\n{result.stderr[-3000:]}")
+    audit(name, orch, second, *flags, "--out", scratch / "out", PATH=path)
+
+
+def audit(name: str, orch: Driver, source: Path, *flags: str | Path, **variables: str) -> None:
+    result = orch.submit(source, *flags, "--clean", "--audit-cache=1", **variables)
+    found = result.json["audit"]
+    _report(name, f"{found['checked']} audited", result)
+    if found["mismatches"] or found["unreproducible"] or found["checked"] < result.steps("compile").ran:
+        raise OrchError(f"the audit found {found}")
 
 
 def check_example(orch: Driver, scratch: Path) -> None:
@@ -126,6 +135,7 @@ def check_example(orch: Driver, scratch: Path) -> None:
     if not 0 < changed == compiles.ran + compiles.cached:
         raise OrchError(f"{changed} sources changed, but {compiles}")
     _python("import tensorops; assert tensorops.square([3]) == [10]")(source / "dist/cpu-linux")
+    audit("example", orch, source, "-DEXTENSION_SOURCES=2000")
 
 
 def main() -> int:

@@ -53,7 +53,6 @@ class Breaker:
             return None
 
     def _watch(self) -> None:
-        self._call(self._redis.ping)
         while self._tripped.wait():
             _log.warning("sccache's store does not answer")
             while not self._answers_after_a_rest():

@@ -25,7 +25,7 @@ from workers.cache_front import Session
 from workers.sccache import STORE_IN_SANDBOX, Sccache, read_statistics
 
 _SCRATCH = "/run/orch"
-_STORE_IS_DOWN = "sccache's store does not answer: compiling without it."
+_STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
 _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
 _DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -82,7 +83,8 @@ class Bucket:
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
+            code = re.search(r"<Code>(\w+)</Code>", str(error))
             raise ClusterError(
-                f"cannot use the bucket {self._name}: {str(error).splitlines()[0][:300]}",
+                f"cannot use the bucket {self._name}: {code[1] if code else str(error).splitlines()[0][:300]}",
                 "Check the cache's URL, and that the keys may list, read, write and delete there.",
             ) from None

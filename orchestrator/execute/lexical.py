@@ -76,7 +76,7 @@ def scan(text: bytes) -> Marks:
         code = _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", text)
         embeds = _EMBED.findall(code)
         if clock := _CLOCK.search(_STRING.sub(b"", code)):
-            volatile = f"uses {clock[0].decode()}"
+            volatile = f"uses `{clock[0].decode()}`"
         elif b"" in embeds:
             volatile = "embeds a file whose name is computed"
     return Marks(

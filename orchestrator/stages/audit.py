@@ -52,8 +52,8 @@ class Auditor:
         elif suspect.fresh is None:
             self._suspects[plan.name] = replace(suspect, fresh=outputs)
             return True
-        elif outputs != suspect.fresh or (result.bare != suspect.bare and plan.is_cuda):
-            self._close(plan, "unreproducible")  # sccache gives nvcc's temporary files other names.
+        elif outputs != suspect.fresh or _may_vary(plan, result.bare != suspect.bare):
+            self._close(plan, "unreproducible")
         else:
             self._evict(plan, outputs, "differs from a fresh one")
         return False
@@ -77,3 +77,8 @@ class Auditor:
         if audit := self._recorder.audit:
             named = {verdict: (*getattr(audit, verdict), plan.label)[:_MOST_NAMED]} if verdict else {}
             self._recorder.audit = replace(audit, checked=audit.checked + 1, **named)
+
+
+def _may_vary(plan: Plan, other_launcher: bool) -> bool:
+    """sccache gives nvcc's temporary files other names, and nvcc's line tables hold each source's mtime."""
+    return plan.is_cuda and (other_launcher or bool(plan.compile and plan.compile.has_lines))

@@ -25,6 +25,7 @@ from orchestrator.store.tree import FOLDER, Entry, Kind
 from orchestrator.wire.messages import Artifact
 
 _SHARED_LIBRARY = re.compile(r"\.(so[.\d]*|dll)$")
+_NEEDS_NO_QUOTES = re.compile(r"[\w./:@+-]*", re.ASCII)
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -69,17 +70,21 @@ def compile_commands(context: Context) -> str:
     blobs, ledger = context.workspace.blobs, context.workspace.ledger
     source, result = ledger.fact("compile commands", ("", ""))
     if source != digest or blobs.find_missing([result]):
-        rows = json.loads(context.files.read(path).decode(errors="replace"))
-        for row in rows:
-            row["command"] = shlex.join(
-                map(context.for_user, shell.words_of(row["command"].replace("\\$$", "\\$")))
-            )
-            row.update(
-                {key: context.for_user(row[key]) for key in ("directory", "file", "output") if key in row}
-            )
-        result = blobs.put(json.dumps(rows, indent=1).encode())
+        text = context.files.read(path).decode(errors="replace")
+        roots = ":".join(f"{context.root}/{name}" for name in ("src", "build", "python", "toolchain"))
+        is_plain = _NEEDS_NO_QUOTES.fullmatch(context.for_user(roots)) and "$$" not in text
+        result = blobs.put((context.for_user(text) if is_plain else _requoted(context, text)).encode())
         ledger.put_fact("compile commands", (digest, result))
     return str(result)
+
+
+def _requoted(context: Context, text: str) -> str:
+    rows = json.loads(text)
+    for row in rows:
+        words = shell.words_of(row["command"].replace("\\$$", "\\$"))
+        row["command"] = shlex.join(map(context.for_user, words))
+        row.update({key: context.for_user(row[key]) for key in ("directory", "file", "output") if key in row})
+    return json.dumps(rows, indent=1)
 
 
 def _tell_of_omitted(context: Context, made: dict[str, Entry], files: dict[str, Entry]) -> None:

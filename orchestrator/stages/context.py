@@ -28,7 +28,7 @@ T = TypeVar("T")
 GIT_STORES = f"{ROOT}/git"
 _SCRATCH = "/run/orch"
 _SANDBOX_PATHS = re.compile(
-    rf"(?:(?<![\w./~-])|(?<=-[ILB])|(?<=-isystem)){ROOT}/(src|build|python|toolchain)(?![\w-]|\.\w)"
+    rf"{ROOT}(?:(?<![\w./~-]{ROOT})|(?<=-[ILB]{ROOT})|(?<=-isystem{ROOT}))/(src|build|python|toolchain)(?![\w-]|\.\w)"
 )
 
 

@@ -157,7 +157,8 @@ class Currency:
                 wanted = place in uploaded and place != project and not plan.pure
             else:
                 wanted = bool(entry) or (place.startswith("src/") and path.startswith(f"{files.root}/src/"))
-            found += [path] * (wanted and counts(place))
+            is_own_link = files.relative(os.path.normpath(path)) in own
+            found += [path] * (wanted and counts(place) and not is_own_link)
         for place in sorted(result.opened):
             if "/.git/" in place:
                 found.append(f"{files.root}/{GIT}")

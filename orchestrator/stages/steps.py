@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import os
 import time
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.graph.dyndep import Discovered, parse_dyndep
@@ -160,21 +162,29 @@ class Steps:
 
     async def overtaken(self) -> str:
         """A pure step that settled before a generator, which does not depend on it, changed what it reads."""
-        last = max((position for position, _ in self._generated.values()), default=0)
-        names = set(map(basename, self._generated))
-        probed = not names.isdisjoint(self._keys.searcher.probed)
+        positions = sorted({position for position, _ in self._generated.values()})
+
+        @lru_cache(maxsize=4)  # Steps come in the order of their checks.
+        def written_from(commit: int) -> tuple[dict[str, list[str]], bool]:
+            by_name = defaultdict(list)
+            for path, (position, _) in self._generated.items():
+                if position >= positions[commit]:
+                    by_name[basename(path)].append(path)
+            return by_name, not by_name.keys().isdisjoint(self._keys.searcher.probed)
+
         for index, checked_at in self._checked_at.items():
-            step = self._manifest.steps[index]
-            reads = self._currency.last_reads(step.outputs[0]) or () if checked_at < last else ()
-            if reads and (probed or not names.isdisjoint(map(basename, reads))):
+            if (commit := bisect(positions, checked_at)) == len(positions):
+                continue
+            step, (by_name, probed) = self._manifest.steps[index], written_from(commit)
+            reads = self._currency.last_reads(step.outputs[0]) or ()
+            if reads and (probed or not by_name.keys().isdisjoint(map(basename, reads))):
                 plan = await self._building.planner.plan(step, self._discovered(step))
                 action = self._keys.action(plan, reads)
                 late = {
                     path
-                    for path, (position, writer) in self._generated.items()
-                    if position > checked_at
-                    and basename(path) in action.names.union(map(basename, action.paths))
-                    if not self._manifest.follows(writer, index)
+                    for name in by_name.keys() & action.names.union(map(basename, action.paths))
+                    for path in by_name[name]
+                    if not self._manifest.follows(self._generated[path][1], index)
                 }
                 if self._keys.is_affected(plan, action, late):
                     self._warn_of_missing_dependencies(plan, action.paths)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from contextlib import contextmanager
 
 import pytest
@@ -12,6 +13,9 @@ from benchmarks.machines import Network
 pytest.register_assert_rewrite("tests.e2e.support")
 
 from tests.e2e.support import ROOT, Project  # noqa: E402
+
+# A shell ignores SIGINT for what it runs in the background, and `orch` would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager

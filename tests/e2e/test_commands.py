@@ -38,7 +38,7 @@ def test_json_is_the_only_thing_on_stdout_and_describes_the_fetched_files(projec
 
 
 def test_every_reporting_command_means_this_checkouts_latest_build(project, tmp_path):
-    project.program(prints("1"), "message(STATUS hello-from-cmake)")
+    project.program(prints(f'"{project.mark}"', form="%s"), "message(STATUS hello-from-cmake)")
     project.write("deep/er/file", "")
     id = project.submit().json["id"]
     project.copy(tmp_path / "other").submit()

@@ -21,7 +21,7 @@ from orchestrator.workspace.workspace import Workspace
 def take(tmp_path):
     workspace = Workspace(tmp_path / "workspace", BlobStore(tmp_path / "blobs"))
     file = Entry(Kind.FILE, workspace.blobs.put(b"x"), 1)
-    context, plan = SimpleNamespace(workspace=workspace), SimpleNamespace(name="step")
+    context, plan = SimpleNamespace(workspace=workspace), SimpleNamespace(name="step", stage="compile")
     return lambda outputs: asyncio.run(
         receive(context, plan, {path: entry or file for path, entry in outputs.items()})
     )

@@ -83,7 +83,8 @@ def answers(folder, questions=QUESTIONS):
 
 
 def stamps(folder):
-    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
+    """A store's own time says when it was last asked for."""
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*") if path.parent.name != "stores"}
 
 
 class Transfer:

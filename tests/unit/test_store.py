@@ -1,12 +1,15 @@
 import os
 import sqlite3
+from contextlib import closing
 
 import pytest
 
 from orchestrator.errors import ClusterError
+from orchestrator.store import actions
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.database import open_database
 from orchestrator.store.digests import digest_bytes
+from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire import transfer
 
 
@@ -55,3 +58,14 @@ def test_a_database_is_migrated_forward_and_a_newer_one_is_left_alone(tmp_path):
     with pytest.raises(ClusterError, match="newer Orch"):
         open_database(path, steps[:1])
     assert sqlite3.connect(path).execute("SELECT * FROM t").fetchall() == [(1, 2)]
+
+
+def test_the_first_action_cache_format_opens_whole(tmp_path):
+    with closing(open_database(tmp_path / "db", actions._MIGRATIONS[:1])) as old, old:
+        old.execute(
+            "INSERT INTO actions VALUES ('key', 'command', 'reads', ?, 'said', 2, 3)",
+            ['{"o": ["file", "d", 1]}'],
+        )
+    cache = actions.ActionCache(tmp_path / "db")
+    assert cache.read_sets_of("command") == ["reads"]
+    assert cache.get("key") == actions.ActionResult({"o": Entry(Kind.FILE, "d", 1)}, "said", 2)

@@ -1,0 +1,82 @@
+"""CMake and ninja with a compiler cache in front, at their best: one path, and a warm local cache."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from orchestrator.errors import OrchError, UsageError
+from orchestrator.host import programs
+
+LAUNCHERS = ("sccache", "ccache")
+
+
+class Peers:
+    def __init__(self, source: Path, scratch: Path, defines: Sequence[str], slots: int, path: str) -> None:
+        if not (ccache := shutil.which("ccache")):
+            raise UsageError("ccache is not installed", "Run: apt-get install ccache")
+        self._programs = {"ccache": ccache, "sccache": str(programs.find({"sccache": ""}, path)["sccache"])}
+        self._source, self._build, self._defines, self._slots = source, scratch / "build", defines, slots
+        self._variables = {
+            **os.environ,
+            "PATH": path,
+            "CCACHE_DIR": str(scratch / "ccache"),
+            "SCCACHE_DIR": str(scratch / "sccache"),
+            "SCCACHE_SERVER_UDS": str(scratch / "s"),
+            "SCCACHE_IDLE_TIMEOUT": "0",
+        }
+        scratch.mkdir(exist_ok=True)
+
+    def fill(self) -> None:
+        """One cold build fills both caches. Further ones add what only a direct call stores."""
+        self._ninja("ccache", {"CCACHE_PREFIX": self._programs["sccache"]})
+        for launcher in LAUNCHERS:
+            self._ninja(launcher, {})
+
+    def time(self, launcher: str) -> tuple[float, float]:
+        """Seconds for configure and for the build, in an empty build folder. Raises if a compile missed."""
+        self._run([self._programs[launcher], "--zero-stats"])
+        seconds = self._ninja(launcher, {})
+        if misses := self._misses(launcher):
+            raise OrchError(f"{launcher} missed {misses} times, so this is not its best case")
+        return seconds
+
+    def _misses(self, launcher: str) -> int:
+        if launcher == "ccache":
+            rows = self._run([self._programs[launcher], "--print-stats"]).splitlines()
+            return int(dict(row.split() for row in rows)["cache_miss"])
+        report = self._run([self._programs[launcher], "--show-stats", "--stats-format=json"])
+        return int(sum(json.loads(report)["stats"]["cache_misses"]["counts"].values()))
+
+    def _ninja(self, launcher: str, variables: Mapping[str, str]) -> tuple[float, float]:
+        shutil.rmtree(self._build, ignore_errors=True)
+        launchers = [
+            f"-DCMAKE_{language}_COMPILER_LAUNCHER={self._programs[launcher]}"
+            for language in ("C", "CXX", "CUDA")
+        ]
+        started = time.monotonic()
+        self._run(["cmake", "-GNinja", f"-S{self._source}", f"-B{self._build}", *launchers, *self._defines])
+        configured = time.monotonic()
+        self._run(["ninja", f"-C{self._build}", f"-j{self._slots}"], variables)
+        return configured - started, time.monotonic() - configured
+
+    def _run(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+        done = subprocess.run(
+            argv, env={**self._variables, **(variables or {})}, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise OrchError(
+                f"{argv[0]} exited with {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}"
+            )
+        return done.stdout
+
+    def __enter__(self) -> Self:
+        self._run([self._programs["sccache"], "--start-server"])
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._run([self._programs["sccache"], "--stop-server"])

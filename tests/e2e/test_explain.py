@@ -1,0 +1,88 @@
+"""`orch explain`, and the audit."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.e2e.support import prints
+from tests.e2e.test_cluster import many_sources
+
+
+def causes(project, *arguments):
+    return {
+        cause["text"]: cause["steps"]
+        for cause in project.orch("explain", "--json", *arguments).json["causes"]
+    }
+
+
+def test_steps_are_grouped_by_the_edit_behind_them(project):
+    many_sources(project, 3)
+    for number in range(3):
+        project.write(f"more/{number}.c", f'#include "config.h"\nint value_{number} = V;')
+    project.append(
+        "CMakeLists.txt",
+        """
+        add_custom_command(OUTPUT config.h COMMAND cp ${CMAKE_SOURCE_DIR}/config.in config.h)
+        target_sources(app PRIVATE config.h)
+        target_include_directories(app PRIVATE ${CMAKE_BINARY_DIR})
+        """,
+    )
+    project.write("config.in", "#define V 1\n")
+    project.submit()
+    project.write("config.in", "#define V 2\n")
+    project.submit()
+    assert causes(project) == {"`config.in` changed": {"codegen": 1, "compile": 3, "link": 1}}
+    assert "3 compiles, 1 generator, 1 link" in project.orch("explain").stdout
+    about = project.orch("explain", "more/1.c").stdout
+    assert "`build/config.h` changed" in about
+    assert "goes back to: `config.in` changed" in about
+    assert "main.c was current" in project.orch("explain", "main.c").stdout
+    unknown = project.orch("explain", "nowhere.c")
+    assert (unknown.status, "nowhere.c" in unknown.stderr) == (2, True)
+
+
+def test_a_fresh_checkout_is_compared_with_the_others(project, tmp_path):
+    project.program(prints("1"), "target_sources(app PRIVATE clock.c)\nadd_definitions(-DBUILD_TIME=${WHEN})")
+    project.write("clock.c", "const char *when = __TIME__;")
+    project.submit("-DWHEN=1")
+    second = project.copy(tmp_path / "second")
+    second.submit("-DWHEN=2", "--env", "TOKEN=hunter2")
+    found = second.orch("explain", "main.c").stdout
+    assert "`-DBUILD_TIME=…` differs" in found
+    assert ("`TOKEN` differs" in found, "hunter2" in found) == (True, False)
+    assert causes(second)["never cacheable: uses `__TIME__`"]["compile"] == 1
+
+
+def test_the_audit_evicts_a_wrong_object_everywhere(lone_project, tmp_path):
+    """Fault injection: the two actions' objects are swapped in the database."""
+    project = lone_project
+    project.program(prints("V", "v.h"))
+    for value in (1, 2):
+        project.write("v.h", f"#define V {value}\n")
+        project.submit()
+    assert project.submit("--clean", "--audit-cache=100%").json["audit"] == {
+        "checked": 2,
+        "mismatches": [],
+        "unreproducible": [],
+    }
+    project.orch("stop")
+    with (
+        closing(sqlite3.connect(project.cluster.home / "cluster/coordinator/actions.sqlite")) as database,
+        database,
+    ):
+        rows = database.execute("SELECT key, outputs FROM actions WHERE outputs LIKE '%main.c.o%'").fetchall()
+        for (key, _), (_, outputs) in zip(rows, reversed(rows), strict=True):
+            database.execute("UPDATE actions SET outputs = ? WHERE key = ?", (outputs, key))
+    victim = project.copy(tmp_path / "victim")
+    assert victim.built() == "1"
+    audited = project.submit("--clean", "--audit-cache", "1")
+    assert (audited.json["audit"]["mismatches"], project.output()) == (["main.c"], "2")
+    assert "It is evicted" in audited.stderr
+    assert victim.built() == "2"
+
+
+@pytest.mark.parametrize("share", ["2", "-1", "nan", "half", ""])
+def test_a_bad_share_to_audit(project, share):
+    project.program(prints("1"))
+    assert "from 0 to 1" in project.fail(f"--audit-cache={share}", status=2).stderr
