@@ -42,8 +42,12 @@ demo: $(VENV)
 	$(BIN)/python scripts/tools.py --demo .tools/demo
 	$(BIN)/orch submit $(DEMO) --out $(DEMO)/dist/gpu-linux \
 		--config $$(command -v nvcc >/dev/null && echo gpu-linux || echo gpu-pinned)
-	PYTHONPATH=$(DEMO)/dist/gpu-linux $(BIN)/python -m tensorops.selftest
-	.tools/demo/bin/cuobjdump --list-elf $(DEMO)/dist/gpu-linux/tensorops/_C*.so
+	$(BIN)/twine check --strict $(DEMO)/dist/gpu-linux/*.whl
+	rm -rf .tools/demo/site
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-index --target .tools/demo/site \
+		$(DEMO)/dist/gpu-linux/*.whl
+	PYTHONPATH=.tools/demo/site $(BIN)/python -m tensorops.selftest
+	.tools/demo/bin/cuobjdump --list-elf .tools/demo/site/tensorops/_C*.so
 
 bench: tools
 	$(BIN)/python -m benchmarks.cold
@@ -57,6 +61,7 @@ soak: tools
 workloads: tools
 	$(BIN)/python -m benchmarks.parser_oracle
 	$(BIN)/python -m benchmarks.real_projects
+	$(BIN)/python -m benchmarks.wheels
 
 # Keeps the pins that still fit. Delete the lock first to upgrade them all.
 lock: .tools/uv/bin/uv

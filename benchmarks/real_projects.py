@@ -57,7 +57,7 @@ assert solver.check() == z3.sat and (solver.model()[x], solver.model()[y]) == (1
 """
 
 
-def _run(argv: Sequence[str | Path], folder: Path, text: str = "") -> str:
+def run(argv: Sequence[str | Path], folder: Path, text: str = "") -> str:
     done = subprocess.run(argv, cwd=folder, input=text, capture_output=True, text=True)
     if done.returncode:
         raise OrchError(f"{argv[0]} exited with {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}")
@@ -65,11 +65,11 @@ def _run(argv: Sequence[str | Path], folder: Path, text: str = "") -> str:
 
 
 def _python(script: str) -> Callable[[Path], object]:
-    return lambda out: _run([sys.executable, "-B", "-c", script], out)
+    return lambda out: run([sys.executable, "-B", "-c", script], out)
 
 
 def _try_z3(out: Path) -> None:
-    if _run([out / "bin/z3", "-in"], out, "(declare-const x Int)(assert (< x x))(check-sat)") != "unsat\n":
+    if run([out / "bin/z3", "-in"], out, "(declare-const x Int)(assert (< x x))(check-sat)") != "unsat\n":
         raise OrchError("z3 finds an integer that is less than itself")
     _python(_Z3)(out)
 
@@ -83,15 +83,15 @@ class Project:
 PROJECTS = {
     "googletest": Project(
         [f"--target={name}" for name in _SAMPLES],
-        lambda out: [_run([out / "googletest" / name], out) for name in _SAMPLES],
+        lambda out: [run([out / "googletest" / name], out) for name in _SAMPLES],
     ),
     "lightgbm": Project(["--target=_lightgbm"], _python(_LIGHTGBM)),
-    "onnx": Project([], _python(_ONNX)),
+    "onnx": Project(["--target=install"], _python(_ONNX)),
     "z3": Project([], _try_z3),
 }
 
 
-def _report(name: str, what: str, result: Result) -> None:
+def report(name: str, what: str, result: Result) -> None:
     compiles = result.steps("compile")
     numbers = "".join(f"{number:>9}" for number in (compiles.ran, compiles.cached, compiles.current))
     print(f"{name:12}{what:18}{result.json['seconds']:>9.1f}{numbers}", flush=True)
@@ -103,7 +103,7 @@ def check_project(name: str, orch: Driver, scratch: Path) -> None:
     first, second = workloads.copy(name, scratch / "first"), workloads.copy(name, scratch / "second")
     for what, source in (("cold", first), ("again", first), ("second checkout", second)):
         result = orch.submit(source, *flags, "--out", scratch / "out", PATH=path)
-        _report(name, what, result)
+        report(name, what, result)
         project.try_out(scratch / "out")
         if what != "cold" and result.steps("compile").ran:
             raise OrchError(f"{what}: compiles ran\n{result.stderr[-3000:]}")
@@ -113,7 +113,7 @@ def check_project(name: str, orch: Driver, scratch: Path) -> None:
 def audit(name: str, orch: Driver, source: Path, *flags: str | Path, **variables: str) -> None:
     result = orch.submit(source, *flags, "--clean", "--audit-cache=1", **variables)
     found = result.json["audit"]
-    _report(name, f"{found['checked']} audited", result)
+    report(name, f"{found['checked']} audited", result)
     if found["mismatches"] or found["unreproducible"] or found["checked"] < result.steps("compile").ran:
         raise OrchError(f"the audit found {found}")
 
@@ -125,16 +125,17 @@ def check_example(orch: Driver, scratch: Path) -> None:
         return {path: path.read_bytes() for path in orch.home.glob("*/coordinator/workspaces/*/root/**/*.cc")}
 
     source = shutil.copytree(EXAMPLE, scratch / "example", ignore=shutil.ignore_patterns("dist", "build"))
-    _report("example", "cold", orch.submit(source, "-DEXTENSION_SOURCES=2000"))
+    report("example", "cold", orch.submit(source, "-DEXTENSION_SOURCES=2000"))
     before, ops = sources(), source / "ops.txt"
     ops.write_text(ops.read_text().replace("square(x) = x * x", "square(x) = x * x + 1"))
     result = orch.submit(source, "-DEXTENSION_SOURCES=2000")
-    _report("example", "one op changed", result)
+    report("example", "one op changed", result)
     changed = sum(before.get(path) != text for path, text in sources().items())
     compiles = result.steps("compile")
     if not 0 < changed == compiles.ran + compiles.cached:
         raise OrchError(f"{changed} sources changed, but {compiles}")
-    _python("import tensorops; assert tensorops.square([3]) == [10]")(source / "dist/cpu-linux")
+    shutil.unpack_archive(next(source.glob("dist/cpu-linux/*.whl")), scratch / "site", "zip")
+    _python("import tensorops; assert tensorops.square([3]) == [10]")(scratch / "site")
     audit("example", orch, source, "-DEXTENSION_SOURCES=2000")
 
 

@@ -62,7 +62,8 @@ def _consume(settings: WorkerSettings, perform: Callable[[str], None]) -> None:
         hostname=settings.worker.name,
         queues=[queue_of(settings.worker.name)],
         pool_cls="threads",
-        concurrency=settings.worker.slots * 3,  # for each slot: one job staged, one running, one cleaning up
+        # For each slot or device: one job staged, one running, one cleaning up.
+        concurrency=(settings.worker.slots + len(settings.worker.gpus)) * 3,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,

@@ -19,6 +19,7 @@ from orchestrator.store.folders import empty_folder
 from orchestrator.store.tree import Kind
 from orchestrator.wire.jobs import FileState, Job, JobResult, JournalPosition, WorkerSettings
 from workers.compile import Compile, Tree
+from workers.device import Devices
 from workers.sccache import Sccache
 from workers.shelf import Shelf
 from workers.uplink import Uplink
@@ -39,6 +40,7 @@ class Jobs:
         self._sandbox = sandbox
         self._sccache = sccache
         self._slots = threading.Semaphore(settings.worker.slots)
+        self._devices = Devices(len(settings.worker.gpus), sandbox)
         self._stops: dict[str, threading.Event] = {}
 
     @property
@@ -70,6 +72,8 @@ class Jobs:
     def _result(self, job: Job, stop: threading.Event, cleanup: contextlib.ExitStack) -> JobResult:
         try:
             layer = cleanup.enter_context(overlay.temporary(self._scratch))
+            if job.device_seconds:
+                return self._devices.run(job, self._shipped(job, cleanup), layer, stop)
             with self._tree(job) as (tree, position):
                 compile = Compile(job, tree, layer, self._sandbox, stop)
                 if differs := compile.difference():
@@ -108,14 +112,18 @@ class Jobs:
             yield Tree(Path(job.root), None, {}), job.needs.position
             return
         with contextlib.ExitStack() as held:
-            shipped = {}
-            for path, listing in job.folders.items():
-                mirror = held.enter_context(self._shelf.mirror(listing, self._read_listing))
-                view, _ = held.enter_context(mirror.view(JournalPosition(listing, listing, 0)))
-                shipped[os.path.normpath(path)] = view.folder / "src"
+            shipped = self._shipped(job, held)
             mirror = held.enter_context(self._shelf.mirror(job.needs.workspace, self._uplink.follow))
             view, position = held.enter_context(mirror.view(job.needs))
             yield Tree(view.folder, view.entries, shipped), position
+
+    def _shipped(self, job: Job, held: contextlib.ExitStack) -> dict[str, Path]:
+        shipped = {}
+        for path, listing in job.folders.items():
+            mirror = held.enter_context(self._shelf.mirror(listing, self._read_listing))
+            view, _ = held.enter_context(mirror.view(JournalPosition(listing, listing, 0)))
+            shipped[os.path.normpath(path)] = view.folder / "src"
+        return shipped
 
     def _read_listing(self, at: JournalPosition) -> tuple[JournalPosition, list[FileState]]:
         """A folder from outside the tree is mirrored as a workspace that never changes."""

@@ -1,8 +1,8 @@
 """The commands that start builds and report on them."""
 
-import os
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -13,15 +13,10 @@ from orchestrator.cli.display import follow
 from orchestrator.cli.flags import Coordinator, Json
 from orchestrator.cli.main import INTERRUPTED
 from orchestrator.cli.terminal import show, show_json, tell
-from orchestrator.client import submit as submitting
-from orchestrator.client.api import Api, StaleUploadError
-from orchestrator.client.cluster import connect, find_build
-from orchestrator.client.fetch import check_destination
-from orchestrator.client.fetch import fetch as fetch_artifacts
+from orchestrator.client import Client, Submitted
+from orchestrator.client.api import StaleUploadError
 from orchestrator.config.init import write_starter
-from orchestrator.embedded.home import Home
-from orchestrator.errors import OrchError, UsageError
-from orchestrator.wire.channel import is_local
+from orchestrator.errors import UsageError
 from orchestrator.wire.messages import Artifact, Build
 
 _SUBMITS = 3  # Sources and artifacts may each turn out damaged, and a submit mends either.
@@ -67,66 +62,62 @@ def submit(
     json: Json = False,
 ) -> None:
     """Build a project and fetch its artifacts."""
-    home = Home()
-    asked = submitting.Submission(
+    start = partial(
+        Client(coordinator, tell=tell).submit,
         folder,
-        config,
-        target or (),
-        define or (),
-        env or (),
-        out,
-        clean,
-        no_cache,
-        keep_going,
-        git or "",
-        ref or "",
-        remote=bool(coordinator.strip()) and not is_local(coordinator),
-        audit=0 if audit_cache is None else _fraction(audit_cache, no_cache),
+        config=config,
+        targets=target or (),
+        defines=define or (),
+        env=env or (),
+        out=out,
+        no_cache=no_cache,
+        keep_going=keep_going,
+        audit_cache=0 if audit_cache is None else _fraction(audit_cache),
+        git=git or "",
+        ref=ref or "",
     )
     for repairs_left in reversed(range(_SUBMITS)):
-        api, build = submitting.submit(asked, home, lambda: connect(coordinator, home, tell, True), tell)
+        submitted = start(clean=clean)
         if detach:
-            show_json(summary.as_json(build, [])) if json else show(build.id)
+            show_json(summary.as_json(submitted.build, [])) if json else show(submitted.build.id)
             return
         try:
-            build = follow(api.events(build.id))
+            build = follow(submitted.events())
         except KeyboardInterrupt:
             tell("Cancelling the build.")
-            _conclude(api.cancel(build.id), [], json, INTERRUPTED)
+            _conclude(submitted.cancel(), [], json, INTERRUPTED)
         if build.state == "succeeded":
             with suppress(*[StaleUploadError] * bool(repairs_left)):
-                artifacts = fetch_artifacts(api, build, Path(build.out))
+                artifacts = submitted.download()
                 _conclude(build, artifacts, json, more=summary.of_artifacts(artifacts, build.out))
         elif not (repairs_left and build.failure and build.failure.reason == StaleUploadError.reason):
             _conclude(build, [], json)
         tell("A stored file was damaged: submitting again to replace it.")
-        asked = replace(asked, clean=asked.clean and build.state != "succeeded")
+        clean &= build.state != "succeeded"
 
 
 @app.command()
 def status(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
     """Show a build's state and its steps so far."""
-    api, found = _find(coordinator, build)
+    found = _find(coordinator, build)
     if json:
-        show_json(summary.as_json(found, api.artifacts(found.id)))
+        show_json(summary.as_json(found.build, found.artifacts()))
     else:
-        show(summary.as_text(found) + (f"\n{found.failure.cause}" if found.failure else ""))
+        show(summary.as_text(found.build) + (f"\n{found.build.failure.cause}" if found.build.failure else ""))
 
 
 @app.command()
 def watch(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
     """Follow a build to its end. Ctrl-C leaves it running."""
-    api, found = _find(coordinator, build)
-    found = follow(api.events(found.id))
-    artifacts = api.artifacts(found.id)
-    _conclude(found, artifacts, json, more=f"`orch fetch {found.id}` gets its artifacts." * bool(artifacts))
+    found = _find(coordinator, build)
+    ended, artifacts = follow(found.events()), found.artifacts()
+    _conclude(ended, artifacts, json, more=f"`orch fetch {ended.id}` gets its artifacts." * bool(artifacts))
 
 
 @app.command()
 def logs(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
     """Print every attempt's output, and the commands of those that failed."""
-    api, found = _find(coordinator, build)
-    events = api.events(found.id, past_only=True)
+    events = _find(coordinator, build).events(past_only=True)
     if json:
         show_json([asdict(event.finished) for event in events if event.finished])
     else:
@@ -137,25 +128,24 @@ def logs(build: Name = None, coordinator: Coordinator = "", json: Json = False) 
 @app.command()
 def cancel(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
     """Stop a build: by default, this checkout's latest that has not ended."""
-    api = connect(coordinator, Home(), tell)
-    found = find_build(api, build, unended_first=True)
-    if found.ended:
+    found = Client(coordinator, tell=tell).find(build, unended_first=True)
+    if found.build.ended:
         tell("The build had already ended.")
-    found = api.cancel(found.id)
-    show_json(summary.as_json(found, api.artifacts(found.id))) if json else show(summary.as_text(found))
+    ended = found.cancel()
+    show_json(summary.as_json(ended, found.artifacts())) if json else show(summary.as_text(ended))
 
 
 @app.command()
 def fetch(build: Name = None, out: Out = None, coordinator: Coordinator = "", json: Json = False) -> None:
-    """Download a build's artifacts."""
-    api, found = _find(coordinator, build)
-    if found.state != "succeeded":
-        cause = f"build {found.id} has no artifacts: its state is {found.state}"
-        raise OrchError(cause, "`orch logs` shows why." if found.ended else "`orch watch` waits for its end.")
-    found = replace(found, out=os.path.realpath(out or found.out))
-    check_destination(Path(found.out), Path(found.checkout))
-    artifacts = fetch_artifacts(api, found, Path(found.out))
-    show_json(summary.as_json(found, artifacts)) if json else show(summary.of_artifacts(artifacts, found.out))
+    """Download a build's artifacts, even if they failed to verify."""
+    found = _find(coordinator, build)
+    artifacts = found.download(out)
+    if found.build.state != "succeeded":
+        tell("warning: these artifacts did not pass the verify stage.")
+    if json:
+        show_json(summary.as_json(found.build, artifacts))
+    else:
+        show(summary.of_artifacts(artifacts, found.build.out))
 
 
 @app.command()
@@ -165,7 +155,7 @@ def builds(
     json: Json = False,
 ) -> None:
     """List builds, newest first."""
-    listed = connect(coordinator, Home(), tell).builds(limit=limit)
+    listed = Client(coordinator, tell=tell).builds(limit)
     show_json([summary.as_json(build, None) for build in listed]) if json else show(summary.of_builds(listed))
 
 
@@ -176,18 +166,15 @@ def init(folder: Folder = Path(), json: Json = False) -> None:
     show_json({"path": str(path)}) if json else show(f"Wrote {path}")
 
 
-def _fraction(text: str, no_cache: bool) -> float:
-    if no_cache:
-        raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")
+def _fraction(text: str) -> float:
     with suppress(ValueError):
         if 0 <= (share := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
             return share
     raise UsageError(f"--audit-cache is {text[:40]!r}", "Give a share from 0 to 1, such as 0.1 or 10%.")
 
 
-def _find(coordinator: str, name: str | None) -> tuple[Api, Build]:
-    api = connect(coordinator, Home(), tell)
-    return api, find_build(api, name)
+def _find(coordinator: str, name: str | None) -> Submitted:
+    return Client(coordinator, tell=tell).find(name)
 
 
 def _conclude(

@@ -10,6 +10,7 @@ from orchestrator.cli.terminal import counted, duration, one_line, table
 from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts
 
 _ARTIFACTS_NAMED = 8
+_GPU = {"passed": "passed", "not-run": "DID NOT RUN: no worker has a device for it"}
 
 
 def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any]:
@@ -26,6 +27,7 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
         "local_compiles": build.local_compiles,
         "cache": {**asdict(build.cache), "saved_seconds": round(build.cache.saved_seconds, 3)},
         "audit": build.audit and asdict(build.audit),
+        "verify": build.verification and asdict(build.verification),
         "error": build.failure and asdict(build.failure),
     }
     if artifacts is not None:
@@ -61,9 +63,18 @@ def as_text(build: Build) -> str:
         lines.append(f"  hits       {tiers}, {duration(use.saved_seconds)} saved")
     if build.audit:
         lines.append(f"  audit      {_of_audit(build.audit)}")
+    if verified := build.verification:
+        lines += [f"  imported   {_some(verified.imported)}"] * bool(verified.imported)
+        lines += [f"  external   {_some(verified.external)}"] * bool(verified.external)
+        lines += [f"  GPU check  {_GPU[verified.gpu]}"] if verified.gpu in _GPU else []
     if build.local_compiles:
         lines.append(f"  {counted(build.local_compiles, 'compile')} had to run on the coordinator, uncached")
     return "\n".join(lines)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _ARTIFACTS_NAMED:,} more" * (len(names) > _ARTIFACTS_NAMED)
+    return one_line(", ".join(names[:_ARTIFACTS_NAMED])) + more
 
 
 def _of_audit(audit: Audit) -> str:

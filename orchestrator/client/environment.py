@@ -47,7 +47,8 @@ def capture(
         mounts.add_named_in(value)
     packages = active.packages if active else ""
     cmake, ninja = str(found["cmake"]), str(found["ninja"])
-    return Environment(variables, tuple(sorted(mounts.paths)), prefix, packages, cmake, ninja), defines
+    version, paths = active.version if active else "", tuple(sorted(mounts.paths))
+    return Environment(variables, paths, prefix, packages, cmake, ninja, python_version=version), defines
 
 
 def for_remote(config: Config, checkout: Path, tree: Tree) -> tuple[Environment, dict[str, str]]:

@@ -38,9 +38,12 @@ def check_destination(out: Path, checkout: Path) -> None:
 def fetch(api: Api, build: Build, out: Path) -> list[Artifact]:
     artifacts = api.artifacts(build.id)
     files = {artifact.path: artifact for artifact in artifacts}
-    if build.compile_commands:
-        name = "compile_commands.json"
-        files.setdefault(name, Artifact(name, Kind.FILE, build.compile_commands, 0, ""))
+    for name, blob in (
+        ("compile_commands.json", build.compile_commands),
+        ("orch-manifest.json", build.manifest),
+    ):
+        if blob:
+            files.setdefault(name, Artifact(name, Kind.FILE, blob, 0, ""))
     for name in files:
         if not _is_plain(name) or any(str(parent) in files for parent in PurePosixPath(name).parents):
             raise ClusterError(f"the coordinator named an artifact {name!r}, which is not a plain path")

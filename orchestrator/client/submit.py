@@ -26,7 +26,7 @@ from orchestrator.wire.messages import Build, BuildRequest, Environment, RetryRu
 
 _UPLOADS = 4
 _OF_THE_SHELL = ("CC", "CXX", "CUDACXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
-_READ_BY_CONFIG = ("CMakeLists.txt", ".cmake", ".json", "orch.toml")
+_READ_BY_CONFIG = ("CMakeLists.txt", ".cmake", ".json", "orch.toml", "pyproject.toml", "setup.py")
 
 
 @dataclass(frozen=True)
@@ -192,4 +192,8 @@ def _request(
         requires=config.requires,
         cmake_minimum=config.cmake_minimum,
         audit=asked.audit,
+        command=config.command,
+        backend=config.backend,
+        package=config.package,
+        verify=config.verify,
     )

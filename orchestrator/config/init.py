@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from orchestrator.config import cmake_text
+from orchestrator.config.backend import find_backend
 from orchestrator.config.cmake_files import project_files
 from orchestrator.config.cmake_text import Command, Option
 from orchestrator.config.cuda_switch import find_switch
@@ -27,6 +28,9 @@ source = {source}  # the folder with CMakeLists.txt
 # env = {{ NAME = "value" }}
 # pass-env = ["USE_*"]  # from the submitting shell
 # artifacts = ["build/bin/*"]  # globs under build/ or src/
+# command = "python setup.py bdist_wheel"  # the project's own build command
+# package = {{ kind = "wheel", from = "build/python" }}
+# verify = {{ run = "python -c 'import core'" }}
 # codegen = {{ attempts = 9, timeout = "30m" }}
 
 [config.cpu-linux.cmake]
@@ -44,7 +48,8 @@ extends = "cpu-linux"
 
 def write_starter(checkout: Path) -> Path:
     checkout = checkout_folder(checkout)
-    source = likely_source(checkout) or source_folder(checkout, Settings())
+    source = checkout if find_backend(checkout) else likely_source(checkout)
+    source = source or source_folder(checkout, Settings())
     text = _starter(checkout, source)
     path = checkout / FILE_NAME
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -24,6 +24,9 @@ class Layer:
     codegen: Mapping[str, float] = field(default_factory=dict)
     codegen_for: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     cmake_minimum: str = ""
+    command: str | None = None
+    package: Mapping[str, Any] = field(default_factory=dict)
+    verify: Mapping[str, Any] = field(default_factory=dict)
 
     def over(self, base: "Layer") -> "Layer":
         """Tables merge and lists are replaced."""
@@ -48,6 +51,9 @@ class Layer:
             codegen={**base.codegen, **self.codegen},
             codegen_for={p: {**base.codegen_for.get(p, {}), **self.codegen_for.get(p, {})} for p in patterns},
             cmake_minimum=newest(self.cmake_minimum, base.cmake_minimum),
+            command=_either(self.command, base.command),
+            package={} if self.package.get("kind") == "none" else {**base.package, **self.package},
+            verify={**base.verify, **self.verify},
         )
 
     def value_of(self, name: str) -> str | None:

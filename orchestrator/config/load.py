@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from orchestrator.config import cmake_text, values
+from orchestrator.config.backend import find_backend
 from orchestrator.config.cuda_switch import find_switch
 from orchestrator.config.layer import Layer
 from orchestrator.config.preset_files import PresetFiles
@@ -18,6 +19,7 @@ from orchestrator.config.resolved import Config, Retry
 from orchestrator.config.settings import FILE_NAME, Settings
 from orchestrator.config.text import MAX_ANCESTORS, printable, quoted, suggest
 from orchestrator.errors import UsageError
+from orchestrator.wire.messages import Package, Verify
 
 # Each built-in config, and the value that it gives the project's CUDA switch.
 _BUILT_IN = {"cpu-linux": "OFF", "gpu-linux": "ON"}
@@ -37,21 +39,21 @@ def load(
     checkout = checkout_folder(checkout)
     command_line = _command_line(defines, env, targets)
     settings = _settings(checkout)
-    source = source_folder(checkout, settings)
+    source = source_folder(checkout, settings, needs_cmake=False)
     presets = _presets(source, environ)
     lineage = _lineage(name, settings, presets)
     top = cmake_text.read_commands(source / "CMakeLists.txt")
     built_in = next((each for each in reversed(lineage) if each in _BUILT_IN), None)
     switch = find_switch(checkout, source, top) if built_in else None
 
-    stack = Layer(cmake={"CMAKE_BUILD_TYPE": "Release"}, cmake_minimum=cmake_text.minimum_version(top))
+    stack, is_preset = Layer(cmake_minimum=cmake_text.minimum_version(top)), False
     for each in lineage:
         if switch and each in _BUILT_IN:
             stack = Layer(cmake={switch: _BUILT_IN[each]}).over(stack)
         if isinstance(presets, PresetFiles) and each in presets.usable():
             from orchestrator.config.presets import resolve
 
-            stack = resolve(presets, each).over(stack)
+            stack, is_preset = resolve(presets, each).over(stack), True
         if each in settings.tables:
             stack = settings.tables[each].layer.over(stack)
     passed = {
@@ -59,7 +61,22 @@ def load(
     }
     stack = command_line.over(Layer(env=passed).over(stack))
 
+    package, verify = _package_and_verify(name, stack)
+    says_how = stack.command or stack.targets or stack.artifacts or is_preset
+    leaves_it_open = not package or not (package.folder or package.command or package.kind == "archive")
+    backend = find_backend(source) if leaves_it_open and not says_how else None
+    if not (backend or stack.command):
+        source_folder(checkout, settings)
+        stack = stack.over(Layer(cmake={"CMAKE_BUILD_TYPE": "Release"}))
+    if (
+        switch and backend and backend.name == "mesonpy"
+    ):  # It is the switch of a CMakeLists.txt that is not used.
+        stack, switch = replace(stack, cmake={k: v for k, v in stack.cmake.items() if k != switch}), None
     notes = _switch_notes(built_in, switch, stack) if built_in else []
+    notes += [f"Building the wheel with the project's backend, {printable(backend.name)}."] if backend else []
+    notes += ["`targets` is not used: the config's `command` decides what is built."] * bool(
+        stack.command and stack.targets
+    )
     if isinstance(presets, UsageError):
         notes.append(f"presets are ignored: {presets.cause}")
     codegen = _retry(Retry(), stack.codegen)
@@ -77,13 +94,35 @@ def load(
         ),
         toolchain=stack.toolchain or (),
         python=stack.python or "",
-        requires=stack.requires or (),
+        requires=tuple(
+            dict.fromkeys([*(stack.requires or ()), *((*backend.requires, "build") if backend else ())])
+        ),
         cuda=built_in == "gpu-linux",
         codegen=codegen,
         codegen_for=tuple((pattern, _retry(codegen, own)) for pattern, own in stack.codegen_for.items()),
         cmake_minimum=stack.cmake_minimum,
         notes=tuple(notes),
+        command=stack.command or "",
+        backend=backend.name if backend else "",
+        package=package,
+        verify=verify,
     )
+
+
+def _package_and_verify(name: str, stack: Layer) -> tuple[Package | None, Verify | None]:
+    fields = {"folder" if key == "from_" else key: value for key, value in stack.package.items()}
+    package = Package(**{"kind": "wheel", **fields}) if fields else None
+    verify = Verify(**stack.verify) if stack.verify else None
+    where = f"{FILE_NAME}: config {quoted(name)}"
+    if package and package.kind == "archive" and (package.repair or package.command):
+        raise UsageError(
+            f"{where}: `package.repair` and `package.command` are for wheels", "Remove it, or the kind."
+        )
+    if verify and verify.require_gpu and not verify.gpu:
+        raise UsageError(
+            f"{where}: `verify.require-gpu` has no check to require", "Set `verify.gpu` to a command."
+        )
+    return package, verify
 
 
 def _settings(checkout: Path) -> Settings:
@@ -135,8 +174,11 @@ def _command_line(defines: Sequence[str], env: Sequence[str], targets: Sequence[
         cmake=_pairs("-D", "VAR=VALUE or VAR:TYPE=VALUE", defines, values.cmake_key, values.cmake_value),
         env=_pairs("--env", "NAME=VALUE", env, values.env_key, values.text),
         targets=named or None,
-        # The config's artifacts describe its own targets, which may now not be built.
+        # The config's results describe its own targets, which may now not be built.
         artifacts=() if named else None,
+        command="" if named else None,
+        package={"kind": "none"} if named else {},
+        verify={"skip": True} if named else {},
     )
 
 

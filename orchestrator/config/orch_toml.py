@@ -46,6 +46,9 @@ def _table(name: str, table: ConfigTable, lines: KeyLines) -> Table:
         requires=table.requires,
         codegen=table.codegen.settings() if table.codegen else {},
         codegen_for={pattern: retry.settings() for pattern, retry in outputs.items()},
+        command=table.command,
+        package=table.package.model_dump(exclude_unset=True) if table.package else {},
+        verify={"skip": False, **table.verify.model_dump(exclude_unset=True)} if table.verify else {},
     )
     return Table(layer, table.extends, lines.where("config", name, "extends"))
 
@@ -69,7 +72,7 @@ def _syntax_error(error: ValueError, text: str) -> UsageError:
 
 def _schema_error(error: ValidationError, lines: KeyLines) -> UsageError:
     first = error.errors()[0]
-    path = [str(key) for key in first["loc"]]
+    path = ["from" if key == "from_" else str(key) for key in first["loc"]]
     reason = first.get("ctx", {}).get("error")
     if isinstance(reason, BadKey):
         return UsageError(f"{lines.where(*path, reason.key)}: {reason}", reason.remedy)

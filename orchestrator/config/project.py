@@ -16,14 +16,14 @@ def checkout_folder(checkout: Path) -> Path:
     return checkout.resolve()
 
 
-def source_folder(checkout: Path, settings: Settings) -> Path:
+def source_folder(checkout: Path, settings: Settings, needs_cmake: bool = True) -> Path:
     source = Path(os.path.realpath(checkout / settings.source))
     setting = f"{settings.source_at}: source {quoted(settings.source)}"
     if not source.is_relative_to(checkout):
         raise UsageError(
             f"{setting} is outside the checkout", "Submit a folder that holds the whole project."
         )
-    if is_project(source):
+    if is_project(source) or (not needs_cmake and source.is_dir()):
         return source
     if not settings.source:
         cause = f"no CMake project in {printable(str(checkout))}: it has no CMakeLists.txt"
@@ -32,7 +32,9 @@ def source_folder(checkout: Path, settings: Settings) -> Path:
     if found := likely_source(checkout):
         folder = printable(found.relative_to(checkout).as_posix())
         raise UsageError(cause, f'Set source = "{folder}" in {FILE_NAME}: that folder has a CMakeLists.txt.')
-    raise UsageError(cause, f"Name the folder of a CMake project, or set `source` in {FILE_NAME}.")
+    raise UsageError(
+        cause, f"Name the folder of a CMake or Python project, or set `source` or `command` in {FILE_NAME}."
+    )
 
 
 def likely_source(checkout: Path) -> Path | None:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from orchestrator.wire.messages import Package, Verify
+
 
 @dataclass(frozen=True)
 class Retry:
@@ -32,3 +34,7 @@ class Config:
     codegen_for: tuple[tuple[str, Retry], ...]  # By output glob; the first match wins.
     cmake_minimum: str  # "" if unknown.
     notes: tuple[str, ...]  # Lines for the user.
+    command: str = ""
+    backend: str = ""  # Set if the project's PEP 517 backend builds it.
+    package: Package | None = None
+    verify: Verify | None = None

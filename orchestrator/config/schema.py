@@ -9,8 +9,6 @@ from orchestrator.config import values
 from orchestrator.config.layer import ARCHITECTURES, variable
 from orchestrator.config.text import quoted, suggest
 
-_UNSUPPORTED = ("command", "package", "verify")
-
 
 class BadKey(ValueError):
     """A fault in one key of a table. It names the key, so that the message can name its line."""
@@ -45,7 +43,11 @@ def _keyed_by(clean: Callable[[object], str], identity: Callable[[str], str] = s
 
 
 def _hyphenated(key: object) -> str:
-    return str(key).replace("_", "-")
+    return str(key).rstrip("_").replace("_", "-")
+
+
+def _field(key: str) -> str:
+    return "from_" if key == "from" else key.replace("-", "_")
 
 
 class _Table(BaseModel):
@@ -58,7 +60,7 @@ class _Table(BaseModel):
             return table
         fields = {}
         for key, value in table.items():
-            field = key.replace("-", "_")
+            field = _field(key)
             if field not in cls.model_fields:
                 raise cls._unknown(key)
             if field in fields:
@@ -68,9 +70,7 @@ class _Table(BaseModel):
 
     @classmethod
     def _unknown(cls, key: str) -> BadKey:
-        field = key.replace("-", "_")
-        if key in _UNSUPPORTED and cls in (File, ConfigTable):
-            return BadKey(key, f"this version of Orch does not support the key {quoted(key)}", "Remove it.")
+        field = _field(key)
         if cls is File and field in ConfigTable.model_fields:
             remedy = "Move it under a table such as [config.cpu-linux]."
         elif cls is not File and field in File.model_fields:
@@ -102,6 +102,45 @@ class CodegenTable(RetryTable):
     outputs: Annotated[dict[_OutputPattern, RetryTable], _keyed_by(values.output_pattern)] = {}
 
 
+_Command = Annotated[str, BeforeValidator(values.command)]
+_Switch = Annotated[bool, BeforeValidator(values.switch)]
+
+
+class PackageTable(_Table):
+    kind: Annotated[str, BeforeValidator(values.package_kind)] = ""
+    from_: Annotated[str, BeforeValidator(values.staged_folder)] = ""
+    command: _Command = ""
+    name: Annotated[str, BeforeValidator(values.project_name)] = ""
+    version: Annotated[str, BeforeValidator(values.project_version)] = ""
+    platform: Annotated[str, BeforeValidator(values.platform)] = ""
+    repair: _Switch = False
+    split_debug: _Switch = False
+
+
+class VerifyTable(_Table):
+    skip: _Switch = False
+    run: _Command = ""
+    gpu: _Command = ""
+    require_gpu: _Switch = False
+    external: Annotated[tuple[str, ...], _list_of(values.name, values.words)] = ()
+    requires: Annotated[tuple[str, ...], _list_of(values.package)] = ()
+
+
+def _package(value: object) -> object:
+    """`package = "wheel"` is short for its kind, and `package = false` undoes what is inherited."""
+    return {"kind": value} if isinstance(value, str) else {"kind": "none"} if value is False else value
+
+
+def _verify(value: object) -> object:
+    return (
+        {"run": value}
+        if isinstance(value, str)
+        else {"skip": not value}
+        if isinstance(value, bool)
+        else value
+    )
+
+
 class ConfigTable(_Table):
     extends: _Name | None = None
     cmake: Annotated[dict[_CMakeKey, _CMakeValue], _keyed_by(values.cmake_key, variable)] = {}
@@ -115,6 +154,9 @@ class ConfigTable(_Table):
     python: Annotated[str | None, BeforeValidator(values.python_version)] = None
     requires: Annotated[tuple[str, ...] | None, _list_of(values.package)] = None
     codegen: CodegenTable | None = None
+    command: _Command | None = None
+    package: Annotated[PackageTable | None, BeforeValidator(_package)] = None
+    verify: Annotated[VerifyTable | None, BeforeValidator(_verify)] = None
 
     @model_validator(mode="after")
     def _one_list_of_architectures(self) -> "ConfigTable":

@@ -166,6 +166,49 @@ def artifact(value: object) -> str:
     return "/".join(parts)
 
 
+def command(value: object) -> str:
+    if isinstance(value, list):
+        raise ValueError("expected one shell command as a string, not a list")
+    return text(value).replace("\r\n", "\n").strip()
+
+
+def switch(value: object) -> bool:
+    if (spelled := str(value).strip().lower()) not in ("true", "false", "on", "off", "yes", "no", "1", "0"):
+        raise ValueError(f"expected true or false, not {quoted(value)}")
+    return spelled in ("true", "on", "yes", "1")
+
+
+def package_kind(value: object) -> str:
+    if (kind := name(value).lower()) not in ("wheel", "archive", "none"):
+        raise ValueError(f'expected "wheel" or "archive", not {quoted(value)}')
+    return kind
+
+
+def staged_folder(value: object) -> str:
+    parts = _parts_below(spelled := path(value))
+    if spelled.startswith("/") or parts[:1] not in (["build"], ["src"]) or re.search(r"[*?]", spelled):
+        raise ValueError(f'{quoted(value)} must name one folder under build/ or src/, as "build/python" does')
+    return "/".join(parts)
+
+
+def project_name(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,98}[A-Za-z0-9])?", spelled := name(value), re.ASCII):
+        raise ValueError(f"{quoted(value)} is not a name of letters and digits, with . _ or - between them")
+    return spelled
+
+
+def project_version(value: object) -> str:
+    if not re.fullmatch(r"v?\d[\w.+!-]{0,99}", spelled := str(value).strip(), re.ASCII):
+        raise ValueError(f'{quoted(value)} is not a version such as "1.2.0"')
+    return spelled
+
+
+def platform(value: object) -> str:
+    if not re.fullmatch(r"\w{1,60}(\.\w{1,60}){0,3}", spelled := name(value).replace("-", "_"), re.ASCII):
+        raise ValueError(f'{quoted(value)} is not a platform tag such as "manylinux_2_28_x86_64"')
+    return spelled
+
+
 def output_pattern(value: object) -> str:
     pattern = tree_pattern(value)
     first, slash, _ = pattern.rstrip("/").partition("/")

@@ -84,7 +84,8 @@ class Bucket:
             yield
         except (BaseError, OSError, ValueError) as error:
             code = re.search(r"<Code>(\w+)</Code>", str(error))
+            reason = code[1] if code else str(error).splitlines()[0][:300]
             raise ClusterError(
-                f"cannot use the bucket {self._name}: {code[1] if code else str(error).splitlines()[0][:300]}",
+                f"cannot use the bucket {self._name}: {reason}",
                 "Check the cache's URL, and that the keys may list, read, write and delete there.",
             ) from None

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,15 +20,14 @@ from orchestrator.observe.accounts import Line
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.recorder import Recorder
-from orchestrator.stages import native, pipeline, private_python
-from orchestrator.stages.collect import compile_commands
+from orchestrator.stages import native, pipeline
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
 from orchestrator.wire.messages import Audit, Build, BuildRequest, Failure
 
 MAX_ACTIVE = 1000
-_JOIN_SECONDS = 10  # for the embedded worker, whose devices `native` stands for
+_JOIN_SECONDS = 10  # for the embedded worker, whose devices `native` and the GPU check need
 _log = logging.getLogger(__name__)
 
 
@@ -40,7 +40,7 @@ class _Active:
     tree: str
     submitted: float
     recorder: Recorder
-    task: asyncio.Task[str]
+    task: asyncio.Task[None]
     stopped_by: Failure | None = None
 
 
@@ -83,6 +83,8 @@ class Builds:
             raise UsageError("a build request needs a config, a checkout, and the paths of cmake and ninja")
         if not 0 <= request.audit <= 1:
             raise UsageError("the share of hits to audit must be from 0 to 1")
+        if request.backend and not request.python:
+            raise UsageError("a backend needs a Python environment of its own: set `python`")
         await in_thread(self.sources.admit, request.source)
         build = Build(
             secrets.token_hex(6), request.config, request.checkout, request.out, "queued", time.time()
@@ -136,7 +138,7 @@ class Builds:
     async def close(self, failure: Failure) -> None:
         await asyncio.gather(*(self.cancel(id, failure) for id in list(self._active)))
 
-    async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> str:
+    async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> None:
         if self.workspaces.is_held(request):
             recorder.note(
                 "Queued behind an earlier build of this checkout and config. `orch builds` lists it."
@@ -152,30 +154,33 @@ class Builds:
                 await in_thread(self.blobs.drop_damaged, (entry.content for entry in tree.entries.values()))
                 raise
             request, interpreter = await self._complete(request, recorder)
-            run_graph = partial(self._dispatcher.run, id, keep_going=request.keep_going)
-            git = self.sources.git_folder
             context = Context(
-                request, workspace, self._sandbox, self.actions, recorder, git, run_graph, self._fleet
+                request,
+                workspace,
+                self._sandbox,
+                self.actions,
+                recorder,
+                self.sources.git_folder,
+                partial(self._dispatcher.run, id),
+                self._fleet,
+                self._pythons,
+                partial(environments.interpreter_for, request, self._locks, _teller(recorder)),
+                interpreter,
             )
-            await private_python.provide(context, interpreter, self._pythons)
             repositories = request.source.repositories
             check_out = partial(self.sources.check_out, workspace, repositories, context.git_stores_seen_at)
-            self.history.put_artifacts(id, await pipeline.build(context, check_out))
-            return await in_thread(compile_commands, context)
+            await pipeline.build(context, check_out)
 
     async def _complete(self, request: BuildRequest, recorder: Recorder) -> tuple[BuildRequest, str]:
         while not self.networked and not self._fleet.workers() and recorder.summary().seconds < _JOIN_SECONDS:
-            if "native" not in (*request.defines.values(), *request.environment.variables.values()):
+            values = (*request.defines.values(), *request.environment.variables.values())
+            if "native" not in values and not (request.verify and request.verify.gpu):
                 break
             await asyncio.sleep(0.1)
         request, note = native.in_request(request, self._fleet.workers())
         if note:
             recorder.note(note)
-        loop = asyncio.get_running_loop()
-
-        def tell(text: str) -> None:
-            loop.call_soon_threadsafe(recorder.note, text)
-
+        tell = _teller(recorder)
         # A cancelled build need not wait for a download, which touches no workspace.
         return await asyncio.to_thread(
             environments.complete, request, self.networked, bool(self._sandbox.bwrap), self._locks, tell
@@ -191,11 +196,21 @@ class Builds:
                 self.sources.tree.cache_clear()  # A blob may be gone: have the next submit look.
             active.recorder.end("failed", failure)
         else:
-            active.recorder.end("succeeded", compile_commands=active.task.result())
+            active.recorder.end("succeeded")
         build = active.recorder.summary()
         self.metrics.count(build)
         self.actions.add_to_totals(asdict(build.cache))
         self.actions.save()
+
+
+def _teller(recorder: Recorder) -> Callable[[str], None]:
+    """For use in a thread."""
+    loop = asyncio.get_running_loop()
+
+    def tell(text: str) -> None:
+        loop.call_soon_threadsafe(recorder.note, text)
+
+    return tell
 
 
 def _failure(id: str, error: BaseException) -> Failure:

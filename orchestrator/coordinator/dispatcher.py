@@ -9,6 +9,8 @@ from orchestrator.schedule import protocol
 from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.stages.context import Work
 
+_CHECKERS = 3  # While one hit's files are copied, the next step's key is worked out.
+
 
 @dataclass
 class _Running:
@@ -29,20 +31,20 @@ class Dispatcher:
         self._graphs: dict[int, _Running] = {}
         self._numbers = itertools.count(1)
 
-    async def run(self, build: str, work: Work, keep_going: bool) -> bool:
+    async def run(self, build: str, work: Work, keep_going: bool, parent: int | None) -> bool:
         """Whether every wanted step succeeded. However this ends, no attempt outlives it."""
         graph = next(self._numbers)
         running = self._graphs[graph] = _Running(work)
-        checker = asyncio.create_task(self._check(graph, running))
+        checkers = [asyncio.create_task(self._check(graph, running)) for _ in range(_CHECKERS)]
         lookout = asyncio.create_task(self._look_for_stranded(graph, running))
-        self.send(protocol.GraphAdded(graph, build, work.nodes, work.wanted, work.pools, keep_going))
+        self.send(protocol.GraphAdded(graph, build, work.nodes, work.wanted, work.pools, keep_going, parent))
         try:
             await running.ended.wait()
         finally:
             self.send(protocol.GraphCancelled(graph))
-            checker.cancel()
-            lookout.cancel()
-            await asyncio.wait([checker])
+            for task in (*checkers, lookout):
+                task.cancel()
+            await asyncio.wait(checkers)
             await running.ended.wait()
             del self._graphs[graph]
         if running.error:

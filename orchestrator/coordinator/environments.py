@@ -46,9 +46,17 @@ def complete(
     variables["PATH"] = ":".join(dict.fromkeys([*first, *variables.get("PATH", os.defpath).split(":")]))
     mounts.paths.update(environment.mounts)
     environment = replace(
-        environment, variables=dict(sorted(variables.items())), mounts=tuple(sorted(mounts.paths))
+        environment,
+        variables=dict(sorted(variables.items())),
+        mounts=tuple(sorted(mounts.paths)),
+        python_version=request.python or asked.python_version or "{}.{}".format(*sys.version_info),
     )
     return replace(request, environment=environment), interpreter
+
+
+def interpreter_for(request: BuildRequest, locks: Path, tell: Callable[[str], None], version: str) -> str:
+    """May install; blocks."""
+    return _interpreter(version, request.environment.variables.get("PATH", ""), locks, tell)
 
 
 def _own(request: BuildRequest, mounts: Mounts) -> Environment:

@@ -12,7 +12,7 @@ from kombu.exceptions import OperationalError
 
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.errors import UsageError
-from orchestrator.schedule.protocol import Need, Place, PlaceJoined, PlaceLeft
+from orchestrator.schedule.protocol import DEVICES, Need, Place, PlaceJoined, PlaceLeft
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
 from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, Job, JobResult
 from orchestrator.wire.messages import Worker
@@ -78,13 +78,18 @@ class Fleet:
         self._dispatcher.send(
             PlaceJoined(Place(worker.name, host, worker.slots, serves, bool(worker.gpus), stages))
         )
+        if worker.gpus:
+            devices = worker.name + DEVICES
+            self._dispatcher.send(
+                PlaceJoined(Place(devices, devices, len(worker.gpus), frozenset([Need.DEVICE])))
+            )
         _log.info("%s joined (slots: %d)", worker.name, worker.slots)
         try:
             yield member.aborts
         finally:
             _log.info("%s left", worker.name)
             del self._members[worker.name]
-            self._dispatcher.send(PlaceLeft(worker.name))
+            self._withdraw(worker.name)
             for id, held in self._jobs.items():
                 if held.worker == worker.name:
                     self.report(JobResult(id, fault=f"the worker {worker.name} went away"))
@@ -92,8 +97,12 @@ class Fleet:
     def drain(self, worker: str) -> None:
         if member := self._members.get(worker):
             member.worker = replace(member.worker, draining=True)
-            self._dispatcher.send(PlaceLeft(worker))
+            self._withdraw(worker)
             self._release_if_drained(worker)
+
+    def _withdraw(self, worker: str) -> None:
+        for place in (worker, worker + DEVICES):
+            self._dispatcher.send(PlaceLeft(place))
 
     def _release_if_drained(self, worker: str) -> None:
         member = self._members.get(worker)

@@ -22,6 +22,7 @@ from orchestrator.coordinator.services import BlobsService, BuildsService, WorkS
 from orchestrator.coordinator.status import Calls
 from orchestrator.errors import ClusterError
 from orchestrator.execute.sandbox import Sandbox
+from orchestrator.host import resources
 from orchestrator.schedule.protocol import Need, Place, PlaceJoined
 from orchestrator.wire.channel import SERVER_OPTIONS, is_local
 from orchestrator.wire.messages import Failure
@@ -29,7 +30,9 @@ from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
 
 _PLACE = "<coordinator>"
 _SERVICES = ("orch.v1.Builds", "orch.v1.Blobs", "orch.v1.Work")
-_SPARE_THREADS = 32  # beside one for each slot's process: for transfers, scans and commits
+_SPARE_THREADS = (
+    4096  # Each starts on demand. A command that waits for a nested build has a thread and no slot.
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Settings:
     tls: grpc.ServerCredentials | None = None
     worker_wait: float = 60
     metrics: str = ""  # the address to serve them on
+    memory: int = field(default_factory=resources.memory)
 
 
 class Coordinator:
@@ -56,7 +60,11 @@ class Coordinator:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.slots + _SPARE_THREADS))
         links = self._links = [RedisLink("broker", settings.broker), settings.cache.link]
         dispatcher = Dispatcher(settings.worker_wait)
-        dispatcher.send(PlaceJoined(Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]))))
+        dispatcher.send(
+            PlaceJoined(
+                Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]), memory=settings.memory)
+            )
+        )
         hosts = {settings.shares_slots_with: _PLACE} if settings.shares_slots_with else {}
         fleet = self._fleet = Fleet(links[0].url, dispatcher, hosts)
         builds = self._builds = Builds(

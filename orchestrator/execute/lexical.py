@@ -6,9 +6,10 @@ It errs on the side of finding too much: a name in an inactive branch costs at m
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.execute.files import Files
+from orchestrator.store.digests import digest_bytes
 
 _INCLUDE = re.compile(rb'include(?:_next)?(?:\s|\\\n|/\*.*?\*/)*(\(?)\s*(?:<([^>\n]+)>|"([^"\n]+)")')
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
@@ -48,7 +49,13 @@ def marks_of(files: Files, path: str, digest: str) -> Marks:
     if marks is None:
         if len(_by_digest) >= _REMEMBERED:
             _by_digest.clear()
-        marks = _by_digest[digest] = scan(files.read(path))
+        try:
+            text = files.read(path)
+        except OSError:
+            text = b""
+        if digest_bytes(text) != digest:  # A command that writes the workspace itself is at work.
+            return replace(scan(b""), volatile="reads a file that was being written")
+        marks = _by_digest[digest] = scan(text)
     return marks
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,7 @@ class Launch:
     in_namespace: bool = False
     opens: Opens | None = None  # If set, the command starts with `HOLD`.
     root: str = ""  # where it sees the workspace
+    clock: Callable[[], float] = time.monotonic  # It may stand still while the command waits for Orch.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Finished:
     output: str
     seconds: float
     timed_out: bool = False
+    waited: float = 0.0  # beyond `seconds`
 
     @property
     def reason(self) -> str:
@@ -55,7 +57,7 @@ def under_reaper(argv: Sequence[str]) -> list[str]:
 
 def run(launch: Launch, stop: threading.Event | None = None, timeout: float = float("inf")) -> Finished:
     """Returns once every process of the tree is gone. Setting `stop` kills them."""
-    started = time.monotonic()
+    began, started = time.monotonic(), launch.clock()
     output = _CappedOutput()
     timed_out = killed = False
     waiting = launch.opens  # The command holds still until its files are watched.
@@ -88,11 +90,14 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
             if launch.opens and ready:
                 launch.opens.drain()
             if not killed:
-                timed_out = time.monotonic() - started > timeout
+                timed_out = launch.clock() - started > timeout
                 if timed_out or (stop and stop.is_set()):
                     killed = _kill(process, launch.in_namespace)
     status = process.returncode if process.returncode >= 0 else 128 - process.returncode
-    return Finished(status, output.text(), time.monotonic() - started, timed_out and status != 0)
+    seconds = launch.clock() - started
+    return Finished(
+        status, output.text(), seconds, timed_out and status != 0, time.monotonic() - began - seconds
+    )
 
 
 def _release(process: subprocess.Popen[bytes], launch: Launch, opens: Opens, pipe: "select.poll") -> None:

@@ -53,6 +53,7 @@ class Sandbox:
         overlay: Path | None = None,
         shared: Mapping[str, Path] | None = None,
         shipped: Mapping[str, Path] | None = None,
+        devices: Sequence[Path] = (),
     ) -> Launch:
         """With `overlay`, writes to the workspace land in `overlay/upper`. `shared` adds writable mounts."""
         variables = {"HOME": f"{self.root_of(workspace)}/home", **environment.variables}
@@ -77,6 +78,8 @@ class Sandbox:
             options += ["--bind", str(workspace), ROOT]
         for path in sorted(read_only.keys() - grafts.keys()):
             options += ["--ro-bind", str(read_only[path]), path]
+        for device in devices:
+            options += ["--dev-bind", str(device), str(device)]
         for inside, outside in (shared or {}).items():
             options += ["--ro-bind" if inside.startswith(ROOT) else "--bind", str(outside), inside]
         return Launch([*options, "--chdir", folder, *_FIRST_PROCESS, *argv], variables, in_namespace=True)

@@ -82,6 +82,7 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             folder=home.coordinator,
             address=options.listen,
             slots=options.slots or resources.default_slots(usable),
+            memory=usable,
             sandbox=sandbox,
             secrets=own.secrets,
             tls=grpc.ssl_server_credentials([(own.key, own.certificate)]) if secured else None,

@@ -90,7 +90,11 @@ class History:
             for data, listing, size in database.execute(query):
                 build = decode(orch_pb2.Build.FromString(data), Build)
                 blobs = [item.content for item in orch_pb2.ArtifactList.FromString(listing).artifacts]
-                yield build, len(data) + len(listing) + int(size), [*blobs, build.compile_commands]
+                yield (
+                    build,
+                    len(data) + len(listing) + int(size),
+                    [*blobs, build.compile_commands, build.manifest],
+                )
 
     def drop(self, build: str) -> None:
         with self._database as database:

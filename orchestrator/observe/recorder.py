@@ -8,7 +8,18 @@ from typing import Any
 
 from orchestrator.observe.accounts import Line, cache_use
 from orchestrator.observe.history import History
-from orchestrator.wire.messages import STAGES, Attempt, Build, Counts, Event, Failure, Note, Progress
+from orchestrator.wire.messages import (
+    STAGES,
+    Artifact,
+    Attempt,
+    Build,
+    Counts,
+    Event,
+    Failure,
+    Note,
+    Progress,
+    Verification,
+)
 
 LOG_CHARACTERS = 64 << 20
 _PROGRESS_SECONDS = 0.1
@@ -30,6 +41,9 @@ class Recorder:
         self._progress: Progress | None = None
         self.accounts: dict[str, Line] = {}  # by the step's name
         self.audit = build.audit
+        self.manifest = ""
+        self.verification: Verification | None = None
+        self._graphs: dict[str, Progress] = {}
         history.put(self.summary())
 
     def summary(self) -> Build:
@@ -47,6 +61,8 @@ class Recorder:
             local_compiles=len(self._local_compiles),
             cache=cache_use(self.accounts.values()),
             audit=self.audit,
+            manifest=self.manifest,
+            verification=self.verification,
         )
 
     def news(self) -> asyncio.Event:
@@ -88,14 +104,20 @@ class Recorder:
         if outcome != "current" or (stage, step) not in self._outcomes:
             self._outcomes[stage, step] = outcome
 
-    def progress(self, done: int, total: int) -> None:
+    def progress(self, graph: str, done: int, total: int) -> None:
         if self._progress is None:
             asyncio.get_running_loop().call_later(_PROGRESS_SECONDS, self._emit_progress)
-        self._progress = Progress(done, total)
+        self._graphs[graph] = Progress(done, total)
+        graphs = self._graphs.values()
+        self._progress = Progress(sum(each.done for each in graphs), sum(each.total for each in graphs))
 
-    def end(self, state: str, failure: Failure | None = None, compile_commands: str = "") -> None:
+    def deliver(self, artifacts: list[Artifact], compile_commands: str) -> None:
+        self._history.put_artifacts(self._build.id, artifacts)
+        self._build = replace(self._build, compile_commands=compile_commands)
+
+    def end(self, state: str, failure: Failure | None = None) -> None:
         self._emit_progress()
-        self._build = replace(self.summary(), state=state, failure=failure, compile_commands=compile_commands)
+        self._build = replace(self.summary(), state=state, failure=failure)
         self._emit(ended=self._build)
         self._history.put_accounts(self._build.id, self.accounts.values())
         self._history.put(self._build)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
-from orchestrator.schedule.protocol import Need, Place
+from orchestrator.schedule.protocol import Need, Place, Run
 
 CUDA = (Need.CUDA, Need.PINNED_CUDA)
 
@@ -12,18 +12,21 @@ class Placement:
     def __init__(self) -> None:
         self.places: dict[str, Place] = {}
         self.use: Counter[str] = Counter()  # by host
+        self.reserved: Counter[str] = Counter()  # bytes, likewise
 
     def free_slots(self) -> int:
-        return sum({place.host: self._room(place) for place in self.places.values()}.values())
+        places = (place for place in self.places.values() if place.serves != {Need.DEVICE})
+        return sum({place.host: self._room(place) for place in places}.values())
 
     def able(self, need: Need, refusers: Collection[str]) -> list[Place]:
         return [
             place for place in self.places.values() if need in place.serves and place.name not in refusers
         ]
 
-    def choose(self, need: Need, refusers: Collection[str], waiting: int, cuda_waits: bool) -> Place | None:
+    def choose(self, run: Run, refusers: Collection[str], waiting: int, cuda_waits: bool) -> Place | None:
         """CUDA prefers a device. C++ prefers a plain worker, and spills over while no CUDA waits."""
-        able = self.able(need, refusers)
+        need = run.need
+        able = [place for place in self.able(need, refusers) if self._has_memory(place, run.memory)]
         if need is Need.COMPILER and cuda_waits:
             able = [place for place in able if not _is_for_cuda(place)] or able
         places = [place for place in able if self._room(place)]
@@ -38,6 +41,10 @@ class Placement:
             ),
             default=None,
         )
+
+    def _has_memory(self, place: Place, needed: int) -> bool:
+        reserved = self.reserved[place.host]
+        return not (needed and reserved) or reserved + needed <= place.memory
 
     def _room(self, place: Place) -> int:
         return max(0, place.slots - self.use[place.host])

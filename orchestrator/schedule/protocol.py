@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+DEVICES = "/devices"  # after a worker's name: the place for `Need.DEVICE`
+
 
 class Need(Enum):
     """The kind of place that an attempt needs."""
@@ -12,6 +14,7 @@ class Need(Enum):
     COMPILER = auto()
     CUDA = auto()
     PINNED_CUDA = auto()  # The toolkit travels with the job.
+    DEVICE = auto()  # A worker's devices are a place of their own, with a slot for each.
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Place:
     serves: frozenset[Need]
     has_gpu: bool = False
     stages: bool = False  # it takes one more job for each slot, to fetch its inputs ahead
+    memory: int = 0  # in bytes
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,9 @@ class Run:
     retry: Retry = Retry()
     alone: bool = False  # nothing else of its build may run beside it
     toolchain: str = ""  # a place that refuses one step of a toolchain gets no more of them
+    memory: int = (
+        0  # reserved while it runs. One that needs more than there is waits for all other reservations
+    )
 
 
 @dataclass(frozen=True)

@@ -145,6 +145,7 @@ class Scheduler:
     def _occupy(self, attempt: _Attempt, change: int) -> None:
         build = attempt.graph.spec.build
         self._placement.use[attempt.place.host] += change
+        self._placement.reserved[attempt.place.host] += change * attempt.graph.steps[attempt.step].run.memory
         self._build_use[build] += change
         if not self._build_use[build]:
             del self._build_use[build]
@@ -234,7 +235,7 @@ class Scheduler:
             if run.alone and use:
                 draining.add(graph.spec.build)
             queue = graph.queues[run.need, run.toolchain]
-            place = self._placement.choose(run.need, graph.refusals[run.toolchain], len(queue), cuda_waits)
+            place = self._placement.choose(run, graph.refusals[run.toolchain], len(queue), cuda_waits)
             if place and graph.spec.build not in draining:
                 self._start(graph, heapq.heappop(queue)[1], place)
                 return True

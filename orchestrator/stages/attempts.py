@@ -20,11 +20,14 @@ class Result:
     opened: frozenset[str] = frozenset()  # in the workspace, by a generator
     stateful: bool = False
     clones: tuple[str, ...] = ()
+    scopes: tuple[str, ...] = ()  # of the builds that it nested
     overtaken: frozenset[str] = frozenset()  # what other steps changed while it ran
     cache_hit: bool = False  # in sccache
     bare: bool = False  # not made under sccache
-    final: bool = False  # the failure is a linker's, which a retry cannot mend
-    seconds: float = 0.0  # in a worker's slot, which leaves out the time that it was staged
+    final: bool = False  # the failure is a linker's or a nested build's, which a retry cannot mend
+    seconds: float = (
+        0.0  # in its slot, which leaves out the time that it was staged or waited for a nested build
+    )
 
 
 @dataclass(frozen=True)

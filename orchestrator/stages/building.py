@@ -12,11 +12,13 @@ from orchestrator.stages.audit import Auditor
 from orchestrator.stages.context import Context
 from orchestrator.stages.currency import Currency
 from orchestrator.stages.explainer import Explainer
+from orchestrator.stages.facts import Action
 from orchestrator.stages.key import Keys
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan, Planner
 from orchestrator.stages.rewind import Rewind
 from orchestrator.stages.shipping import Shipper
+from orchestrator.workspace.ledger import ONCE
 
 # With no history: seconds for an empty source, and bytes of source compiled in a second.
 _COMPILE_COSTS = {
@@ -26,6 +28,7 @@ _COMPILE_COSTS = {
     ".cxx": (1, 5_000),
     ".cu": (3, 2_000),
 }
+_LINK_MEMORY = 3  # times its inputs' size: GNU ld holds those, its tables and the output
 _WARNINGS_PER_GENERATOR = 3
 
 
@@ -42,11 +45,29 @@ class Building:
         self.auditor = Auditor(context)
         self.nodes = [self._node(step) for step in manifest.steps]
         self.settled: dict[str, str] = {}  # each step's stage, by name
+        self.paths: set[str] = set()  # for a nested build: what its results stand on
+        self.volatile = False  # one of its steps can never be current
         self._rules = [
             (GitIgnoreSpec.from_lines([rule.pattern or "*"]), rule) for rule in context.request.retries
         ]
         self._warned: set[tuple[str, str]] = set()
         self._warnings: Counter[str] = Counter()
+
+    def note_settled(self, plan: Plan, action: Action) -> None:
+        made, toolchain = self.context.made, plan.toolchain
+        self.settled[plan.name] = made.settled[plan.name] = plan.stage
+        if toolchain and toolchain.name:
+            made.toolchains[toolchain.name] = toolchain.fingerprint
+        if self.context.depth:
+            self.paths.update(
+                plan.inputs, plan.named, plan.search, action.paths, toolchain.tools if toolchain else ()
+            )
+            self.volatile |= self.context.workspace.ledger.records[plan.name].key.startswith(ONCE)
+
+    def memory_of(self, plan: Plan) -> int:
+        """An estimate, for a link."""
+        entries = map(self.context.files.entry, plan.inputs if plan.link and plan.link.driver else ())
+        return _LINK_MEMORY * sum(entry.size for entry in entries if entry)
 
     def retry_of(self, plan: Plan) -> tuple[Retry, float]:
         """How a step is retried, and each attempt's timeout. A link has none: LTO may take hours."""
@@ -82,7 +103,7 @@ class Building:
     def _seconds(self, step: Step) -> float:
         if step.phony:
             return 0
-        if record := self.context.workspace.ledger.records.get(step.outputs[0]):
+        if record := self.context.workspace.ledger.records.get(self.manifest.name(step)):
             return record.seconds
         if step.inputs and (cost := _COMPILE_COSTS.get(posixpath.splitext(step.inputs[0])[1])):
             source = self.context.files.entry(self.manifest.absolute(step.inputs[0]))

@@ -8,58 +8,86 @@ import shlex
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from pathlib import Path
 
-from orchestrator.errors import OrchError, UsageError
-from orchestrator.execute import overlay
-from orchestrator.execute.process import Finished
+from orchestrator.errors import UsageError
 from orchestrator.stages import shell
 from orchestrator.stages.building import Building
-from orchestrator.stages.configure import cache_value
+from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context, in_thread, run_process
-from orchestrator.stages.single import SingleStep
+from orchestrator.stages.single import Files, Task, as_files, once
 from orchestrator.store.blobs import BadBlobError, BlobStore
-from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk
 from orchestrator.store.tree import FOLDER, Entry, Kind
 from orchestrator.wire.messages import Artifact
+from orchestrator.workspace.ledger import scope_of
 
 _SHARED_LIBRARY = re.compile(r"\.(so[.\d]*|dll)$")
 _NEEDS_NO_QUOTES = re.compile(r"[\w./:@+-]*", re.ASCII)
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-async def collect(building: Building) -> list[Artifact]:
+async def of_cmake(building: Building) -> Files:
     """The config's globs; else the named targets' files; else the install tree; else all that was linked."""
     context, request = building.context, building.context.request
     if request.artifacts:
-        files = _globbed(building, request.artifacts)
-    elif request.targets and "install" not in request.targets:
-        files = _named(context, _of_targets(building, request.targets))
-    else:
-        installed = await _installed(context) if building.manifest.graph.producer("install") else {}
-        linked = (
-            building.manifest.by_name[name] for name, stage in building.settled.items() if stage == "link"
-        )
-        paths = (
-            path for step in linked for path in building.manifest.outputs(step) if not path.endswith(".o")
-        )
-        made = _named(context, paths)
-        files = installed or made
-        _tell_of_omitted(context, made, files)
+        return _globbed(context, request.artifacts)
+    if request.package and (request.package.folder or request.package.command):
+        return {}
+    if request.targets and "install" not in request.targets:
+        return _named(context, _of_targets(building, request.targets))
+    installed = await _installed(context) if building.manifest.graph.producer("install") else {}
+    linked = (building.manifest.by_name[name] for name, stage in building.settled.items() if stage == "link")
+    paths = (path for step in linked for path in building.manifest.outputs(step) if not path.endswith(".o"))
+    made = _named(context, paths)
+    _tell_of_omitted(context, made, installed or made)
+    return installed or made
 
-    def describe() -> list[Artifact]:
-        blobs = context.workspace.blobs
+
+def of_command(context: Context) -> Files:
+    """The config's globs; else the wheels that it wrote; else all that was linked."""
+    request, index = context.request, context.workspace.index
+    if request.artifacts:
+        return _globbed(context, request.artifacts)
+    if request.package and (request.package.folder or request.package.command):
+        return {}
+    wheels = [path for path in index.owners if path.endswith(".whl") and not path.startswith("build/tmp/")]
+    wheels = [path for path in wheels if path.startswith("build/dist/")] if request.backend else wheels
+    if found := _entries(
+        context, {path: posixpath.basename(path) for path in wheels if path in index.entries}
+    ):
+        return found
+    links = {name for name, stage in context.made.settled.items() if stage == "link"}
+    return _named(context, (f"{context.root}/{path}" for path, name in index.owners.items() if name in links))
+
+
+def below(context: Context, folder: str) -> Files:
+    place = context.files.locate(f"{context.root}/{folder}")
+    paths = [path for path in context.workspace.index.below(place) if _is_up_to_date(context, path)]
+    if not (files := _entries(context, {path: path[len(place) + 1 :] for path in paths})):
+        raise UsageError(
+            f"the build succeeded, but staged nothing in {folder}", "Mend `package.from` in orch.toml."
+        )
+    return files
+
+
+def describe(blobs: BlobStore, files: Files) -> list[Artifact]:
+    try:
         return [
             Artifact(name, *entry, _sha256(blobs, entry.content) if entry.is_file else "")
             for name, entry in sorted(files.items())
         ]
-
-    try:
-        return await in_thread(describe)
     except BadBlobError:
-        await in_thread(context.workspace.blobs.drop_damaged, (entry.content for entry in files.values()))
+        blobs.drop_damaged(entry.content for entry in files.values())
         raise
+
+
+def _is_up_to_date(context: Context, path: str) -> bool:
+    """What a step outside this build wrote may not be, nor may a wheel that came with the checkout."""
+    index = context.workspace.index
+    writer = index.writer(path)
+    if path.endswith(".whl") and path not in index.owners:
+        return False
+    return not writer or writer in context.made.settled or bool(scope_of(writer))
 
 
 def compile_commands(context: Context) -> str:
@@ -98,9 +126,9 @@ def _tell_of_omitted(context: Context, made: dict[str, Entry], files: dict[str, 
         )
 
 
-def _globbed(building: Building, globs: Sequence[str]) -> dict[str, Entry]:
+def _globbed(context: Context, globs: Sequence[str]) -> dict[str, Entry]:
     """Names start below the deepest folder that all the globs under build/, or under src/, share."""
-    index = building.context.workspace.index
+    index = context.workspace.index
     fixed = {glob: _WILDCARD.split(glob)[0].rpartition("/")[0] for glob in globs}
     places = {}
     for glob, folder in fixed.items():
@@ -109,8 +137,7 @@ def _globbed(building: Building, globs: Sequence[str]) -> dict[str, Entry]:
             path
             for path in index.below(folder)
             if index.entries[path] != FOLDER and _matches(glob.split("/"), path.split("/"))
-            # What a step outside this build wrote may be out of date.
-            if not index.writer(path) or index.writer(path) in building.settled
+            if _is_up_to_date(context, path)
         ]
         if not matches:
             raise UsageError(
@@ -118,7 +145,7 @@ def _globbed(building: Building, globs: Sequence[str]) -> dict[str, Entry]:
                 "Mend `artifacts` in orch.toml.",
             )
         places.update({path: path[len(base) + 1 :] for path in matches})
-    return _entries(building.context, places)
+    return _entries(context, places)
 
 
 def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:
@@ -183,47 +210,22 @@ def _entries(context: Context, names: dict[str, str]) -> dict[str, Entry]:
     return files
 
 
-async def _installed(context: Context) -> dict[str, Entry]:
-    workspace = context.workspace
-    state = digest_text(repr(context.environment), *map(str, sorted(workspace.index.entries.items())))
-    last_state, rows = workspace.ledger.fact("install", ("", {}))
-    files = {name: Entry(Kind(kind), *rest) for name, (kind, *rest) in rows.items()}
-    if state == last_state and not workspace.blobs.find_missing(
-        entry.content for entry in files.values() if entry.is_file
-    ):
-        context.recorder.count("package", "install", "current")
-        return files
-    argv = [context.environment.cmake, "--install", context.build_folder]
-    prefix = posixpath.normpath(cache_value(context, "CMAKE_INSTALL_PREFIX")).strip("/")
-    files.clear()
-
-    def store(folder: Path) -> None:
-        for path, status in walk(folder):
-            if (entry := workspace.blobs.put_file(folder / path, status)) != FOLDER:
-                files[path.removeprefix(f"{prefix}/")] = entry
-
-    async def install() -> Finished:
-        with overlay.temporary(workspace.scratch) as layer:
-            finished = await run_process(context.launch(argv, layer, {"DESTDIR": context.scratch_of(layer)}))
-            await in_thread(store, layer / "scratch")
-        return finished
-
-    if not await context.run_graph(
-        SingleStep(
-            context,
-            "package",
-            "install",
+async def _installed(context: Context) -> Files:
+    async def install(task: Task) -> Files:
+        argv = [context.environment.cmake, "--install", context.build_folder]
+        stated = cache_entries(context, context.build_folder).get("CMAKE_INSTALL_PREFIX", "")
+        prefix, folder = posixpath.normpath(stated).strip("/"), task.layer / "scratch"
+        task.check(
+            await run_process(context.launch(argv, task.layer, {"DESTDIR": context.scratch_of(task.layer)})),
             shlex.join(argv),
-            install,
-            ["the files to install may have changed"],
-        )
-    ):
-        raise OrchError(
             "the project's install rules failed",
             "Name targets with --target, or set `artifacts` in orch.toml.",
         )
-    workspace.ledger.put_fact("install", (state, files))
-    return files
+        put = context.workspace.blobs.put_file
+        stored = await in_thread(lambda: {path: put(folder / path, status) for path, status in walk(folder)})
+        return {path.removeprefix(f"{prefix}/"): entry for path, entry in stored.items() if entry != FOLDER}
+
+    return as_files(await once(context, "package", "install", context.state(), install))
 
 
 @lru_cache(maxsize=100_000)

@@ -13,11 +13,10 @@ from weakref import WeakKeyDictionary
 
 from orchestrator.errors import OrchError
 from orchestrator.execute import overlay
-from orchestrator.execute.process import Finished
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.facts import Action, Command, Variables, differences, with_reads
 from orchestrator.stages.manifest import NAME, Manifest
-from orchestrator.stages.single import SingleStep
+from orchestrator.stages.single import Task, run_single
 from orchestrator.stages.toolchains import Toolchains
 from orchestrator.store.digests import digest_text
 from orchestrator.workspace.pristine import Pristine
@@ -45,10 +44,10 @@ _SUMMARIES = {
 _manifests: WeakKeyDictionary[Workspace, Manifest] = WeakKeyDictionary()
 
 
-def cache_value(context: Context, name: str) -> str:
-    text = os.fsdecode(context.files.read(f"{context.build_folder}/CMakeCache.txt"))
-    found = re.search(rf"^{name}:\w+=(.*)$", text, re.MULTILINE)
-    return found[1] if found else ""
+def cache_entries(context: Context, folder: str) -> dict[str, str]:
+    path = f"{folder}/CMakeCache.txt"
+    text = os.fsdecode(context.files.read(path)) if context.files.digest(path) else ""
+    return dict(re.findall(r"(?m)^([^#/:\n][^:\n]*):\w+=(.*)$", text))
 
 
 class Configure:
@@ -59,14 +58,14 @@ class Configure:
         self._check_out_git = check_out_git
         self._toolchains = Toolchains(context)
         self._used: list[str] = []
-        self._used_git = self._missed_a_file = False
+        self._used_git = False
         request = context.request
         stated = {name.partition(":")[0] for name in request.defines}
         defines = {name: value for name, value in _DEFAULTS.items() if name not in stated} | request.defines
         self._project = f"src/{request.project}".rstrip("/")
         self._argv = [
             *(request.environment.cmake, "-S", f"{context.root}/{self._project}", "-B", context.build_folder),
-            *("-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={request.environment.ninja}"),
+            *("-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={context.ninja}"),
             *(f"-D{name}={context.for_commands(value)}" for name, value in defines.items()),
         ]
 
@@ -99,13 +98,8 @@ class Configure:
         _manifests.pop(workspace, None)
         workspace.ledger.put_fact(_FACT, None)
         workspace.save()
-        if not await context.run_graph(
-            SingleStep(context, "configure", "cmake", shlex.join(self._argv), self._run_cmake, causes)
-        ):
-            raise OrchError(
-                "CMake could not configure the project",
-                _MAY_BE_LEFT_OUT if self._missed_a_file else "Its output is above, and in `orch logs`.",
-            )
+        await run_single(context, "configure", "cmake", causes, self._run_cmake)
+        cache = cache_entries(context, context.build_folder)
         manifest = _manifests[workspace] = await in_thread(self._read_manifest)
         listed = [context.files.locate(path) or path for path in manifest.configure_inputs]
         uses: dict[str, Any] = {
@@ -114,7 +108,7 @@ class Configure:
             "compilers": {
                 language: path
                 for name, language in _LANGUAGES.items()
-                if (path := cache_value(context, f"CMAKE_{name}_COMPILER"))
+                if (path := cache.get(f"CMAKE_{name}_COMPILER"))
             },
             "git": self._used_git,
         }
@@ -122,7 +116,7 @@ class Configure:
         workspace.ledger.put_fact(_FACT, {"inputs": action.key, "facts": action.facts(), "uses": uses})
         workspace.save()
 
-    async def _run_cmake(self) -> Finished:
+    async def _run_cmake(self, task: Task) -> None:
         workspace = self._workspace
         repositories = [
             workspace.root / "src" / each.path for each in self._context.request.source.repositories
@@ -142,14 +136,13 @@ class Configure:
             pristine.finish()
             workspace.save()
 
-        with overlay.temporary(workspace.scratch) as layer:
-            pristine = await in_thread(prepare)
-            try:
-                finished = await run_process(self._context.launch(self._argv, layer, direct=True))
-            finally:
-                await in_thread(conclude, pristine)
-        self._missed_a_file = bool(_NOT_FOUND.search(" ".join(finished.output.split())))
-        return finished
+        pristine = await in_thread(prepare)
+        try:
+            finished = await run_process(self._context.launch(self._argv, task.layer, direct=True))
+        finally:
+            await in_thread(conclude, pristine)
+        remedy = _MAY_BE_LEFT_OUT * bool(_NOT_FOUND.search(" ".join(finished.output.split())))
+        task.check(finished, shlex.join(self._argv), "CMake could not configure the project", remedy)
 
     async def _inputs(
         self, sources: list[str], outside: list[str], compilers: dict[str, str], git: bool
@@ -164,7 +157,12 @@ class Configure:
         # A compiler that appears earlier on PATH is the one that a fresh configure would take.
         programs = [self._toolchains.program(name, context.build_folder) for name in ("cc", "c++", "nvcc")]
         toolchains = [await self._toolchains.of(path, language, ()) for language, path in compilers.items()]
-        programs += [environment.python, environment.toolchain, *(each.fingerprint for each in toolchains)]
+        programs += [
+            environment.ninja,
+            environment.python,
+            environment.toolchain,
+            *(each.fingerprint for each in toolchains),
+        ]
         repositories = [each.path for each in context.request.source.repositories]
         files = [
             ("<names>", digest_text(*names)),
@@ -198,11 +196,5 @@ class Configure:
                 f"CMake wrote no {NAME}", "Orch needs the Ninja generator: do not set CMAKE_GENERATOR."
             )
         manifest = Manifest(context.files, context.build_folder)
-        records = workspace.ledger.records
-        workspace.forget_steps(
-            name
-            for name in {*records, *map(workspace.index.writer, workspace.index.owners)} - {""}
-            if name not in manifest.by_name
-            or (name in records and records[name].command != digest_text(manifest.by_name[name].command))
-        )
+        workspace.forget_steps(manifest.outdated(workspace))
         return manifest

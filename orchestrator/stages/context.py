@@ -1,7 +1,9 @@
 """What the stages of one build share."""
 
 import asyncio
+import os
 import re
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +18,7 @@ from orchestrator.execute.process import Finished, Launch
 from orchestrator.execute.sandbox import ROOT, Sandbox, prefixes
 from orchestrator.observe.recorder import Recorder
 from orchestrator.schedule.protocol import Node, Outcome, Start, Verdict
+from orchestrator.stages.gate import Gate
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.digests import digest_text
 from orchestrator.wire.jobs import Job, JobResult
@@ -27,6 +30,7 @@ T = TypeVar("T")
 
 GIT_STORES = f"{ROOT}/git"
 _SCRATCH = "/run/orch"
+_OWN_PYTHON = os.path.realpath(sys.base_prefix)  # It runs the stand-in for ninja.
 _SANDBOX_PATHS = re.compile(
     rf"{ROOT}(?:(?<![\w./~-]{ROOT})|(?<=-[ILB]{ROOT})|(?<=-isystem{ROOT}))/(src|build|python|toolchain)(?![\w-]|\.\w)"
 )
@@ -58,19 +62,37 @@ class Workers(Protocol):
 
 
 @dataclass
+class Made:
+    """What a build has learned and done, in all its graphs."""
+
+    project: str = ""  # These three are CMake's, once it has told them.
+    version: str = ""
+    objcopy: str = ""
+    settled: dict[str, str] = field(default_factory=dict)  # each step's stage, by name
+    toolchains: dict[str, str] = field(default_factory=dict)  # fingerprints, by name
+
+
+@dataclass
 class Context:
+    """A nested build has its own, with its caller's environment."""
+
     request: BuildRequest
     workspace: Workspace
     sandbox: Sandbox
     actions: ActionCache
     recorder: Recorder
     git_stores: Path
-    run_graph: Callable[[Work], Awaitable[bool]]
+    run_graph: Callable[[Work, bool, int | None], Awaitable[bool]]  # keep going?, and the attempt that waits
     fleet: Workers
+    pythons: Path  # where environments are kept
+    interpreter_for: Callable[[str], str]  # a version; it blocks
+    interpreter: str  # of the private Python, if there is one
+    gate: Gate = field(default_factory=Gate)
+    made: Made = field(default_factory=Made)
+    depth: int = 0
     root: str = field(init=False)
     environment: Environment = field(init=False)
     files: Files = field(init=False)
-    project: str = field(init=False, default="")  # its name, once configure has told it
 
     def __post_init__(self) -> None:
         self.root = self.sandbox.root_of(self.workspace.root)
@@ -84,6 +106,11 @@ class Context:
     @property
     def build_folder(self) -> str:
         return f"{self.root}/build"
+
+    @property
+    def ninja(self) -> str:
+        """The stand-in."""
+        return f"{self.root}/bin/ninja"
 
     @property
     def git_stores_seen_at(self) -> str:
@@ -100,9 +127,16 @@ class Context:
             )
         )
 
+    def state(self) -> str:
+        """A digest of the environment and of every file in the workspace."""
+        return digest_text(repr(self.environment), *map(str, sorted(self.workspace.index.entries.items())))
+
+    def has_device(self) -> bool:
+        return any(worker.gpus and not worker.draining for worker in self.fleet.workers())
+
     def step_id(self, name: str) -> str:
         """What a step has in common with its runs in other checkouts, whatever its command has become."""
-        return digest_text(self.project, self.request.config, name)
+        return digest_text(self.made.project, self.request.config, name)
 
     def for_commands(self, text: str) -> str:
         """A request speaks of the sandbox's paths. Without a sandbox, commands need the real ones."""
@@ -125,14 +159,20 @@ class Context:
         variables: Mapping[str, str] | None = None,
         direct: bool = False,
         folder: str = "",
+        mounted: Mapping[str, Path] | None = None,
     ) -> Launch:
         """The command writes to `layer` or, if `direct` or without a sandbox, to the workspace itself."""
         stores = {repository.store for repository in self.request.source.repositories}
         shared = {
             f"{GIT_STORES}/{store}": path for store in stores if (path := self.git_stores / store).exists()
         }
-        shared[_SCRATCH] = layer / "scratch"
-        environment = replace(self.environment, variables={**self.environment.variables, **(variables or {})})
+        shared |= {_SCRATCH: layer / "scratch", **(mounted or {})}
+        variables = {**self.environment.variables, **(variables or {})}
+        variables["PATH"] = f"{self.root}/bin:{variables.get('PATH', os.defpath)}"
+        if not self.sandbox.bwrap:
+            variables["ORCH_SCRATCH"] = self.scratch_of(layer)
+        mounts = (*self.environment.mounts, _OWN_PYTHON)
+        environment = replace(self.environment, variables=variables, mounts=mounts)
         return self.sandbox.launch(
             argv,
             environment,

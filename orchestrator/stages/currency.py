@@ -14,7 +14,7 @@ from orchestrator.stages.rewind import Rewind
 from orchestrator.store.actions import ActionResult
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER
-from orchestrator.workspace.ledger import ONCE, Record
+from orchestrator.workspace.ledger import ONCE, Record, scope_of
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,11 @@ class Currency:
             and all(path not in index.entries or self._is_intact(plan, path) for path in record.under)
         )
 
+    def nests(self, plan: Plan) -> bool:
+        """Whether it called ninja last time."""
+        record = self._ledger.records.get(plan.name)
+        return bool(record and record.scopes)
+
     def is_unchanged(self, plan: Plan, action: Action) -> bool:
         return self._ledger.records[plan.name].key in (action.key, _once(action.key))
 
@@ -67,6 +72,8 @@ class Currency:
         entry, name = self._workspace.index.entries.get(path), self._workspace.index.writer(path)
         if not entry or entry == FOLDER or name == plan.name:
             return bool(entry)
+        if scope_of(name) != self._manifest.scope:
+            return scope_of(name) in self._ledger.records[plan.name].scopes
         writer = self._manifest.by_name.get(name)
         return bool(writer and not self._manifest.follows(plan.step.index, writer.index))
 
@@ -127,7 +134,15 @@ class Currency:
             if os.path.lexists(self._workspace.root / path)
         )
         record = Record(
-            digest_text(plan.step.command), key, read_set, written, seconds, under, stateful, clones
+            digest_text(plan.step.command),
+            key,
+            read_set,
+            written,
+            seconds,
+            under,
+            stateful,
+            clones,
+            result.scopes,
         )
         self._ledger.put_record(plan.name, record)
         self._rewind.note(plan.name, record)

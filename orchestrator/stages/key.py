@@ -15,7 +15,8 @@ from orchestrator.workspace.index import basename
 GIT = "src/.git"  # As a step's read, it stands for the state of every repository.
 # These differ between users, and reach a compiler through its command line, its fingerprint or not at all.
 _NOT_FOR_COMPILERS = re.compile(
-    r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|PYTHONUSERBASE|(?i:\w+_proxy)"
+    r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F|MAKE)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|(?i:\w+_proxy)|MAX_JOBS|"
+    r"(PYTHON|NINJA|CMAKE_|SKBUILD_|_?PIP_|_PYPROJECT_)\w*"
 )
 
 

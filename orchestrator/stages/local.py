@@ -3,9 +3,10 @@
 import contextlib
 import os
 import posixpath
+import resource
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +17,16 @@ from orchestrator.execute.process import HOLD, Finished
 from orchestrator.stages import link_line
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.gate import Turn
+from orchestrator.stages.nested.desk import Answer, Call, Desk
+from orchestrator.stages.nested.nesting import Build, Nested, Nesting
 from orchestrator.stages.plan import Plan
 from orchestrator.store.folders import remove
-from orchestrator.store.tree import FOLDER
+from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace import changes
 from orchestrator.workspace.changes import Change, Changes
 from orchestrator.workspace.index import is_private
+from orchestrator.workspace.ledger import scope_of
 from orchestrator.workspace.seeding import Versions, seed_overlay, seed_workspace
 
 _LINKED = "linked"
@@ -31,6 +36,15 @@ _UNWATCHED = (
     "Orch could not watch all that a generator read, so only its declared inputs are sure to rerun it. "
     "Raise the sysctls under fs.inotify."
 )
+_MOST_OPEN_FILES = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 1 << 20)  # A linker opens every object.
+
+
+class _CallsNinjaError(Exception):
+    pass
+
+
+async def _refuse(call: Call) -> Answer:
+    raise _CallsNinjaError
 
 
 class LocalAttempt:
@@ -40,20 +54,15 @@ class LocalAttempt:
         plan: Plan,
         number: int,
         timeout: float,
-        direct: bool,
         undo: Callable[[], Versions],
         unchanged: bool,
     ) -> None:
-        """A `direct` attempt writes the workspace itself. Unless it is pure, nothing may run beside it.
-
-        It sees the versions that `undo` gives. `unchanged` says that its key is that of its last run.
-        """
+        """It sees the versions that `undo` gives. `unchanged` says that its key is that of its last run."""
         self._context = context
         self._workspace = context.workspace
         self._plan = plan
         self._variables = {"ORCH_ATTEMPT": str(number)}
         self._timeout = timeout
-        self._direct = direct
         self._ask_undo = undo
         self._undo = undo()
         self._unchanged = unchanged
@@ -71,9 +80,20 @@ class LocalAttempt:
             )
 
     async def run(self) -> Result | Dropped:
+        """On an overlay."""
         layer = overlay.create(self._workspace.scratch)
         try:
-            return await (self._run_directly(layer) if self._direct else self._run_on_overlay(layer))
+            return await self._run_on_overlay(layer)
+        except _CallsNinjaError:
+            return Dropped("it starts a nested build, which an overlay would hide", needs_direct=True)
+        finally:
+            await in_thread(remove, layer)
+
+    async def run_directly(self, turn: Turn, attempt: int, build: Build) -> Result:
+        """It writes the workspace itself, and a scan finds what it changed."""
+        layer = overlay.create(self._workspace.scratch)
+        try:
+            return await self._run_directly(layer, turn, Nested(attempt), build)
         finally:
             await in_thread(remove, layer)
 
@@ -82,7 +102,7 @@ class LocalAttempt:
         started_at, seeded_at = index.position, time.time_ns()
         if self._undo:
             await in_thread(seed_overlay, workspace, layer / "upper", self._undo, seeded_at)
-        finished = await self._execute(layer, layer / "upper")
+        finished = await self._execute(layer, layer / "upper", _refuse)
         if finished.status:
             if "cross-device link" in finished.output:
                 return Dropped("it renames a folder, which an overlay forbids", needs_direct=True)
@@ -107,25 +127,60 @@ class LocalAttempt:
         )
         return replace(self._result(finished, layer, found, before, written, deleted), overtaken=overtaken)
 
-    async def _run_directly(self, layer: Path) -> Result:
-        workspace = self._workspace
+    async def _run_directly(self, layer: Path, turn: Turn, nested: Nested, build: Build) -> Result:
+        workspace, plan, index = self._workspace, self._plan, self._workspace.index
+        before: dict[str, tuple[Entry | None, str]] = {}
+        deleted: dict[str, str] = {}
+        everything = Changes([], [])
+
+        def absorb(found: Changes) -> None:
+            self._keep_times(found.indexed, workspace.root)
+            before.update({**self._before(found.indexed, {}), **before})
+            deleted.update(changes.adopt(workspace, found.indexed, plan.name, self._is_private)[1] | deleted)
+            everything.indexed.extend(found.indexed)
+            everything.unindexed.extend(found.unindexed)
+
         seed_workspace(workspace, self._undo)
-        since = time.time_ns()
-        finished = None
+        since, finished = time.time_ns(), None
+        nesting = Nesting(self._context, turn, nested, build, absorb, self._opens)
         try:
-            finished = await self._execute(layer, workspace.root)
+            finished = await self._execute(layer, workspace.root, nesting.answer)
         finally:
-            found = await in_thread(
-                changes.scan, workspace, since, self._outputs() if self._plan.pure else None
+            found = await (
+                in_thread(changes.scan, workspace, since, self._outputs()) if plan.pure else nesting.scan()
             )
             if not finished or finished.status:
                 changes.undo(workspace, found.indexed)
+        if finished.status and nested.failure:
+            return Result(finished.output, f"in its nested build, {nested.failure.cause}", final=True)
         if finished.status:
             return self._failure(finished, layer)
-        self._keep_times(found.indexed, workspace.root)
-        before = self._before(found.indexed, {})
-        written, deleted = changes.adopt(workspace, found.indexed, self._plan.name, self._is_private)
-        return self._result(finished, layer, found, before, written, deleted)
+        absorb(found)
+        written = list(
+            dict.fromkeys(change.path for change in everything.indexed if change.path in index.entries)
+        )
+        gone = {path: writer for path, writer in deleted.items() if path not in index.entries}
+        result = self._result(finished, layer, everything, before, written, gone)
+        return (
+            self._with_nested(replace(result, seconds=finished.seconds), nested) if nested.folders else result
+        )
+
+    def _with_nested(self, result: Result, nested: Nested) -> Result:
+        """A step stands for its nested builds: it reruns if their inputs change or their files go."""
+        files, records = self._context.files, self._workspace.ledger.records
+        inner = (path for name in sorted(nested.steps & records.keys()) for path in records[name].written)
+        written = (path for path in (*result.written, *inner) if path in self._workspace.index.entries)
+        places = {path: files.locate(path) for path in sorted(nested.paths) if files.digest(path)}
+        outside = [path for path, place in places.items() if not place]
+        is_known = result.reads is not None and not nested.volatile and not nested.failure
+        return replace(
+            result,
+            written=list(dict.fromkeys(written)),
+            reads=(*(result.reads or ()), *outside) if is_known else None,
+            opened=result.opened.union(filter(None, places.values())),
+            stateful=True,
+            scopes=tuple(sorted(nested.scopes - {"", scope_of(self._plan.name)})),
+        )
 
     def _keep_times(self, found: list[Change], folder: Path) -> None:
         """A rewound file that comes back the same keeps its time, unless it is there to say "I ran"."""
@@ -187,7 +242,9 @@ class LocalAttempt:
             tuple(sorted(clones)),
         )
 
-    async def _execute(self, layer: Path, writable: Path) -> Finished:
+    async def _execute(
+        self, layer: Path, writable: Path, answer: Callable[[Call], Awaitable[Answer]]
+    ) -> Finished:
         step = self._plan.step
         response_file = writable / self._locate(step.rspfile) if step.rspfile else None
         if response_file:
@@ -195,10 +252,11 @@ class LocalAttempt:
             response_file.write_bytes(os.fsencode(step.rspfile_content))
         try:
             argv = (*(HOLD if self._opens else ()), *self._argv(layer))
-            launch = self._context.launch(argv, layer, self._variables, self._direct)
-            return await run_process(
-                replace(launch, opens=self._opens, root=self._context.root), self._timeout
+            launch = self._context.launch(
+                argv, layer, self._variables, writable == self._workspace.root, self._plan.folder
             )
+            run = Desk(layer / "scratch", answer).run if self._plan.opaque else run_process
+            return await run(replace(launch, opens=self._opens, root=self._context.root), self._timeout)
         finally:
             if response_file:
                 remove(response_file)
@@ -214,7 +272,7 @@ class LocalAttempt:
         if link.driver and toolchain and toolchain.lists_reads:
             end = link.driver.end
             command = f"{command[:end]} -Xlinker --dependency-file={scratch}/{_LINK_READS}{command[end:]}"
-        return ("/bin/sh", "-c", command)
+        return ("/bin/sh", "-c", f"ulimit -n {_MOST_OPEN_FILES}; {command}")
 
     def _failure(self, finished: Finished, layer: Path) -> Result:
         in_linker = bool(self._plan.link) and not (layer / "scratch" / _LINKED).exists()

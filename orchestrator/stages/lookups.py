@@ -2,11 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
+from itertools import chain, compress
 
 from orchestrator.execute import lexical
 from orchestrator.execute.files import Files
+from orchestrator.execute.host_view import within
 from orchestrator.stages.plan import Plan
 from orchestrator.store.tree import Kind
 from orchestrator.workspace.index import Index, basename
@@ -15,6 +18,7 @@ _SECOND = 1_000_000_000
 _PREDEFINED = "stdc-predef.h"
 _SHARED_KEPT = 256
 _LIBRARY = re.compile(r"(lib.+?)\.(?:so|a|dll\.a)")
+_base = lru_cache(maxsize=1 << 16)(basename)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,16 @@ class _Shared:
     once: list[str]  # digests, which must still have no twin
 
 
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """A search path's folders in the workspace, or those outside it, which a build looks at only once."""
+
+    folders: tuple[str, ...]
+    inside: bool
+    holders: Callable[[str], list[str]]
+    spellings: Callable[[str], list[str]]
+
+
 class Searcher:
     """Remembers which folders hold a name, until a file of that name comes or goes."""
 
@@ -42,9 +56,9 @@ class Searcher:
         self._files = files
         self._index = index
         self._position = index.position
-        self._holders: dict[str, dict[tuple[int, str], list[str]]] = {}
-        self._paths: dict[tuple[str, ...], int] = {}
-        self._split: dict[tuple[str, ...], list[tuple[int, tuple[str, ...], bool]]] = {}
+        self._holders: dict[str, dict[tuple[_Part, str], list[str]]] = {}
+        self._known_parts: dict[tuple[str, ...], _Part] = {}
+        self._split: dict[tuple[str, ...], list[_Part]] = {}
         self._shared: dict[tuple[object, ...], _Shared] = {}
         self._shared_names: set[str] = set()
         self.probed: set[str] = set()  # base names that any compile asked for without reading them
@@ -73,7 +87,7 @@ class Searcher:
         lookups = self._search(plan, marked)
         once = [digest for _, digest, each in marked if each.once]
         if not (lookups.embeds or marks.once or self._any_twin(once)) and not any(
-            each.computes_include or each.computes_probe for *_, each in marked
+            each.computes_include or each.computes_probe for _, _, each in marked
         ):
             named = set().union(
                 *(each.includes for *_, each in marked), *(each.probes for *_, each in marked)
@@ -98,7 +112,8 @@ class Searcher:
         return any(len(self._index.twins(digest)) > 1 for digest in digests)
 
     def _search(self, plan: Plan, marked: Sequence[tuple[str, str, lexical.Marks]]) -> Lookups:
-        read_names = {basename(path) for path, *_ in marked}
+        paths, _, all_marks = zip(*marked, strict=True) if marked else ((), (), ())
+        read_names = set(map(_base, paths))
         # GCC leaves a `#pragma once` header out of the depfile if it took it for one that it had read.
         twins = {
             twin: path
@@ -107,15 +122,15 @@ class Searcher:
             for twin in equal
         }
         taken = read_names | set(map(basename, twins))
-        includes: set[str] = set().union(*(marks.includes for *_, marks in marked))
+        includes: set[str] = set().union(*[marks.includes for marks in all_marks])
         includes.update(plan.compile.forced if plan.compile else (), [_PREDEFINED])
-        if any(marks.computes_include for *_, marks in marked):
-            includes.update(_names_below(plan.search, [path for path, *_ in marked]))
-        probes: set[str] = set().union(*(marks.probes for *_, marks in marked))
-        if any(marks.computes_probe for *_, marks in marked):
+        if any(marks.computes_include for marks in all_marks):
+            includes.update(self._spellings(plan.search, paths))
+        probes: set[str] = set().union(*[marks.probes for marks in all_marks])
+        if any(marks.computes_probe for marks in all_marks):
             defines = os.fsencode(" ".join(plan.compile.defines if plan.compile else ()))
-            probes.update(lexical.mentioned(defines), *(marks.mentions for *_, marks in marked))
-        asked = {name for name in includes if basename(name) in taken} | probes
+            probes.update(lexical.mentioned(defines), *(marks.mentions for marks in all_marks))
+        asked = probes.union(compress(includes, map(taken.__contains__, map(_base, includes))))
         found = self._find(plan.search, asked)
         found += self._find((plan.folder,), plan.compile.forced if plan.compile else ())
         embedded: list[str] = []
@@ -132,14 +147,14 @@ class Searcher:
         if twins:
             pairs = [(path, twins.get(self._files.locate(path))) for path in sorted(set(found))]
             facts += [f"{path} is {twin}" for path, twin in pairs if twin and self._same_second(path, twin)]
-        unread = {basename(name) for name in probes.union(*(marks.embeds for *_, marks in marked))}
+        unread = {basename(name) for name in probes.union(*[marks.embeds for marks in all_marks])}
         self.probed |= unread
         return Lookups(
             facts,
             found + embedded,
             taken | unread,
-            next((marks.volatile for *_, marks in marked if marks.volatile), ""),
-            any(marks.embeds or marks.volatile.startswith("embeds") for *_, marks in marked),
+            next((marks.volatile for marks in all_marks if marks.volatile), ""),
+            any(marks.embeds or marks.volatile.startswith("embeds") for marks in all_marks),
         )
 
     def _same_second(self, one: str, other: str) -> bool:
@@ -149,31 +164,44 @@ class Searcher:
 
     def _find(self, folders: tuple[str, ...], names: Collection[str]) -> list[str]:
         found: list[str] = []
-        if not names:
-            return found
-        for number, part, inside in self._parts(folders):
-            for name in names:
-                base = basename(name)
-                if inside and not self._index.names.get(base):
-                    continue
-                remembered = self._holders.setdefault(base, {})
-                holders = remembered.get((number, name))
-                if holders is None:
-                    paths = [name] if name.startswith("/") else [f"{folder}/{name}" for folder in part]
-                    holders = remembered[number, name] = [path for path in paths if self._is_header(path)]
-                found += holders
+        for part in self._parts(folders) if names else ():
+            if part.inside:
+                for name in compress(names, map(self._index.names.get, map(_base, names))):
+                    remembered = self._holders.setdefault(_base(name), {})
+                    if (part, name) not in remembered:
+                        remembered[part, name] = self._look(part.folders, name)
+                    found += remembered[part, name]
+            else:
+                found += chain.from_iterable(map(part.holders, names))
         return found
 
-    def _parts(self, folders: tuple[str, ...]) -> list[tuple[int, tuple[str, ...], bool]]:
+    def _look(self, folders: Sequence[str], name: str) -> list[str]:
+        paths = [name] if name.startswith("/") else [f"{folder}/{name}" for folder in folders]
+        return [path for path in paths if self._is_header(path)]
+
+    def _look_outside(self, folders: Sequence[str], name: str) -> list[str]:
+        return [] if name.startswith(self._files.root) else self._look(folders, name)
+
+    def _leads_inside(self, folder: str) -> bool:
+        return bool(self._files.locate(folder)) or within(self._files.root, [os.path.normpath(folder)])
+
+    def _spellings(self, folders: tuple[str, ...], paths: Sequence[str]) -> list[str]:
+        """How each path could have been spelled in an `#include`."""
+        found: list[str] = []
+        for part in self._parts(folders):
+            near = [path for path in paths if path.startswith(part.folders)] if part.inside else paths
+            found += chain.from_iterable(map(part.spellings, near))
+        return found
+
+    def _parts(self, folders: tuple[str, ...]) -> list[_Part]:
         """Targets differ in their own folders and share the system's, so the two are remembered apart."""
         if folders not in self._split:
-            inside = tuple(folder for folder in folders if self._files.locate(folder))
+            inside = tuple(folder for folder in folders if self._leads_inside(folder))
             outside = tuple(folder for folder in folders if folder not in inside)
-            self._split[folders] = [
-                (self._paths.setdefault(part, len(self._paths)), part, part is inside)
-                for part in (inside, outside)
-                if part
-            ]
+            for each in {inside, outside} - self._known_parts.keys():
+                holders, spellings = cache(partial(self._look_outside, each)), cache(partial(_below, each))
+                self._known_parts[each] = _Part(each, each == inside, holders, spellings)
+            self._split[folders] = [self._known_parts[each] for each in (inside, outside) if each]
         return self._split[folders]
 
     def _is_header(self, path: str) -> bool:
@@ -185,6 +213,7 @@ class Searcher:
             if not entry or entry.kind is Kind.SYMLINK:  # It may be, or have been, the way into a folder.
                 self._holders.clear()
                 self._split.clear()
+                self._known_parts.clear()
                 self._shared.clear()
             elif basename(path) in self._shared_names:
                 self._shared.clear()
@@ -192,9 +221,8 @@ class Searcher:
         self._position = self._index.position
 
 
-def _names_below(folders: Sequence[str], paths: Sequence[str]) -> list[str]:
-    """How each path could have been spelled in an `#include`."""
-    return [path[len(folder) + 1 :] for folder in folders for path in paths if path.startswith(f"{folder}/")]
+def _below(folders: Sequence[str], path: str) -> list[str]:
+    return [path[len(folder) + 1 :] for folder in folders if path.startswith(f"{folder}/")]
 
 
 def libraries(files: Files, plan: Plan, reads: Sequence[str]) -> list[str]:

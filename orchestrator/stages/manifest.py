@@ -7,24 +7,30 @@ from collections.abc import Iterable, Sequence
 from orchestrator.execute.files import Files
 from orchestrator.graph.model import Step
 from orchestrator.graph.parser import parse
+from orchestrator.store.digests import digest_text
+from orchestrator.workspace.ledger import scope_of
+from orchestrator.workspace.workspace import Workspace
 
 NAME = "build.ninja"
 _FEW = 4
 
 
 class Manifest:
-    def __init__(self, files: Files, folder: str) -> None:
+    def __init__(self, files: Files, folder: str, file: str = NAME) -> None:
         self.folder = folder
-        self.graph = parse(NAME, lambda name: os.fsdecode(files.read(self.absolute(name))))
+        place = files.locate(self.absolute(file))
+        self.scope = "" if place == f"build/{NAME}" else place
+        self._prefix = f"{self.scope}//" * bool(self.scope)
+        self.graph = parse(file, lambda name: os.fsdecode(files.read(self.absolute(name))))
         self.steps = self.graph.steps
         # The configure stage stands in for the steps with which ninja would bring the manifest up to date.
-        regenerate = self.graph.producer(NAME)
+        regenerate = self.graph.producer(file)
         self.configure_inputs = [self.absolute(path) for path in regenerate.inputs] if regenerate else []
         self._regenerating = {regenerate.index, *self.graph.needs(regenerate)} if regenerate else set()
         self.needs = [
             () if self.is_inert(step) and not step.phony else self.graph.needs(step) for step in self.steps
         ]
-        self.by_name = {step.outputs[0]: step for step in self.steps if not self.is_inert(step)}
+        self.by_name = {self.name(step): step for step in self.steps if not self.is_inert(step)}
         self.by_output = {
             self.absolute(path): step for step in self.by_name.values() for path in step.outputs
         }
@@ -32,6 +38,21 @@ class Manifest:
 
     def absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.folder, path))
+
+    def name(self, step: Step) -> str:
+        """Unique in the workspace."""
+        return self._prefix + step.outputs[0]
+
+    def outdated(self, workspace: Workspace) -> list[str]:
+        """Its steps of earlier builds that have left it, or have another command now."""
+        records, steps = workspace.ledger.records, self.by_name
+        return [
+            name
+            for name in {*records, *map(workspace.index.writer, workspace.index.owners)} - {""}
+            if scope_of(name) == self.scope
+            if name not in steps
+            or (name in records and records[name].command != digest_text(steps[name].command))
+        ]
 
     def is_inert(self, step: Step) -> bool:
         return step.phony or step.index in self._regenerating

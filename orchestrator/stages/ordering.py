@@ -34,7 +34,9 @@ class Ordering:
 
     def unordered(self, step: Step, reads: Iterable[str]) -> dict[Step, str]:
         """The writers of these files that the manifest orders neither before nor after `step`."""
-        writers = {writer: path for path in reads if (writer := self.writer(path))}
+        root, outputs = self._files.root, self._manifest.by_output
+        near = [path for path in reads if path.startswith(root) or path in outputs]
+        writers = {writer: path for path in near if (writer := self.writer(path))}
         follows = self._manifest.follows
         return {
             writer: path

@@ -31,6 +31,7 @@ class Plan:
     """Paths are absolute."""
 
     step: Step
+    name: str
     stage: str
     label: str
     argv: tuple[str, ...]
@@ -50,10 +51,6 @@ class Plan:
     depend_file: str = ""
     mentioned: tuple[str, ...] = ()  # what in a link's or a generator's words could be a file
     opaque: bool = False  # it may read files that it does not name, so its reads are watched
-
-    @property
-    def name(self) -> str:
-        return self.step.outputs[0]
 
     @property
     def is_cuda(self) -> bool:
@@ -89,7 +86,9 @@ class Planner:
             inputs += map(manifest.absolute, discovered.inputs)
         label = self.label_of(step)
         argv = ("/bin/sh", "-c", step.command)
-        plan = Plan(step, "codegen", label, argv, manifest.folder, tuple(inputs), tuple(outputs))
+        plan = Plan(
+            step, manifest.name(step), "codegen", label, argv, manifest.folder, tuple(inputs), tuple(outputs)
+        )
         chain = shell.split(step.command, manifest.folder)
         if not chain:
             return plan

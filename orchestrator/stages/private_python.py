@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,19 +12,17 @@ from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove
 
-_SCRIPT = (
-    'base=$0 prefix=$1; shift; "$base" -m venv "$prefix" && { [ $# = 0 ] || "$prefix/bin/pip" install "$@"; }'
-)
 _SECONDS = 3600
 
 
-async def provide(context: Context, interpreter: str, templates: Path) -> None:
+async def provide(context: Context) -> None:
     """The first workspace to want these packages installs them. Later ones get a copy."""
-    request, workspace = context.request, context.workspace
-    key = digest_text(context.root, interpreter, *request.requires)[:32] if interpreter else ""
+    workspace, interpreter = context.workspace, context.interpreter
+    requires = [*context.request.requires, *_added(context)]
+    key = digest_text(context.root, interpreter, *requires)[:32] if interpreter else ""
     if workspace.ledger.fact("python", "") == key:
         return
-    folder, template = workspace.root / "python", templates / key
+    folder, template = workspace.root / "python", context.pythons / key
     workspace.ledger.put_fact("python", "unknown")
     workspace.save()
     await in_thread(empty_folder, folder)
@@ -31,17 +30,45 @@ async def provide(context: Context, interpreter: str, templates: Path) -> None:
         template.touch()  # The collector goes by this time.
         await in_thread(lambda: shutil.copytree(template, folder, symlinks=True, dirs_exist_ok=True))
     elif key:
-        await _install(context, interpreter)
-        await in_thread(_keep, folder, template)
+        empty = context.pythons / digest_text(context.root, interpreter)[:32]  # Installing pip takes seconds.
+        if empty.exists():
+            empty.touch()
+            await in_thread(lambda: shutil.copytree(empty, folder, symlinks=True, dirs_exist_ok=True))
+        else:
+            await install(context, interpreter, workspace.root, "python", ())
+            await in_thread(_keep, folder, empty)
+        if requires:
+            await install(context, interpreter, workspace.root, "python", requires)
+            await in_thread(_keep, folder, template)
     workspace.ledger.put_fact("python", key)
     workspace.save()
 
 
-async def _install(context: Context, interpreter: str) -> None:
-    """In the sandbox, because installing runs a package's code. Only pip gets the coordinator's settings."""
-    request = context.request
-    packages = f" with {', '.join(request.requires)}" * bool(request.requires)
-    context.recorder.note(f"Making a Python {request.python} environment{packages}, once.")
+async def add(context: Context, requires: Sequence[str]) -> None:
+    """What a backend asks for stays: it stops asking for a program once it finds it."""
+    added = sorted({*_added(context), *requires} - {*context.request.requires})
+    context.workspace.ledger.put_fact("python added", (_asker(context), added))
+    await provide(context)
+
+
+def _added(context: Context) -> list[str]:
+    asker, added = context.workspace.ledger.fact("python added", ("", []))
+    return list(added) if asker == _asker(context) else []
+
+
+def _asker(context: Context) -> str:
+    return digest_text(context.request.backend, *context.request.requires)
+
+
+async def install(
+    context: Context, interpreter: str, root: Path, place: str, requires: Sequence[str]
+) -> None:
+    """Makes an environment or, given `requires`, adds to it.
+
+    In the sandbox, because installing runs a package's code. Only pip gets the coordinator's settings.
+    """
+    if requires:
+        context.recorder.note(f"Making a Python environment with {', '.join(requires)}, once.")
     settings = {
         name: value
         for name, value in os.environ.items()
@@ -54,19 +81,20 @@ async def _install(context: Context, interpreter: str) -> None:
     ]
     settings = {**({"PIP_CONFIG_FILE": str(own[0])} if own else {}), **settings, "PIP_NO_CACHE_DIR": "1"}
     named = (word.removeprefix("file://") for value in settings.values() for word in value.split())
-    mounts = (*context.environment.mounts, *(path for path in named if path.startswith("/")))
-    environment = replace(
-        context.environment, variables={**context.environment.variables, **settings}, mounts=mounts
-    )
-    requires = ["--", *request.requires] * bool(request.requires)
-    argv = ["/bin/sh", "-c", _SCRIPT, interpreter, f"{context.root}/python", *requires]
-    launch = context.sandbox.launch(argv, environment, context.workspace.root, f"{context.root}/home")
+    prefix = os.path.dirname(os.path.dirname(interpreter))
+    mounts = (*context.environment.mounts, prefix, *(path for path in named if path.startswith("/")))
+    variables = {name: value for name, value in context.environment.variables.items() if name != "PYTHONPATH"}
+    environment = replace(context.environment, variables=variables | settings, mounts=mounts)
+    seen_at = context.sandbox.root_of(root)
+    pip = [f"{seen_at}/{place}/bin/python", "-m", "pip", "install", "--disable-pip-version-check", "--"]
+    argv = [*pip, *requires] if requires else [interpreter, "-m", "venv", f"{seen_at}/{place}"]
+    launch = context.sandbox.launch(argv, environment, root, f"{seen_at}/home")
     finished = await run_process(launch, _SECONDS)
     if finished.status:
         last_words = "\n".join(finished.output.strip().splitlines()[-8:])
         raise UsageError(
             f"cannot make the Python environment:\n{context.for_user(last_words)}",
-            "Correct `requires` in orch.toml, or pip's settings on the coordinator.",
+            "Correct the requirement in orch.toml or pyproject.toml, or pip's settings on the coordinator.",
         )
 
 

@@ -13,7 +13,7 @@ from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
 from orchestrator.store.tree import FOLDER, Entry, Kind
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
-from orchestrator.workspace.ledger import Record
+from orchestrator.workspace.ledger import Record, scope_of
 
 
 class Earlier(NamedTuple):
@@ -37,11 +37,11 @@ class Rewind:
 
     def forget_unwanted(self, wanted: Sequence[Step]) -> None:
         """A target that is not asked for, such as `format`, must leave no edit behind."""
-        names = {step.outputs[0] for step in wanted}
+        names = set(map(self._manifest.name, wanted))
         self._workspace.forget_steps(
             name
             for name, record in self._records.items()
-            if name not in names and record.under and not record.stateful
+            if name not in names and not scope_of(name) and record.under and not record.stateful
         )
 
     def seen_by(self, plan: Plan, place: str) -> Entry | None:

@@ -4,12 +4,12 @@ import asyncio
 import json
 import os
 import posixpath
-from collections.abc import Iterator
 
 from orchestrator.execute.host_view import within
 from orchestrator.execute.sandbox import TOOLCHAIN
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.plan import Plan
+from orchestrator.store.blobs import BlobStore
 from orchestrator.store.tree import FOLDER, Entry
 
 MAX_FILES = 100_000
@@ -49,7 +49,7 @@ class Shipper:
             if prefix := self._context.environment.toolchain:
                 self._context.recorder.note("A worker that lacks the pinned toolchain fetches it first.")
                 if prefix not in _toolchains:
-                    _toolchains[prefix] = await in_thread(lambda: self._store(list(self._installed(prefix))))
+                    _toolchains[prefix] = await in_thread(list_installed, self._blobs, prefix)
                 shipped[TOOLCHAIN] = _toolchains[prefix]
         return {path: listing for path, listing in shipped.items() if listing}
 
@@ -95,17 +95,24 @@ class Shipper:
             if entry.is_file and self._blobs.find_missing([entry.content]):
                 file = self._files.on_disk(f"{folder}/{name}")
                 self._blobs.put_file(file, os.stat(file))
-        return self._store(rows)
+        return store_listing(self._blobs, rows)
 
-    def _installed(self, prefix: str) -> Iterator[_Row]:
-        for folder, folders, names in os.walk(prefix):
-            for file in (os.path.join(folder, name) for name in (*folders, *names)):
-                status = os.lstat(file)
-                yield os.path.relpath(file, prefix), self._blobs.put_file(file, status), status.st_mtime_ns
 
-    def _store(self, rows: list[_Row]) -> str:
-        listed = [(name, *entry, 0 if entry == FOLDER else mtime) for name, entry, mtime in sorted(rows)]
-        return self._blobs.put(json.dumps({"format": 1, "files": listed}).encode())
+def list_installed(blobs: BlobStore, prefix: str) -> str:
+    paths = (
+        os.path.join(folder, name) for folder, below, names in os.walk(prefix) for name in (*below, *names)
+    )
+    found = ((path, os.lstat(path)) for path in paths)
+    rows = [
+        (os.path.relpath(path, prefix), blobs.put_file(path, status), status.st_mtime_ns)
+        for path, status in found
+    ]
+    return store_listing(blobs, rows)
+
+
+def store_listing(blobs: BlobStore, rows: list[_Row]) -> str:
+    listed = [(name, *entry, 0 if entry == FOLDER else mtime) for name, entry, mtime in sorted(rows)]
+    return blobs.put(json.dumps({"format": 1, "files": listed}).encode())
 
 
 def _names(folder: str) -> list[str]:

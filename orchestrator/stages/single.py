@@ -1,64 +1,167 @@
-"""Runs one command as a graph of its own, so that it takes a slot like any other step."""
+"""Runs one task as a graph of its own, so that it takes a slot like any other step."""
 
+import re
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 from orchestrator.errors import ClusterError, OrchError
+from orchestrator.execute import overlay
 from orchestrator.execute.process import Finished
 from orchestrator.observe.accounts import MOST_CAUSES, Line
-from orchestrator.schedule.protocol import Done, Failed, Need, Node, Outcome, Run, Start, Verdict
-from orchestrator.stages.context import Context
+from orchestrator.schedule.protocol import (
+    DEVICES,
+    Done,
+    Failed,
+    Lost,
+    Need,
+    Node,
+    Outcome,
+    Refused,
+    Run,
+    Start,
+    Verdict,
+)
+from orchestrator.stages.attempts import Dropped
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.store.folders import remove
+from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Attempt
 
+Files = dict[str, Entry]
+_STORED_FILE = re.compile(r"\['(?:file|executable)', '([0-9a-f]{64})'")
 
-class SingleStep:
-    nodes = (Node(seconds=1),)
-    wanted = (0,)
-    pools: Mapping[str, int] = MappingProxyType({})
 
-    def __init__(
-        self,
-        context: Context,
-        stage: str,
-        label: str,
-        command: str,
-        run: Callable[[], Awaitable[Finished]],
-        causes: Sequence[str],
-    ) -> None:
-        self._causes = causes[:MOST_CAUSES]
-        self._context = context
-        self._attempt = Attempt("", label, stage)
-        self._command = command
-        self._run = run
+@dataclass
+class Task:
+    attempt: int
+    worker: str
+    layer: Path
+    ran: list[Finished] = field(default_factory=list)
+    failed_command: str = ""
+    dropped: Dropped | None = None  # Set it if the worker is at fault.
+
+    def check(self, finished: Finished, command: str, cause: str, remedy: str = "") -> None:
+        """Keeps a command's output for the log, and raises if it failed."""
+        self.ran.append(finished)
+        if finished.status:
+            self.failed_command = command
+            raise OrchError(cause, remedy or "Its output is above, and in `orch logs`.")
+
+
+async def run_single(
+    context: Context,
+    stage: str,
+    label: str,
+    causes: Sequence[str],
+    run: Callable[[Task], Awaitable[None]],
+    need: Need = Need.COORDINATOR,
+) -> None:
+    """Raises what `run` does."""
+    step = _SingleStep(context, Attempt("", label, stage), causes[:MOST_CAUSES], run, need)
+    if not await context.run_graph(step, False, None):
+        raise step.error
+
+
+async def once(
+    context: Context,
+    stage: str,
+    label: str,
+    key: str,
+    make: Callable[[Task], Awaitable[Any]],
+    need: Need = Need.COORDINATOR,
+) -> Any:
+    """`make`'s value, as JSON gives it back. It runs unless it last succeeded with this key."""
+    workspace, name = context.workspace, f"{stage} {label}"
+    last_key, value = workspace.ledger.fact(name, ("", None))
+    if last_key == key and not workspace.blobs.find_missing(_STORED_FILE.findall(repr(value))):
+        context.recorder.count(stage, label, "current")
+        return value
+
+    async def run(task: Task) -> None:
+        made = await make(task)
+        if not task.dropped:
+            workspace.ledger.put_fact(name, (key, made))
+
+    cause = (
+        "its files or settings changed"
+        if last_key
+        else "first run in this workspace: packages are not cached"
+    )
+    await run_single(context, stage, label, [cause], run, need)
+    return workspace.ledger.fact(name)[1]
+
+
+def as_files(rows: Mapping[str, Sequence[Any]]) -> Files:
+    return {name: Entry(Kind(kind), *rest) for name, (kind, *rest) in rows.items()}
+
+
+@dataclass
+class _SingleStep:
+    context: Context
+    subject: Attempt
+    causes: Sequence[str]
+    run: Callable[[Task], Awaitable[None]]
+    need: Need
+    error: OrchError = field(default_factory=lambda: ClusterError("the step was lost", "Submit again."))
+    nodes: Sequence[Node] = (Node(seconds=1),)
+    wanted: Sequence[int] = (0,)
+
+    @property
+    def pools(self) -> Mapping[str, int]:
+        return MappingProxyType({})
 
     async def check(self, step: int) -> Verdict:
-        return Run(Need.COORDINATOR)
+        return Run(self.need)
 
     async def attempt(self, start: Start) -> Outcome:
-        recorder = self._context.recorder
-        attempt = replace(self._attempt, id=str(start.attempt))
+        recorder, started = self.context.recorder, time.monotonic()
+        worker = "" if self.need is Need.COORDINATOR else start.place.removesuffix(DEVICES)
+        attempt = replace(self.subject, id=str(start.attempt), worker=worker)
         recorder.started(attempt)
-        finished = await self._run()
-        attempt = replace(
-            attempt, outcome="ran", seconds=finished.seconds, output=self._context.for_user(finished.output)
-        )
-        if finished.status:
-            attempt = replace(attempt, outcome="failed", reason=finished.reason, command=self._command)
-        recorder.finished(attempt)
-        recorder.count(attempt.stage, attempt.step, attempt.outcome)
-        recorder.accounts[f"<{attempt.step}>"] = Line(
+        task, reason = Task(start.attempt, worker, overlay.create(self.context.workspace.scratch)), ""
+        try:
+            await self.run(task)
+        except OrchError as error:
+            self.error, reason = error, task.ran[-1].reason if task.failed_command else "see the error"
+        except BaseException:
+            recorder.finished(replace(attempt, outcome="dropped", reason="stopped"))
+            raise
+        finally:
+            await in_thread(remove, task.layer)
+        if task.dropped:
+            self.error = ClusterError(f"{worker} cannot run {attempt.step}: {task.dropped.reason}")
+            recorder.finished(replace(attempt, outcome="dropped", reason=task.dropped.reason))
+            return Refused() if task.dropped.differs else Lost()
+        seconds = time.monotonic() - started - sum(finished.waited for finished in task.ran)
+        output = self.context.for_user("".join(finished.output for finished in task.ran))
+        outcome = "failed" if reason else "ran"
+        attempt = replace(attempt, outcome=outcome, seconds=seconds, output=output, reason=reason)
+        recorder.finished(replace(attempt, command=task.failed_command))
+        recorder.count(attempt.stage, attempt.step, outcome)
+        recorder.accounts[f"<{attempt.stage} {attempt.step}>"] = Line(
             attempt.step,
             attempt.stage,
-            outcome=attempt.outcome,
-            seconds=attempt.seconds,
-            causes=self._causes,
-            roots=self._causes,
+            outcome=outcome,
+            seconds=seconds,
+            causes=self.causes,
+            roots=self.causes,
         )
-        return Failed() if finished.status else Done()
+        return Failed() if reason else Done()
 
     def failed(self, step: int, final: bool) -> None:
         """`attempt` has reported it."""
 
     def stranded(self, step: int, patience: float) -> OrchError:
-        return ClusterError("the coordinator has no slot", "Start it with --slots 1 or more.")
+        if self.need is Need.COORDINATOR:
+            return ClusterError("the coordinator has no slot", "Start it with --slots 1 or more.")
+        if patience:
+            self.context.recorder.note(f"Waiting up to {patience:g} s for a worker with a device.")
+        refusal = f" ({self.error.cause})" * ("cannot run" in self.error.cause)
+        return ClusterError(
+            f"the GPU check did not run: no worker with a device can take it{refusal}",
+            "Start such a worker, or remove `verify.require-gpu` from orch.toml.",
+        )

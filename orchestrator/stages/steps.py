@@ -1,8 +1,8 @@
 """One pass over a manifest: checks each step when its inputs are ready, and makes its attempts."""
 
-import asyncio
 import contextlib
 import os
+import secrets
 import time
 from bisect import bisect
 from collections import defaultdict
@@ -30,7 +30,9 @@ from orchestrator.stages import remote
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.building import Building
 from orchestrator.stages.facts import Action, Command
+from orchestrator.stages.gate import Turn
 from orchestrator.stages.local import LocalAttempt, place_of
+from orchestrator.stages.nested.nesting import Build
 from orchestrator.stages.ordering import Ordering
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.refusals import Refusals
@@ -40,8 +42,9 @@ from orchestrator.workspace.index import basename
 
 
 class Steps:
-    def __init__(self, building: Building, closure: Sequence[Step]) -> None:
+    def __init__(self, building: Building, closure: Sequence[Step], build_nested: Build) -> None:
         self._building = building
+        self._build_nested = build_nested
         self._context = building.context
         self._manifest = building.manifest
         self._keys = building.keys
@@ -62,14 +65,12 @@ class Steps:
         self._unreported: dict[int, Attempt] = {}
         self._direct: set[int] = set()
         self._unchanged: set[int] = set()  # steps that run again although their key is the same
-        self._disk = asyncio.Lock()  # held while a scan could mistake another step's files for a generator's
         self._done = 0
         self._checked_at: dict[int, int] = {}  # pure steps, and the journal position that their verdict saw
         self._generated: dict[str, tuple[int, int]] = {}  # by path: the position and the step
 
     async def check(self, step: int) -> Verdict:
-        async with self._disk:
-            return await self._check(self._manifest.steps[step])
+        return await self._check(self._manifest.steps[step])
 
     async def _check(self, step: Step) -> Verdict:
         self._require_inputs(step)
@@ -91,7 +92,11 @@ class Steps:
         self._plans[step.index] = plan
         if not plan.pure:
             self._ordering.generating.add(step.index)
-        return Run(plan.need, self._building.retry_of(plan)[0], self._runs_alone(plan), plan.proof)
+        if self._currency.nests(plan):
+            self._direct.add(step.index)
+        alone = not self._context.sandbox.bwrap and not plan.pure
+        retry, _ = self._building.retry_of(plan)
+        return Run(plan.need, retry, alone, plan.proof, self._building.memory_of(plan))
 
     def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
         if (reads := self._currency.last_reads(plan.name)) is None:
@@ -119,7 +124,7 @@ class Steps:
                 self._explainer.hit(plan, action, found.seconds)
                 self._currency.remember_hit(plan, hit)
                 if found.printed:
-                    attempt = Attempt(f"hit-{plan.step.index}", plan.label, plan.stage, outcome="cached")
+                    attempt = Attempt(f"hit-{secrets.token_hex(6)}", plan.label, plan.stage, outcome="cached")
                     self._report(attempt, Result(found.printed))
                 return self._settle(plan, action, "cached", position)
         return None
@@ -129,13 +134,17 @@ class Steps:
         worker = "" if plan.need is Need.COORDINATOR else start.place
         attempt = Attempt(str(start.attempt), plan.label, plan.stage, worker, start.number)
         self._recorder.started(attempt)
-        started = time.monotonic()
+        turn = Turn(self._context.gate, exclusive=self._is_direct(plan) and not plan.pure)
         try:
-            async with self._disk if self._runs_alone(plan) else contextlib.nullcontext():
-                result = await self._run(plan, worker, start.number)
+            if self._is_direct(plan) or not worker:
+                await turn.take()
+            started = time.monotonic()
+            result = await self._run(plan, worker, start, turn)
         except BaseException:
             self._recorder.finished(replace(attempt, outcome="dropped", reason="stopped"))
             raise
+        finally:
+            turn.give()
         attempt = replace(attempt, seconds=time.monotonic() - started)
         if worker:
             self._refusals.take(plan, worker, result)
@@ -176,7 +185,7 @@ class Steps:
             if (commit := bisect(positions, checked_at)) == len(positions):
                 continue
             step, (by_name, probed) = self._manifest.steps[index], written_from(commit)
-            reads = self._currency.last_reads(step.outputs[0]) or ()
+            reads = self._currency.last_reads(self._manifest.name(step)) or ()
             if reads and (probed or not by_name.keys().isdisjoint(map(basename, reads))):
                 plan = await self._building.planner.plan(step, self._discovered(step))
                 action = self._keys.action(plan, reads)
@@ -192,23 +201,25 @@ class Steps:
                         return plan.label
         return ""
 
-    async def _run(self, plan: Plan, worker: str, number: int) -> Result | Dropped:
+    async def _run(self, plan: Plan, worker: str, start: Start, turn: Turn) -> Result | Dropped:
         context = self._context
         for output in plan.outputs:
             if place := place_of(context, output):
                 context.workspace.make_folder(place.rpartition("/")[0], plan.name)
-        direct = not context.sandbox.bwrap or plan.step.index in self._direct
-        if direct:
+        if direct := self._is_direct(plan):
             self._currency.void(plan)
         if worker:
             afresh = context.request.no_cache or self._auditor.suspects(plan)
             return await remote.run_job(context, self._keys, self._building.shipper, plan, worker, afresh)
-        unchanged = plan.step.index in self._unchanged and number == 1
+        unchanged = plan.step.index in self._unchanged and start.number == 1
         undo = partial(
             self._building.rewind.changes, plan, self._currency.last_reads(plan.name) or (), unchanged
         )
         timeout = self._building.retry_of(plan)[1]
-        return await LocalAttempt(context, plan, number, timeout, direct, undo, unchanged).run()
+        attempt = LocalAttempt(context, plan, start.number, timeout, undo, unchanged)
+        return await (
+            attempt.run_directly(turn, start.attempt, self._build_nested) if direct else attempt.run()
+        )
 
     def _succeed(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
         reads = tuple(dict.fromkeys([*(result.reads or ()), *self._currency.undeclared_inputs(plan, result)]))
@@ -269,10 +280,10 @@ class Steps:
         if plan.pure:
             self._checked_at[index] = position
             self._warn_of_missing_dependencies(plan, action.reads)
-        self._building.settled[plan.name] = plan.stage
+        self._building.note_settled(plan, action)
         self._recorder.count(plan.stage, plan.name, outcome)
         self._done += 1
-        self._recorder.progress(self._done, max(self._done, self._total))
+        self._recorder.progress(self._manifest.scope, self._done, max(self._done, self._total))
         return Done()
 
     def _report(self, attempt: Attempt, result: Result) -> None:
@@ -288,8 +299,8 @@ class Steps:
             step, (writer.index for writer in self._ordering.unordered(step, reads))
         )
 
-    def _runs_alone(self, plan: Plan) -> bool:
-        return plan.step.index in self._direct or (not self._context.sandbox.bwrap and not plan.pure)
+    def _is_direct(self, plan: Plan) -> bool:
+        return plan.step.index in self._direct or not self._context.sandbox.bwrap
 
     def _require_inputs(self, step: Step) -> None:
         for path in (*step.inputs, *step.order_only):

@@ -13,15 +13,19 @@ def walk(
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Everything below `root/under`, by path relative to `root`, with each folder before its content.
 
-    The owner gets back the right to read each file and to change each folder.
+    The owner gets back the right to read each file and to change each folder. What vanishes is left out.
     """
     pending = [f"{under}/" if under else ""]
     while pending:
         prefix = pending.pop()
-        with os.scandir(f"{root}/{prefix}") as listing:
+        items = []
+        with suppress(FileNotFoundError), os.scandir(f"{root}/{prefix}") as listing:
             items = list(listing)
         for item in items:
-            status = item.stat(follow_symlinks=False)
+            try:
+                status = item.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
             is_folder = stat.S_ISDIR(status.st_mode)
             needed = 0o700 if is_folder else 0o400 if stat.S_ISREG(status.st_mode) else 0
             if status.st_mode & needed != needed:

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 2  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 3  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -59,15 +59,16 @@ class Job:
     environment: Environment
     argv: tuple[str, ...]
     folder: str
-    outputs: tuple[str, ...]
-    depend_file: str
-    tools: dict[str, str]
-    cache_salt: str
-    has_lines: bool
-    recache: bool
+    outputs: tuple[str, ...] = ()
+    depend_file: str = ""
+    tools: dict[str, str] = field(default_factory=dict)
+    cache_salt: str = ""
+    has_lines: bool = False
+    recache: bool = False
     folders: dict[str, str] = field(default_factory=dict)
     system_folders: tuple[str, ...] = ()
     probe: tuple[str, ...] = ()
+    device_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

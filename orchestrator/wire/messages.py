@@ -31,6 +31,29 @@ class Environment:
     cmake: str = ""
     ninja: str = ""
     toolchain: str = ""
+    python_version: str = ""
+
+
+@dataclass(frozen=True)
+class Package:
+    kind: str = ""
+    folder: str = ""
+    command: str = ""
+    name: str = ""
+    version: str = ""
+    platform: str = ""
+    repair: bool = False
+    split_debug: bool = False
+
+
+@dataclass(frozen=True)
+class Verify:
+    skip: bool = False
+    run: str = ""
+    gpu: str = ""
+    require_gpu: bool = False
+    external: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,6 +78,10 @@ class BuildRequest:
     requires: tuple[str, ...] = ()
     cmake_minimum: str = ""
     audit: float = 0.0
+    command: str = ""
+    backend: str = ""
+    package: Package | None = None
+    verify: Verify | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +119,13 @@ class Audit:
 
 
 @dataclass(frozen=True)
+class Verification:
+    imported: tuple[str, ...] = ()
+    external: tuple[str, ...] = ()
+    gpu: str = ""
+
+
+@dataclass(frozen=True)
 class Build:
     id: str
     config: str
@@ -108,6 +142,8 @@ class Build:
     compile_commands: str = ""
     cache: CacheUse = CacheUse()
     audit: Audit | None = None
+    manifest: str = ""
+    verification: Verification | None = None
 
     @property
     def ended(self) -> bool:

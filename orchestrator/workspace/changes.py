@@ -140,9 +140,10 @@ def scan(workspace: Workspace, since: int, only: Iterable[str] | None = None) ->
             touched = index.mtimes.get(path) != status.st_mtime_ns
             resized = known and known.is_file and known.size != status.st_size
             if touched or resized or status.st_ctime_ns >= since - _CLOCK_SLACK:
-                entry = workspace.blobs.put_file(f"{workspace.root}/{path}", status)
-                if touched or entry != known:
-                    changes.append(Change(path, entry, status.st_mtime_ns))
+                with suppress(FileNotFoundError):  # A command that calls ninja twice at once never rests.
+                    entry = workspace.blobs.put_file(f"{workspace.root}/{path}", status)
+                    if touched or entry != known:
+                        changes.append(Change(path, entry, status.st_mtime_ns))
     return Changes(changes, unindexed)
 
 

@@ -38,6 +38,12 @@ class Record:
     under: dict[str, list[Any]] = field(default_factory=dict)
     stateful: bool = False  # a nested build, or a checkout in a repository not its own: it is not rewound
     clones: tuple[str, ...] = ()  # the .git folders that it made, which the index does not hold
+    scopes: tuple[str, ...] = ()  # of the builds that it nested, at any depth
+
+
+def scope_of(step: str) -> str:
+    """A nested build's steps are named MANIFEST//OUTPUT. The project's own have the empty scope."""
+    return step.partition("//")[0] if "//" in step else ""
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,10 @@ class Ledger:
         for step, text in self._database.execute("SELECT step, record FROM records"):
             fields = json.loads(text)
             self.records[step] = Record(
-                **{**fields, **{name: tuple(fields.get(name, ())) for name in ("written", "clones")}}
+                **{
+                    **fields,
+                    **{name: tuple(fields.get(name, ())) for name in ("written", "clones", "scopes")},
+                }
             )
 
     def load_index(self) -> Index:

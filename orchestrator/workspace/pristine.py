@@ -1,4 +1,4 @@
-"""Shows configure the tree that a fresh checkout would have, and learns what it read and wrote.
+"""Shows configure, or the project's command, a fresh checkout's tree, and learns what it read and wrote.
 
 Without this, a glob would collect the files of a generator that has since left the graph.
 """
@@ -6,13 +6,15 @@ Without this, a glob would collect the files of a generator that has since left 
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.store.folders import empty_folder, remove
 from orchestrator.store.tree import FOLDER
 from orchestrator.workspace import changes
+from orchestrator.workspace.changes import Changes
 from orchestrator.workspace.index import CONFIGURE
+from orchestrator.workspace.ledger import scope_of
 from orchestrator.workspace.workspace import Workspace
 
 
@@ -29,17 +31,18 @@ class Pristine:
         }
         self._bases = {path: workspace.base(path) for path in self._before}
         undone = {path for path in self._before if index.writer(path)}
-        for number, (path, (entry, *_)) in enumerate(self._before.items()):
-            if path in undone and entry and entry != FOLDER:
-                os.rename(workspace.root / path, self._folder / str(number))
-        clones = sorted({clone for record in workspace.ledger.records.values() for clone in record.clones})
-        self._clones = [
-            clone
-            for clone in clones
+        self._clones = {
+            clone: name
+            for name, record in workspace.ledger.records.items()
+            for clone in record.clones
             if index.entries.get(os.path.dirname(clone)) == FOLDER and os.path.lexists(workspace.root / clone)
-        ]
-        for number, clone in enumerate(self._clones):
-            os.rename(workspace.root / clone, self._folder / f"clone-{number}")
+        }
+        files = (path for path in undone if index.entries.get(path, FOLDER) != FOLDER)
+        self._aside = {
+            path: self._folder / str(number) for number, path in enumerate([*files, *self._clones])
+        }
+        for path, place in self._aside.items():
+            os.rename(workspace.root / path, place)
         undone |= workspace.configured.keys()
         workspace.configured = {}
         for path in sorted(undone, reverse=True):
@@ -70,39 +73,58 @@ class Pristine:
 
     def finish(self) -> None:
         """Record configure's files, and put back the steps' files wherever they still apply."""
+        self.absorb(changes.scan(self._workspace, self._started))
+        self._put_back(lambda _: True)
+        self.discard()
+
+    def absorb(self, found: Changes) -> None:
+        """A file that comes back the same keeps its time, unless ninja tells by it whether to regenerate."""
         workspace, index = self._workspace, self._workspace.index
-        found = changes.scan(workspace, self._started).indexed
-        changes.adopt(workspace, found, CONFIGURE)
-        for change in found:
-            if change.entry or change.path in workspace.uploaded:
-                workspace.configured[change.path] = change.entry
+        changes.adopt(workspace, found.indexed, CONFIGURE)
+        for change in found.indexed:
+            path = change.path
+            if change.entry or path in workspace.uploaded:
+                workspace.configured[path] = change.entry
             else:
-                workspace.configured.pop(change.path, None)
-        for number, (path, (entry, mtime, owner, private)) in enumerate(self._before.items()):
-            if owner == CONFIGURE:
-                if (
-                    entry
-                    and entry.is_file
-                    and index.entries.get(path) == entry
-                    and index.mtimes[path] != mtime
-                ):
-                    os.utime(workspace.root / path, ns=(0, mtime))
-                    index.put(path, entry, mtime, CONFIGURE)
-            elif workspace.base(path) != self._bases[path] or self._is_below_a_file(path):
+                workspace.configured.pop(path, None)
+            entry, mtime, owner, _ = self._before.get(path, (None, 0, "", False))
+            if owner == CONFIGURE and not path.endswith(".ninja"):
+                del self._before[path]
+                if entry and entry.is_file and entry == change.entry:
+                    with contextlib.suppress(FileNotFoundError):
+                        os.utime(workspace.root / path, ns=(0, mtime))
+                        index.put(path, entry, mtime, CONFIGURE)
+        workspace.ledger.put_fact("configured", workspace.configured)
+
+    def put_back_steps(self, names: Sequence[str]) -> None:
+        """With the builds that they nested."""
+        records = self._workspace.ledger.records
+        wanted = records.keys() & set(names)
+        scopes = {scope for name in wanted for scope in records[name].scopes}
+        self._put_back(lambda owner: owner in wanted or scope_of(owner) in scopes)
+
+    def discard(self) -> None:
+        remove(self._folder)
+
+    def _put_back(self, is_wanted: Callable[[str], bool]) -> None:
+        workspace, index = self._workspace, self._workspace.index
+        for path, (entry, mtime, owner, private) in list(self._before.items()):
+            if owner == CONFIGURE or not is_wanted(owner):
                 continue
-            elif entry == FOLDER:
+            del self._before[path]
+            if workspace.base(path) != self._bases[path] or index.writer(path) or self._is_below_a_file(path):
+                continue
+            if entry == FOLDER:
                 workspace.make_folder(path, owner)
             elif entry:
-                workspace.move_in(self._folder / str(number), path, entry, mtime, owner, private)
+                workspace.move_in(self._aside[path], path, entry, mtime, owner, private)
             else:
                 workspace.delete(path, owner)
-        for number, clone in enumerate(self._clones):
-            if index.entries.get(os.path.dirname(clone)) == FOLDER and not os.path.lexists(
-                workspace.root / clone
-            ):
-                os.rename(self._folder / f"clone-{number}", workspace.root / clone)
-        remove(self._folder)
-        workspace.ledger.put_fact("configured", workspace.configured)
+        for clone in [clone for clone, owner in self._clones.items() if is_wanted(owner)]:
+            del self._clones[clone]
+            is_free = not os.path.lexists(workspace.root / clone)
+            if is_free and index.entries.get(os.path.dirname(clone)) == FOLDER:
+                os.rename(self._aside[clone], workspace.root / clone)
 
     def _is_below_a_file(self, path: str) -> bool:
         while (path := path.rpartition("/")[0]) not in self._workspace.index.entries:

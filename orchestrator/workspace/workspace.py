@@ -1,16 +1,17 @@
 """A workspace on disk, in three layers: the upload, what configure wrote, and what each step wrote."""
 
 import os
+import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from orchestrator.execute.sandbox import FOLDERS
 from orchestrator.store.blobs import BlobStore
-from orchestrator.store.folders import empty_folder, remove
+from orchestrator.store.folders import empty_folder, remove, walk
 from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
-from orchestrator.workspace.ledger import Ledger
+from orchestrator.workspace.ledger import Ledger, scope_of
 
 INDEXED = ("src", "build")
 _SECOND = 1_000_000_000
@@ -85,6 +86,9 @@ class Workspace:
     def forget_steps(self, steps: Iterable[str]) -> None:
         """Steps have left the graph, or have another command: their files go too."""
         if gone := set(steps):
+            records = self.ledger.records
+            if scopes := {scope for name in gone & records.keys() for scope in records[name].scopes}:
+                gone.update(name for name in records if scope_of(name) in scopes)
             for record in filter(None, map(self.ledger.records.get, gone)):
                 for clone in record.clones:
                     self.delete(clone, UPLOAD)
@@ -132,6 +136,17 @@ class Workspace:
             remove(f"{self.root}/{path}")
         for gone in (path, *self.index.below(path)):
             self.index.drop(gone, owner if gone in self.uploaded or gone in self.configured else UPLOAD)
+
+    def replace_unindexed(self, folder: Path, files: Mapping[str, bytes]) -> None:
+        """Make a folder beside src/ and build/ hold these programs, whatever a command has left there."""
+        found = dict(walk(folder)) if folder.is_dir() and not folder.is_symlink() else {}
+        plain = {name for name, status in found.items() if stat.S_ISREG(status.st_mode)}
+        if plain != files.keys() or any((folder / name).read_bytes() != files[name] for name in plain):
+            empty_folder(folder)
+            for name, text in files.items():
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(text)
+                (folder / name).chmod(0o755)
 
     def restock(self, paths: Iterable[str]) -> None:
         """Put back into the store those of these files whose blobs were lost."""

@@ -61,10 +61,13 @@ def lone_project(tmp_path):
 
 @pytest.fixture
 def example(tmp_path, cluster):
+    """Its staged files come back beside its wheel."""
     ignored = shutil.ignore_patterns("dist", "build", "__pycache__")
-    return Project(
-        shutil.copytree(ROOT / "examples" / "extension", tmp_path / "example", ignore=ignored), cluster
+    project = Project(
+        shutil.copytree(ROOT / "examples/extension", tmp_path / "example", ignore=ignored), cluster
     )
+    project.edit("orch.toml", "package =", 'artifacts = ["build/python/**"]\npackage =')
+    return project
 
 
 @pytest.fixture

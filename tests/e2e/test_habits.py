@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from benchmarks.driver import Driver
 from tests.e2e.support import ROOT, Project, prints, run
 
 
@@ -243,3 +244,13 @@ def test_an_external_project_is_built_and_follows_its_sources(project):
     for value in "12":
         project.write("inner/f.c", f"int f(void) {{ return {value}; }}")
         assert project.built() == value
+
+
+def test_a_link_may_open_more_files_than_the_shell_allows(lone_project):
+    project = lone_project
+    project.program(prints("1"), "add_custom_command(TARGET app POST_BUILD COMMAND ulimit -n > limit)")
+    project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/limit"]')
+    Driver(project.cluster.home, project.cluster.variables, ["prlimit", "--nofile=512:"]).submit(
+        project.folder
+    )
+    assert int((project.out / "limit").read_text()) > 512

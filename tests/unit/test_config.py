@@ -216,12 +216,6 @@ def test_two_spellings_of_one_key_are_refused(config):
     )
 
 
-@pytest.mark.parametrize("key", ["command", "package", "verify"])
-def test_an_unsupported_key_is_refused_plainly(config, key):
-    message = refusal(config, f'[config.cpu-linux]\n{key} = "x"')
-    assert message.startswith(f"orch.toml:2: this version of Orch does not support the key '{key}'")
-
-
 def test_an_unknown_config_names_the_nearest(config):
     assert "Did you mean 'gpu-linux'?" in refusal(config, name="gpu_linux")
 

@@ -176,3 +176,18 @@ def test_any_graph_keeps_order_slots_and_pools_and_builds_all_that_failures_allo
     started = Counter(start.step for start in cluster.told(p.Start))
     assert started == Counter(step for step, node in enumerate(nodes) if done.issuperset(node.needs))
     assert cluster.told(p.GraphEnded) == [p.GraphEnded(1, not failed)]
+
+
+def test_links_share_the_memory_and_one_that_is_too_large_still_runs():
+    cluster = FakeCluster(Place("here", "here", 4, frozenset([Need.COORDINATOR]), memory=10))
+    links = {step: p.Run(Need.COORDINATOR, memory=size) for step, size in enumerate((6, 4, 30, 1))}
+    cluster.add([Node(seconds=9 - step) for step in links], links)
+    for running in ([0, 1], [1], [2], [3]):
+        assert cluster.steps() == running
+        cluster.finish()
+
+
+def test_each_device_takes_one_job_and_leaves_the_slots_free():
+    cluster = FakeCluster(place("w", 1, Need.COMPILER), place("w/devices", 2, Need.DEVICE))
+    cluster.add([Node()] * 4, dict.fromkeys(range(3), p.Run(Need.DEVICE)))
+    assert sorted(start.place for start in cluster.running) == ["w", "w/devices", "w/devices"]

@@ -426,6 +426,7 @@ class Environment(_message.Message):
     CMAKE_FIELD_NUMBER: _builtins.int
     NINJA_FIELD_NUMBER: _builtins.int
     TOOLCHAIN_FIELD_NUMBER: _builtins.int
+    PYTHON_VERSION_FIELD_NUMBER: _builtins.int
     python: _builtins.str
     """The prefix of the active Python environment, if there is one."""
     packages: _builtins.str
@@ -435,6 +436,8 @@ class Environment(_message.Message):
     ninja: _builtins.str
     toolchain: _builtins.str
     """The prefix of the pinned toolchain, seen at /orch/toolchain. Only the coordinator sets it."""
+    python_version: _builtins.str
+    """Such as "3.12": the Python that wheels are made for and tried with. Default: the coordinator's."""
     @_builtins.property
     def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -451,14 +454,98 @@ class Environment(_message.Message):
         cmake: _builtins.str = ...,
         ninja: _builtins.str = ...,
         toolchain: _builtins.str = ...,
+        python_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cmake", b"cmake", "mounts", b"mounts", "ninja", b"ninja", "packages", b"packages", "python", b"python", "toolchain", b"toolchain", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cmake", b"cmake", "mounts", b"mounts", "ninja", b"ninja", "packages", b"packages", "python", b"python", "python_version", b"python_version", "toolchain", b"toolchain", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Environment: _TypeAlias = Environment  # noqa: Y015
+
+@_typing.final
+class Package(_message.Message):
+    """The fields are those of `package` in orch.toml."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    PLATFORM_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
+    SPLIT_DEBUG_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """wheel or archive; empty to only finish the wheels that the build makes."""
+    folder: _builtins.str
+    """`from`: a folder under build/ or src/."""
+    command: _builtins.str
+    name: _builtins.str
+    version: _builtins.str
+    platform: _builtins.str
+    repair: _builtins.bool
+    split_debug: _builtins.bool
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        folder: _builtins.str = ...,
+        command: _builtins.str = ...,
+        name: _builtins.str = ...,
+        version: _builtins.str = ...,
+        platform: _builtins.str = ...,
+        repair: _builtins.bool = ...,
+        split_debug: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "folder", b"folder", "kind", b"kind", "name", b"name", "platform", b"platform", "repair", b"repair", "split_debug", b"split_debug", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Package: _TypeAlias = Package  # noqa: Y015
+
+@_typing.final
+class Verify(_message.Message):
+    """The fields are those of `verify` in orch.toml."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SKIP_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    REQUIRE_GPU_FIELD_NUMBER: _builtins.int
+    EXTERNAL_FIELD_NUMBER: _builtins.int
+    REQUIRES_FIELD_NUMBER: _builtins.int
+    skip: _builtins.bool
+    """`verify = false`."""
+    run: _builtins.str
+    gpu: _builtins.str
+    require_gpu: _builtins.bool
+    @_builtins.property
+    def external(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        skip: _builtins.bool = ...,
+        run: _builtins.str = ...,
+        gpu: _builtins.str = ...,
+        require_gpu: _builtins.bool = ...,
+        external: _abc.Iterable[_builtins.str] | None = ...,
+        requires: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["external", b"external", "gpu", b"gpu", "require_gpu", b"require_gpu", "requires", b"requires", "run", b"run", "skip", b"skip"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Verify: _TypeAlias = Verify  # noqa: Y015
 
 @_typing.final
 class BuildRequest(_message.Message):
@@ -504,6 +591,10 @@ class BuildRequest(_message.Message):
     REQUIRES_FIELD_NUMBER: _builtins.int
     CMAKE_MINIMUM_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
+    VERIFY_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -527,6 +618,10 @@ class BuildRequest(_message.Message):
     """The oldest CMake that will do, for a coordinator that supplies its own."""
     audit: _builtins.float
     """The share of cache hits, from 0 to 1, to build again and compare."""
+    command: _builtins.str
+    """A shell command that builds the project, in place of Orch's own CMake run."""
+    backend: _builtins.str
+    """Or the name of the project's PEP 517 backend. `python` must be set, and `requires` hold its needs and "build"."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -551,6 +646,10 @@ class BuildRequest(_message.Message):
 
     @_builtins.property
     def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def package(self) -> Global___Package: ...
+    @_builtins.property
+    def verify(self) -> Global___Verify: ...
     def __init__(
         self,
         *,
@@ -574,10 +673,14 @@ class BuildRequest(_message.Message):
         requires: _abc.Iterable[_builtins.str] | None = ...,
         cmake_minimum: _builtins.str = ...,
         audit: _builtins.float = ...,
+        command: _builtins.str = ...,
+        backend: _builtins.str = ...,
+        package: Global___Package | None = ...,
+        verify: Global___Verify | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "package", b"package", "source", b"source", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "out", b"out", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "out", b"out", "package", b"package", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -737,6 +840,38 @@ class Audit(_message.Message):
 Global___Audit: _TypeAlias = Audit  # noqa: Y015
 
 @_typing.final
+class Verification(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMPORTED_FIELD_NUMBER: _builtins.int
+    EXTERNAL_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    gpu: _builtins.str
+    """passed or not-run; empty if the config has no GPU check."""
+    @_builtins.property
+    def imported(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The modules that were imported."""
+
+    @_builtins.property
+    def external(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The libraries that the package needs and does not hold, beyond those of any Linux."""
+
+    def __init__(
+        self,
+        *,
+        imported: _abc.Iterable[_builtins.str] | None = ...,
+        external: _abc.Iterable[_builtins.str] | None = ...,
+        gpu: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["external", b"external", "gpu", b"gpu", "imported", b"imported"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Verification: _TypeAlias = Verification  # noqa: Y015
+
+@_typing.final
 class Build(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -816,6 +951,8 @@ class Build(_message.Message):
     COMPILE_COMMANDS_FIELD_NUMBER: _builtins.int
     CACHE_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
+    MANIFEST_FIELD_NUMBER: _builtins.int
+    VERIFICATION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -829,6 +966,8 @@ class Build(_message.Message):
     """Compiles that had to run on the coordinator."""
     compile_commands: _builtins.str
     """A blob: compile_commands.json with the checkout's paths."""
+    manifest: _builtins.str
+    """A blob: orch-manifest.json. It is set once there are artifacts, even if they then fail to verify."""
     @_builtins.property
     def steps(self) -> _containers.MessageMap[_builtins.str, Global___Counts]:
         """By stage: configure, codegen, compile, link, package and verify."""
@@ -849,6 +988,10 @@ class Build(_message.Message):
     def audit(self) -> Global___Audit:
         """Set if an audit was asked for."""
 
+    @_builtins.property
+    def verification(self) -> Global___Verification:
+        """Set if a package passed the verify stage."""
+
     def __init__(
         self,
         *,
@@ -867,10 +1010,12 @@ class Build(_message.Message):
         compile_commands: _builtins.str = ...,
         cache: Global___CacheUse | None = ...,
         audit: Global___Audit | None = ...,
+        manifest: _builtins.str = ...,
+        verification: Global___Verification | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "out", b"out", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "verification", b"verification", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -206,6 +206,7 @@ class Job(_message.Message):
     FOLDERS_FIELD_NUMBER: _builtins.int
     SYSTEM_FOLDERS_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
+    DEVICE_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
@@ -218,6 +219,8 @@ class Job(_message.Message):
     """The object holds line numbers, which sccache's key leaves out."""
     recache: _builtins.bool
     """Write to sccache without reading it."""
+    device_seconds: _builtins.float
+    """If set, the job is no compile: it may have a device for this long, and sees only `folders` and the system."""
     @_builtins.property
     def needs(self) -> Global___JournalPosition:
         """The oldest state of the workspace that will do."""
@@ -266,10 +269,11 @@ class Job(_message.Message):
         folders: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         system_folders: _abc.Iterable[_builtins.str] | None = ...,
         probe: _abc.Iterable[_builtins.str] | None = ...,
+        device_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "needs", b"needs", "outputs", b"outputs", "probe", b"probe", "recache", b"recache", "root", b"root", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "needs", b"needs", "outputs", b"outputs", "probe", b"probe", "recache", b"recache", "root", b"root", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

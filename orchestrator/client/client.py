@@ -1,0 +1,134 @@
+"""Submits builds, follows them and downloads their artifacts."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.client.api import Api
+from orchestrator.client.cluster import connect, find_build
+from orchestrator.client.fetch import check_destination, fetch
+from orchestrator.client.submit import Submission, submit
+from orchestrator.embedded.home import Home
+from orchestrator.errors import OrchError, UsageError
+from orchestrator.wire.channel import is_local
+from orchestrator.wire.messages import Artifact, Build, Event
+
+Settings = Mapping[str, str | int | bool] | Sequence[str]  # a table, or NAME=VALUE strings
+
+
+class Submitted:
+    """A build on the coordinator. `build` is its state when it was last looked at."""
+
+    def __init__(self, api: Api, build: Build) -> None:
+        self._api = api
+        self.build = build
+
+    def events(self, past_only: bool = False) -> Iterator[Event]:
+        """From the first, each once, until the build ends."""
+        for event in self._api.events(self.build.id, past_only):
+            self.build = event.ended or self.build
+            yield event
+
+    def wait(self) -> Build:
+        """A failed build is a result, not an exception: see `state` and `failure`."""
+        deque(self.events(), maxlen=0)
+        return self.build
+
+    def refresh(self) -> Build:
+        self.build = self._api.get(self.build.id)
+        return self.build
+
+    def cancel(self) -> Build:
+        self.build = self._api.cancel(self.build.id)
+        return self.build
+
+    def artifacts(self) -> list[Artifact]:
+        return self._api.artifacts(self.build.id)
+
+    def download(self, out: str | os.PathLike[str] | None = None) -> list[Artifact]:
+        """Into `out`, or else the folder chosen at submit. Their paths are relative to `build.out`."""
+        build = self.build if self.build.ended else self.refresh()
+        if not (build.ended and build.manifest):
+            cause = f"build {build.id} has no artifacts: its state is {build.state}"
+            raise OrchError(
+                cause, "`orch logs` shows why." if build.ended else "`orch watch` waits for its end."
+            )
+        self.build = replace(build, out=os.path.realpath(out or build.out))
+        check_destination(Path(self.build.out), Path(build.checkout))
+        return fetch(self._api, self.build, Path(self.build.out))
+
+
+class Client:
+    def __init__(
+        self, coordinator: str | None = None, token: str = "", tell: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """Defaults: ORCH_COORDINATOR or else the embedded cluster, and ORCH_TOKEN. `tell` gets notes."""
+        self._address = (
+            os.environ.get("ORCH_COORDINATOR", "") if coordinator is None else coordinator
+        ).strip()
+        self._token = token
+        self._tell = tell
+        self._home = Home()
+
+    def submit(
+        self,
+        folder: str | os.PathLike[str] = ".",
+        *,
+        config: str = "cpu-linux",
+        targets: Sequence[str] = (),
+        defines: Settings = (),
+        env: Settings = (),
+        out: str | os.PathLike[str] | None = None,
+        clean: bool = False,
+        no_cache: bool = False,
+        keep_going: bool = False,
+        audit_cache: float = 0,
+        git: str = "",
+        ref: str = "",
+    ) -> Submitted:
+        """Uploads the tree, starts the build and returns. The arguments are the flags of `orch submit`."""
+        asked = Submission(
+            Path(folder),
+            config,
+            [targets] if isinstance(targets, str) else targets,
+            _pairs(defines),
+            _pairs(env),
+            None if out is None else Path(out),
+            clean,
+            no_cache,
+            keep_going,
+            git,
+            ref,
+            remote=bool(self._address) and not is_local(self._address),
+            audit=audit_cache,
+        )
+        if audit_cache and no_cache:
+            raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")
+        return Submitted(*submit(asked, self._home, lambda: self._connect(to_submit=True), self._tell))
+
+    def find(self, name: str | None = None, unended_first: bool = False) -> Submitted:
+        """By an id, its start, or a checkout's folder. The default is the current checkout's latest."""
+        api = self._connect()
+        return Submitted(api, find_build(api, name, unended_first))
+
+    def builds(self, limit: int = 20) -> list[Build]:
+        """Newest first."""
+        return self._connect().builds(limit=limit)
+
+    def _connect(self, to_submit: bool = False) -> Api:
+        return (
+            Api(self._address, token=self._token)
+            if self._address
+            else connect("", self._home, self._tell, to_submit)
+        )
+
+
+def _pairs(settings: Settings) -> Sequence[str]:
+    if isinstance(settings, Mapping):
+        spelled = {True: "ON", False: "OFF"}
+        return [
+            f"{key}={spelled[value] if isinstance(value, bool) else value}" for key, value in settings.items()
+        ]
+    return [settings] if isinstance(settings, str) else settings

@@ -1,0 +1,80 @@
+"""Builds the wanted steps of one manifest: the project's own, or one that a command calls ninja for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.errors import ClusterError, OrchError
+from orchestrator.graph.model import Step
+from orchestrator.stages.building import Building
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.nested import programs
+from orchestrator.stages.nested.desk import Answer, Call
+from orchestrator.stages.nested.nesting import Nested
+from orchestrator.stages.steps import Steps
+from orchestrator.workspace.ledger import scope_of
+
+_MAX_PASSES = 8
+_MAX_DEPTH = 16
+
+
+async def run(building: Building, closure: Sequence[Step], parent: int | None = None) -> None:
+    """One pass is enough unless a generator turns out to write what a step, already settled, had read."""
+    context = building.context
+    for _ in range(_MAX_PASSES):
+        steps = Steps(building, closure, run_nested)
+        if not await context.run_graph(steps, context.request.keep_going, parent):
+            raise _summarised(steps.failures)
+        if not (overtaken := await steps.overtaken()):
+            return
+    raise OrchError(f"generators keep rewriting what {overtaken} reads", "Declare the missing dependencies.")
+
+
+async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
+    request, workspace = outer.request, outer.workspace
+    environment = replace(request.environment, variables=programs.of_caller(outer, call.variables))
+    request = replace(request, environment=environment, keep_going=request.keep_going or call.keep_going)
+    context = replace(outer, request=request, depth=outer.depth + 1)
+    building = None
+    try:
+        if context.depth > _MAX_DEPTH:
+            raise OrchError(
+                f"ninja calls itself more than {_MAX_DEPTH} deep", "Mend the command that calls it."
+            )
+        manifest = await in_thread(Manifest, context.files, call.folder, call.manifest)
+        closure = manifest.graph.closure(call.targets or manifest.graph.defaults)
+        workspace.forget_steps(manifest.outdated(workspace))
+        nested.folders.add(call.folder)
+        nested.restore([manifest.name(step) for step in closure])
+        building = Building(context, manifest)
+        building.paths.update(manifest.configure_inputs)
+        await run(building, closure, nested.parent)
+    except ClusterError:
+        raise
+    except OrchError as error:
+        nested.failure = error
+        return 1, f"build stopped: {error.cause}"
+    finally:
+        if building:
+            records = workspace.ledger.records
+            inner = (records[name].scopes for name in building.settled if name in records)
+            nested.scopes.update([manifest.scope], *inner)
+            nested.steps.update(building.settled)
+            nested.paths |= building.paths
+            nested.volatile |= building.volatile
+    return 0, f"Orch has settled {len(building.settled):,} steps."
+
+
+def forget_orphans(context: Context) -> None:
+    """Nested builds go when no step is left that starts them."""
+    records = context.workspace.ledger.records
+    alive = {""}.union(*(record.scopes for name, record in records.items() if not scope_of(name)))
+    context.workspace.forget_steps(name for name in records if scope_of(name) not in alive)
+
+
+def _summarised(failures: list[OrchError]) -> OrchError:
+    first, others = failures[0], len(failures) - 1
+    cause = first.cause + (
+        f", and {others} more {'step' if others == 1 else 'steps'} failed" if others else ""
+    )
+    return type(first)(cause, first.remedy or "`orch logs` shows the output and the exact command.")

@@ -1,0 +1,1 @@
+"""Builds that a command starts by calling ninja."""

@@ -1,0 +1,55 @@
+"""Stands in for ninja, and hands a real build to the coordinator.
+
+It is copied into the workspace and runs in a command's sandbox, so it uses the standard library alone.
+"""
+
+import getopt
+import json
+import os
+import socket
+import subprocess
+import sys
+
+_FOR_REAL_NINJA = {"-t", "-n", "-h", "--help", "--version"}
+
+
+def main(real: str, scratch: str, arguments: list[str]) -> int:
+    try:
+        pairs, targets = getopt.gnu_getopt(
+            arguments, "C:f:j:k:l:d:t:w:nvh", ["help", "version", "verbose", "quiet"]
+        )
+    except getopt.GetoptError:
+        os.execv(real, [real, *arguments])
+    options = dict(pairs)
+    folder, manifest = os.path.realpath(options.get("-C", ".")), options.get("-f", "build.ninja")
+    # CMake's try-compiles and downloads are too short to be worth a worker.
+    is_cmakes_own = "/CMakeFiles/" in f"{folder}/" or folder.endswith("-subbuild")
+    if (
+        is_cmakes_own
+        or _FOR_REAL_NINJA & options.keys()
+        or not os.path.isfile(os.path.join(folder, manifest))
+    ):
+        os.execv(real, [real, *arguments])
+    regenerated = subprocess.run([real, "-C", folder, "-f", manifest, manifest], capture_output=True)
+    if regenerated.returncode and b"unknown target" not in regenerated.stderr:
+        sys.stderr.buffer.write(regenerated.stdout + regenerated.stderr)
+        return regenerated.returncode
+    call = {
+        "folder": folder,
+        "manifest": manifest,
+        "targets": targets,
+        "keep_going": options.get("-k", "1") != "1",
+        "variables": dict(os.environ),
+    }
+    with socket.socket(socket.AF_UNIX) as desk:
+        desk.connect(f"/proc/self/fd/{os.open(scratch, os.O_PATH)}/ninja.sock")  # Its path may be too long.
+        desk.sendall(json.dumps(call).encode() + b"\n")
+        status, text = json.loads(desk.makefile("rb").read() or b'[1, "the coordinator refused the call"]')
+    if status is None:
+        os.execv(real, [real, *arguments])
+    print(f"ninja: {text}", file=sys.stderr if status else sys.stdout)
+    return int(status)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], sys.argv[2], sys.argv[3:]))

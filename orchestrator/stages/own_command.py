@@ -1,0 +1,183 @@
+"""Runs the project's own build command, or its PEP 517 backend, with Orch standing in for ninja.
+
+Like configure, it starts from the tree that a fresh checkout has, so nothing stale can reach a wheel. Only
+the files of the steps that it asks for come back, and each is then checked by its key.
+"""
+
+import json
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import OrchError
+from orchestrator.stages import graphs, private_python
+from orchestrator.stages.configure import cache_entries
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.gate import Turn
+from orchestrator.stages.nested import programs
+from orchestrator.stages.nested.desk import Desk
+from orchestrator.stages.nested.nesting import Nested, Nesting
+from orchestrator.stages.single import Task, run_single
+from orchestrator.store.digests import digest_text
+from orchestrator.store.tree import FOLDER
+from orchestrator.workspace.index import CONFIGURE
+from orchestrator.workspace.ledger import scope_of
+from orchestrator.workspace.pristine import Pristine
+
+FACT = "command"
+BUILD_WHEEL = ("-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check", "--outdir")
+ASK_REQUIREMENTS = """
+import build, json, sys
+try:
+    found = build.ProjectBuilder(".").get_requires_for_build("wheel")
+except (build.BuildException, build.BuildBackendException) as error:
+    sys.exit(str(error))
+with open(sys.argv[1], "w") as file:
+    json.dump(sorted(found), file)
+"""
+_CAUSES = {
+    "files": "a file of the checkout changed",
+    "git": "git's HEAD, tags or dirty state changed",
+    "command": "the command or a -D differs",
+    "environment": "its environment differs",
+    "outside": "a compiler, or a file or folder outside the checkout, changed",
+}
+
+
+class OwnCommand:
+    def __init__(self, context: Context, check_out_git: Callable[[bool], None]) -> None:
+        self._context = context
+        self._request = context.request
+        self._workspace = context.workspace
+        self._check_out_git = check_out_git
+        self._label = "backend" if self._request.backend else "command"
+        self._defines = {name: context.for_commands(value) for name, value in self._request.defines.items()}
+        self._folder = f"{context.root}/src/{self._request.project * bool(self._request.backend)}".rstrip("/")
+        self._nested = Nested(0)
+
+    async def run(self) -> None:
+        context, ledger = self._context, self._workspace.ledger
+        last = ledger.fact(FACT)
+        if causes := await self._causes(last):
+            ledger.put_fact(FACT, None)
+            ledger.put_fact("configure", None)
+            self._workspace.save()
+            await run_single(context, "package", self._label, causes, self._attempt)
+            last = await self._remember()
+        else:
+            context.recorder.count("package", self._label, "current")
+            for name, stage in last["settled"].items():
+                context.recorder.count(stage, name, "current")
+            context.made.settled.update(last["settled"])
+            context.made.toolchains.update(last["toolchains"])
+        self._tell(last["folders"])
+
+    async def _causes(self, last: Any) -> list[str]:
+        if not last:
+            return ["it has not succeeded in this workspace yet"]
+        if last["volatile"]:
+            return ["one of its steps is never cacheable"]
+        inputs = await in_thread(self._inputs, last["outside"])
+        return [text for name, text in _CAUSES.items() if inputs[name] != last["inputs"][name]]
+
+    def _inputs(self, outside: Sequence[str]) -> dict[str, str]:
+        context, request = self._context, self._request
+        context.files.forget_outside()
+
+        def state(path: str) -> str:
+            """A folder's time tells of a header that has appeared in it."""
+            entry = context.files.entry(path)
+            return str(os.stat(context.files.on_disk(path)).st_mtime_ns if entry == FOLDER else entry)
+
+        return {
+            "files": request.source.tree,
+            "git": context.git_state,
+            "command": digest_text(request.command, request.backend, self._folder, repr(self._defines)),
+            "environment": digest_text(repr(context.environment)),
+            "outside": digest_text(*map(state, (context.environment.cmake, *outside))),
+        }
+
+    async def _remember(self) -> dict[str, Any]:
+        context, nested = self._context, self._nested
+        outside = sorted(
+            path for path in nested.paths if path.startswith("/") and not context.files.locate(path)
+        )
+        fact = {
+            "inputs": await in_thread(self._inputs, outside),
+            "outside": outside,
+            "volatile": nested.volatile or bool(nested.failure),
+            "folders": sorted(nested.folders),
+            "settled": context.made.settled,
+            "toolchains": context.made.toolchains,
+        }
+        records = self._workspace.ledger.records
+        self._workspace.forget_steps([name for name in records if scope_of(name) not in nested.scopes])
+        self._workspace.ledger.put_fact(FACT, fact)
+        self._workspace.save()
+        return fact
+
+    async def _attempt(self, task: Task) -> None:
+        context, workspace = self._context, self._workspace
+
+        def prepare() -> Pristine:
+            pristine = Pristine(workspace)
+            self._check_out_git(True)
+            workspace.make_folder("build/tmp", CONFIGURE)
+            workspace.configured["build/tmp"] = FOLDER
+            return pristine
+
+        async with Turn(context.gate, exclusive=True) as turn:
+            pristine = await in_thread(prepare)
+            self._nested = Nested(task.attempt, pristine.put_back_steps)
+            nesting = Nesting(context, turn, self._nested, graphs.run_nested, pristine.absorb)
+            try:
+                await self._execute(task, Desk(task.layer / "scratch", nesting.answer))
+            except OrchError as error:
+                raise (self._nested.failure if task.failed_command else None) or error from None
+            finally:
+                pristine.absorb(await nesting.scan())
+                await in_thread(pristine.discard)
+                workspace.save()
+
+    async def _execute(self, task: Task, desk: Desk) -> None:
+        context, request = self._context, self._request
+        variables = programs.for_own_command(context, self._defines)
+
+        async def run(*argv: str) -> None:
+            launch = context.launch(argv, task.layer, variables, direct=True, folder=self._folder)
+            shown = request.command or shlex.join(argv)
+            task.check(await desk.run(launch), shown, f"the project's {self._label} failed")
+
+        if request.command:
+            return await run("/bin/sh", "-c", context.for_commands(request.command))
+        python = f"{context.root}/python/bin/python"
+        await run(python, "-P", "-c", ASK_REQUIREMENTS, f"{context.scratch_of(task.layer)}/requires.json")
+        await private_python.add(context, json.loads(Path(task.layer, "scratch/requires.json").read_bytes()))
+        return await run(python, "-P", *BUILD_WHEEL, f"{context.build_folder}/dist", *self._meson_settings())
+
+    def _meson_settings(self) -> list[str]:
+        own = (f"-D{name}={value}" for name, value in self._defines.items() if not name.startswith("CMAKE_"))
+        return [f"--config-setting=setup-args={flag}" for flag in own if self._request.backend == "mesonpy"]
+
+    def _tell(self, folders: Sequence[str]) -> None:
+        context = self._context
+        caches = [cache_entries(context, folder) for folder in folders]
+        name = next((cache["CMAKE_PROJECT_NAME"] for cache in caches if "CMAKE_PROJECT_NAME" in cache), "")
+        context.made.project = context.made.project or name
+        if not folders:
+            context.recorder.note(
+                f"The project's {self._label} never called ninja, so nothing was distributed or cached."
+                + " To build the CMake project itself, pass --target all." * self._has_cmake_project(),
+                warning=True,
+            )
+        known = set().union(*caches)
+        lost = [name for name in self._defines if name.partition(":")[0] not in known]
+        if lost and self._request.backend != "mesonpy" and (known or not self._has_cmake_project()):
+            context.recorder.note(
+                f"-D{lost[0]} did not reach CMake. The command gets it in CMAKE_ARGS; try --env too.", True
+            )
+
+    def _has_cmake_project(self) -> bool:
+        return f"src/{self._request.project}/CMakeLists.txt".replace("//", "/") in self._workspace.uploaded

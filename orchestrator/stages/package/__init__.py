@@ -1,0 +1,1 @@
+"""The package stage: from a build's files to wheels and archives."""

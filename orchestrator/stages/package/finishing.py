@@ -1,0 +1,115 @@
+"""What is done to every wheel, whoever made it: debug symbols, repair, its platform, and stable bytes."""
+
+import re
+import shlex
+from pathlib import Path
+
+from orchestrator.errors import OrchError
+from orchestrator.package import archive, elf, wheel
+from orchestrator.stages import tool_python
+from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.single import Files, Task
+from orchestrator.store.blobs import BlobStore
+from orchestrator.store.tree import Entry, Kind
+from orchestrator.wire.messages import Package
+
+_SPLIT = """
+objcopy=$0
+for file; do
+  "$objcopy" --only-keep-debug "$file" "$file.debug" &&
+    "$objcopy" --strip-debug --add-gnu-debuglink="$file.debug" "$file" || exit
+done
+"""
+_NAME = re.compile(r"([^-]+-[^-]+)(?:-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
+
+
+async def finish(context: Context, asked: Package, name: str, made: Entry, task: Task) -> Files:
+    blobs = context.workspace.blobs
+    if not (parts := _NAME.fullmatch(name)):
+        raise OrchError(f"{name} is not named as a wheel is", "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl.")
+    files = await in_thread(wheel.unpack, blobs, name, made)
+    packed_by_orch = b"Generator: orch\n" in blobs.get(files[f"{wheel.metadata_folder(files)}/WHEEL"].content)
+    files, debug = await split_debug(context, asked, parts[1], files, task)
+    if asked.repair and not name.endswith("-any.whl"):
+        name, made = await _repair(context, asked, name, await in_thread(wheel.pack, blobs, files), task)
+        files = await in_thread(wheel.unpack, blobs, name, made)
+    elif asked.platform and not name.endswith(f"-{asked.platform}.whl"):
+        name, files = (
+            f"{name.rpartition('-')[0]}-{asked.platform}.whl",
+            _retagged(blobs, files, asked.platform),
+        )
+    elif packed_by_orch and not debug:
+        return {name: made}
+    return {name: await in_thread(wheel.pack, blobs, files), **debug}
+
+
+async def split_debug(
+    context: Context, asked: Package, stem: str, files: Files, task: Task
+) -> tuple[Files, Files]:
+    """The stripped files, and an archive of their debug symbols if there are any."""
+    if not asked.split_debug:
+        return files, {}
+    blobs, folder = context.workspace.blobs, task.layer / "scratch/split"
+    names = [
+        name for name, each in (await in_thread(elf.survey, blobs, files)).items() if each.has_debug_info
+    ]
+    if not names:
+        context.recorder.note(
+            "There are no debug symbols to split: build with -g, as RelWithDebInfo does.", True
+        )
+        return files, {}
+    await in_thread(lay_out, blobs, {name: files[name] for name in names}, folder)
+    seen_at = f"{context.scratch_of(task.layer)}/split"
+    argv = [
+        "/bin/sh",
+        "-c",
+        _SPLIT,
+        context.made.objcopy or "objcopy",
+        *(f"{seen_at}/{name}" for name in names),
+    ]
+    task.check(
+        await run_process(context.launch(argv, task.layer)),
+        shlex.join(argv),
+        "cannot split the debug symbols",
+    )
+
+    def stored(name: str) -> Entry:
+        return blobs.put_file(folder / name, (folder / name).stat())
+
+    stripped = await in_thread(lambda: {name: stored(name) for name in names})
+    symbols = await in_thread(lambda: {f"{name}.debug": stored(f"{name}.debug") for name in names})
+    return files | stripped, {f"{stem}-debug.tar.gz": await in_thread(archive.pack, blobs, stem, symbols)}
+
+
+def lay_out(blobs: BlobStore, files: Files, folder: Path) -> None:
+    for name, entry in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        blobs.copy_out(entry, 0).replace(folder / name)
+
+
+async def _repair(context: Context, asked: Package, name: str, made: Entry, task: Task) -> tuple[str, Entry]:
+    request, blobs = context.request, context.workspace.blobs
+    scratch, seen_at = task.layer / "scratch", context.scratch_of(task.layer)
+    tool = await tool_python.provide(
+        context, context.environment.python_version, ["auditwheel>=6.3", "patchelf"]
+    )
+    await in_thread(lay_out, blobs, {name: made}, scratch)
+    external = ("libcuda.so.*", *(request.verify.external if request.verify else ()))
+    arguments = ["-m", "auditwheel", "repair", f"{seen_at}/{name}", f"--wheel-dir={seen_at}/repaired"]
+    arguments += [
+        *(f"--exclude={each}" for each in external),
+        *[f"--plat={asked.platform}"] * bool(asked.platform),
+    ]
+    finished = await run_process(tool.launch(context, arguments, task.layer))
+    task.check(finished, shlex.join(["python", *arguments]), f"auditwheel cannot repair {name}")
+    repaired = next((scratch / "repaired").glob("*.whl"))
+    return repaired.name, await in_thread(blobs.put_file, repaired, repaired.stat())
+
+
+def _retagged(blobs: BlobStore, files: Files, platform: str) -> Files:
+    name = f"{wheel.metadata_folder(files)}/WHEEL"
+    lines = blobs.get(files[name].content).decode(errors="replace").splitlines()
+    starts = dict.fromkeys(line.rpartition("-")[0] for line in lines if line.startswith("Tag:"))
+    tags = [f"{start}-{each}" for start in starts for each in platform.split(".")]
+    text = "\n".join([*(line for line in lines if line and not line.startswith("Tag:")), *tags, ""]).encode()
+    return files | {name: Entry(Kind.FILE, blobs.put(text), len(text))}

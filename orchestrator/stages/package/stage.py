@@ -1,0 +1,66 @@
+"""Decides what is packed, and packs it unless it is unchanged."""
+
+import platform
+import posixpath
+import re
+from dataclasses import dataclass
+from functools import partial
+
+from orchestrator.errors import UsageError
+from orchestrator.package import archive, elf
+from orchestrator.stages import collect
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.package import finishing, staged
+from orchestrator.stages.single import Files, Task, as_files, once
+from orchestrator.store.digests import digest_text
+from orchestrator.wire.messages import Package
+
+
+@dataclass(frozen=True)
+class Packed:
+    artifacts: Files
+    tree: Files | None = None  # what the archive holds
+
+
+async def package(context: Context, collected: Files) -> Packed:
+    """A folder that `package` names is packed beside the artifacts. Otherwise they are what is packed."""
+    asked = context.request.package or Package()
+    tree, files = (collect.below(context, asked.folder), collected) if asked.folder else (collected, {})
+    if asked.kind == "archive":
+        if not tree:
+            raise UsageError(
+                "the build made nothing to put in the archive", "Set `package.from` in orch.toml."
+            )
+        make = partial(_archive, context, asked, tree)
+        key = digest_text(repr(asked), repr(tree), context.made.project, context.made.version)
+        return Packed(files | as_files(await once(context, "package", "archive", key, make)), tree)
+    if asked.kind and (asked.folder or asked.command or not any(map(is_wheel, collected))):
+        files = files | await staged.wheel_of(context, asked, tree)
+    else:
+        files = collected
+    finished = {name: entry for name, entry in files.items() if not is_wheel(name)}
+    for name in filter(is_wheel, files):
+        make = partial(finishing.finish, context, asked, posixpath.basename(name), files[name])
+        key = digest_text(repr(asked), repr(context.request.verify), name, files[name].content)
+        made = as_files(await once(context, "package", label_of(name), key, make))
+        finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
+    return Packed(finished)
+
+
+def is_wheel(name: str) -> bool:
+    return name.endswith(".whl")
+
+
+def label_of(wheel: str) -> str:
+    """Without the version, which may change with every commit."""
+    return re.sub(r"-[^-/]*(-[^/]*)$", r"\1", wheel)
+
+
+async def _archive(context: Context, asked: Package, tree: Files, task: Task) -> Files:
+    blobs = context.workspace.blobs
+    machines = {each.machine for each in (await in_thread(elf.survey, blobs, tree)).values()}
+    name, version = asked.name or context.made.project or "package", asked.version or context.made.version
+    target = asked.platform or f"linux_{min(machines, default=platform.machine())}"
+    stem = re.sub(r"[^\w.+-]", "_", "-".join(filter(None, (name, version, target))))
+    tree, debug = await finishing.split_debug(context, asked, stem, tree, task)
+    return {f"{stem}.tar.gz": await in_thread(archive.pack, blobs, stem, tree), **debug}

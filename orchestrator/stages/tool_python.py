@@ -1,0 +1,56 @@
+"""Python environments that builds share and never change: for packaging tools, and to try a wheel in."""
+
+import asyncio
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.execute.process import Launch
+from orchestrator.execute.sandbox import FOLDERS
+from orchestrator.stages import private_python
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.store.digests import digest_text
+from orchestrator.store.folders import empty_folder
+
+VENV = "home/venv"  # Not /orch/python, or a run path into the build's environment would seem to work.
+_locks: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+
+@dataclass(frozen=True)
+class ToolPython:
+    root: Path  # laid out like a workspace, and empty but for the environment
+    interpreter: str
+
+    @property
+    def prefix(self) -> str:
+        return os.path.dirname(os.path.dirname(self.interpreter))
+
+    def launch(self, context: Context, arguments: Sequence[str], layer: Path, folder: str = "") -> Launch:
+        """Runs its `python` on an overlay of the workspace."""
+        seen_at = f"{context.sandbox.root_of(self.root)}/{VENV}"
+        variables = {"PATH": f"{seen_at}/bin:{context.environment.variables['PATH']}", "VIRTUAL_ENV": seen_at}
+        environment = replace(context.environment, mounts=(*context.environment.mounts, self.prefix))
+        argv = [f"{seen_at}/bin/python", "-P", *arguments]
+        own = replace(context, request=replace(context.request, environment=environment))
+        return own.launch(argv, layer, variables, folder=folder, mounted={seen_at: self.root / VENV})
+
+
+async def provide(context: Context, version: str, requires: Sequence[str]) -> ToolPython:
+    interpreter = await asyncio.to_thread(context.interpreter_for, version)
+    key = digest_text("tools", str(bool(context.sandbox.bwrap)), interpreter, *requires)[:32]
+    tool = ToolPython(context.pythons / key, interpreter)
+    async with _locks[tool.root]:
+        if not (tool.root / "ready").exists():
+            await in_thread(empty_folder, tool.root)
+            for name in FOLDERS:
+                (tool.root / name).mkdir()
+            if requires:
+                empty = await provide(context, version, ())
+                await in_thread(shutil.copytree, empty.root / VENV, tool.root / VENV, symlinks=True)
+            await private_python.install(context, interpreter, tool.root, VENV, requires)
+            (tool.root / "ready").touch()
+        tool.root.touch()  # The collector goes by this time.
+    return tool

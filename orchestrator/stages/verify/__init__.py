@@ -1,0 +1,1 @@
+"""The verify stage: tries a package as someone who has only that package would."""

@@ -1,0 +1,49 @@
+"""The GPU check: a job that takes an installed package to a worker with a device."""
+
+import secrets
+from dataclasses import replace
+
+from orchestrator.execute.process import Finished
+from orchestrator.stages import shipping
+from orchestrator.stages.attempts import Dropped
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.single import Task
+from orchestrator.stages.verify.room import TIMEOUT, Room
+from orchestrator.wire.jobs import Job, JournalPosition
+
+_SYSTEM_PREFIXES = ("/usr", "/usr/local", "")
+
+
+async def run(context: Context, room: Room, command: str, task: Task) -> None:
+    """The interpreter travels too, unless it is the system's."""
+    blobs, folders = context.workspace.blobs, {}
+    prefix = room.interpreter.rpartition("/bin/")[0]
+
+    def list_room() -> str:
+        found = room.listing().items()
+        rows = [(name, blobs.put_file(path, status), status.st_mtime_ns) for name, (path, status) in found]
+        return shipping.store_listing(blobs, rows)
+
+    if context.sandbox.bwrap:
+        folders[f"{room.seen_at}/{room.place}"] = await in_thread(list_room)
+    if context.fleet.is_remote(task.worker) and prefix not in _SYSTEM_PREFIXES:
+        folders[prefix] = await in_thread(shipping.list_installed, blobs, prefix)
+    job = Job(
+        id=secrets.token_hex(16),
+        needs=JournalPosition("", "", 0),
+        root=room.seen_at,
+        environment=replace(room.environment, mounts=tuple(set(room.environment.mounts) - folders.keys())),
+        argv=("/bin/sh", "-c", command),
+        folder=room.folder,
+        tools={room.interpreter: ""} if room.interpreter and prefix not in folders else {},
+        folders=folders,
+        device_seconds=TIMEOUT,
+    )
+    answer = await context.fleet.run(task.worker, job)
+    if answer.fault or answer.differs:
+        task.dropped = Dropped(
+            answer.fault or answer.differs, bool(answer.fault), differs=bool(answer.differs)
+        )
+    else:
+        finished = Finished(answer.exit_status, answer.output, answer.seconds, answer.seconds >= TIMEOUT)
+        task.check(finished, command, f"`verify.gpu` failed on {task.worker}")

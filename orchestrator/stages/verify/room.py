@@ -1,0 +1,133 @@
+"""A place that holds a package, installed, and nothing of the build."""
+
+import os
+import platform
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.execute.process import Finished
+from orchestrator.execute.sandbox import FOLDERS
+from orchestrator.package import wheel
+from orchestrator.stages import tool_python
+from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.package.finishing import lay_out
+from orchestrator.stages.single import Files, Task
+from orchestrator.store.folders import walk
+from orchestrator.wire.messages import Environment
+
+TIMEOUT = 1800
+_OF_THE_BUILD = re.compile(
+    r"PATH|VIRTUAL_ENV|CONDA_PREFIX|PYTHON\w*|CC|CXX|CUDA(HOST)?CXX|NVCC_CCBIN|\w*FLAGS"
+)
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One wheel, or else a tree of files."""
+
+    label: str
+    files: Files
+    is_wheel: bool
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(next(iter(self.files))) if self.is_wheel else self.label
+
+    @property
+    def fits_this_machine(self) -> bool:
+        platforms = self.name.removesuffix(".whl").rpartition("-")[2]
+        return not self.is_wheel or bool(re.search(rf"^any$|linux\w*_{platform.machine()}\b", platforms))
+
+
+@dataclass(frozen=True)
+class Room:
+    context: Context
+    root: Path  # laid out like a workspace
+    layer: Path | None  # takes the writes, if `root` is shared
+    place: str  # of the package, below the root
+    environment: Environment
+    interpreter: str = ""
+
+    @property
+    def seen_at(self) -> str:
+        return self.context.sandbox.root_of(self.root)
+
+    @property
+    def folder(self) -> str:
+        """A wheel's commands start beside its environment, so that nothing shadows it."""
+        return f"{self.seen_at}/{'home' if self.interpreter else self.place}"
+
+    async def run(self, argv: Sequence[str], scratch: Path | None = None) -> Finished:
+        shared = {self.context.scratch_of(scratch.parent): scratch} if scratch else {}
+        sandbox = self.context.sandbox
+        launch = sandbox.launch(
+            argv, self.environment, self.root, self.folder, overlay=self.layer, shared=shared
+        )
+        return await run_process(launch, TIMEOUT)
+
+    def listing(self) -> dict[str, tuple[Path, os.stat_result]]:
+        layers = [self.root, *([self.layer / "upper"] if self.layer else [])]
+        folders = (each / self.place for each in layers if (each / self.place).exists())
+        return {name: (folder / name, status) for folder in folders for name, status in walk(folder)}
+
+
+async def furnish(context: Context, subject: Subject, contents: Files, task: Task) -> Room:
+    blobs, own = context.workspace.blobs, task.layer / "root"
+    if not subject.is_wheel:
+        for name in FOLDERS:
+            (own / name).mkdir(parents=True)
+        (own / "home/package").mkdir()
+        await in_thread(lay_out, blobs, contents, own / "home/package")
+        return Room(context, own, None, "home/package", _environment(context, "", ()))
+    request = context.request
+    requires = [each for each in wheel.requirements(blobs, contents) if not re.search(r";.*\bextra\b", each)]
+    built_for = re.search(r"-cp3(\d+)-cp3", subject.name)
+    version = f"3.{built_for[1]}" if built_for else context.environment.python_version
+    tool = await tool_python.provide(
+        context, version, [*requires, *(request.verify.requires if request.verify else ())]
+    )
+    if not context.sandbox.bwrap:
+        await in_thread(lambda: shutil.copytree(tool.root, own, symlinks=True))
+    root, layer = (tool.root, task.layer) if context.sandbox.bwrap else (own, None)
+    venv = f"{context.sandbox.root_of(root)}/{tool_python.VENV}"
+    room = Room(
+        context, root, layer, tool_python.VENV, _environment(context, venv, [tool.prefix]), tool.interpreter
+    )
+    await in_thread(
+        lay_out, blobs, {subject.name: next(iter(subject.files.values()))}, task.layer / "scratch"
+    )
+    flags = [
+        "--isolated",
+        "--disable-pip-version-check",
+        "--quiet",
+        "--no-index",
+        "--no-deps",
+        "--no-compile",
+    ]
+    argv = [
+        "python",
+        "-m",
+        "pip",
+        "install",
+        *flags,
+        "--force-reinstall",
+        f"{context.scratch_of(task.layer)}/{subject.name}",
+    ]
+    task.check(
+        await room.run(argv, task.layer / "scratch"), " ".join(argv), f"pip cannot install {subject.name}"
+    )
+    return room
+
+
+def _environment(context: Context, venv: str, mounts: Sequence[str]) -> Environment:
+    """The config's variables and mounts stay, since an external library may need them."""
+    asked = context.environment
+    variables = {name: value for name, value in asked.variables.items() if not _OF_THE_BUILD.fullmatch(name)}
+    variables |= (
+        {"PATH": f"{venv}/bin:{_SYSTEM_PATH}", "VIRTUAL_ENV": venv} if venv else {"PATH": _SYSTEM_PATH}
+    )
+    return Environment(variables, (*asked.mounts, *mounts))
