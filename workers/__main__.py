@@ -79,7 +79,8 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
             f"a worker named {settings.worker.name} already runs here", "Give this one a --name."
         ) from None
     uplink = Uplink(_reach(settings.coordinator))
-    sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
+    parent = os.path.dirname(settings.broker_socket) or "/tmp"  # An embedded cluster removes its own folder.
+    sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir=parent)))
 
     def tunnel_to(name: str) -> str:
         open_tunnel(sockets / name, partial(uplink.tunnel, name))

@@ -28,10 +28,15 @@ class ToolPython:
     def prefix(self) -> str:
         return os.path.dirname(os.path.dirname(self.interpreter))
 
-    def launch(self, context: Context, arguments: Sequence[str], layer: Path, folder: str = "") -> Launch:
+    def launch(
+        self, context: Context, arguments: Sequence[str], layer: Path, folder: str = "", **variables: str
+    ) -> Launch:
         """Runs its `python` on an overlay of the workspace."""
         seen_at = f"{context.sandbox.root_of(self.root)}/{VENV}"
-        variables = {"PATH": f"{seen_at}/bin:{context.environment.variables['PATH']}", "VIRTUAL_ENV": seen_at}
+        variables |= {
+            "PATH": f"{seen_at}/bin:{context.environment.variables['PATH']}",
+            "VIRTUAL_ENV": seen_at,
+        }
         environment = replace(context.environment, mounts=(*context.environment.mounts, self.prefix))
         argv = [f"{seen_at}/bin/python", "-P", *arguments]
         own = replace(context, request=replace(context.request, environment=environment))

@@ -46,7 +46,7 @@ def test_the_timeout_pauses_and_a_nested_failure_is_not_retried(project):
     project.program(prints("one()", "int one(void);"), "set(NAMES one)" + EXTERNAL)
     write_library(project, "one", 1, "add_custom_command(OUTPUT slow COMMAND sleep 4 && touch slow)\n")
     project.append("one/CMakeLists.txt", "add_custom_target(wait ALL DEPENDS slow)")
-    configure(project, 'codegen.outputs."one-build".timeout = "3s"')
+    configure(project, 'codegen.outputs."**/one-stamp/one-build".timeout = "3s"')
     assert (project.submit().steps("codegen").retries, project.output()) == (0, "1")
     project.write("one/v.h", "#error broken\n")
     failed = project.fail()

@@ -1,5 +1,6 @@
 """What is done to every wheel, whoever made it: debug symbols, repair, its platform, and stable bytes."""
 
+import posixpath
 import re
 import shlex
 from pathlib import Path
@@ -100,10 +101,20 @@ async def _repair(context: Context, asked: Package, name: str, made: Entry, task
         *(f"--exclude={each}" for each in external),
         *[f"--plat={asked.platform}"] * bool(asked.platform),
     ]
-    finished = await run_process(tool.launch(context, arguments, task.layer))
+    finished = await run_process(
+        tool.launch(context, arguments, task.layer, LD_LIBRARY_PATH=_library_path(context))
+    )
     task.check(finished, shlex.join(["python", *arguments]), f"auditwheel cannot repair {name}")
     repaired = next((scratch / "repaired").glob("*.whl"))
     return repaired.name, await in_thread(blobs.put_file, repaired, repaired.stat())
+
+
+def _library_path(context: Context) -> str:
+    """A run path that starts at $ORIGIN leads nowhere from inside a wheel."""
+    index = context.workspace.index
+    linked = (path for path, name in index.owners.items() if context.made.settled.get(name) == "link")
+    folders = sorted({f"{context.root}/{posixpath.dirname(path)}" for path in linked if ".so" in path})
+    return ":".join(filter(None, [*folders, context.environment.variables.get("LD_LIBRARY_PATH")]))
 
 
 def _retagged(blobs: BlobStore, files: Files, platform: str) -> Files:

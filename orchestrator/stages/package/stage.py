@@ -41,7 +41,8 @@ async def package(context: Context, collected: Files) -> Packed:
     finished = {name: entry for name, entry in files.items() if not is_wheel(name)}
     for name in filter(is_wheel, files):
         make = partial(finishing.finish, context, asked, posixpath.basename(name), files[name])
-        key = digest_text(repr(asked), repr(context.request.verify), name, files[name].content)
+        grafts = repr(context.request.verify) + context.state() if asked.repair else ""
+        key = digest_text(repr(asked), name, files[name].content, grafts)
         made = as_files(await once(context, "package", label_of(name), key, make))
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
     return Packed(finished)
