@@ -255,7 +255,7 @@ class LocalAttempt:
             launch = self._context.launch(
                 argv, layer, self._variables, writable == self._workspace.root, self._plan.folder
             )
-            run = Desk(layer / "scratch", answer).run if self._plan.opaque else run_process
+            run = Desk(self._context, layer, answer).run if self._plan.opaque else run_process
             return await run(replace(launch, opens=self._opens, root=self._context.root), self._timeout)
         finally:
             if response_file:

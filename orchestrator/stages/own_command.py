@@ -133,7 +133,7 @@ class OwnCommand:
             self._nested = Nested(task.attempt, pristine.put_back_steps)
             nesting = Nesting(context, turn, self._nested, graphs.run_nested, pristine.absorb)
             try:
-                await self._execute(task, Desk(task.layer / "scratch", nesting.answer))
+                await self._execute(task, Desk(context, task.layer, nesting.answer))
             except OrchError as error:
                 raise (self._nested.failure if task.failed_command else None) or error from None
             finally:
@@ -153,9 +153,9 @@ class OwnCommand:
         if request.command:
             return await run("/bin/sh", "-c", context.for_commands(request.command))
         python = f"{context.root}/python/bin/python"
-        await run(python, "-P", "-c", ASK_REQUIREMENTS, f"{context.scratch_of(task.layer)}/requires.json")
+        await run(python, "-I", "-c", ASK_REQUIREMENTS, f"{context.scratch_of(task.layer)}/requires.json")
         await private_python.add(context, json.loads(Path(task.layer, "scratch/requires.json").read_bytes()))
-        return await run(python, "-P", *BUILD_WHEEL, f"{context.build_folder}/dist", *self._meson_settings())
+        return await run(python, "-I", *BUILD_WHEEL, f"{context.build_folder}/dist", *self._meson_settings())
 
     def _meson_settings(self) -> list[str]:
         own = (f"-D{name}={value}" for name, value in self._defines.items() if not name.startswith("CMAKE_"))

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import posixpath
+from collections.abc import Callable
 
 from orchestrator.execute.host_view import within
 from orchestrator.execute.sandbox import TOOLCHAIN
@@ -98,11 +99,11 @@ class Shipper:
         return store_listing(self._blobs, rows)
 
 
-def list_installed(blobs: BlobStore, prefix: str) -> str:
+def list_installed(blobs: BlobStore, prefix: str, is_wanted: Callable[[str], object] = bool) -> str:
     paths = (
         os.path.join(folder, name) for folder, below, names in os.walk(prefix) for name in (*below, *names)
     )
-    found = ((path, os.lstat(path)) for path in paths)
+    found = ((path, os.lstat(path)) for path in paths if is_wanted(os.path.relpath(path, prefix)))
     rows = [
         (os.path.relpath(path, prefix), blobs.put_file(path, status), status.st_mtime_ns)
         for path, status in found

@@ -38,7 +38,7 @@ class ToolPython:
             "VIRTUAL_ENV": seen_at,
         }
         environment = replace(context.environment, mounts=(*context.environment.mounts, self.prefix))
-        argv = [f"{seen_at}/bin/python", "-P", *arguments]
+        argv = [f"{seen_at}/bin/python", "-I", *arguments]
         own = replace(context, request=replace(context.request, environment=environment))
         return own.launch(argv, layer, variables, folder=folder, mounted={seen_at: self.root / VENV})
 

@@ -116,6 +116,9 @@ def test_a_command_gets_its_folder_and_environment_to_ninja_and_starts_afresh(ei
         CPATH=$PWD/../$FOLDER ninja -v -j "$MAX_JOBS"
         ninja nothing-such || echo refused >> log
         cc *.o -o ../app
+        mkdir -p /tmp/{project.mark} && cd /tmp/{project.mark}
+        printf 'rule t\\n command = touch $out\\nbuild x: t\\n' > build.ninja
+        ninja && rm x && rm -r /tmp/{project.mark}
         """,
     )
     configure(project, 'command = "sh build.sh"\nenv.MAX_JOBS = "1"\nartifacts = ["src/app", "src/temp/log"]')

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.execute.process import Finished, Launch
-from orchestrator.stages.context import run_process
+from orchestrator.stages.context import Context, run_process
 
 _MAX_CALL_BYTES = 16 << 20
 
@@ -30,8 +30,9 @@ Answer = tuple[int | None, str]  # the exit status, or None for real ninja to ta
 
 
 class Desk:
-    def __init__(self, scratch: Path, answer: Callable[[Call], Awaitable[Answer]]) -> None:
-        self._scratch = scratch
+    def __init__(self, context: Context, layer: Path, answer: Callable[[Call], Awaitable[Answer]]) -> None:
+        self._context = context
+        self._scratch = layer / "scratch"
         self._answer = answer
         self._calls: set[asyncio.Task[None]] = set()
         self._error: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
@@ -81,7 +82,13 @@ class Desk:
             call = Call(**json.loads(await reader.readline()))
         except (ValueError, TypeError, OSError):
             return
-        writer.write(json.dumps(await self._answer(call)).encode())
+        answer: Answer = (None, "")
+        if self._context.files.locate(call.folder).partition("/")[0] in ("src", "build"):
+            answer = await self._answer(call)
+        else:
+            text = f"ninja builds {call.folder} on the coordinator, uncached: it is outside the workspace."
+            self._context.recorder.note(text, warning=True)
+        writer.write(json.dumps(answer).encode())
 
 
 async def _end(tasks: list[asyncio.Task[Finished] | asyncio.Task[None]]) -> None:

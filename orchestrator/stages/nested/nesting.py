@@ -53,10 +53,6 @@ class Nesting:
         self._since = time.time_ns()
 
     async def answer(self, call: Call) -> Answer:
-        if self._context.files.locate(call.folder).partition("/")[0] not in ("src", "build"):
-            text = f"ninja builds {call.folder} on the coordinator, uncached: it is outside the workspace."
-            self._context.recorder.note(self._context.for_user(text), warning=True)
-            return None, ""
         async with self._changing:
             self._calls += 1
             self._watch(False)

@@ -19,12 +19,15 @@ from orchestrator.wire.messages import Package
 @dataclass(frozen=True)
 class Packed:
     artifacts: Files
+    wheels: tuple[str, ...] = ()
     tree: Files | None = None  # what the archive holds
 
 
 async def package(context: Context, collected: Files) -> Packed:
     """A folder that `package` names is packed beside the artifacts. Otherwise they are what is packed."""
-    asked = context.request.package or Package()
+    request, asked = context.request, context.request.package or Package()
+    if not (asked.kind or request.artifacts or request.command or request.backend):
+        return Packed(collected)  # A wheel in an install tree is only a file.
     tree, files = (collect.below(context, asked.folder), collected) if asked.folder else (collected, {})
     if asked.kind == "archive":
         if not tree:
@@ -33,23 +36,24 @@ async def package(context: Context, collected: Files) -> Packed:
             )
         make = partial(_archive, context, asked, tree)
         key = digest_text(repr(asked), repr(tree), context.made.project, context.made.version)
-        return Packed(files | as_files(await once(context, "package", "archive", key, make)), tree)
-    if asked.kind and (asked.folder or asked.command or not any(map(is_wheel, collected))):
+        return Packed(files | as_files(await once(context, "package", "archive", key, make)), tree=tree)
+    if asked.kind and (asked.folder or asked.command or not _wheels(collected)):
         files = files | await staged.wheel_of(context, asked, tree)
     else:
         files = collected
-    finished = {name: entry for name, entry in files.items() if not is_wheel(name)}
-    for name in filter(is_wheel, files):
+    finished, wheels = dict(files), _wheels(files)
+    for name in wheels:
+        del finished[name]
         make = partial(finishing.finish, context, asked, posixpath.basename(name), files[name])
         grafts = repr(context.request.verify) + context.state() if asked.repair else ""
         key = digest_text(repr(asked), name, files[name].content, grafts)
         made = as_files(await once(context, "package", label_of(name), key, make))
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
-    return Packed(finished)
+    return Packed(finished, _wheels(finished))
 
 
-def is_wheel(name: str) -> bool:
-    return name.endswith(".whl")
+def _wheels(files: Files) -> tuple[str, ...]:
+    return tuple(name for name, entry in files.items() if name.endswith(".whl") and entry.is_file)
 
 
 def label_of(wheel: str) -> str:

@@ -1,5 +1,6 @@
 """The GPU check: a job that takes an installed package to a worker with a device."""
 
+import re
 import secrets
 from dataclasses import replace
 
@@ -12,6 +13,9 @@ from orchestrator.stages.verify.room import TIMEOUT, Room
 from orchestrator.wire.jobs import Job, JournalPosition
 
 _SYSTEM_PREFIXES = ("/usr", "/usr/local", "")
+_OF_AN_INTERPRETER = re.compile(
+    r"bin|bin/python[\d.t]*|lib|lib/[^/]*\.so[.\d]*|lib/python[\d.t]+(?!/(site-packages/|test/|config-))(/.*)?(?<!\.pyc)"
+)
 
 
 async def run(context: Context, room: Room, command: str, task: Task) -> None:
@@ -27,7 +31,9 @@ async def run(context: Context, room: Room, command: str, task: Task) -> None:
     if context.sandbox.bwrap:
         folders[f"{room.seen_at}/{room.place}"] = await in_thread(list_room)
     if context.fleet.is_remote(task.worker) and prefix not in _SYSTEM_PREFIXES:
-        folders[prefix] = await in_thread(shipping.list_installed, blobs, prefix)
+        folders[prefix] = await in_thread(
+            shipping.list_installed, blobs, prefix, _OF_AN_INTERPRETER.fullmatch
+        )
     job = Job(
         id=secrets.token_hex(16),
         needs=JournalPosition("", "", 0),

@@ -9,7 +9,7 @@ from orchestrator.package import elf, wheel
 from orchestrator.package.elf import Elf
 from orchestrator.schedule.protocol import Need
 from orchestrator.stages.context import Context, in_thread
-from orchestrator.stages.package.stage import Packed, is_wheel, label_of
+from orchestrator.stages.package.stage import Packed, label_of
 from orchestrator.stages.single import Files, Task, once
 from orchestrator.stages.verify import device, libraries
 from orchestrator.stages.verify.room import Room, Subject, furnish
@@ -36,11 +36,7 @@ _FETCH = "`orch fetch` still gets the package."
 
 async def verify(context: Context, packed: Packed) -> None:
     asked, recorder = context.request.verify or Verify(), context.recorder
-    subjects = [
-        Subject(label_of(name), {name: entry}, True)
-        for name, entry in packed.artifacts.items()
-        if is_wheel(name)
-    ]
+    subjects = [Subject(label_of(name), {name: packed.artifacts[name]}, True) for name in packed.wheels]
     if packed.tree or (context.request.verify and not subjects):
         subjects.append(
             Subject("archive" if packed.tree else "artifacts", packed.tree or packed.artifacts, False)
