@@ -16,11 +16,6 @@ from benchmarks.real_projects import audit, report, run
 from orchestrator.errors import OrchError
 from orchestrator.host import conda, programs
 
-_OPTIONS = {
-    "lightgbm": [],
-    "onnx": ["-DONNX_USE_PROTOBUF_SHARED_LIBS=ON", "-DFETCHCONTENT_FULLY_DISCONNECTED=ON"],
-    "contourpy": [],
-}
 _TASKS = {
     "lightgbm": """
 import lightgbm, numpy
@@ -65,6 +60,12 @@ verify.external = ["libtorch*", "libc10*"]
 }
 
 
+def _options(name: str) -> list[str]:
+    """ONNX would otherwise download protobuf and nanobind from GitHub."""
+    wanted = ("ONNX_USE_PROTOBUF_SHARED_LIBS", "FETCHCONTENT_FULLY_DISCONNECTED", "nanobind_DIR")
+    return [f"-D{key}={value}" for key, value in workloads.options(name).items() if key in wanted]
+
+
 def _names(folder: Path) -> list[str]:
     (wheel,) = folder.glob("*.whl")
     return [wheel.name, *sorted(name for name in zipfile.ZipFile(wheel).namelist() if not name.endswith("/"))]
@@ -82,7 +83,7 @@ def _reference(name: str, scratch: Path) -> list[str]:
     compiler = scratch / "c++"
     compiler.write_text('#!/bin/sh\nexec c++ "$@" -O0 -fno-lto\n')
     compiler.chmod(0o755)
-    variables = ["env", f"CXX={compiler}", f"CMAKE_ARGS={' '.join(_OPTIONS[name])}"]
+    variables = ["env", f"CXX={compiler}", f"CMAKE_ARGS={' '.join(_options(name))}"]
     source = workloads.copy(name, scratch / "reference")
     run([*variables, sys.executable, "-m", "build", "--wheel", "--outdir", scratch / "theirs"], source)
     return _names(scratch / "theirs")
@@ -90,11 +91,11 @@ def _reference(name: str, scratch: Path) -> list[str]:
 
 def check_wheel(name: str, orch: Driver, scratch: Path) -> None:
     first, second = workloads.copy(name, scratch / "first"), workloads.copy(name, scratch / "second")
-    report(name, "cold", cold := orch.submit(first, *_OPTIONS[name], "--out", scratch / "ours"))
+    report(name, "cold", cold := orch.submit(first, *_options(name), "--out", scratch / "ours"))
     _require_workers(cold)
     run([sys.executable, "-m", "venv", scratch / "venv"], scratch)
     path = os.pathsep.join([str(scratch / "venv/bin"), os.environ["PATH"]])
-    report(name, "second checkout", warm := orch.submit(second, *_OPTIONS[name], PATH=path))
+    report(name, "second checkout", warm := orch.submit(second, *_options(name), PATH=path))
     if warm.json["cache"]["action_hits"] != cold.steps("compile").ran:
         raise OrchError(f"the second checkout missed:\n{orch.run('explain', second).stdout}")
     run([scratch / "venv/bin/pip", "install", *(scratch / "ours").glob("*.whl")], scratch)
@@ -107,7 +108,7 @@ def check_wheel(name: str, orch: Driver, scratch: Path) -> None:
         f"{name:12}{ours[0]}: {len(ours) - 1} files, as in the reference; the same bytes twice: {is_same}",
         flush=True,
     )
-    audit(name, orch, second, *_OPTIONS[name], PATH=path)
+    audit(name, orch, second, *_options(name), PATH=path)
 
 
 def check_torch(orch: Driver, scratch: Path) -> None:
@@ -131,10 +132,10 @@ def check_torch(orch: Driver, scratch: Path) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*_OPTIONS, "torch"])
+    parser.add_argument("names", nargs="*", default=[*_TASKS, "torch"])
     names, failed = parser.parse_args().names, False
-    if unknown := set(names) - {*_OPTIONS, "torch"}:
-        parser.error(f"unknown project {min(unknown)!r}: choose from {', '.join(_OPTIONS)}, torch")
+    if unknown := set(names) - {*_TASKS, "torch"}:
+        parser.error(f"unknown project {min(unknown)!r}: choose from {', '.join(_TASKS)}, torch")
     print(f"{'project':12}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}", flush=True)
     for name in names:
         with tempfile.TemporaryDirectory() as folder, Driver(Path(folder, "home")) as orch:

@@ -16,7 +16,6 @@ from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client import Client, Submitted
 from orchestrator.client.api import StaleUploadError
 from orchestrator.config.init import write_starter
-from orchestrator.errors import UsageError
 from orchestrator.wire.messages import Artifact, Build
 
 _SUBMITS = 3  # Sources and artifacts may each turn out damaged, and a submit mends either.
@@ -72,7 +71,7 @@ def submit(
         out=out,
         no_cache=no_cache,
         keep_going=keep_going,
-        audit_cache=0 if audit_cache is None else _fraction(audit_cache),
+        audit_cache=0 if audit_cache is None else audit_cache,
         git=git or "",
         ref=ref or "",
     )
@@ -164,13 +163,6 @@ def init(folder: Folder = Path(), json: Json = False) -> None:
     """Write a commented orch.toml from the project's own options."""
     path = write_starter(folder)
     show_json({"path": str(path)}) if json else show(f"Wrote {path}")
-
-
-def _fraction(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= (share := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
-            return share
-    raise UsageError(f"--audit-cache is {text[:40]!r}", "Give a share from 0 to 1, such as 0.1 or 10%.")
 
 
 def _find(coordinator: str, name: str | None) -> Submitted:

@@ -44,8 +44,8 @@ def explain(
     explanation = api.explain(found.id, name)
     if name and not explanation.steps and not explanation.causes and not os.path.isfile(file or ""):
         raise UsageError(
-            f"no step of build {found.id} compiles or makes {name[:200]!r}, or ran because of it",
-            "Give the end of a file's path, or a build that `orch builds` lists.",
+            f"no step ran because of {name[:200]!r} in build {found.id}, and none that it reached makes it",
+            "Hits are told of by their own source or output. Give the end of such a file's path.",
         )
     if json:
         show_json({"id": found.id, "file": name or None, **asdict(explanation)})

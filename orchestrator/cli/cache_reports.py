@@ -27,6 +27,8 @@ def of_explanation(build: Build, file: str, explanation: Explanation) -> str:
         lines.append(f"and {counted(len(rest), 'more cause')}, {seconds}: --json lists them")
     if len(lines) == 1:
         lines.append(f"No step ran because of {one_line(file)}." if file else "No step ran.")
+    if not file and (hits := build.cache.action_hits + build.cache.link_hits):
+        lines.append(f"{counted(hits, 'step')} came from the action cache.")
     return "\n".join(lines)
 
 

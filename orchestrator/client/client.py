@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -84,7 +85,7 @@ class Client:
         clean: bool = False,
         no_cache: bool = False,
         keep_going: bool = False,
-        audit_cache: float = 0,
+        audit_cache: float | str = 0,
         git: str = "",
         ref: str = "",
     ) -> Submitted:
@@ -102,9 +103,9 @@ class Client:
             git,
             ref,
             remote=bool(self._address) and not is_local(self._address),
-            audit=audit_cache,
+            audit=_fraction(str(audit_cache)),
         )
-        if audit_cache and no_cache:
+        if asked.audit and no_cache:
             raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")
         return Submitted(*submit(asked, self._home, lambda: self._connect(to_submit=True), self._tell))
 
@@ -115,6 +116,8 @@ class Client:
 
     def builds(self, limit: int = 20) -> list[Build]:
         """Newest first."""
+        if not 1 <= limit <= 1000:
+            raise UsageError(f"the limit is {limit}", "Ask for 1 to 1,000 builds.")
         return self._connect().builds(limit=limit)
 
     def _connect(self, to_submit: bool = False) -> Api:
@@ -123,6 +126,13 @@ class Client:
             if self._address
             else connect("", self._home, self._tell, to_submit)
         )
+
+
+def _fraction(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (share := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
+            return share
+    raise UsageError(f"--audit-cache is {text[:40]!r}", "Give a share from 0 to 1, such as 0.1 or 10%.")
 
 
 def _pairs(settings: Settings) -> Sequence[str]:

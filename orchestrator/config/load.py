@@ -112,7 +112,7 @@ def load(
 def _package_and_verify(name: str, stack: Layer) -> tuple[Package | None, Verify | None]:
     fields = {"folder" if key == "from_" else key: value for key, value in stack.package.items()}
     package = Package(**{"kind": "wheel", **fields}) if fields else None
-    verify = Verify(**stack.verify) if stack.verify else None
+    verify = Verify(**stack.verify, strict="external" in stack.verify) if stack.verify else None
     where = f"{FILE_NAME}: config {quoted(name)}"
     if package and package.kind == "archive" and (package.repair or package.command):
         raise UsageError(

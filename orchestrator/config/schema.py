@@ -124,11 +124,12 @@ class VerifyTable(_Table):
     require_gpu: _Switch = False
     external: Annotated[tuple[str, ...], _list_of(values.name, values.words)] = ()
     requires: Annotated[tuple[str, ...], _list_of(values.package)] = ()
+    files: Annotated[tuple[str, ...], _list_of(values.test_files)] = ()
 
 
 def _package(value: object) -> object:
     """`package = "wheel"` is short for its kind, and `package = false` undoes what is inherited."""
-    return {"kind": value} if isinstance(value, str) else {"kind": "none"} if value is False else value
+    return {"kind": "none"} if value is False else {"kind": value} if isinstance(value, str | bool) else value
 
 
 def _verify(value: object) -> object:

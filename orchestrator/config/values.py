@@ -167,8 +167,8 @@ def artifact(value: object) -> str:
 
 
 def command(value: object) -> str:
-    if isinstance(value, list):
-        raise ValueError("expected one shell command as a string, not a list")
+    if not isinstance(value, str):
+        raise ValueError(f"expected a shell command as one string, not {quoted(value)}")
     return text(value).replace("\r\n", "\n").strip()
 
 
@@ -179,7 +179,7 @@ def switch(value: object) -> bool:
 
 
 def package_kind(value: object) -> str:
-    if (kind := name(value).lower()) not in ("wheel", "archive", "none"):
+    if (kind := str(value).strip().lower()) not in ("wheel", "archive", "none"):
         raise ValueError(f'expected "wheel" or "archive", not {quoted(value)}')
     return kind
 
@@ -187,8 +187,14 @@ def package_kind(value: object) -> str:
 def staged_folder(value: object) -> str:
     parts = _parts_below(spelled := path(value))
     if spelled.startswith("/") or parts[:1] not in (["build"], ["src"]) or re.search(r"[*?]", spelled):
-        raise ValueError(f'{quoted(value)} must name one folder under build/ or src/, as "build/python" does')
+        raise ValueError(f"{quoted(value)} must name one folder under build/, or under src/ for the checkout")
     return "/".join(parts)
+
+
+def test_files(value: object) -> str:
+    """A glob in the checkout, unless it starts with src/ or build/."""
+    parts = _parts_below(path(value)) or ["**"]
+    return "/".join(parts if parts[0] in ("build", "src") and parts[1:] else ["src", *parts])
 
 
 def project_name(value: object) -> str:
@@ -206,6 +212,8 @@ def project_version(value: object) -> str:
 def platform(value: object) -> str:
     if not re.fullmatch(r"\w{1,60}(\.\w{1,60}){0,3}", spelled := name(value).replace("-", "_"), re.ASCII):
         raise ValueError(f'{quoted(value)} is not a platform tag such as "manylinux_2_28_x86_64"')
+    if re.search(r"linux[\d_]*(\.|$)", spelled):
+        raise ValueError(f'{quoted(value)} lacks its processor, as in "{spelled.rstrip("_")}_x86_64"')
     return spelled
 
 

@@ -29,15 +29,24 @@ class Options:
         if sandbox not in ("", "on", "1", "off", "0"):
             raise UsageError(f"ORCH_SANDBOX is {sandbox[:40]!r}", "Set it to on or off, or unset it.")
         cache_size, metrics = _text("ORCH_CACHE_SIZE"), _text("ORCH_METRICS")
-        if metrics:
-            split_address(metrics)
+        try:
+            split_address(metrics or "localhost:0")
+        except UsageError:
+            raise UsageError(
+                f"ORCH_METRICS is {metrics[:40]!r}", "Set it to HOST:PORT, or unset it."
+            ) from None
+        if (cache := _text("ORCH_CACHE")) and not cache.startswith(("redis://", "rediss://", "s3://")):
+            raise UsageError(
+                "ORCH_CACHE is not a store's URL",
+                "Set it to redis://HOST[:PORT] or s3://BUCKET, or unset it.",
+            )
         return cls(
             caps=caps.Caps(
                 caps.size("ORCH_DISK", _text("ORCH_DISK") or caps.DISK),
                 caps.age("ORCH_KEEP", _text("ORCH_KEEP") or caps.KEEP),
                 caps.size("ORCH_CACHE_SIZE", cache_size) if cache_size else None,
             ),
-            cache=_text("ORCH_CACHE"),
+            cache=cache,
             metrics=metrics,
             slots=_number("ORCH_SLOTS", resources.cores(), _MAX_SLOTS),
             sandbox=sandbox not in ("off", "0"),

@@ -101,5 +101,5 @@ def _cause(text: str, group: Sequence[Line], totals: Counter[bool]) -> Cause:
         sum(line.seconds for line in group),
         dict(Counter(line.stage for line in group)),
         all_of * (own.total() > 1),
-        tuple(line.step for line in heapq.nlargest(_EXAMPLES, group, key=lambda line: line.seconds)),
+        tuple({line.step: 0 for line in heapq.nlargest(_EXAMPLES, group, key=lambda line: line.seconds)}),
     )

@@ -33,11 +33,11 @@ class Auditor:
         return plan.name in self._suspects
 
     def draws(self, plan: Plan, key: str, tier: str, outputs: Mapping[str, Entry], bare: bool) -> bool:
-        """Whether this hit is to be checked. A step is drawn for once in a build."""
+        """Whether this hit is to be checked. A step is drawn for once in a build, and the first always is."""
         share = self._context.request.audit
         if share and plan.name not in self._drawn:
             self._drawn.add(plan.name)
-            if random.random() < share:
+            if random.random() < share or len(self._drawn) == 1:
                 self._suspects[plan.name] = _Suspect(key, tier, outputs, bare)
         return self.suspects(plan)
 

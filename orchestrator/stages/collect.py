@@ -1,5 +1,6 @@
 """Chooses a finished build's artifacts."""
 
+import difflib
 import hashlib
 import json
 import posixpath
@@ -56,6 +57,9 @@ def of_command(context: Context) -> Files:
         context, {path: posixpath.basename(path) for path in wheels if path in index.entries}
     ):
         return found
+    context.recorder.note(
+        "The command left no wheel under src/ or build/, so its programs and libraries come back."
+    )
     links = {name for name, stage in context.made.settled.items() if stage == "link"}
     return _named(context, (f"{context.root}/{path}" for path, name in index.owners.items() if name in links))
 
@@ -64,10 +68,24 @@ def below(context: Context, folder: str) -> Files:
     place = context.files.locate(f"{context.root}/{folder}")
     paths = [path for path in context.workspace.index.below(place) if _is_up_to_date(context, path)]
     if not (files := _entries(context, {path: path[len(place) + 1 :] for path in paths})):
+        folders = (path for path, entry in context.workspace.index.entries.items() if entry == FOLDER)
+        near = "".join(
+            f" Did you mean {each}?" for each in difflib.get_close_matches(folder, list(folders), 1)
+        )
         raise UsageError(
-            f"the build succeeded, but staged nothing in {folder}", "Mend `package.from` in orch.toml."
+            f"the build succeeded, but staged nothing in {folder}", f"Mend `package.from` in orch.toml.{near}"
         )
     return files
+
+
+def for_checks(context: Context, globs: Sequence[str]) -> Files:
+    """They keep their names below src/ or build/."""
+    places = {}
+    for glob in globs:
+        if not (matches := _matching(context, glob)):
+            raise UsageError(f"no file matches {glob}", "Mend `verify.files` in orch.toml.")
+        places.update({path: path.partition("/")[2] for path in matches})
+    return _entries(context, places)
 
 
 def describe(blobs: BlobStore, files: Files) -> list[Artifact]:
@@ -128,24 +146,31 @@ def _tell_of_omitted(context: Context, made: dict[str, Entry], files: dict[str, 
 
 def _globbed(context: Context, globs: Sequence[str]) -> dict[str, Entry]:
     """Names start below the deepest folder that all the globs under build/, or under src/, share."""
-    index = context.workspace.index
-    fixed = {glob: _WILDCARD.split(glob)[0].rpartition("/")[0] for glob in globs}
+    fixed = {glob: _fixed_folder(glob) for glob in globs}
     places = {}
     for glob, folder in fixed.items():
         base = posixpath.commonpath([other for other in fixed.values() if other[0] == folder[0]])
-        matches = [
-            path
-            for path in index.below(folder)
-            if index.entries[path] != FOLDER and _matches(glob.split("/"), path.split("/"))
-            if _is_up_to_date(context, path)
-        ]
-        if not matches:
+        if not (matches := _matching(context, glob)):
             raise UsageError(
                 f"the build succeeded, but no file matches the artifact {glob}",
                 "Mend `artifacts` in orch.toml.",
             )
         places.update({path: path[len(base) + 1 :] for path in matches})
     return _entries(context, places)
+
+
+def _matching(context: Context, glob: str) -> list[str]:
+    index = context.workspace.index
+    return [
+        path
+        for path in index.below(_fixed_folder(glob))
+        if index.entries[path] != FOLDER and _matches(glob.split("/"), path.split("/"))
+        if _is_up_to_date(context, path)
+    ]
+
+
+def _fixed_folder(glob: str) -> str:
+    return _WILDCARD.split(glob)[0].rpartition("/")[0]
 
 
 def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:

@@ -8,6 +8,7 @@ import json
 import os
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,9 @@ from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Desk
 from orchestrator.stages.nested.nesting import Nested, Nesting
 from orchestrator.stages.single import Task, run_single
+from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
-from orchestrator.store.tree import FOLDER
+from orchestrator.store.tree import FOLDER, Tree
 from orchestrator.workspace.index import CONFIGURE
 from orchestrator.workspace.ledger import scope_of
 from orchestrator.workspace.pristine import Pristine
@@ -80,7 +82,21 @@ class OwnCommand:
         if last["volatile"]:
             return ["one of its steps is never cacheable"]
         inputs = await in_thread(self._inputs, last["outside"])
-        return [text for name, text in _CAUSES.items() if inputs[name] != last["inputs"][name]]
+        causes = [text for name, text in _CAUSES.items() if inputs[name] != last["inputs"][name]]
+        edited = await in_thread(self._edited, last["inputs"]["files"]) if _CAUSES["files"] in causes else []
+        return [*edited, *causes[bool(edited) :]]
+
+    def _edited(self, last_tree: str) -> list[str]:
+        with suppress(BadBlobError):
+            old, new = (
+                Tree.decode(self._workspace.blobs.get(each)).entries
+                for each in (last_tree, self._request.source.tree)
+            )
+            return [
+                f"`{path}` {'is gone' if path not in new else 'changed' if path in old else 'is new'}"
+                for path in sorted({path for path, entry in old.items() ^ new.items() if entry != FOLDER})
+            ]
+        return []
 
     def _inputs(self, outside: Sequence[str]) -> dict[str, str]:
         context, request = self._context, self._request

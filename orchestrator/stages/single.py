@@ -87,7 +87,7 @@ async def once(
             workspace.ledger.put_fact(name, (key, made))
 
     cause = (
-        "its files or settings changed"
+        "what goes into the package, or its settings, changed"
         if last_key
         else "first run in this workspace: packages are not cached"
     )
@@ -137,7 +137,10 @@ class _SingleStep:
             recorder.finished(replace(attempt, outcome="dropped", reason=task.dropped.reason))
             return Refused() if task.dropped.differs else Lost()
         seconds = time.monotonic() - started - sum(finished.waited for finished in task.ran)
-        output = self.context.for_user("".join(finished.output for finished in task.ran))
+        output = "".join(finished.output for finished in task.ran)
+        output = (
+            output if attempt.stage == "verify" else self.context.for_user(output)
+        )  # It has no workspace.
         outcome = "failed" if reason else "ran"
         attempt = replace(attempt, outcome=outcome, seconds=seconds, output=output, reason=reason)
         recorder.finished(replace(attempt, command=task.failed_command))

@@ -54,6 +54,8 @@ class Verify:
     require_gpu: bool = False
     external: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    strict: bool = False
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ def test_scikit_build_core(project, tmp_path):
 
     project.remove("demo/old.py")
     assert project.submit("-DV=2").steps("compile").current == 1
+    assert "`demo/old.py` is gone" in project.orch("explain").stdout
     assert "demo/old.py" not in contents(wheel_of(project))
     project.write("value.h", "#define VALUE (V +)\n")
     failed = project.fail("-DV=2")

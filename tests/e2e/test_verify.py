@@ -3,6 +3,7 @@
 import os
 
 from tests.e2e.extension import configure, wheel_of, write_extension
+from tests.e2e.support import prints
 from tests.e2e.test_packaging import STAGED
 
 HELPER = """
@@ -39,10 +40,13 @@ def test_a_check_sees_the_wheel_and_its_dependencies_but_not_the_build(project):
     write_extension(project)
     project.write("pyproject.toml", '[project]\nname = "demo"\nversion = "1"\ndependencies = ["iniconfig"]')
     unseen = "test ! -e /orch/src/core.c && test ! -e /orch/build/stage && ! python -c 'import pybind11' 2>&-"
-    configure(project, f"""{STAGED}\nverify.run = "{unseen} && python -c 'import demo, iniconfig'" """)
+    configure(project, f"""{STAGED}\nverify.run = "{unseen} && python tests/t.py"\nverify.files = "tests" """)
+    project.write("tests/t.py", "import demo, iniconfig")
     assert project.submit().steps("verify").ran == 1
     project.write("demo/__init__.py", "raise SystemExit('no good')")
     assert "no good" in project.fail().stderr
+    project.edit("orch.toml", 'build/stage" }', 'build/stage/demo" }')
+    assert "would install __init__.py at the top" in project.fail(status=2).stderr
     configure(project, f"{STAGED}\nverify = false")
     assert project.submit().json["verify"] is None
 
@@ -72,3 +76,11 @@ def test_the_gpu_check_reaches_only_a_worker_with_a_device(network, far_project,
     project.edit("orch.toml", "import demo", "import nothing_such")
     failed = project.cluster.run("submit", project.folder)
     assert (failed.status, "`verify.gpu` failed on gpu" in failed.stderr) == (1, True)
+
+
+def test_a_system_library_is_named_unless_the_config_allows_none(project):
+    project.program(prints("omp_get_num_threads()", "#include <omp.h>"), "target_link_libraries(app gomp)")
+    configure(project, 'package = "archive"')
+    assert project.submit().json["verify"]["external"] == ["libgomp.so.1"]
+    project.append("orch.toml", "verify.external = []")
+    assert "app needs libgomp.so.1" in project.fail().stderr

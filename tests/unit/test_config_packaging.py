@@ -18,7 +18,7 @@ def test_tables_merge_and_false_undoes_them(load):
         base + 'package.version = 1.10\nverify = { gpu = "b", external = "libx.*, liby.*" }', name="b"
     )
     assert merged.package == Package("wheel", "build/py", version="1.10", split_debug=True)
-    assert merged.verify == Verify(run="a", gpu="b", external=("libx.*", "liby.*"))
+    assert merged.verify == Verify(run="a", gpu="b", external=("libx.*", "liby.*"), strict=True)
     undone = load(base + "package = false\nverify = false", name="b")
     assert (undone.package, undone.verify.skip) == (None, True)
 
@@ -33,8 +33,10 @@ def test_tables_merge_and_false_undoes_them(load):
         ('package.name = "a/b"', "is not a name"),
         ('package = { kind = "archive", repair = true }', "are for wheels"),
         ("verify.require-gpu = true", "no check to require"),
-        ('command = ["make", "all"]', "one shell command"),
-        ("package = true", "expected a table"),
+        ('command = ["make", "all"]', "a shell command as one string"),
+        ("package = true", '"wheel" or "archive"'),
+        ('package.platform = "manylinux2014"', "manylinux2014_x86_64"),
+        ("verify.gpu = true", "a shell command"),
     ],
 )
 def test_a_bad_setting(load, text, words):

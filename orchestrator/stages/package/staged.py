@@ -93,6 +93,11 @@ async def _by_orch(context: Context, asked: Package, tree: Files, task: Task) ->
     }
     if not tree:
         raise UsageError("the build made nothing to put in the wheel", "Set `package.from` in orch.toml.")
+    if stray := min(tree.keys() & {"__init__.py", "CMakeCache.txt"}, default=""):
+        raise UsageError(
+            f"the wheel would install {stray} at the top of site-packages",
+            "Set `package.from` to the folder that holds your package's folder, and nothing else.",
+        )
     folders = (
         f"{context.root}/{folder}" for folder in (asked.folder, f"src/{request.project}", "src") if folder
     )

@@ -9,7 +9,7 @@ from orchestrator.stages import shipping
 from orchestrator.stages.attempts import Dropped
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.single import Task
-from orchestrator.stages.verify.room import TIMEOUT, Room
+from orchestrator.stages.verify.room import SEES_ONLY, START, TIMEOUT, Room
 from orchestrator.wire.jobs import Job, JournalPosition
 
 _SYSTEM_PREFIXES = ("/usr", "/usr/local", "")
@@ -23,13 +23,13 @@ async def run(context: Context, room: Room, command: str, task: Task) -> None:
     blobs, folders = context.workspace.blobs, {}
     prefix = room.interpreter.rpartition("/bin/")[0]
 
-    def list_room() -> str:
-        found = room.listing().items()
+    def list_room(place: str) -> str:
+        found = room.listing(place).items()
         rows = [(name, blobs.put_file(path, status), status.st_mtime_ns) for name, (path, status) in found]
         return shipping.store_listing(blobs, rows)
 
-    if context.sandbox.bwrap:
-        folders[f"{room.seen_at}/{room.place}"] = await in_thread(list_room)
+    for place in {room.place, START} if context.sandbox.bwrap else ():
+        folders[f"{room.seen_at}/{place}"] = await in_thread(list_room, place)
     if context.fleet.is_remote(task.worker) and prefix not in _SYSTEM_PREFIXES:
         folders[prefix] = await in_thread(
             shipping.list_installed, blobs, prefix, _OF_AN_INTERPRETER.fullmatch
@@ -52,4 +52,4 @@ async def run(context: Context, room: Room, command: str, task: Task) -> None:
         )
     else:
         finished = Finished(answer.exit_status, answer.output, answer.seconds, answer.seconds >= TIMEOUT)
-        task.check(finished, command, f"`verify.gpu` failed on {task.worker}")
+        task.check(finished, command, f"`verify.gpu` failed on {task.worker}", SEES_ONLY)

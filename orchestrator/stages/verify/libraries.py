@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -11,6 +11,7 @@ from orchestrator.errors import OrchError
 from orchestrator.execute.host_view import within
 from orchestrator.package.elf import Elf
 from orchestrator.stages.context import Context
+from orchestrator.wire.messages import Verify
 
 # Every Linux has these. The driver's libraries must never be in a package.
 _OF_ANY_SYSTEM = re.compile(
@@ -44,7 +45,7 @@ def check_needs(
     context: Context, binaries: Mapping[str, Elf], packaged: Collection[str], on_system: Collection[str]
 ) -> Needs:
     """Unless the config lists what is external, any library of this system may be, and is named."""
-    named: Sequence[str] = context.request.verify.external if context.request.verify else ()
+    asked = context.request.verify or Verify()
     search = context.environment.variables.get("LD_LIBRARY_PATH", "").split(":")
     external, absent, missing = set(), set(), []
     for name, elf in binaries.items():
@@ -57,8 +58,8 @@ def check_needs(
             is_here = library in on_system or any(
                 context.files.digest(f"{each}/{library}") for each in folders
             )
-            is_named = any(fnmatchcase(library, pattern) for pattern in (*named, *_OF_THE_DRIVER))
-            if is_named or (is_here and not named):
+            is_named = any(fnmatchcase(library, pattern) for pattern in (*asked.external, *_OF_THE_DRIVER))
+            if is_named or (is_here and not asked.strict):
                 external.add(library)
                 absent.update([library] * (not is_here))
             else:

@@ -19,6 +19,8 @@ from orchestrator.store.folders import walk
 from orchestrator.wire.messages import Environment
 
 TIMEOUT = 1800
+START = "home/check"
+SEES_ONLY = "It sees only the package, with what `verify.files` and `verify.requires` name."
 _OF_THE_BUILD = re.compile(
     r"PATH|VIRTUAL_ENV|CONDA_PREFIX|PYTHON\w*|CC|CXX|CUDA(HOST)?CXX|NVCC_CCBIN|\w*FLAGS"
 )
@@ -32,6 +34,7 @@ class Subject:
     label: str
     files: Files
     is_wheel: bool
+    checks: Files  # the files that its commands start among
 
     @property
     def name(self) -> str:
@@ -58,8 +61,7 @@ class Room:
 
     @property
     def folder(self) -> str:
-        """A wheel's commands start beside its environment, so that nothing shadows it."""
-        return f"{self.seen_at}/{'home' if self.interpreter else self.place}"
+        return f"{self.seen_at}/{START}"
 
     async def run(self, argv: Sequence[str], scratch: Path | None = None) -> Finished:
         shared = {self.context.scratch_of(scratch.parent): scratch} if scratch else {}
@@ -69,9 +71,9 @@ class Room:
         )
         return await run_process(launch, TIMEOUT)
 
-    def listing(self) -> dict[str, tuple[Path, os.stat_result]]:
+    def listing(self, place: str) -> dict[str, tuple[Path, os.stat_result]]:
         layers = [self.root, *([self.layer / "upper"] if self.layer else [])]
-        folders = (each / self.place for each in layers if (each / self.place).exists())
+        folders = (each / place for each in layers if (each / place).exists())
         return {name: (folder / name, status) for folder in folders for name, status in walk(folder)}
 
 
@@ -80,9 +82,9 @@ async def furnish(context: Context, subject: Subject, contents: Files, task: Tas
     if not subject.is_wheel:
         for name in FOLDERS:
             (own / name).mkdir(parents=True)
-        (own / "home/package").mkdir()
-        await in_thread(lay_out, blobs, contents, own / "home/package")
-        return Room(context, own, None, "home/package", _environment(context, "", ()))
+        (own / START).mkdir()
+        await in_thread(lay_out, blobs, subject.checks | contents, own / START)
+        return Room(context, own, None, START, _environment(context, "", ()))
     request = context.request
     requires = [each for each in wheel.requirements(blobs, contents) if not re.search(r";.*\bextra\b", each)]
     built_for = re.search(r"-cp3(\d+)-cp3", subject.name)
@@ -93,6 +95,8 @@ async def furnish(context: Context, subject: Subject, contents: Files, task: Tas
     if not context.sandbox.bwrap:
         await in_thread(lambda: shutil.copytree(tool.root, own, symlinks=True))
     root, layer = (tool.root, task.layer) if context.sandbox.bwrap else (own, None)
+    (start := (task.layer / "upper" if layer else own) / START).mkdir(parents=True)
+    await in_thread(lay_out, blobs, subject.checks, start)
     venv = f"{context.sandbox.root_of(root)}/{tool_python.VENV}"
     room = Room(
         context, root, layer, tool_python.VENV, _environment(context, venv, [tool.prefix]), tool.interpreter

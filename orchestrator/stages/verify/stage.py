@@ -8,11 +8,12 @@ from orchestrator.errors import OrchError
 from orchestrator.package import elf, wheel
 from orchestrator.package.elf import Elf
 from orchestrator.schedule.protocol import Need
+from orchestrator.stages import collect
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.package.stage import Packed, label_of
 from orchestrator.stages.single import Files, Task, once
 from orchestrator.stages.verify import device, libraries
-from orchestrator.stages.verify.room import Room, Subject, furnish
+from orchestrator.stages.verify.room import SEES_ONLY, Room, Subject, furnish
 from orchestrator.store.digests import digest_text
 from orchestrator.wire.messages import Verification, Verify
 
@@ -36,10 +37,13 @@ _FETCH = "`orch fetch` still gets the package."
 
 async def verify(context: Context, packed: Packed) -> None:
     asked, recorder = context.request.verify or Verify(), context.recorder
-    subjects = [Subject(label_of(name), {name: packed.artifacts[name]}, True) for name in packed.wheels]
+    checks = {} if asked.skip else collect.for_checks(context, asked.files)
+    subjects = [
+        Subject(label_of(name), {name: packed.artifacts[name]}, True, checks) for name in packed.wheels
+    ]
     if packed.tree or (context.request.verify and not subjects):
         subjects.append(
-            Subject("archive" if packed.tree else "artifacts", packed.tree or packed.artifacts, False)
+            Subject("archive" if packed.tree else "artifacts", packed.tree or packed.artifacts, False, checks)
         )
     if asked.skip or not subjects:
         return
@@ -87,11 +91,11 @@ async def _check(context: Context, asked: Verify, subject: Subject, task: Task) 
     listed = await room.run(["ldconfig", "--print-cache"])
     on_system = re.findall(r"(?m)^\s+(\S+) \(", listed.output)
     needs = libraries.check_needs(
-        context, binaries, libraries.names_in(await in_thread(room.listing)), on_system
+        context, binaries, libraries.names_in(await in_thread(room.listing, room.place)), on_system
     )
     modules, untried = [], []
     if asked.run:
-        task.check(await room.run(["/bin/sh", "-c", asked.run]), asked.run, "`verify.run` failed")
+        task.check(await room.run(["/bin/sh", "-c", asked.run]), asked.run, "`verify.run` failed", SEES_ONLY)
     elif needs.absent and subject.is_wheel:
         untried.append(f"{subject.name} was not imported: the coordinator has no {needs.absent[0]}.")
     elif subject.is_wheel:

@@ -520,15 +520,23 @@ class Verify(_message.Message):
     REQUIRE_GPU_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
     REQUIRES_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    STRICT_FIELD_NUMBER: _builtins.int
     skip: _builtins.bool
     """`verify = false`."""
     run: _builtins.str
     gpu: _builtins.str
     require_gpu: _builtins.bool
+    strict: _builtins.bool
+    """Only the libraries in `external` may be: the key is set, if only to an empty list."""
     @_builtins.property
     def external(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Globs under build/ or src/."""
+
     def __init__(
         self,
         *,
@@ -538,10 +546,12 @@ class Verify(_message.Message):
         require_gpu: _builtins.bool = ...,
         external: _abc.Iterable[_builtins.str] | None = ...,
         requires: _abc.Iterable[_builtins.str] | None = ...,
+        files: _abc.Iterable[_builtins.str] | None = ...,
+        strict: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["external", b"external", "gpu", b"gpu", "require_gpu", b"require_gpu", "requires", b"requires", "run", b"run", "skip", b"skip"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["external", b"external", "files", b"files", "gpu", b"gpu", "require_gpu", b"require_gpu", "requires", b"requires", "run", b"run", "skip", b"skip", "strict", b"strict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
