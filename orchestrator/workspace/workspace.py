@@ -73,14 +73,15 @@ class Workspace:
         return self.configured[path] if path in self.configured else self.uploaded.get(path)
 
     def revert(self, path: str) -> None:
-        """Undo what steps did to a path. A folder that holds other files stays."""
+        """Undo what steps did to a path. A folder stays if it holds other files, or another step made it."""
         owner = CONFIGURE if path in self.configured else UPLOAD
         if entry := self.base(path):
             self.write(path, entry, owner)
         elif self.index.is_empty(path):
             self.delete(path, owner)
             parent = path.rpartition("/")[0]
-            if parent not in INDEXED and parent in self.index.entries and not self.base(parent):
+            is_wanted = self.base(parent) or self.index.writer(parent) in self.ledger.records
+            if parent not in INDEXED and parent in self.index.entries and not is_wanted:
                 self.revert(parent)
 
     def forget_steps(self, steps: Iterable[str]) -> None:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from benchmarks.driver import PROGRAM, Driver
+from benchmarks.driver import PROGRAM
 from benchmarks.machines import Network
+from tests.e2e.forked import ForkedDriver
 
 pytest.register_assert_rewrite("tests.e2e.support")
 
@@ -21,7 +22,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @contextmanager
 def _cluster(home, **variables):
     path = os.pathsep.join([str(PROGRAM.parent), os.environ["PATH"]])  # for a Python with pybind11
-    with Driver(home, {"PATH": path, "ORCH_SLOTS": "2", **variables}) as driver:
+    with ForkedDriver(home, {"PATH": path, "ORCH_SLOTS": "2", **variables}) as driver:
         yield driver
     log = home / "cluster" / "log"
     assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
@@ -74,6 +75,7 @@ def example(tmp_path, cluster):
 def network(tmp_path):
     """Simulated machines, with no coordinator yet."""
     with Network(tmp_path / "machines") as machines:
+        machines.client = ForkedDriver(machines.client.home, machines.client.variables)
         yield machines
     for machine in machines.machines:
         assert "Traceback" not in machine.log, machine.log

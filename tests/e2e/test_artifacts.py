@@ -43,6 +43,7 @@ def test_a_fetch_removes_what_an_earlier_one_brought_and_nothing_else(project):
     assert sorted(name for name in os.listdir(project.out) if name[0] != ".") == [
         "compile_commands.json",
         "notes.txt",
+        "orch-manifest.json",
         "other",
     ]
 

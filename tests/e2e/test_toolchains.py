@@ -86,7 +86,7 @@ def test_a_private_python_has_its_version_and_packages_and_is_writable(either_pr
     [
         ('toolchain = ["gxx_linux-64=0.0.1"]', "Correct `toolchain`"),
         ('toolchain = ["other::gxx"]', "orch.toml:2"),
-        ('requires = ["six==0.0.0.1"]', "Correct `requires`"),
+        ('requires = ["six==0.0.0.1"]', "Correct the requirement"),
         ('requires = ["--index-url=x"]', "orch.toml:2"),
         ("python = 2.7", "orch.toml:2"),
     ],

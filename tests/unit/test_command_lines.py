@@ -96,4 +96,4 @@ def test_the_lexical_scan_finds_what_a_depfile_omits():
         {"d.bin"},
     )
     assert not marks.volatile
-    assert scan(b"char *when = __DATE__;").volatile == "uses __DATE__"
+    assert scan(b"char *when = __DATE__;").volatile == "uses `__DATE__`"

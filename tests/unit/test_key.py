@@ -26,7 +26,7 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
     context = SimpleNamespace(workspace=workspace, files=seen, environment=Environment(variables))
     line = compile_line.parse(argv, "/orch/build")
     (step,) = parse("build.ninja", lambda _: "build a.o: phony\n").steps
-    plan = Plan(step, "compile", "a.c", argv, "/orch/build", (line.source,), (line.output,), pure=True)
+    plan = Plan(step, "a.o", "compile", "a.c", argv, "/orch/build", (line.source,), (line.output,), pure=True)
     plan = replace(
         plan,
         toolchain=Toolchain("gcc", {}, fingerprint),
