@@ -34,8 +34,9 @@ lint: $(VENV)
 stubs: $(VENV)
 	$(BIN)/python scripts/stubs.py
 
-test: lint setup
-	$(BIN)/pytest -n 2
+test: $(VENV)
+	$(MAKE) -j2 --output-sync lint setup
+	$(BIN)/pytest -n 2 --dist worksteal -m "not long"
 
 # With no nvcc, the same build runs on a pinned toolchain.
 demo: $(VENV)
@@ -55,7 +56,8 @@ bench: tools
 	$(BIN)/python -m benchmarks.parser_speed
 	$(BIN)/python -m benchmarks.network
 
-soak: tools
+soak: setup
+	$(BIN)/pytest -n 2 --dist worksteal -m long
 	$(BIN)/python -m benchmarks.soak
 
 workloads: tools

@@ -13,6 +13,7 @@ from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove
 
 _SECONDS = 3600
+_UNSET = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 
 
 async def provide(context: Context) -> None:
@@ -30,13 +31,7 @@ async def provide(context: Context) -> None:
         template.touch()  # The collector goes by this time.
         await in_thread(lambda: shutil.copytree(template, folder, symlinks=True, dirs_exist_ok=True))
     elif key:
-        empty = context.pythons / digest_text(context.root, interpreter)[:32]  # Installing pip takes seconds.
-        if empty.exists():
-            empty.touch()
-            await in_thread(lambda: shutil.copytree(empty, folder, symlinks=True, dirs_exist_ok=True))
-        else:
-            await install(context, interpreter, workspace.root, "python", ())
-            await in_thread(_keep, folder, empty)
+        await install(context, interpreter, workspace.root, "python", ())
         if requires:
             await install(context, interpreter, workspace.root, "python", requires)
             await in_thread(_keep, folder, template)
@@ -61,9 +56,9 @@ def _asker(context: Context) -> str:
 
 
 async def install(
-    context: Context, interpreter: str, root: Path, place: str, requires: Sequence[str]
+    context: Context, interpreter: str, root: Path, place: str, requires: Sequence[str], *flags: str
 ) -> None:
-    """Makes an environment or, given `requires`, adds to it.
+    """Makes an environment or, given `requires`, adds to it. `flags` are for new_python.py.
 
     In the sandbox, because installing runs a package's code. Only pip gets the coordinator's settings.
     """
@@ -83,11 +78,12 @@ async def install(
     named = (word.removeprefix("file://") for value in settings.values() for word in value.split())
     prefix = os.path.dirname(os.path.dirname(interpreter))
     mounts = (*context.environment.mounts, prefix, *(path for path in named if path.startswith("/")))
-    variables = {name: value for name, value in context.environment.variables.items() if name != "PYTHONPATH"}
+    variables = {name: value for name, value in context.environment.variables.items() if name not in _UNSET}
     environment = replace(context.environment, variables=variables | settings, mounts=mounts)
     seen_at = context.sandbox.root_of(root)
     pip = [f"{seen_at}/{place}/bin/python", "-m", "pip", "install", "--disable-pip-version-check", "--"]
-    argv = [*pip, *requires] if requires else [interpreter, "-m", "venv", f"{seen_at}/{place}"]
+    script = Path(__file__).with_name("new_python.py").read_text("utf-8")
+    argv = [*pip, *requires] if requires else [interpreter, "-I", "-c", script, f"{seen_at}/{place}", *flags]
     launch = context.sandbox.launch(argv, environment, root, f"{seen_at}/home")
     finished = await run_process(launch, _SECONDS)
     if finished.status:

@@ -55,7 +55,7 @@ async def provide(context: Context, version: str, requires: Sequence[str]) -> To
             if requires:
                 empty = await provide(context, version, ())
                 await in_thread(shutil.copytree, empty.root / VENV, tool.root / VENV, symlinks=True)
-            await private_python.install(context, interpreter, tool.root, VENV, requires)
+            await private_python.install(context, interpreter, tool.root, VENV, requires, "--warm")
             (tool.root / "ready").touch()
         tool.root.touch()  # The collector goes by this time.
     return tool

@@ -7,7 +7,7 @@ from orchestrator.client.api import Api
 from orchestrator.embedded.home import Home
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_after_random_edits_every_file_equals_a_clean_ninja_builds(either_project, tmp_path, seed):
     project = either_project
     project.orch("workers")

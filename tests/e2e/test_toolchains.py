@@ -11,6 +11,7 @@ from tests.e2e.test_cluster import compiles, without_nvcc
 NO_COMPILER = ["--tmpfs", "/usr/lib/gcc", "--tmpfs", "/usr/include"]
 
 
+@pytest.mark.long
 def test_workers_with_no_compiler_build_the_example_through_a_pinned_toolchain(network, example):
     example = Project(example.folder, network.client)
     network.coordinator(isolated=False)
@@ -31,11 +32,12 @@ def test_workers_with_no_compiler_build_the_example_through_a_pinned_toolchain(n
     ("toolchain", "options", "program", "mark"),
     [
         ('"clang_linux-64=19"', "", "app", b"clang version 19"),
-        (
+        pytest.param(
             '"gcc_win-64"',
             'cmake = { CMAKE_SYSTEM_NAME = "Windows" }',
             "app.exe",
             b"cannot be run in DOS mode",
+            marks=pytest.mark.long,
         ),
     ],
     ids=["clang", "mingw"],

@@ -1,0 +1,39 @@
+"""A script for any Python: makes the environment that `python -m venv FOLDER` would, in a tenth of the time.
+
+The difference is that it unpacks the interpreter's own pip and setuptools, and compiles no bytecode.
+With `--warm` it compiles what `pip install` needs, for an environment that will be read-only.
+"""
+
+import glob
+import importlib.util
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+
+_PIP = "#!/bin/sh\n" + 'exec "$(dirname "$0")/python" -m pip "$@"\n'
+
+
+def main(folder: str, *flags: str) -> None:
+    ensurepip = importlib.util.find_spec("ensurepip")
+    bundled = os.path.join(os.path.dirname(ensurepip.origin or ""), "_bundled") if ensurepip else ""
+    wheels = bundled if os.path.isdir(bundled) else sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled
+    if not glob.glob(f"{glob.escape(wheels)}/pip-*.whl"):
+        sys.exit(f"{sys.executable} comes with no pip. On Debian and Ubuntu, install python3-venv.")
+    venv.create(folder, symlinks=True)
+    (packages,) = glob.glob(f"{glob.escape(folder)}/lib/*/site-packages")
+    for name in ("pip", "setuptools") if sys.version_info < (3, 12) else ("pip",):
+        for wheel in sorted(glob.glob(f"{glob.escape(wheels)}/{name}-*.whl"))[-1:]:
+            zipfile.ZipFile(wheel).extractall(packages)
+    for name in ("pip", "pip3", f"pip3.{sys.version_info.minor}"):
+        with open(f"{folder}/bin/{name}", "w", encoding="ascii") as script:
+            script.write(_PIP)
+        os.chmod(script.name, 0o755)
+    if "--warm" in flags:
+        subprocess.run([f"{folder}/bin/pip", "install", "--help"], stdout=subprocess.DEVNULL, check=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
