@@ -87,7 +87,7 @@ PROJECTS = {
     ),
     "lightgbm": Project(["--target=_lightgbm"], _python(_LIGHTGBM)),
     "onnx": Project(["--target=install"], _python(_ONNX)),
-    "z3": Project([], _try_z3),
+    "z3": Project(["-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"], _try_z3),  # unoptimised, in half the time
 }
 
 
@@ -97,7 +97,7 @@ def report(name: str, what: str, result: Result) -> None:
     print(f"{name:12}{what:18}{result.json['seconds']:>9.1f}{numbers}", flush=True)
 
 
-def check_project(name: str, orch: Driver, scratch: Path) -> None:
+def check_project(name: str, orch: Driver, scratch: Path, with_audit: bool) -> None:
     project, path = PROJECTS[name], workloads.environment(name)["PATH"]
     flags = [*project.flags, *(f"-D{key}={value}" for key, value in workloads.options(name).items())]
     first, second = workloads.copy(name, scratch / "first"), workloads.copy(name, scratch / "second")
@@ -107,7 +107,8 @@ def check_project(name: str, orch: Driver, scratch: Path) -> None:
         project.try_out(scratch / "out")
         if what != "cold" and result.steps("compile").ran:
             raise OrchError(f"{what}: compiles ran\n{result.stderr[-3000:]}")
-    audit(name, orch, second, *flags, "--out", scratch / "out", PATH=path)
+    if with_audit:
+        audit(name, orch, second, *flags, "--out", scratch / "out", PATH=path)
 
 
 def audit(name: str, orch: Driver, source: Path, *flags: str | Path, **variables: str) -> None:
@@ -118,31 +119,34 @@ def audit(name: str, orch: Driver, source: Path, *flags: str | Path, **variables
         raise OrchError(f"the audit found {found}")
 
 
-def check_example(orch: Driver, scratch: Path) -> None:
+def check_example(name: str, orch: Driver, scratch: Path, with_audit: bool) -> None:
     """At 2,000 sources, a change to one op must recompile exactly the sources whose text it changes."""
 
     def sources() -> dict[Path, bytes]:
         return {path: path.read_bytes() for path in orch.home.glob("*/coordinator/workspaces/*/root/**/*.cc")}
 
     source = shutil.copytree(EXAMPLE, scratch / "example", ignore=shutil.ignore_patterns("dist", "build"))
-    report("example", "cold", orch.submit(source, "-DEXTENSION_SOURCES=2000"))
+    report(name, "cold", orch.submit(source, "-DEXTENSION_SOURCES=2000"))
     before, ops = sources(), source / "ops.txt"
     ops.write_text(ops.read_text().replace("square(x) = x * x", "square(x) = x * x + 1"))
     result = orch.submit(source, "-DEXTENSION_SOURCES=2000")
-    report("example", "one op changed", result)
+    report(name, "one op changed", result)
     changed = sum(before.get(path) != text for path, text in sources().items())
     compiles = result.steps("compile")
     if not 0 < changed == compiles.ran + compiles.cached:
         raise OrchError(f"{changed} sources changed, but {compiles}")
     shutil.unpack_archive(next(source.glob("dist/cpu-linux/*.whl")), scratch / "site", "zip")
     _python("import tensorops; assert tensorops.square([3]) == [10]")(scratch / "site")
-    audit("example", orch, source, "-DEXTENSION_SOURCES=2000")
+    if with_audit:
+        audit(name, orch, source, "-DEXTENSION_SOURCES=2000")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["example", *PROJECTS])
-    names = parser.parse_args().names
+    parser.add_argument("--audit", action=argparse.BooleanOptionalAction, default=True)
+    arguments = parser.parse_args()
+    names = arguments.names
     if unknown := set(names) - {"example", *PROJECTS}:
         parser.error(f"unknown project {min(unknown)!r}: choose from example, {', '.join(PROJECTS)}")
     print(f"{'project':12}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}", flush=True)
@@ -150,9 +154,8 @@ def main() -> int:
     for name in names:
         with tempfile.TemporaryDirectory() as folder, Driver(Path(folder, "home")) as orch:
             try:
-                check_example(orch, Path(folder)) if name == "example" else check_project(
-                    name, orch, Path(folder)
-                )
+                check = check_example if name == "example" else check_project
+                check(name, orch, Path(folder), arguments.audit)
             except OrchError as error:
                 print(f"{name}: error: {error}", file=sys.stderr)
                 failed = True

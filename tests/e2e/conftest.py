@@ -19,6 +19,17 @@ from tests.e2e.support import ROOT, Project  # noqa: E402
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# These files' runs without the sandbox are left to `make soak`, to keep `make test` under 20 minutes.
+_LONG_WHEN_BARE = {"test_habits", "test_keys", "test_packaging", "test_rewinding", "test_toolchains"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem in _LONG_WHEN_BARE and "bare_cluster" in item.name:
+            item.add_marker(pytest.mark.long)
+
+
 @contextmanager
 def _cluster(home, **variables):
     path = os.pathsep.join([str(PROGRAM.parent), os.environ["PATH"]])  # for a Python with pybind11

@@ -200,7 +200,9 @@ def test_each_half_of_a_cuda_source_and_nvccs_variables_count(project):
         assert project.built("--env", f"NVCC_{end}_FLAGS=-DEXTRA={extra}") == str(20 + extra)
 
 
-@pytest.mark.parametrize("flags", ["", "-Xcompiler=-Winvalid-pch"], ids=["sccache", "bare"])
+@pytest.mark.parametrize(
+    "flags", ["", pytest.param("-Xcompiler=-Winvalid-pch", marks=pytest.mark.long)], ids=["sccache", "bare"]
+)
 def test_cuda_objects_and_device_links_are_reproducible(project, flags):
     cuda_program(
         project,

@@ -46,6 +46,7 @@ def objects(home):
     return {path.name: path.read_bytes() for path in home.glob("*/workspaces/*/root/build/**/*.cc.o")}
 
 
+@pytest.mark.long
 def test_the_example_builds_on_a_cpu_worker_and_a_cuda_worker(network, example, tmp_path):
     wheels, example = network.folder / "coordinator/wheels", Project(example.folder, network.client)
     run(sys.executable, "-m", "pip", "download", "--quiet", "--dest", wheels, "pybind11")
@@ -206,7 +207,7 @@ def test_a_worker_that_joins_gets_work_and_one_that_drains_finishes_its_own(netw
     assert network.workers().keys() == {"second"}
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)])
 def test_the_jobs_of_a_killed_or_frozen_worker_run_elsewhere(network, far_project, fault):
     network.coordinator()
     victim = network.worker("victim", "--slots", "1")
@@ -255,6 +256,7 @@ def test_a_small_build_is_not_stuck_behind_a_large_one(network, far_project, tmp
     assert far_project.orch("cancel", "--json").json["state"] == "cancelled"
 
 
+@pytest.mark.long
 def test_a_workers_disk_stays_under_its_cap(network, tmp_path):
     network.coordinator()
     worker = network.worker("one", "--disk", "3M")

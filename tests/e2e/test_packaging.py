@@ -5,6 +5,8 @@ import json
 import sys
 import tarfile
 
+import pytest
+
 from tests.e2e.extension import TAG, configure, contents, value_in, wheel_of, write_extension
 from tests.e2e.support import prints, run
 
@@ -48,6 +50,7 @@ def test_a_staged_tree_becomes_a_verified_wheel_with_the_same_bytes_everywhere(e
     assert value_in(project, tmp_path / "site") == 2
 
 
+@pytest.mark.long
 def test_a_staged_setup_py_or_a_command_packs_and_leaves_the_workspace_alone(project, tmp_path):
     write_extension(project, "file(COPY setup.py DESTINATION stage)")
     project.write(

@@ -4,6 +4,8 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from benchmarks.machines import wait_until
 from orchestrator.client.api import Api
 from orchestrator.errors import ClusterError
@@ -39,6 +41,7 @@ def test_the_least_recently_used_goes_first_and_then_all(lone_project, tmp_path)
     assert (old.built(), new.built()) == ("1", "2")
 
 
+@pytest.mark.long
 def test_builds_survive_constant_pruning_and_a_kill_in_the_middle_of_it(lone_project):
     project = lone_project
     many_sources(project, 6)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "extension"
 
 
@@ -15,6 +17,7 @@ def run(*command, cwd):
     return done.stdout
 
 
+@pytest.mark.long
 def test_plain_cmake_and_ninja_stage_a_package_that_passes_its_selftest_anywhere(tmp_path):
     source = shutil.copytree(EXAMPLE, tmp_path / "source", ignore=shutil.ignore_patterns("build", "dist"))
     splits = list(source.glob("src/split/*.cc"))
