@@ -1,13 +1,13 @@
 """What the passes over one manifest share: plans, keys, estimates and retry rules."""
 
 import math
-import posixpath
 from collections import Counter
 
 from pathspec import GitIgnoreSpec
 
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Node, Retry
+from orchestrator.stages import estimates
 from orchestrator.stages.audit import Auditor
 from orchestrator.stages.context import Context
 from orchestrator.stages.currency import Currency
@@ -20,14 +20,6 @@ from orchestrator.stages.rewind import Rewind
 from orchestrator.stages.shipping import Shipper
 from orchestrator.workspace.ledger import ONCE
 
-# With no history: seconds for an empty source, and bytes of source compiled in a second.
-_COMPILE_COSTS = {
-    ".c": (0.1, 50_000),
-    ".cc": (1, 5_000),
-    ".cpp": (1, 5_000),
-    ".cxx": (1, 5_000),
-    ".cu": (3, 2_000),
-}
 _LINK_MEMORY = 3  # times its inputs' size: GNU ld holds those, its tables and the output
 _WARNINGS_PER_GENERATOR = 3
 
@@ -105,7 +97,5 @@ class Building:
             return 0
         if record := self.context.workspace.ledger.records.get(self.manifest.name(step)):
             return record.seconds
-        if step.inputs and (cost := _COMPILE_COSTS.get(posixpath.splitext(step.inputs[0])[1])):
-            source = self.context.files.entry(self.manifest.absolute(step.inputs[0]))
-            return cost[0] + (source.size if source else 0) / cost[1]
-        return 0.2
+        first = self.manifest.absolute(step.inputs[0]) if step.inputs else ""
+        return estimates.seconds(self.context.files, first)
