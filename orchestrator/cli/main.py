@@ -5,6 +5,8 @@ import signal
 import sys
 
 from orchestrator.cli.terminal import show_json, tell
+from orchestrator.embedded import standby
+from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
 
 INTERRUPTED = 130
@@ -19,7 +21,7 @@ def main() -> None:
     ):  # A closed terminal cancels, unless under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        sys.exit(_run())
+        _exit(_run())
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except OrchError as error:
@@ -31,7 +33,23 @@ def main() -> None:
         _fail(OrchError(f"{place}{error.strerror or error}", "Mend that, and run the command again."))
 
 
+def _exit(status: int) -> None:
+    """Without the interpreter's clean-up, which takes as long as a small rebuild."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _will_start_a_cluster() -> bool:
+    """A guess: a wrong one costs only time."""
+    names_one = os.environ.get("ORCH_COORDINATOR") or any(word.startswith("--coord") for word in sys.argv)
+    return sys.argv[1:2] == ["submit"] and not names_one and not Home().record()
+
+
 def _run() -> int:
+    if _will_start_a_cluster():
+        standby.prepare()
+
     import typer
 
     from orchestrator.cli.app import app

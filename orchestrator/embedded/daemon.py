@@ -114,9 +114,8 @@ async def _serve(
     )
 
 
-def main(order: str) -> None:
+def main(folder: str, identity: str, programs: dict[str, str]) -> None:
     """The settings come from the environment: a command line would show the cache's password."""
-    folder, identity, programs = json.loads(order)
     logging.basicConfig(
         level=logging.WARNING, format="%(asctime)s coordinator %(levelname)s %(name)s: %(message)s"
     )
@@ -128,7 +127,3 @@ def main(order: str) -> None:
     except OrchError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

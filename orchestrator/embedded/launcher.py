@@ -1,18 +1,16 @@
 """Finds, starts, replaces and stops the embedded cluster, from a client's process."""
 
-import json
 import os
 import signal
 import socket
 import struct
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from filelock import FileLock, Timeout
 
+from orchestrator.embedded import standby
 from orchestrator.embedded.home import Home, Record
 from orchestrator.embedded.options import Options
 from orchestrator.errors import ClusterError, UsageError
@@ -90,22 +88,12 @@ def _await_end(home: Home, seconds: float) -> None:
 def _start(home: Home, options: Options, identity: str) -> Record:
     names = ("redis-server", "sccache", "git", *["bwrap"] * options.sandbox)
     found = programs.find(dict.fromkeys(names, ""), os.environ.get("PATH", ""))
-    order = [str(home.folder), identity, {name: str(path) for name, path in found.items()}]
     if home.log.stat().st_size > _LOG_BYTES:
         home.log.replace(home.log.with_suffix(".old"))
     home.withdraw()
-    with home.log.open("ab") as log:
-        logged = log.tell()
-        daemon = subprocess.Popen(
-            [sys.executable, "-P", "-m", "orchestrator.embedded.daemon", json.dumps(order)],
-            env={**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "ERROR"},
-            cwd="/",
-            umask=0o022,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+    home.log.touch()
+    logged = home.log.stat().st_size
+    daemon = standby.start(home.log, home.folder, identity, found)
     deadline = time.monotonic() + _START_SECONDS
     while daemon.poll() is None and time.monotonic() < deadline:
         if record := home.record():
