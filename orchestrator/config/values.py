@@ -169,6 +169,8 @@ def artifact(value: object) -> str:
 def command(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f"expected a shell command as one string, not {quoted(value)}")
+    if odd := re.search(r"[^\S \t\r\n]", re.sub(r"'[^']*'|\"[^\"]*\"", "", value)):
+        raise ValueError(f"a shell takes U+{ord(odd[0]):04X} for a letter: type a plain space, or quote it")
     return text(value).replace("\r\n", "\n").strip()
 
 

@@ -34,6 +34,7 @@ def test_tables_merge_and_false_undoes_them(load):
         ('package = { kind = "archive", repair = true }', "are for wheels"),
         ("verify.require-gpu = true", "no check to require"),
         ('command = ["make", "all"]', "a shell command as one string"),
+        ('command = "make\xa0all"', "U+00A0"),
         ("package = true", '"wheel" or "archive"'),
         ('package.platform = "manylinux2014"', "manylinux2014_x86_64"),
         ("verify.gpu = true", "a shell command"),
