@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 
+import pytest
+
 from benchmarks import servers
 from benchmarks.machines import wait_until
 from tests.e2e.support import prints
@@ -53,6 +55,7 @@ def test_a_store_that_freezes_or_dies_costs_one_notice_and_is_used_again(lone_pr
     assert (result.stderr.count(DOWN), tiers(result)) == (1, (0, 0, 4))
 
 
+@pytest.mark.long
 def test_s3_outlives_a_cluster_and_keeps_its_cap(lone_project, tmp_path):
     project, port = lone_project, servers.free_port()
     bucket = tmp_path / "s3/objects"

@@ -152,6 +152,7 @@ def test_headers_from_outside_the_tree_reach_a_worker_once(network, far_project)
     assert worker.received() - before < 100_000 < before
 
 
+@pytest.mark.long
 def test_a_gpu_worker_gets_cuda_first_and_native_is_its_device(network, far_project, tmp_path):
     """The device is a fake: a script named nvidia-smi."""
     project = far_project

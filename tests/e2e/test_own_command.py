@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.machines import wait_until
 from tests.e2e.extension import TAG, configure, contents, value_in, wheel_of, write_extension
 from tests.e2e.support import prints, processes_naming, run
@@ -71,6 +73,7 @@ def test_scikit_build_core(project, tmp_path):
     assert value_in(project, tmp_path / "two") == 11
 
 
+@pytest.mark.long
 def test_meson_python(project, tmp_path):
     write_extension(project)
     project.remove("CMakeLists.txt")
@@ -91,6 +94,7 @@ def test_meson_python(project, tmp_path):
     assert hits_elsewhere(project, tmp_path, "-Dv=3")
 
 
+@pytest.mark.long
 def test_a_setup_py_that_calls_cmake_in_a_temporary_folder(project, tmp_path):
     write_extension(project)
     project.write("setup.py", SETUP)
