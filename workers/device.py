@@ -18,9 +18,9 @@ class Devices:
     def __init__(self, count: int, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._free: queue.Queue[str] = queue.Queue()
-        visible = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
-        for name in visible or map(str, range(count)):
-            self._free.put(name)
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
+        for name in visible.split(",")[:count]:
+            self._free.put(name.strip())
 
     def run(self, job: Job, shipped: Mapping[str, Path], layer: Path, stop: threading.Event) -> JobResult:
         if lacking := next((path for path in job.tools if not os.path.exists(path)), ""):

@@ -43,11 +43,21 @@ def toolkits() -> tuple[str, ...]:
 
 
 def devices() -> list[tuple[str, str]]:
-    """Each NVIDIA device's name and architecture."""
-    listed = _ask("nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader")
-    return [
-        (name, major + minor) for name, major, minor in re.findall(r"(?m)^(.+), *(\d+)\.(\d)\s*$", listed)
-    ]
+    """The name and architecture of each NVIDIA device that CUDA would show. nvidia-smi lists them all."""
+    listed = _ask("nvidia-smi", "--query-gpu=uuid,name,compute_cap", "--format=csv,noheader")
+    rows = re.findall(r"(?m)^([^,]+), *(.+), *(\d+)\.(\d)\s*$", listed)
+    found = {uuid: (name, major + minor) for uuid, name, major, minor in rows}
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return list(found.values())
+    visible = []
+    for word in map(str.strip, os.environ["CUDA_VISIBLE_DEVICES"].split(",")):
+        named = [uuid for number, uuid in enumerate(found) if word == str(number) or uuid.startswith(word)]
+        if word.startswith("MIG-"):  # A slice's id does not name its device, so the first stands for it.
+            named = list(found)[:1]
+        if not word or len(named) != 1:  # CUDA ignores all from the first bad entry on.
+            break
+        visible.append(found[named[0]])
+    return visible
 
 
 def _ask(*argv: str) -> str:

@@ -166,7 +166,7 @@ def test_a_gpu_worker_gets_cuda_first_and_native_is_its_device(network, far_proj
 
     fake = network.folder / "gpu/bin/nvidia-smi"
     fake.parent.mkdir(parents=True)
-    fake.write_text("#!/bin/sh\necho 'Fake GPU, 8.6'\n")
+    fake.write_text("#!/bin/sh\necho 'GPU-1a, Fake GPU, 8.6'\n")
     fake.chmod(0o755)
     network.worker("gpu", "--slots", "1", PATH=f"{fake.parent}:{os.environ['PATH']}")
     assert network.workers()["gpu"]["gpus"] == ["Fake GPU"]

@@ -66,7 +66,7 @@ def test_the_gpu_check_reaches_only_a_worker_with_a_device(network, far_project,
 
     fake = network.folder / "gpu/bin/nvidia-smi"
     fake.parent.mkdir(parents=True)
-    fake.write_text("#!/bin/sh\necho 'Fake GPU, 8.0'\n")
+    fake.write_text("#!/bin/sh\necho 'GPU-1a, Fake GPU, 8.0'\n")
     fake.chmod(0o755)
     only_there = ["--tmpfs", "/usr/src", "--dir", "/usr/src/device"]
     network.worker("gpu", mounts=only_there, PATH=f"{fake.parent}:{os.environ['PATH']}")

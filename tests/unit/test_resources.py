@@ -30,3 +30,27 @@ def test_the_tightest_limit_above_the_process_holds(tmp_path, files):
 def test_with_no_limit_the_machine_is_the_limit(tmp_path):
     assert resources.cores(tmp_path) == len(os.sched_getaffinity(0))
     assert resources.default_slots(1 << 20) == 1
+
+
+@pytest.mark.parametrize(
+    ("visible", "architectures"),
+    [
+        (None, ["80", "90"]),
+        ("", []),
+        ("-1", []),
+        ("1", ["90"]),
+        ("1, 0", ["90", "80"]),
+        ("0,7,1", ["80"]),
+        ("GPU-b", ["90"]),
+        ("MIG-1,MIG-2", ["80", "80"]),
+    ],
+)
+def test_only_the_devices_that_cuda_shows_count(tmp_path, monkeypatch, visible, architectures):
+    """nvidia-smi is a fake."""
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU-a1, Old, 8.0'; echo 'GPU-b2, New, 9.0'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [architecture for _, architecture in resources.devices()] == architectures
