@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.machines import Network
 from orchestrator.client.api import Api
+from orchestrator.client.link import Link
 from orchestrator.errors import OrchError
 
 FILES, MOST_BYTES = 50_000, 100_000
@@ -61,7 +62,7 @@ def busy_share(scratch: Path, delay: float) -> tuple[float, float, float]:
         network.worker("far", "--slots", "2", delay=delay)
         time.sleep(2)  # for Celery to have connected
         id = network.client.submit(project).json["id"]
-        events = list(Api(network.address, token=network.tokens["client"]).events(id))
+        events = list(Api(Link(network.address, token=network.tokens["client"])).events(id))
     started = min(event.time for event in events if event.started and event.started.worker)
     jobs = [
         (event.time, event.finished.seconds) for event in events if event.finished and event.finished.worker

@@ -1,7 +1,8 @@
 """Build real projects unedited, and try what they produce outside the workspace.
 
 `python -m benchmarks.real_projects [NAME ...]` builds each one cold, again, from a second checkout, and
-under a full audit. It exits with 1 if a product fails, a later build misses, or the audit finds a mismatch.
+under a full audit. `--record` keeps the cold build's times for the simulator. It exits with 1 if a product
+fails, a later build misses, or the audit finds a mismatch.
 """
 
 import argparse
@@ -13,18 +14,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import workloads
+from benchmarks import recording, workloads
 from benchmarks.driver import Driver, Result
 from orchestrator.errors import OrchError
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
+HEADING = f"{'project':12}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}"
 _SAMPLES = [f"sample{number}_unittest" for number in range(1, 11)]
 
-_LIGHTGBM = """
-import ctypes as c
+TRAIN_LIGHTGBM = """
+import ctypes as c, sys
 library, data, booster = c.CDLL("./lib_lightgbm.so"), c.c_void_p(), c.c_void_p()
 rows, labels = (c.c_double * 200)(*range(200)), (c.c_float * 200)(*[row >= 100 for row in range(200)])
-guesses, count, options = (c.c_double * 200)(), c.c_int64(), b"objective=binary verbosity=-1"
+guesses, count = (c.c_double * 200)(), c.c_int64()
+options = " ".join(["objective=binary", *sys.argv[1:]]).encode()
 assert not library.LGBM_DatasetCreateFromMat(rows, 1, 200, 1, 1, options, None, c.byref(data))
 assert not library.LGBM_DatasetSetField(data, b"label", labels, 200, 0)
 assert not library.LGBM_BoosterCreate(data, options, c.byref(booster))
@@ -85,7 +88,7 @@ PROJECTS = {
         [f"--target={name}" for name in _SAMPLES],
         lambda out: [run([out / "googletest" / name], out) for name in _SAMPLES],
     ),
-    "lightgbm": Project(["--target=_lightgbm"], _python(_LIGHTGBM)),
+    "lightgbm": Project(["--target=_lightgbm"], _python(TRAIN_LIGHTGBM)),
     "onnx": Project(["--target=install"], _python(_ONNX)),
     "z3": Project(["-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"], _try_z3),  # unoptimised, in half the time
 }
@@ -97,17 +100,19 @@ def report(name: str, what: str, result: Result) -> None:
     print(f"{name:12}{what:18}{result.json['seconds']:>9.1f}{numbers}", flush=True)
 
 
-def check_project(name: str, orch: Driver, scratch: Path, with_audit: bool) -> None:
+def check_project(name: str, orch: Driver, scratch: Path, extras: argparse.Namespace) -> None:
     project, path = PROJECTS[name], workloads.environment(name)["PATH"]
     flags = [*project.flags, *(f"-D{key}={value}" for key, value in workloads.options(name).items())]
     first, second = workloads.copy(name, scratch / "first"), workloads.copy(name, scratch / "second")
     for what, source in (("cold", first), ("again", first), ("second checkout", second)):
         result = orch.submit(source, *flags, "--out", scratch / "out", PATH=path)
         report(name, what, result)
+        if what == "cold" and extras.record:
+            recording.record(name, orch.home)
         project.try_out(scratch / "out")
         if what != "cold" and result.steps("compile").ran:
             raise OrchError(f"{what}: compiles ran\n{result.stderr[-3000:]}")
-    if with_audit:
+    if extras.audit:
         audit(name, orch, second, *flags, "--out", scratch / "out", PATH=path)
 
 
@@ -119,7 +124,7 @@ def audit(name: str, orch: Driver, source: Path, *flags: str | Path, **variables
         raise OrchError(f"the audit found {found}")
 
 
-def check_example(name: str, orch: Driver, scratch: Path, with_audit: bool) -> None:
+def check_example(name: str, orch: Driver, scratch: Path, extras: argparse.Namespace) -> None:
     """At 2,000 sources, a change to one op must recompile exactly the sources whose text it changes."""
 
     def sources() -> dict[Path, bytes]:
@@ -127,6 +132,8 @@ def check_example(name: str, orch: Driver, scratch: Path, with_audit: bool) -> N
 
     source = shutil.copytree(EXAMPLE, scratch / "example", ignore=shutil.ignore_patterns("dist", "build"))
     report(name, "cold", orch.submit(source, "-DEXTENSION_SOURCES=2000"))
+    if extras.record:
+        recording.record(name, orch.home)
     before, ops = sources(), source / "ops.txt"
     ops.write_text(ops.read_text().replace("square(x) = x * x", "square(x) = x * x + 1"))
     result = orch.submit(source, "-DEXTENSION_SOURCES=2000")
@@ -137,7 +144,7 @@ def check_example(name: str, orch: Driver, scratch: Path, with_audit: bool) -> N
         raise OrchError(f"{changed} sources changed, but {compiles}")
     shutil.unpack_archive(next(source.glob("dist/cpu-linux/*.whl")), scratch / "site", "zip")
     _python("import tensorops; assert tensorops.square([3]) == [10]")(scratch / "site")
-    if with_audit:
+    if extras.audit:
         audit(name, orch, source, "-DEXTENSION_SOURCES=2000")
 
 
@@ -145,17 +152,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["example", *PROJECTS])
     parser.add_argument("--audit", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--record", action="store_true")
     arguments = parser.parse_args()
     names = arguments.names
     if unknown := set(names) - {"example", *PROJECTS}:
         parser.error(f"unknown project {min(unknown)!r}: choose from example, {', '.join(PROJECTS)}")
-    print(f"{'project':12}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}", flush=True)
+    print(HEADING, flush=True)
     failed = False
     for name in names:
         with tempfile.TemporaryDirectory() as folder, Driver(Path(folder, "home")) as orch:
             try:
                 check = check_example if name == "example" else check_project
-                check(name, orch, Path(folder), arguments.audit)
+                check(name, orch, Path(folder), arguments)
             except OrchError as error:
                 print(f"{name}: error: {error}", file=sys.stderr)
                 failed = True

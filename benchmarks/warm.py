@@ -19,6 +19,7 @@ from benchmarks.driver import PROGRAM, Driver, Result
 from benchmarks.peers import LAUNCHERS, Peers
 from benchmarks.real_projects import EXAMPLE
 from orchestrator.client.api import Api
+from orchestrator.client.link import Link
 from orchestrator.errors import OrchError
 
 _SPEEDUPS = {"sccache": 5, "ccache": 2}
@@ -108,7 +109,7 @@ class Trial:
             raise OrchError(
                 f"a fresh checkout did not get every compile from the action cache: {result.json}"
             )
-        events = Api(orch.run("cluster", "--json").json["address"]).events(result.json["id"])
+        events = Api(Link(orch.run("cluster", "--json").json["address"])).events(result.json["id"])
         configured = next(
             each.time for each in events if each.finished and each.finished.stage == "configure"
         )

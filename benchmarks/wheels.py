@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.driver import Driver, Result
-from benchmarks.real_projects import audit, report, run
+from benchmarks.real_projects import HEADING, audit, report, run
 from orchestrator.errors import OrchError
 from orchestrator.host import conda, programs
 
@@ -136,7 +136,7 @@ def main() -> int:
     names, failed = parser.parse_args().names, False
     if unknown := set(names) - {*_TASKS, "torch"}:
         parser.error(f"unknown project {min(unknown)!r}: choose from {', '.join(_TASKS)}, torch")
-    print(f"{'project':12}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}", flush=True)
+    print(HEADING, flush=True)
     for name in names:
         with tempfile.TemporaryDirectory() as folder, Driver(Path(folder, "home")) as orch:
             try:

@@ -23,3 +23,14 @@ class ClusterError(OrchError):
     """The cluster cannot be reached, or cannot run this build."""
 
     exit_status = 3
+
+
+class DiskFullError(ClusterError):
+    reason = "disk-full"
+    CAUSE = "the coordinator's disk is full"
+
+    def __init__(self, detail: str = "") -> None:
+        super().__init__(
+            f"{self.CAUSE}: {detail}" if detail else self.CAUSE,
+            "Free some space there (`orch cache prune` can), and submit again: finished steps are kept.",
+        )

@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -16,10 +15,13 @@ from pathlib import Path
 
 import grpc
 from celery import Celery
+from celery.worker.consumer import Consumer
 from filelock import FileLock, Timeout
+from kombu import Connection
 
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.execute.sandbox import Sandbox
+from orchestrator.host.socket_folder import socket_folder
 from orchestrator.wire import tokens
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
 from orchestrator.wire.channel import connect
@@ -51,6 +53,12 @@ def _reach(address: str) -> grpc.Channel:
             time.sleep(1)
 
 
+class _Consumer(Consumer):
+    def ensure_connected(self, conn: Connection) -> Connection:
+        """Celery's own waits ever longer, up to 30 s, for which jobs would lie unclaimed."""
+        return conn.ensure_connection(interval_start=1, interval_step=1, interval_max=0)
+
+
 def _consume(settings: WorkerSettings, perform: Callable[[str], None]) -> None:
     app = configure_celery(Celery("orch"), f"redis+socket://{settings.broker_socket}")
 
@@ -62,6 +70,7 @@ def _consume(settings: WorkerSettings, perform: Callable[[str], None]) -> None:
         hostname=settings.worker.name,
         queues=[queue_of(settings.worker.name)],
         pool_cls="threads",
+        consumer_cls=_Consumer,
         # For each slot or device: one job staged, one running, one cleaning up.
         concurrency=(settings.worker.slots + len(settings.worker.gpus)) * 3,
         without_gossip=True,
@@ -80,7 +89,7 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
         ) from None
     uplink = Uplink(_reach(settings.coordinator))
     parent = os.path.dirname(settings.broker_socket) or "/tmp"  # An embedded cluster removes its own folder.
-    sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir=parent)))
+    sockets = stack.enter_context(socket_folder(Path(settings.folder), parent))
 
     def tunnel_to(name: str) -> str:
         open_tunnel(sockets / name, partial(uplink.tunnel, name))
@@ -96,7 +105,8 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
         signal.signal(number, lambda *_: threading.Thread(target=membership.drain, daemon=True).start())
     consumer = threading.Thread(target=_consume, args=(settings, jobs.perform), daemon=True)
     consumer.start()
-    threading.Thread(target=membership.attend, daemon=True).start()
+    for duty in (membership.attend, membership.renew):
+        threading.Thread(target=duty, daemon=True).start()
     while not membership.ended.wait(0.5) and consumer.is_alive():
         pass
     jobs.abort_all()

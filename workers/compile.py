@@ -8,11 +8,11 @@ import stat
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.execute import lexical, overlay, process
+from orchestrator.execute import lexical, overlay, process, symptoms
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.files import Files
 from orchestrator.execute.host_view import within
@@ -20,7 +20,7 @@ from orchestrator.execute.process import Finished
 from orchestrator.execute.sandbox import Sandbox, prefixes
 from orchestrator.store.digests import digest_file
 from orchestrator.store.tree import Entry, Kind
-from orchestrator.wire.jobs import FileState, Job, JobResult
+from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers.cache_front import Session
 from workers.sccache import STORE_IN_SANDBOX, Sccache, read_statistics
 
@@ -40,12 +40,21 @@ class Tree:
 
 
 class Compile:
-    def __init__(self, job: Job, tree: Tree, layer: Path, sandbox: Sandbox, stop: threading.Event) -> None:
+    def __init__(
+        self,
+        job: Job,
+        tree: Tree,
+        layer: Path,
+        sandbox: Sandbox,
+        stop: threading.Event,
+        gauge: Callable[[int], None],
+    ) -> None:
         self._job = job
         self._tree = tree
         self._layer = layer
         self._sandbox = sandbox
         self._stop = stop
+        self._gauge = gauge
         mounted = {os.path.realpath(path): folder for path, folder in tree.shipped.items()}
         mounted |= {**prefixes(job.environment), **tree.shipped}
         self._files = Files(job.root, tree.folder, tree.entries, mounted, sandbox.hidden)
@@ -74,6 +83,10 @@ class Compile:
 
     def result(self) -> tuple[JobResult, dict[str, Path]]:
         """Also the files of its outputs, by digest."""
+        if symptoms.starved(self._result.exit_status, self._result.output):
+            return JobResult(self._job.id, starved=KILLED), {}
+        if line := symptoms.no_space(self._result.exit_status, self._result.output):
+            return JobResult(self._job.id, fault=f"its disk is full: {line}"), {}
         job, files, reads = self._job, self._files, self._reads()
         digests = tuple(map(files.digest, reads))
         own = (path for path in reads if not within(os.path.normpath(path), list(self._tree.shipped)))
@@ -110,7 +123,7 @@ class Compile:
         statistics = read_statistics(record)
         notice = "" if sccache.front.store.is_up else _STORE_IS_DOWN
         result = JobResult(self._job.id, "", finished.status, finished.output, notice=notice)
-        if self._stop.is_set():
+        if self._stop.is_set() or symptoms.starved(finished.status, finished.output):
             return result
         if finished.status == 0 and statistics and not (statistics.hits and self._doubts_hit()):
             return replace(result, cache_hit=statistics.hits > 0 and not statistics.misses)
@@ -185,7 +198,7 @@ class Compile:
             shared=shared,
             shipped=self._tree.shipped,
         )
-        return process.run(launch, self._stop)
+        return process.run(replace(launch, gauge=self._gauge), self._stop)
 
     def _reads(self) -> tuple[str, ...]:
         job = self._job

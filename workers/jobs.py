@@ -16,8 +16,10 @@ from orchestrator.execute import overlay
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import empty_folder
+from orchestrator.store.space import is_full
 from orchestrator.store.tree import Kind
-from orchestrator.wire.jobs import FileState, Job, JobResult, JournalPosition, WorkerSettings
+from orchestrator.wire.jobs import EVICTED, FileState, Job, JobResult, JournalPosition, WorkerSettings
+from workers.budget import Budget, Holding
 from workers.compile import Compile, Tree
 from workers.device import Devices
 from workers.sccache import Sccache
@@ -39,13 +41,16 @@ class Jobs:
         empty_folder(self._scratch)
         self._sandbox = sandbox
         self._sccache = sccache
-        self._slots = threading.Semaphore(settings.worker.slots)
+        self._budget = Budget(settings.worker.slots, settings.worker.memory)
         self._devices = Devices(len(settings.worker.gpus), sandbox)
         self._stops: dict[str, threading.Event] = {}
 
     @property
     def busy(self) -> bool:
         return bool(self._stops)
+
+    def in_hand(self) -> list[str]:
+        return list(self._stops)
 
     def perform(self, id: str) -> None:
         stop = threading.Event()
@@ -66,7 +71,7 @@ class Jobs:
             stop.set()
 
     def abort_all(self) -> None:
-        for id in list(self._stops):
+        for id in self.in_hand():
             self.abort(id)
 
     def _result(self, job: Job, stop: threading.Event, cleanup: contextlib.ExitStack) -> JobResult:
@@ -75,36 +80,33 @@ class Jobs:
             if job.device_seconds:
                 return self._devices.run(job, self._shipped(job, cleanup), layer, stop)
             with self._tree(job) as (tree, position):
-                compile = Compile(job, tree, layer, self._sandbox, stop)
+                holding = Holding(job.slots, job.memory, stop)
+                gauge = partial(self._budget.gauge, holding)
+                compile = Compile(job, tree, layer, self._sandbox, stop, gauge)
                 if differs := compile.difference():
                     return JobResult(job.id, differs=differs)
-                with self._slot(stop):
+                # A staged job fetches inputs, and a finished one sends outputs, while another has the slot.
+                with self._budget.admitting(holding):
                     if not stop.is_set():
                         compile.run(self._sccache)
+                if holding.evicted:
+                    return JobResult(job.id, peak=holding.peak, starved=EVICTED)
                 if stop.is_set():
                     return JobResult(job.id, fault="the job was aborted")
                 result, blobs = compile.result()
                 if blobs:
                     self._uplink.send(blobs)
-            if not result.fault:
+            if not (result.fault or result.starved):
                 self._sccache.front.commit(compile.session)
-            return replace(result, position=position)
+            return replace(result, position=position, peak=holding.peak)
         except grpc.RpcError as error:
             return JobResult(job.id, fault=(error.details() or "a call failed").splitlines()[0])
+        except OSError as error:
+            _log.warning("job %s failed: %s", job.id, error)
+            return JobResult(job.id, fault="its disk is full" if is_full(error) else str(error))
         except Exception as error:
             _log.exception("job %s failed", job.id)
             return JobResult(job.id, fault=str(error))
-
-    @contextlib.contextmanager
-    def _slot(self, stop: threading.Event) -> Iterator[None]:
-        """A staged job fetches inputs, and a finished one sends outputs, while another has the slot."""
-        while not (acquired := self._slots.acquire(timeout=0.2)) and not stop.is_set():
-            pass
-        try:
-            yield
-        finally:
-            if acquired:
-                self._slots.release()
 
     @contextlib.contextmanager
     def _tree(self, job: Job) -> Iterator[tuple[Tree, int]]:

@@ -1,4 +1,4 @@
-"""Keeps a worker in the cluster: joining, coming back after a break, and draining."""
+"""Keeps a worker in the cluster: joining, renewing its lease, coming back after a break, and draining."""
 
 import contextlib
 import logging
@@ -13,6 +13,7 @@ from workers.jobs import Jobs
 from workers.uplink import Uplink
 
 _RETRY_SECONDS = 0.5
+_RENEWALS_PER_LEASE = 5
 _NAME_SECONDS = 20  # for the coordinator to notice that an earlier holder of the name is dead
 _REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_ARGUMENT", "UNIMPLEMENTED")
 _log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class Membership:
         self._worker = worker
         self._uplink = uplink
         self._jobs = jobs
-        self._joined = self._draining = False
+        self._joined = self._has_joined = self._draining = False
         self.ended = threading.Event()
         self.refusal: ClusterError | None = None
 
@@ -36,7 +37,8 @@ class Membership:
                     self._listen()
                 except grpc.RpcError as error:
                     name_taken = name_taken + 1 if error.code() is grpc.StatusCode.ALREADY_EXISTS else 0
-                    if error.code().name in _REFUSALS or name_taken * _RETRY_SECONDS > _NAME_SECONDS:
+                    is_another = not self._has_joined and name_taken * _RETRY_SECONDS > _NAME_SECONDS
+                    if error.code().name in _REFUSALS or is_another:
                         self.refusal = ClusterError(f"the coordinator refused this worker: {error.details()}")
                         return
                     if name_taken == 1:
@@ -48,6 +50,15 @@ class Membership:
                 time.sleep(_RETRY_SECONDS * (not self._draining))
         finally:
             self.ended.set()
+
+    def renew(self) -> None:
+        pause = 0.0
+        while not self.ended.wait(pause):
+            pause = _RETRY_SECONDS / 2
+            if self._joined:
+                with contextlib.suppress(grpc.RpcError):
+                    lease = self._uplink.renew(self._worker.name, self._jobs.in_hand())
+                    pause = min(2, lease / _RENEWALS_PER_LEASE)
 
     def drain(self) -> None:
         """Take no new job, and end once those in hand are done. Asked twice, end at once."""
@@ -64,5 +75,5 @@ class Membership:
             if id:
                 self._jobs.abort(id)
             else:
-                self._joined = True
+                self._joined = self._has_joined = True
                 _log.info("%s joined (slots: %d)", self._worker.name, self._worker.slots)

@@ -13,6 +13,8 @@ from orchestrator.wire.jobs import FileState, Job, JobResult, JournalPosition
 from orchestrator.wire.messages import Worker
 from orchestrator.wire.v1 import orch_pb2, orch_pb2_grpc, work_pb2, work_pb2_grpc
 
+_RENEW_SECONDS = 5
+
 
 class Uplink:
     def __init__(self, channel: grpc.Channel) -> None:
@@ -22,6 +24,10 @@ class Uplink:
     def attend(self, worker: Worker) -> Iterator[str]:
         """An empty id once the worker is in, and then those of jobs to abort, for as long as it stays in."""
         return (job.id for job in self._work.Attend(encode(worker, orch_pb2.Worker), wait_for_ready=True))
+
+    def renew(self, worker: str, jobs: Sequence[str]) -> float:
+        """The lease's length in seconds."""
+        return self._work.Renew(work_pb2.Renewal(worker=worker, jobs=jobs), timeout=_RENEW_SECONDS).seconds
 
     def drain(self, worker: Worker) -> None:
         self._work.Drain(encode(worker, orch_pb2.Worker), timeout=10)

@@ -26,24 +26,20 @@ class _Bar:
     def __init__(self) -> None:
         self._progress = Progress(0, 0)
         self._running: dict[str, tuple[Attempt, float]] = {}  # oldest first
-        self._finished = 0
-        self._began = 0.0
 
     def take(self, event: Event) -> None:
         self._progress = event.progress or self._progress
         if event.started:
             self._running[event.started.id] = (event.started, event.time)
-            if event.started.stage != "configure":
-                self._began = self._began or event.time
-        elif event.finished and self._running.pop(event.finished.id, None):
-            self._finished += bool(self._began)
+        elif event.finished:
+            self._running.pop(event.finished.id, None)
 
     def __rich__(self) -> Group:
         now, running = time.time(), list(self._running.values())
         done, total = self._progress.done, self._progress.total
         words = f"{done:,} done, {len(running):,} running, {max(0, total - done - len(running)):,} waiting"
-        if self._finished >= 2 and total > done:  # Steps that were current took no time, and do not count.
-            words += f", about {duration(round((now - self._began) / self._finished * (total - done)))} left"
+        if left := round(self._progress.seconds_left):
+            words += f", about {duration(left)} left"
         line = Table.grid(padding=(0, 2))
         line.add_row(ProgressBar(total or None, done, width=24), Text(words, no_wrap=True))
         return Group(

@@ -14,7 +14,7 @@ from orchestrator.cli.flags import Coordinator, Json
 from orchestrator.cli.main import INTERRUPTED
 from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client import Client, Submitted
-from orchestrator.client.api import StaleUploadError
+from orchestrator.client.link import StaleUploadError
 from orchestrator.config.init import write_starter
 from orchestrator.wire.messages import Artifact, Build
 

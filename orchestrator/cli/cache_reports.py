@@ -1,6 +1,7 @@
 """Explanations and the caches' figures, for people."""
 
-from orchestrator.cli.terminal import counted, duration, one_line, size, table
+from orchestrator.cli.terminal import counted, duration, one_line, table
+from orchestrator.sizes import size
 from orchestrator.wire.caches import Account, Cause, Explanation, Holding, Pruned, Stored
 from orchestrator.wire.messages import STAGES, Build
 

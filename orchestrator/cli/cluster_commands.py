@@ -57,15 +57,17 @@ def coordinator(
     worker_wait: Annotated[
         int, typer.Option(min=2, max=10**7, metavar="SECONDS", help="How long a step waits for a fit worker.")
     ] = 60,
+    lease: Annotated[
+        int, typer.Option(min=1, max=3600, metavar="SECONDS", help="How long a silent worker keeps its jobs.")
+    ] = 10,
 ) -> None:
     """Run a coordinator in the foreground, and print how to join it."""
     from orchestrator.networked.coordinator import Options, serve  # Celery takes a while to load.
 
     entries = caps.size("--cache-size", cache_size) if cache_size else None
     limits = caps.Caps(caps.size("--disk", disk), caps.age("--keep", keep), entries)
-    serve(
-        Options(listen, broker, cache, slots, memory, tls_cert, tls_key, worker_wait, limits, metrics), show
-    )
+    servers = (listen, broker, cache)
+    serve(Options(*servers, slots, memory, tls_cert, tls_key, worker_wait, limits, metrics, lease), show)
 
 
 @app.command()
@@ -100,11 +102,12 @@ def workers(coordinator: Coordinator = "", json: Json = False) -> None:
         cuda = (
             (", ".join(each.toolkits) or "yes") if each.cuda else "if pinned" if each.installs_cuda else "no"
         )
-        jobs = str(each.running) + ", draining" * each.draining
+        jobs = str(each.running) + ", draining" * each.draining + ", set aside" * bool(each.set_aside)
         rows.append(
             [each.name, str(each.slots), f"{each.memory / (1 << 30):.1f}G", jobs, cuda, ", ".join(each.gpus)]
         )
         notes += (one_line(f"{each.name} differs for {text}") for text in each.differences)
+        notes += [one_line(f"{each.name} is set aside: {each.set_aside}")] * bool(each.set_aside)
     return show("\n".join([table(rows), *notes]))
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.cli.terminal import counted, duration, one_line, table
-from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts
+from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts, Faults
 
 _ARTIFACTS_NAMED = 8
 _GPU = {"passed": "passed", "not-run": "DID NOT RUN: no worker has a device for it"}
@@ -28,6 +28,7 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
         "cache": {**asdict(build.cache), "saved_seconds": round(build.cache.saved_seconds, 3)},
         "audit": build.audit and asdict(build.audit),
         "verify": build.verification and asdict(build.verification),
+        "faults": asdict(build.faults),
         "error": build.failure and asdict(build.failure),
     }
     if artifacts is not None:
@@ -55,6 +56,8 @@ def as_text(build: Build) -> str:
     lines += (
         f"  flaky      {one_line(step)} took {attempts} attempts" for step, attempts in build.flaky.items()
     )
+    if words := _of_faults(build.faults):
+        lines.append(f"  survived   {words}")
     use = build.cache
     if use.action_hits or use.sccache_hits or use.link_hits:
         tiers = (
@@ -75,6 +78,15 @@ def as_text(build: Build) -> str:
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - _ARTIFACTS_NAMED:,} more" * (len(names) > _ARTIFACTS_NAMED)
     return one_line(", ".join(names[:_ARTIFACTS_NAMED])) + more
+
+
+def _of_faults(faults: Faults) -> str:
+    counts = {
+        "lost job": faults.lost,
+        "memory shortage": faults.memory,
+        "coordinator restart": faults.restarts,
+    }
+    return ", ".join(counted(number, name) for name, number in counts.items() if number)
 
 
 def _of_audit(audit: Audit) -> str:

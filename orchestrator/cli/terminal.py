@@ -39,15 +39,6 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def size(number: float) -> str:
-    """In the units that flags take."""
-    for unit in "BKMG":
-        if number < 1024:
-            return f"{number:.1f}".removesuffix(".0") + unit
-        number /= 1024
-    return f"{number:.1f}".removesuffix(".0") + "T"
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

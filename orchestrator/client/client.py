@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
 from orchestrator.client.fetch import check_destination, fetch
+from orchestrator.client.link import Link
 from orchestrator.client.submit import Submission, submit
 from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
@@ -122,7 +123,7 @@ class Client:
 
     def _connect(self, to_submit: bool = False) -> Api:
         return (
-            Api(self._address, token=self._token)
+            Api(Link(self._address, self._token, self._tell))
             if self._address
             else connect("", self._home, self._tell, to_submit)
         )

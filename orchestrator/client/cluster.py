@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.client.api import Api
+from orchestrator.client.link import Link
 from orchestrator.embedded import launcher
 from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
@@ -18,11 +19,10 @@ _BUILDS_SEARCHED = 1000
 def connect(address: str, home: Home, tell: Callable[[str], None], to_submit: bool = False) -> Api:
     """With no address, the embedded cluster, which is started if need be."""
     if address := address.strip():
-        return Api(address)
+        return Api(Link(address, tell=tell))
     record = launcher.ensure(home, tell, up_to_date=to_submit)
-    return Api(
-        record.address, f"Run the command again: that restarts the embedded cluster. Its log is {home.log}."
-    )
+    remedy = f"Run the command again: that restarts the embedded cluster. Its log is {home.log}."
+    return Api(Link(record.address, "", tell, remedy, lambda: launcher.ensure(home, tell, False).address))
 
 
 def workers_of_embedded(api: Api) -> list[Worker]:

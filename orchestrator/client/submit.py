@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import socket
 import tempfile
@@ -12,9 +13,10 @@ from pathlib import Path
 
 from orchestrator.checkout.snapshot import snapshot
 from orchestrator.client import upload
-from orchestrator.client.api import Api, StaleUploadError
+from orchestrator.client.api import Api
 from orchestrator.client.environment import capture, for_remote, private_python
 from orchestrator.client.fetch import check_destination
+from orchestrator.client.link import StaleUploadError
 from orchestrator.config.load import load
 from orchestrator.config.project import checkout_folder
 from orchestrator.config.resolved import Config
@@ -196,4 +198,5 @@ def _request(
         backend=config.backend,
         package=config.package,
         verify=config.verify,
+        nonce=secrets.token_hex(16),
     )

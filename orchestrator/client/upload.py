@@ -7,7 +7,8 @@ from pathlib import Path
 
 from orchestrator.checkout.history import describe, write_pack
 from orchestrator.checkout.snapshot import Snapshot
-from orchestrator.client.api import Api, StaleUploadError
+from orchestrator.client.api import Api
+from orchestrator.client.link import StaleUploadError
 from orchestrator.store.digests import digest_bytes, digest_file
 from orchestrator.wire.messages import Source
 

@@ -1,8 +1,10 @@
 """The life of a build: accepted, run in its workspace, and ended in the history."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
+import sqlite3
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -14,7 +16,7 @@ from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.sources import Sources
 from orchestrator.coordinator.workspaces import Workspaces
-from orchestrator.errors import ClusterError, OrchError, UsageError
+from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageError
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.observe.accounts import Line
 from orchestrator.observe.history import History
@@ -24,10 +26,15 @@ from orchestrator.stages import native, pipeline
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
-from orchestrator.wire.messages import Audit, Build, BuildRequest, Failure
+from orchestrator.store.costs import Costs
+from orchestrator.store.digests import digest_text
+from orchestrator.store.space import is_full
+from orchestrator.wire.messages import Audit, Build, BuildRequest, Event, Failure
 
 MAX_ACTIVE = 1000
-_JOIN_SECONDS = 10  # for the embedded worker, whose devices `native` and the GPU check need
+SUBMIT_AGAIN = "Submit again: finished steps are kept."
+_MAX_RESTARTS = 10  # The build itself may be what brings the coordinator down.
+_JOIN_SECONDS = 10  # for workers that are on their way, whose devices `native` and the GPU check need
 _log = logging.getLogger(__name__)
 
 
@@ -41,6 +48,7 @@ class _Active:
     submitted: float
     recorder: Recorder
     task: asyncio.Task[None]
+    cancelled: bool = False  # Its task is also cancelled when it is only suspended.
     stopped_by: Failure | None = None
 
 
@@ -65,11 +73,13 @@ class Builds:
         self.sources = Sources(folder, self.blobs, sandbox.hidden)
         self.workspaces = Workspaces(folder / "workspaces", self.blobs)
         self.actions = ActionCache(folder / "actions.sqlite")
+        self._costs = Costs(folder / "costs.sqlite")
         self._sandbox = sandbox
         self._notice = notice
         self._dispatcher = dispatcher
         self._fleet = fleet
         self._active: dict[str, _Active] = {}
+        self._unstored: dict[str, Recorder] = {}  # of builds that ended while the disk was full
 
     @property
     def busy(self) -> bool:
@@ -86,14 +96,37 @@ class Builds:
         if request.backend and not request.python:
             raise UsageError("a backend needs a Python environment of its own: set `python`")
         await in_thread(self.sources.admit, request.source)
-        build = Build(
-            secrets.token_hex(6), request.config, request.checkout, request.out, "queued", time.time()
-        )
-        recorder = Recorder(replace(build, audit=Audit() if request.audit else None), self.history)
+        id = digest_text(request.client, request.nonce)[:12] if request.nonce else secrets.token_hex(6)
+        if self.history.matching(id):
+            return self.get(id)
+        self._store_late()
+        audit = Audit() if request.audit else None
+        build = Build(id, request.config, request.checkout, request.out, "queued", time.time(), audit=audit)
+        recorder = Recorder(build, self.history)
+        self.history.put(recorder.summary(), request)
+        self._start(request, recorder)
+        return recorder.summary()
+
+    def resume(self) -> None:
+        """Goes on with the builds that an earlier process accepted."""
+        for build, request in self.history.unended():
+            recorder = Recorder(replace(build, state="queued"), self.history)
+            recorder.resume()
+            if request and recorder.summary().faults.restarts <= _MAX_RESTARTS:
+                self._start(request, recorder)
+            else:
+                cause = (
+                    "the coordinator keeps stopping during this build"
+                    if request
+                    else "the coordinator stopped"
+                )
+                recorder.end("failed", _failure(build.id, ClusterError(cause, SUBMIT_AGAIN)))
+
+    def _start(self, request: BuildRequest, recorder: Recorder) -> None:
+        build = recorder.summary()
         task = asyncio.create_task(self._run(build.id, request, recorder))
         self._active[build.id] = _Active(request.source.tree, build.submitted, recorder, task)
         task.add_done_callback(lambda _: self._end(build.id))
-        return recorder.summary()
 
     def get(self, name: str) -> Build:
         match self.history.matching(name):
@@ -105,15 +138,24 @@ class Builds:
                 raise UsageError(f"several builds start with {name!r}", "Give more of the id.")
 
     def current(self, build: Build) -> Build:
-        return self._active[build.id].recorder.summary() if build.id in self._active else build
+        recorder = self._recorder(build.id)
+        return recorder.summary() if recorder else build
+
+    def unstored(self, id: str, after: int) -> list[Event]:
+        """The events that the history has no room for."""
+        recorder = self._recorder(id)
+        return [event for event in recorder.unstored if event.number > after] if recorder else []
+
+    def _recorder(self, id: str) -> Recorder | None:
+        return self._active[id].recorder if id in self._active else self._unstored.get(id)
 
     def news(self, id: str) -> asyncio.Event | None:
         """Set by the build's next event. None if it has ended."""
         return self._active[id].recorder.news() if id in self._active else None
 
     def accounts(self, id: str) -> list[Line]:
-        active = self._active.get(id)
-        return list(active.recorder.accounts.values()) if active else self.history.accounts(id)
+        recorder = self._recorder(id)
+        return list(recorder.accounts.values()) if recorder else self.history.accounts(id)
 
     def oldest_active(self) -> float:
         """When it was submitted, or now."""
@@ -124,19 +166,30 @@ class Builds:
 
     def forget(self, id: str) -> bool:
         """Whether it had ended, and is now gone from the history."""
-        if id not in self._active:
+        if not self._recorder(id):
             self.history.drop(id)
-        return id not in self._active
+        return not self._recorder(id)
 
-    async def cancel(self, id: str, failure: Failure | None = None) -> None:
+    async def cancel(self, id: str) -> None:
         if active := self._active.get(id):
-            active.stopped_by = failure
-            if not active.task.cancelling():
-                active.task.cancel()
-            await asyncio.wait([active.task])
+            active.cancelled = True
+            await _interrupt(active.task)
 
-    async def close(self, failure: Failure) -> None:
-        await asyncio.gather(*(self.cancel(id, failure) for id in list(self._active)))
+    async def stop(self, reason: ClusterError | None) -> None:
+        """Builds fail with `reason`. With none, they are left for the next process to resume."""
+        for id, active in self._active.items():
+            if reason and not active.cancelled:
+                active.cancelled, active.stopped_by = True, _failure(id, reason)
+        await asyncio.gather(*(_interrupt(active.task) for active in self._active.values()))
+
+    def close(self) -> None:
+        self._store_late()
+        for store in (self.history, self.actions, self._costs):
+            with contextlib.suppress(sqlite3.OperationalError):
+                store.close()
+
+    def _store_late(self) -> None:
+        self._unstored = {id: recorder for id, recorder in self._unstored.items() if not recorder.store()}
 
     async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> None:
         if self.workspaces.is_held(request):
@@ -144,7 +197,7 @@ class Builds:
                 "Queued behind an earlier build of this checkout and config. `orch builds` lists it."
             )
         async with self.workspaces.hold(request) as workspace:
-            recorder.begin()
+            recorder.begin(replace(request, clean=False))
             if self._notice:
                 recorder.note(self._notice, warning=True)
             tree = await in_thread(self.sources.tree, request.source.tree)
@@ -159,6 +212,7 @@ class Builds:
                 workspace,
                 self._sandbox,
                 self.actions,
+                self._costs,
                 recorder,
                 self.sources.git_folder,
                 partial(self._dispatcher.run, id),
@@ -172,11 +226,9 @@ class Builds:
             await pipeline.build(context, check_out)
 
     async def _complete(self, request: BuildRequest, recorder: Recorder) -> tuple[BuildRequest, str]:
-        while not self.networked and not self._fleet.workers() and recorder.summary().seconds < _JOIN_SECONDS:
-            values = (*request.defines.values(), *request.environment.variables.values())
-            if "native" not in values and not (request.verify and request.verify.gpu):
-                break
-            await asyncio.sleep(0.1)
+        values = (*request.defines.values(), *request.environment.variables.values())
+        if "native" in values or (request.verify and request.verify.gpu):
+            await self._await_devices(resumed=bool(recorder.summary().faults.restarts))
         request, note = native.in_request(request, self._fleet.workers())
         if note:
             recorder.note(note)
@@ -186,7 +238,18 @@ class Builds:
             environments.complete, request, self.networked, bool(self._sandbox.bwrap), self._locks, tell
         )
 
+    async def _await_devices(self, resumed: bool) -> None:
+        """The embedded worker joins a moment after its coordinator starts, as do all after a restart."""
+        for _ in range(_JOIN_SECONDS * 10):
+            workers = self._fleet.workers()
+            if (not resumed or any(worker.gpus for worker in workers)) if self.networked else workers:
+                return
+            await asyncio.sleep(0.1)
+
     def _end(self, id: str) -> None:
+        if self._active[id].task.cancelled() and not self._active[id].cancelled:
+            self._active[id].recorder.suspend()
+            return
         active = self._active.pop(id)
         if active.task.cancelled():
             active.recorder.end("failed" if active.stopped_by else "cancelled", active.stopped_by)
@@ -199,8 +262,17 @@ class Builds:
             active.recorder.end("succeeded")
         build = active.recorder.summary()
         self.metrics.count(build)
-        self.actions.add_to_totals(asdict(build.cache))
-        self.actions.save()
+        if active.recorder.unstored:
+            self._unstored[id] = active.recorder
+        with contextlib.suppress(sqlite3.OperationalError):
+            self.actions.add_to_totals(asdict(build.cache))
+            self.actions.save()
+
+
+async def _interrupt(task: asyncio.Task[None]) -> None:
+    if not task.cancelling():
+        task.cancel()
+    await asyncio.wait([task])
 
 
 def _teller(recorder: Recorder) -> Callable[[str], None]:
@@ -214,6 +286,8 @@ def _teller(recorder: Recorder) -> Callable[[str], None]:
 
 
 def _failure(id: str, error: BaseException) -> Failure:
+    if is_full(error):
+        error = DiskFullError()
     if isinstance(error, OrchError):
         return Failure(error.cause, error.remedy, error.exit_status, error.reason)
     _log.error("build %s ended with an unexpected error", id, exc_info=error)

@@ -3,6 +3,8 @@
 import asyncio
 import heapq
 import itertools
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.schedule import protocol
@@ -19,13 +21,14 @@ class _Running:
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     attempts: dict[int, asyncio.Task[protocol.Outcome]] = field(default_factory=dict)
+    began: dict[int, float] = field(default_factory=dict)  # by attempt
     succeeded: bool = False
     error: BaseException | None = None
 
 
 class Dispatcher:
-    def __init__(self, worker_wait: float) -> None:
-        """A step that no worker can take fails its build after `worker_wait` seconds."""
+    def __init__(self, worker_wait: Callable[[], float]) -> None:
+        """A step that no worker can take fails its build after `worker_wait()` seconds."""
         self._worker_wait = worker_wait
         self._scheduler = Scheduler()
         self._graphs: dict[int, _Running] = {}
@@ -36,7 +39,7 @@ class Dispatcher:
         graph = next(self._numbers)
         running = self._graphs[graph] = _Running(work)
         checkers = [asyncio.create_task(self._check(graph, running)) for _ in range(_CHECKERS)]
-        lookout = asyncio.create_task(self._look_for_stranded(graph, running))
+        lookout = asyncio.create_task(self._look_out(graph, running))
         self.send(protocol.GraphAdded(graph, build, work.nodes, work.wanted, work.pools, keep_going, parent))
         try:
             await running.ended.wait()
@@ -47,6 +50,7 @@ class Dispatcher:
             await asyncio.wait(checkers)
             await running.ended.wait()
             del self._graphs[graph]
+            work.forecast(0)
         if running.error:
             raise running.error
         return running.succeeded
@@ -85,16 +89,19 @@ class Dispatcher:
         except Exception as error:
             self._abandon(graph, running, error)
 
-    async def _look_for_stranded(self, graph: int, running: _Running) -> None:
+    async def _look_out(self, graph: int, running: _Running) -> None:
+        """For the time left, and for steps that no place can take."""
         waited = 0
         while True:
             await asyncio.sleep(1)
+            elapsed = {attempt: time.monotonic() - began for attempt, began in running.began.items()}
+            running.work.forecast(self._scheduler.seconds_left(graph, elapsed))
             stranded = self._scheduler.stranded(graph)
             waited = waited + 1 if stranded else 0
-            if waited > self._worker_wait:
+            if waited > self._worker_wait():
                 return self._abandon(graph, running, running.work.stranded(stranded[0], 0))
             if waited == 2:
-                running.work.stranded(stranded[0], self._worker_wait)
+                running.work.stranded(stranded[0], self._worker_wait())
 
     def _start(self, running: _Running, start: protocol.Start) -> None:
         def finished(task: asyncio.Task[protocol.Outcome]) -> None:
@@ -104,9 +111,10 @@ class Dispatcher:
                     self._abandon(start.graph, running, error)
                 else:
                     outcome = task.result()
-            del running.attempts[start.attempt]
+            del running.attempts[start.attempt], running.began[start.attempt]
             self.send(protocol.AttemptFinished(start.attempt, outcome))
 
+        running.began[start.attempt] = time.monotonic()
         running.attempts[start.attempt] = asyncio.create_task(running.work.attempt(start))
         running.attempts[start.attempt].add_done_callback(finished)
 

@@ -4,20 +4,19 @@ import asyncio
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from celery import Celery
-from kombu.exceptions import OperationalError
-
+from orchestrator.coordinator.broker import Broker
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.errors import UsageError
-from orchestrator.schedule.protocol import DEVICES, Need, Place, PlaceJoined, PlaceLeft
-from orchestrator.wire.broker import TASK, configure_celery, queue_of
+from orchestrator.schedule.protocol import DEVICES, Need, Place, PlaceJoined, PlaceJudged, PlaceLeft
 from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, Job, JobResult
 from orchestrator.wire.messages import Worker
 
-_CLAIM_SECONDS = 20
+_TICKS_PER_LEASE = 20
+_FAULTS_IN_A_ROW = 3
+_SET_ASIDE_SECONDS = 60
 _ABORT_SECONDS = 2.5
 _log = logging.getLogger(__name__)
 
@@ -31,6 +30,8 @@ class _Member:
     worker: Worker
     aborts: asyncio.Queue[str] = field(default_factory=asyncio.Queue)
     differences: dict[str, str] = field(default_factory=dict)  # by toolchain
+    silent_ticks: int = 0
+    faults: int = 0  # in a row
 
 
 @dataclass
@@ -39,12 +40,15 @@ class _Held:
     worker: str
     result: asyncio.Future[JobResult]
     claimed: bool = False
+    taken: asyncio.Event = field(default_factory=asyncio.Event)  # claimed, or given up before that
+    unlisted: int = 0  # renewals in a row that left it out
 
 
 class Fleet:
-    def __init__(self, broker: str, dispatcher: Dispatcher, hosts: dict[str, str]) -> None:
+    def __init__(self, broker: str, dispatcher: Dispatcher, hosts: dict[str, str], lease: float) -> None:
         """`hosts` names, for a worker on this machine, the place whose slots it shares."""
-        self._celery = configure_celery(Celery("orch", set_as_current=False), broker)
+        self.lease = lease
+        self._broker = Broker(broker)
         self._dispatcher = dispatcher
         self._hosts = hosts
         self._members: dict[str, _Member] = {}
@@ -67,16 +71,53 @@ class Fleet:
             if difference:
                 member.differences[toolchain] = f"{toolchain}: {difference}"
 
+    def note_fault(self, worker: str, fault: str) -> bool:
+        """What came of its last job. Returns whether that has set it aside."""
+        if not (member := self._members.get(worker)):
+            return False
+        member.faults = member.faults + 1 if fault else 0
+        if member.faults < _FAULTS_IN_A_ROW or member.worker.set_aside or len(self._members) == 1:
+            return False
+        _log.warning("%s is set aside: %s", worker, fault)
+        self._judge(member, fault)
+        asyncio.get_running_loop().call_later(_SET_ASIDE_SECONDS, self._judge, member, "")
+        return True
+
+    def _judge(self, member: _Member, fault: str) -> None:
+        member.worker = replace(member.worker, set_aside=fault)
+        if self._members.get(member.worker.name) is member:
+            self._dispatcher.send(PlaceJudged(member.worker.name, bool(fault)))
+
+    def renew(self, worker: str, jobs: Collection[str]) -> None:
+        """One renewal may have been on its way when a job was claimed. Two cannot."""
+        if member := self._members.get(worker):
+            member.silent_ticks = 0
+        for id, held in self._jobs.items():
+            if held.worker == worker and held.claimed:
+                held.unlisted = 0 if id in jobs else held.unlisted + 1
+                if held.unlisted > 1:
+                    self.report(JobResult(id, fault=f"the worker {worker} lost the job"))
+
+    async def _expire(self, member: _Member) -> None:
+        """It counts ticks, not time, so that a coordinator which stood still blames no worker."""
+        while member.silent_ticks < _TICKS_PER_LEASE:
+            await asyncio.sleep(self.lease / _TICKS_PER_LEASE)
+            member.silent_ticks += 1
+        _log.warning("%s has been silent for %g s", member.worker.name, self.lease)
+        member.aborts.put_nowait("")
+
     @contextlib.contextmanager
     def attending(self, worker: Worker) -> Iterator[asyncio.Queue[str]]:
         """The worker gets jobs until this ends. Yields the ids of those to abort, and "" to dismiss it."""
         self._admit(worker)
-        member = self._members[worker.name] = _Member(replace(worker, draining=False))
+        member = self._members[worker.name] = _Member(replace(worker, draining=False, set_aside=""))
         offers = {Need.COMPILER: True, Need.CUDA: worker.cuda, Need.PINNED_CUDA: worker.installs_cuda}
         serves = frozenset(need for need, offered in offers.items() if offered)
         host, stages = self._hosts.get(worker.name, worker.name), self.is_remote(worker.name)
         self._dispatcher.send(
-            PlaceJoined(Place(worker.name, host, worker.slots, serves, bool(worker.gpus), stages))
+            PlaceJoined(
+                Place(worker.name, host, worker.slots, serves, bool(worker.gpus), stages, worker.memory)
+            )
         )
         if worker.gpus:
             devices = worker.name + DEVICES
@@ -84,9 +125,11 @@ class Fleet:
                 PlaceJoined(Place(devices, devices, len(worker.gpus), frozenset([Need.DEVICE])))
             )
         _log.info("%s joined (slots: %d)", worker.name, worker.slots)
+        expiring = asyncio.create_task(self._expire(member))
         try:
             yield member.aborts
         finally:
+            expiring.cancel()
             _log.info("%s left", worker.name)
             del self._members[worker.name]
             self._withdraw(worker.name)
@@ -134,13 +177,9 @@ class Fleet:
             return JobResult(job.id, fault=f"the worker {worker} went away")
         held = self._jobs[job.id] = _Held(job, worker, asyncio.get_running_loop().create_future())
         try:
-            await asyncio.to_thread(self._celery.send_task, TASK, [job.id], queue=queue_of(worker))
-            await asyncio.wait([held.result], timeout=_CLAIM_SECONDS)
-            if not held.claimed:  # The broker lost the message.
-                self.report(JobResult(job.id, fault=f"the worker {worker} did not pick up the job"))
+            if fault := await self._broker.offer(worker, job.id, held.taken):
+                self.report(JobResult(job.id, fault=fault))
             return await asyncio.shield(held.result)
-        except OperationalError:
-            return JobResult(job.id, fault="the broker cannot be reached")
         except asyncio.CancelledError:
             if held.claimed and worker in self._members:
                 self._members[worker].aborts.put_nowait(job.id)
@@ -156,6 +195,7 @@ class Fleet:
         if not held or held.claimed or held.result.done():
             return None
         held.claimed = True
+        held.taken.set()
         return held.job
 
     def has_jobs_in(self, workspace: str) -> bool:
@@ -164,3 +204,4 @@ class Fleet:
     def report(self, result: JobResult) -> None:
         if (held := self._jobs.get(result.id)) and not held.result.done():
             held.result.set_result(result)
+            held.taken.set()

@@ -24,8 +24,7 @@ from orchestrator.errors import ClusterError
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.host import resources
 from orchestrator.schedule.protocol import Need, Place, PlaceJoined
-from orchestrator.wire.channel import SERVER_OPTIONS, is_local
-from orchestrator.wire.messages import Failure
+from orchestrator.wire.channel import is_local, server_options
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
 
 _PLACE = "<coordinator>"
@@ -49,6 +48,7 @@ class Settings:
     secrets: Mapping[str, str] = field(default_factory=dict)  # by role
     tls: grpc.ServerCredentials | None = None
     worker_wait: float = 60
+    lease: float = 60
     metrics: str = ""  # the address to serve them on
     memory: int = field(default_factory=resources.memory)
 
@@ -58,26 +58,26 @@ class Coordinator:
 
     def __init__(self, settings: Settings) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.slots + _SPARE_THREADS))
+        self._settings = settings
         links = self._links = [RedisLink("broker", settings.broker), settings.cache.link]
-        dispatcher = Dispatcher(settings.worker_wait)
+        dispatcher = Dispatcher(self._worker_wait)
         dispatcher.send(
             PlaceJoined(
                 Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]), memory=settings.memory)
             )
         )
         hosts = {settings.shares_slots_with: _PLACE} if settings.shares_slots_with else {}
-        fleet = self._fleet = Fleet(links[0].url, dispatcher, hosts)
+        fleet = self._fleet = Fleet(links[0].url, dispatcher, hosts, settings.lease)
         builds = self._builds = Builds(
             settings.folder, settings.sandbox, settings.notice, dispatcher, fleet, not hosts
         )
         if settings.metrics:
             builds.metrics.serve(settings.metrics)
         self._calls = Calls()
-        collector = Collector(builds, settings.cache, settings.caps, self._calls.oldest)
-        self._collecting = asyncio.create_task(collector.run())
+        collector = self._collector = Collector(builds, settings.cache, settings.caps, self._calls.oldest)
         self._health = health.aio.HealthServicer()
         gates = [] if is_local(settings.address) else [Gate(settings.secrets)]
-        server = self._server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=gates)
+        server = self._server = grpc.aio.server(options=server_options(settings.lease), interceptors=gates)
         service = BuildsService(builds, fleet, self._calls, links[0], settings.cache, collector)
         orch_pb2_grpc.add_BuildsServicer_to_server(service, server)
         orch_pb2_grpc.add_BlobsServicer_to_server(BlobsService(builds, self._calls), server)
@@ -107,20 +107,26 @@ class Coordinator:
         await self._links[0].check()  # A build can do without the cache, but not without the broker.
         for service in _SERVICES:
             await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
+        self._builds.resume()
+        self._collecting = asyncio.create_task(self._collector.run())
         await self._server.start()
 
-    async def stop(self, reason: ClusterError) -> None:
-        """Builds that still run fail with `reason`."""
+    async def stop(self, reason: ClusterError | None) -> None:
+        """Builds that still run fail with `reason`. With none, they go on after the next start."""
         self._collecting.cancel()
         await self._health.enter_graceful_shutdown()
-        await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
+        await self._builds.stop(reason)
         self._fleet.dismiss()
         stopping = asyncio.ensure_future(self._server.stop(grace=0.4))  # time for watchers to hear of it
         while not stopping.done():
             await asyncio.wait([stopping], timeout=0.02)
             for link in self._links:
                 link.close_tunnels()
-        await self._builds.close(Failure(reason.cause, reason.remedy, reason.exit_status))
+        await self._builds.stop(reason)
         await asyncio.wait([self._collecting])
-        self._builds.history.close()
-        self._builds.actions.close()
+        self._builds.close()
+
+    def _worker_wait(self) -> float:
+        """Once an embedded cluster's worker has joined, no other will."""
+        is_complete = self._settings.shares_slots_with and self._fleet.workers()
+        return 1 if is_complete else self._settings.worker_wait

@@ -58,6 +58,10 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
                     for event in page:
                         yield api.Event.FromString(event)
                     after += len(page)
+                elif unstored := self._builds.unstored(id, after):
+                    for late in unstored:
+                        yield encode(late, api.Event)
+                    after += len(unstored)
                 elif news and not request.past_only:
                     await news.wait()
                 else:
@@ -168,6 +172,10 @@ class WorkService(work_pb2_grpc.WorkServicer):
                 yield work.JobName()
                 while id := await aborts.get():
                     yield work.JobName(id=id)
+
+    async def Renew(self, request: work.Renewal, context: Call) -> work.Lease:
+        self._fleet.renew(request.worker, set(request.jobs))
+        return work.Lease(seconds=self._fleet.lease)
 
     async def Drain(self, request: api.Worker, context: Call) -> api.Nothing:
         self._fleet.drain(request.name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sqlite3
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -10,8 +11,9 @@ import grpc
 
 from orchestrator.coordinator.builds import UnknownBuildError
 from orchestrator.coordinator.fleet import NameTakenError
-from orchestrator.errors import OrchError, UsageError
+from orchestrator.errors import DiskFullError, OrchError, UsageError
 from orchestrator.store.blobs import BadBlobError
+from orchestrator.store.space import is_full
 
 Call = grpc.aio.ServicerContext[Any, Any]
 
@@ -51,7 +53,9 @@ class Calls:
                 grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, UsageError) else grpc.StatusCode.ABORTED
             )
             await call.abort(code, str(error)[:_DETAIL_CHARACTERS])
-        except OSError as error:
+        except (OSError, sqlite3.OperationalError) as error:
+            if is_full(error):
+                await call.abort(grpc.StatusCode.ABORTED, str(DiskFullError()))
             _log.exception("a call failed")
             await call.abort(grpc.StatusCode.ABORTED, f"the coordinator could not go on: {error}")
         finally:

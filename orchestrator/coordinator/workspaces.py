@@ -14,6 +14,7 @@ from orchestrator.stages.context import in_thread
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove
+from orchestrator.store.space import is_full
 from orchestrator.wire.messages import BuildRequest
 from orchestrator.workspace import changes
 from orchestrator.workspace.ledger import Holdings, holdings
@@ -87,7 +88,11 @@ class Workspaces:
         if not sound:
             workspace.ledger.close()
             return
-        workspace.save()
+        try:
+            workspace.save()
+        except BaseException:
+            workspace.ledger.close()
+            raise
         self._idle[workspace.name] = workspace
         if len(self._idle) > _KEPT_OPEN:
             self._idle.pop(next(iter(self._idle))).ledger.close()
@@ -104,6 +109,8 @@ class Workspaces:
                 changes.undo(workspace, changes.scan(workspace, saved).indexed)
                 return workspace
             except (BadBlobError, sqlite3.DatabaseError) as error:
+                if is_full(error):
+                    raise
                 _log.warning("starting the workspace %s anew: %s", folder.name, error)
         remove(folder)
         return Workspace(folder, self._blobs)

@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 import sys
-import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +19,7 @@ from orchestrator.errors import ClusterError, OrchError
 from orchestrator.execute.sandbox import UNBLOCK, Sandbox
 from orchestrator.host import resources
 from orchestrator.host.children import Child, default_cache_size, start_broker, start_cache
+from orchestrator.host.socket_folder import socket_folder
 from orchestrator.wire.jobs import PROTOCOL, WorkerSettings
 from orchestrator.wire.messages import Worker
 
@@ -50,8 +50,7 @@ async def _serve(
     stopped, retired = asyncio.Event(), asyncio.Event()
     for number, event in ((signal.SIGTERM, stopped), (signal.SIGINT, stopped), (RETIRE, retired)):
         asyncio.get_running_loop().add_signal_handler(number, event.set)
-    # A socket's path holds about 107 bytes, which ORCH_HOME and TMPDIR may exceed.
-    sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
+    sockets = stack.enter_context(socket_folder(home.cluster))
     broker = start_broker(programs["redis-server"], sockets / "broker", home.cluster / "broker")
     stack.callback(broker.stop)
     servers, cap = [broker], options.caps.sccache
@@ -67,7 +66,7 @@ async def _serve(
         slots=options.slots,
         cuda=True,  # Each submit names its own toolkit.
         gpus=tuple(name for name, _ in devices),
-        memory=resources.memory(),
+        memory=options.memory,
         architectures=tuple(sorted({architecture for _, architecture in devices})),
         installs_cuda=True,
         protocol=PROTOCOL,
@@ -89,13 +88,16 @@ async def _serve(
     worker = Child("worker", argv, Path(settings.folder))
     stack.callback(worker.stop)
 
-    from orchestrator.coordinator.sccache_store import SccacheStore  # These load while the worker does.
+    from orchestrator.coordinator.builds import SUBMIT_AGAIN  # These load while the worker does.
+    from orchestrator.coordinator.sccache_store import SccacheStore
     from orchestrator.coordinator.server import Coordinator, Settings
 
     folder = home.cluster / "coordinator"
     cache = SccacheStore(options.cache or servers[-1].url, cap, sockets / "gateway")
     common = (folder, record.address, broker.url, cache, options.caps, options.slots, sandbox)
-    coordinator = Coordinator(Settings(*common, notice, _WORKER, metrics=options.metrics))
+    coordinator = Coordinator(
+        Settings(*common, notice, _WORKER, metrics=options.metrics, memory=options.memory)
+    )
     await coordinator.start()
     home.publish(record)
     # With its record or its socket deleted, no client can reach it any more.
@@ -109,9 +111,7 @@ async def _serve(
             await asyncio.wait_for(stopped.wait(), _TICK_SECONDS)
     if home.record() == record:
         home.withdraw()
-    await coordinator.stop(
-        ClusterError("the embedded cluster was stopped", "Submit again: finished steps are kept.")
-    )
+    await coordinator.stop(ClusterError("the embedded cluster was stopped", SUBMIT_AGAIN))
 
 
 def main(folder: str, identity: str, programs: dict[str, str]) -> None:

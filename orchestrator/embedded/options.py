@@ -17,6 +17,7 @@ _MAX_SLOTS = 4096
 @dataclass(frozen=True)
 class Options:
     slots: int
+    memory: int
     sandbox: bool
     idle_seconds: int
     caps: caps.Caps
@@ -28,7 +29,7 @@ class Options:
         sandbox = os.environ.get("ORCH_SANDBOX", "").strip().lower()
         if sandbox not in ("", "on", "1", "off", "0"):
             raise UsageError(f"ORCH_SANDBOX is {sandbox[:40]!r}", "Set it to on or off, or unset it.")
-        cache_size, metrics = _text("ORCH_CACHE_SIZE"), _text("ORCH_METRICS")
+        cache_size, metrics, memory = map(_text, ("ORCH_CACHE_SIZE", "ORCH_METRICS", "ORCH_MEMORY"))
         try:
             split_address(metrics or "localhost:0")
         except UsageError:
@@ -49,6 +50,7 @@ class Options:
             cache=cache,
             metrics=metrics,
             slots=_number("ORCH_SLOTS", resources.cores(), _MAX_SLOTS),
+            memory=caps.size("ORCH_MEMORY", memory) if memory else resources.memory(),
             sandbox=sandbox not in ("off", "0"),
             idle_seconds=_number("ORCH_IDLE_SECONDS", 900, 10**9),
         )
@@ -58,7 +60,13 @@ class Options:
         specs = filter(None, map(find_spec, ("orchestrator", "workers")))
         sources = sorted(path for spec in specs for path in Path(spec.origin or "").parent.rglob("*.py"))
         keys = (value for name, value in sorted(os.environ.items()) if name.startswith("AWS_"))
-        settings = (_text("ORCH_SLOTS"), str(self.sandbox), str(self.caps), self.cache, self.metrics)
+        settings = (
+            *map(_text, ("ORCH_SLOTS", "ORCH_MEMORY")),
+            str(self.sandbox),
+            str(self.caps),
+            self.cache,
+            self.metrics,
+        )
         return digest_text(
             *settings, *(keys if self.cache.startswith("s3:") else ()), *map(digest_file, sources)
         )

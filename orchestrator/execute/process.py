@@ -14,10 +14,12 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.execute import memory
 from orchestrator.execute.opens import Opens
 
 OUTPUT_BYTES = 256 << 10
 _POLL_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.09
 HOLD = ("/bin/sh", "-c", 'printf "\\0"; read -r _; exec "$@" </dev/null', "orch")
 
 
@@ -32,6 +34,7 @@ class Launch:
     opens: Opens | None = None  # If set, the command starts with `HOLD`.
     root: str = ""  # where it sees the workspace
     clock: Callable[[], float] = time.monotonic  # It may stand still while the command waits for Orch.
+    gauge: Callable[[int], None] = lambda _: None  # is told its memory, ten times a second
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Finished:
     seconds: float
     timed_out: bool = False
     waited: float = 0.0  # beyond `seconds`
+    peak: int = 0  # the most memory that it was seen to hold
 
     @property
     def reason(self) -> str:
@@ -58,7 +62,7 @@ def under_reaper(argv: Sequence[str]) -> list[str]:
 def run(launch: Launch, stop: threading.Event | None = None, timeout: float = float("inf")) -> Finished:
     """Returns once every process of the tree is gone. Setting `stop` kills them."""
     began, started = time.monotonic(), launch.clock()
-    output = _CappedOutput()
+    output, peak, sampled = _CappedOutput(), 0, began
     timed_out = killed = False
     waiting = launch.opens  # The command holds still until its files are watched.
     with contextlib.ExitStack() as stack:
@@ -89,6 +93,10 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
                 output.add(chunk)
             if launch.opens and ready:
                 launch.opens.drain()
+            if time.monotonic() - sampled > _SAMPLE_SECONDS:
+                held = memory.of_tree(process.pid, launch.in_namespace)
+                peak, sampled = max(peak, held), time.monotonic()
+                launch.gauge(held)
             if not killed:
                 timed_out = launch.clock() - started > timeout
                 if timed_out or (stop and stop.is_set()):
@@ -96,7 +104,7 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
     status = process.returncode if process.returncode >= 0 else 128 - process.returncode
     seconds = launch.clock() - started
     return Finished(
-        status, output.text(), seconds, timed_out and status != 0, time.monotonic() - began - seconds
+        status, output.text(), seconds, timed_out and status != 0, time.monotonic() - began - seconds, peak
     )
 
 

@@ -6,7 +6,6 @@ import os
 import secrets
 import signal
 import socket
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -20,9 +19,10 @@ from orchestrator.coordinator.gate import CLIENT, WORKER
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.server import Coordinator, Settings
 from orchestrator.embedded.home import Home
-from orchestrator.errors import ClusterError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.host import programs, resources
 from orchestrator.host.children import RedisServer, default_cache_size, start_broker, start_cache
+from orchestrator.host.socket_folder import socket_folder
 from orchestrator.networked import identity, machine
 from orchestrator.wire import tokens
 from orchestrator.wire.trust import is_loopback, split_address
@@ -42,6 +42,7 @@ class Options:
     worker_wait: float
     caps: caps.Caps
     metrics: str
+    lease: float
 
 
 def serve(options: Options, show: Callable[[str], None]) -> None:
@@ -57,7 +58,7 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
         except Timeout:
             raise UsageError(f"a coordinator already uses {home.folder}", "Set another ORCH_HOME.") from None
         own = identity.load(home.coordinator, token, options.certificate, options.key)
-        sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orch-", dir="/tmp")))
+        sockets = stack.enter_context(socket_folder(home.coordinator))
         sandbox = machine.sandbox(home, home.coordinator, sockets, *filter(None, [options.key]))
         git = programs.find({"git": ""}, os.environ.get("PATH", ""))["git"]
         os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), str(git.parent)]))
@@ -87,6 +88,7 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             secrets=own.secrets,
             tls=grpc.ssl_server_credentials([(own.key, own.certificate)]) if secured else None,
             worker_wait=options.worker_wait,
+            lease=options.lease,
             broker=options.broker or own_redis("broker", start_broker),
             cache=cache,
             caps=options.caps,
@@ -113,9 +115,7 @@ async def _run(settings: Settings, children: list[RedisServer], announce: Callab
             child.revive()
         with suppress(TimeoutError):
             await asyncio.wait_for(stopped.wait(), 0.5)
-    await coordinator.stop(
-        ClusterError("the coordinator was stopped", "Submit again: finished steps are kept.")
-    )
+    await coordinator.stop(None)
 
 
 def _welcome(host: str, port: int, own: identity.Identity, token: str, secured: bool) -> str:

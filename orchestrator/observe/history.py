@@ -1,14 +1,16 @@
 """Past and present builds, with their events and artifacts, in SQLite."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.observe import accounts
 from orchestrator.observe.accounts import Line
 from orchestrator.store.database import open_database, reading
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.messages import Artifact, Build, Event, Failure
+from orchestrator.wire.messages import Artifact, Build, BuildRequest, Event
 from orchestrator.wire.v1 import orch_pb2
 
 # Messages are stored in their protobuf form, which later versions of the contract can always read.
@@ -21,26 +23,65 @@ _MIGRATIONS = [
     CREATE TABLE events (build TEXT, number INTEGER, event BLOB NOT NULL, PRIMARY KEY (build, number))
     """,
     "CREATE TABLE accounts (build TEXT PRIMARY KEY, lines BLOB NOT NULL)",
+    # What a build needs in order to go on after a restart. It is dropped when the build ends.
+    """
+    CREATE TABLE requests (build TEXT PRIMARY KEY, request BLOB NOT NULL);
+    CREATE TABLE outcomes (
+        build TEXT, stage TEXT, step TEXT, outcome TEXT NOT NULL, line TEXT NOT NULL,
+        PRIMARY KEY (build, stage, step)) WITHOUT ROWID
+    """,
 ]
 _PAGE = 256
+
+
+class Settled(NamedTuple):
+    stage: str
+    step: str
+    outcome: str
+    line: Line | None
 
 
 class History:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database = open_database(path, _MIGRATIONS)
-        for build in self._select("NOT ended"):
-            self._abandon(build)
+        self._database.execute("PRAGMA secure_delete = FAST")  # A request's variables may be secrets.
 
-    def put(self, build: Build) -> None:
-        """Also makes the events so far durable."""
-        row = (build.id, build.checkout, build.ended, encode(build, orch_pb2.Build).SerializeToString())
-        with self._database:
-            self._database.execute(
-                "INSERT INTO builds VALUES (?, ?, ?, ?, NULL) "
-                "ON CONFLICT (id) DO UPDATE SET ended = excluded.ended, build = excluded.build",
-                row,
-            )
+    def put(self, build: Build, request: BuildRequest) -> None:
+        with self._database as database:
+            self._put(build)
+            data = encode(request, orch_pb2.BuildRequest).SerializeToString()
+            database.execute("REPLACE INTO requests VALUES (?, ?)", (build.id, data))
+
+    def unended(self) -> Iterator[tuple[Build, BuildRequest | None]]:
+        """Oldest first. An older Orch kept no request."""
+        for build in self._select("NOT ended ORDER BY rowid"):
+            row = self._database.execute(
+                "SELECT request FROM requests WHERE build = ?", (build.id,)
+            ).fetchone()
+            yield build, row and decode(orch_pb2.BuildRequest.FromString(row[0]), BuildRequest)
+
+    def add(
+        self, build: str, events: Sequence[Event], settled: Iterable[Settled], lines: Iterable[Line]
+    ) -> None:
+        """All or none. If the last event ends the build, `lines` are kept as its accounts."""
+        with self._database as database:
+            for event in events:
+                row = (build, event.number, encode(event, orch_pb2.Event).SerializeToString())
+                database.execute("INSERT INTO events VALUES (?, ?, ?)", row)
+            if events and (ended := events[-1].ended):
+                self._put(ended)
+                database.execute("INSERT INTO accounts VALUES (?, ?)", (build, accounts.encode(lines)))
+                for table in ("requests", "outcomes"):
+                    database.execute(f"DELETE FROM {table} WHERE build = ?", (build,))
+            else:
+                rows = ((build, *each[:3], json.dumps(each.line and astuple(each.line))) for each in settled)
+                database.executemany("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)", rows)
+
+    def settled(self, build: str) -> Iterator[Settled]:
+        query = "SELECT stage, step, outcome, line FROM outcomes WHERE build = ?"
+        for stage, step, outcome, line in self._database.execute(query, (build,)):
+            yield Settled(stage, step, outcome, Line(*row) if (row := json.loads(line)) else None)
 
     def matching(self, start: str) -> list[Build]:
         """At most two builds whose id starts so."""
@@ -49,31 +90,31 @@ class History:
     def latest(self, checkout: str, limit: int) -> list[Build]:
         return self._select("? IN ('', checkout) ORDER BY rowid DESC LIMIT ?", checkout, limit)
 
-    def add_event(self, build: str, event: Event) -> None:
-        row = (build, event.number, encode(event, orch_pb2.Event).SerializeToString())
-        self._database.execute("INSERT INTO events VALUES (?, ?, ?)", row)
-
     def events(self, build: str, after: int) -> list[bytes]:
         """The next page, still encoded."""
         query = "SELECT event FROM events WHERE build = ? AND number > ? ORDER BY number LIMIT ?"
         return [event for (event,) in self._database.execute(query, (build, after, _PAGE))]
 
+    def replay(self, build: str) -> Iterator[Event]:
+        for (event,) in self._database.execute(
+            "SELECT event FROM events WHERE build = ? ORDER BY number", (build,)
+        ):
+            yield decode(orch_pb2.Event.FromString(event), Event)
+
     def put_artifacts(self, build: str, artifacts: Sequence[Artifact]) -> None:
         listing = orch_pb2.ArtifactList(
             artifacts=[encode(artifact, orch_pb2.Artifact) for artifact in artifacts]
         )
-        self._database.execute(
-            "UPDATE builds SET artifacts = ? WHERE id = ?", (listing.SerializeToString(), build)
-        )
+        with self._database as database:
+            database.execute(
+                "UPDATE builds SET artifacts = ? WHERE id = ?", (listing.SerializeToString(), build)
+            )
 
     def artifacts(self, build: str) -> list[Artifact]:
         (data,) = self._database.execute("SELECT artifacts FROM builds WHERE id = ?", (build,)).fetchone()
         return [
             decode(artifact, Artifact) for artifact in orch_pb2.ArtifactList.FromString(data or b"").artifacts
         ]
-
-    def put_accounts(self, build: str, lines: Iterable[Line]) -> None:
-        self._database.execute("INSERT INTO accounts VALUES (?, ?)", (build, accounts.encode(lines)))
 
     def accounts(self, build: str) -> list[Line]:
         row = self._database.execute("SELECT lines FROM accounts WHERE build = ?", (build,)).fetchone()
@@ -102,23 +143,15 @@ class History:
                 database.execute(f"DELETE FROM {table} WHERE {column} = ?", (build,))
 
     def close(self) -> None:
-        self._database.commit()
         self._database.close()
 
     def _select(self, condition: str, *values: object) -> list[Build]:
         rows = self._database.execute(f"SELECT build FROM builds WHERE {condition}", values)
         return [decode(orch_pb2.Build.FromString(data), Build) for (data,) in rows]
 
-    def _abandon(self, build: Build) -> None:
-        failure = Failure(
-            "the coordinator stopped during the build", "Submit again: finished steps are kept.", 3
+    def _put(self, build: Build) -> None:
+        self._database.execute(
+            "INSERT INTO builds VALUES (?, ?, ?, ?, NULL) "
+            "ON CONFLICT (id) DO UPDATE SET ended = excluded.ended, build = excluded.build",
+            (build.id, build.checkout, build.ended, encode(build, orch_pb2.Build).SerializeToString()),
         )
-        query = "SELECT event FROM events WHERE build = ? ORDER BY number DESC LIMIT 1"
-        row = self._database.execute(query, (build.id,)).fetchone()
-        seconds = orch_pb2.Event.FromString(row[0]).time - build.submitted if row else build.seconds
-        build = replace(build, state="failed", seconds=seconds, failure=failure)
-        (last,) = self._database.execute(
-            "SELECT count(*) FROM events WHERE build = ?", (build.id,)
-        ).fetchone()
-        self.add_event(build.id, Event(last + 1, build.submitted + build.seconds, ended=build))
-        self.put(build)

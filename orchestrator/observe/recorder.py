@@ -1,21 +1,24 @@
 """One build's event stream, and the summary that follows from it."""
 
 import asyncio
+import sqlite3
 import time
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.observe.accounts import Line, cache_use
-from orchestrator.observe.history import History
+from orchestrator.observe.history import History, Settled
 from orchestrator.wire.messages import (
     STAGES,
     Artifact,
     Attempt,
     Build,
+    BuildRequest,
     Counts,
     Event,
     Failure,
+    Faults,
     Note,
     Progress,
     Verification,
@@ -23,6 +26,7 @@ from orchestrator.wire.messages import (
 
 LOG_CHARACTERS = 64 << 20
 _PROGRESS_SECONDS = 0.1
+_RESTARTED = "The coordinator has restarted: the build goes on, and finished steps are kept."
 
 
 class Recorder:
@@ -44,7 +48,30 @@ class Recorder:
         self.manifest = ""
         self.verification: Verification | None = None
         self._graphs: dict[str, Progress] = {}
-        history.put(self.summary())
+        self._faults: Counter[str] = Counter()
+        self._settled: list[Settled] = []  # since the last event
+        self.unstored: list[Event] = []  # for want of disk space
+
+    def resume(self) -> None:
+        """Takes up what an earlier process recorded, and ends the attempts that died with it."""
+        open: dict[str, Attempt] = {}
+        for event in self._history.replay(self._build.id):
+            self._events = event.number
+            if event.started:
+                open[event.started.id] = event.started
+            elif event.finished:
+                open.pop(event.finished.id, None)
+                self._tally(event.finished)
+            elif event.note:
+                self._notes.add(event.note.text)
+                self._faults["restarts"] += event.note.text == _RESTARTED
+        for stage, step, outcome, line in self._history.settled(self._build.id):
+            self._outcomes[stage, step] = outcome
+            self.accounts.update({step: line} if line else {})
+        self._faults["restarts"] += 1
+        self._emit(note=Note(_RESTARTED))
+        for attempt in open.values():
+            self._emit(finished=replace(attempt, outcome="dropped", reason="the coordinator stopped"))
 
     def summary(self) -> Build:
         if self._build.ended:
@@ -63,15 +90,17 @@ class Recorder:
             audit=self.audit,
             manifest=self.manifest,
             verification=self.verification,
+            faults=Faults(**self._faults),
         )
 
     def news(self) -> asyncio.Event:
         """Set by the next event."""
         return self._news
 
-    def begin(self) -> None:
+    def begin(self, request: BuildRequest) -> None:
+        """`request` is what a restart would go on with."""
         self._build = replace(self._build, state="running")
-        self._history.put(self.summary())
+        self._history.put(self.summary(), request)
 
     def note(self, text: str, warning: bool = False) -> None:
         """Each text is told once."""
@@ -80,9 +109,26 @@ class Recorder:
             self._emit(note=Note(text, warning))
 
     def started(self, attempt: Attempt) -> None:
-        self._emit(started=attempt)
+        self._emit(started=self._unique(attempt))
 
     def finished(self, attempt: Attempt) -> None:
+        attempt = self._unique(attempt)
+        self._tally(attempt)
+        if self._logged > LOG_CHARACTERS and attempt.output and attempt.outcome != "failed":
+            self.note(
+                f"The log has passed {LOG_CHARACTERS >> 20} MiB: only failures' output is kept now.", True
+            )
+            attempt = replace(attempt, output="")
+        self._emit(finished=attempt)
+
+    def _unique(self, attempt: Attempt) -> Attempt:
+        """Each process numbers attempts from 1."""
+        restarts = self._faults["restarts"]
+        return replace(attempt, id=f"{restarts}.{attempt.id}") if restarts else attempt
+
+    def _tally(self, attempt: Attempt) -> None:
+        if attempt.fault:
+            self._faults[attempt.fault] += 1
         if attempt.outcome == "retried":
             self._retries[attempt.stage] += 1
         elif attempt.outcome == "ran" and attempt.number > 1:
@@ -92,24 +138,27 @@ class Recorder:
         elif attempt.stage == "compile" and attempt.outcome == "ran":
             self._local_compiles.add(attempt.id)
         self._logged += len(attempt.output)
-        if self._logged > LOG_CHARACTERS and attempt.output and attempt.outcome != "failed":
-            self.note(
-                f"The log has passed {LOG_CHARACTERS >> 20} MiB: only failures' output is kept now.", True
-            )
-            attempt = replace(attempt, output="")
-        self._emit(finished=attempt)
 
     def count(self, stage: str, step: str, outcome: str) -> None:
         """A step counts once. Being found current later does not undo having run."""
         if outcome != "current" or (stage, step) not in self._outcomes:
             self._outcomes[stage, step] = outcome
+        if outcome != "current":
+            self._settled.append(Settled(stage, step, outcome, self.accounts.get(step)))
 
-    def progress(self, graph: str, done: int, total: int) -> None:
+    def progress(self, graph: str, done: int, total: int, seconds_left: float | None = None) -> None:
+        """With no `seconds_left`, the last estimate stands."""
         if self._progress is None:
             asyncio.get_running_loop().call_later(_PROGRESS_SECONDS, self._emit_progress)
-        self._graphs[graph] = Progress(done, total)
+        if seconds_left is None:
+            seconds_left = self._graphs[graph].seconds_left if graph in self._graphs else 0
+        self._graphs[graph] = Progress(done, total, seconds_left)
         graphs = self._graphs.values()
-        self._progress = Progress(sum(each.done for each in graphs), sum(each.total for each in graphs))
+        self._progress = Progress(
+            sum(each.done for each in graphs),
+            sum(each.total for each in graphs),
+            max(each.seconds_left for each in graphs),
+        )
 
     def deliver(self, artifacts: list[Artifact], compile_commands: str) -> None:
         self._history.put_artifacts(self._build.id, artifacts)
@@ -119,8 +168,20 @@ class Recorder:
         self._emit_progress()
         self._build = replace(self.summary(), state=state, failure=failure)
         self._emit(ended=self._build)
-        self._history.put_accounts(self._build.id, self.accounts.values())
-        self._history.put(self._build)
+
+    def store(self) -> bool:
+        """Whether all events are in the history. A full disk must not hide how the build ended."""
+        try:
+            self._history.add(self._build.id, self.unstored, self._settled, self.accounts.values())
+        except sqlite3.OperationalError:
+            return False
+        self.unstored, self._settled = [], []
+        return True
+
+    def suspend(self) -> None:
+        """The process is about to end, and another will resume the build."""
+        self._progress = None
+        self.store()
 
     def _emit_progress(self) -> None:
         if self._progress:
@@ -129,6 +190,7 @@ class Recorder:
 
     def _emit(self, **what: Any) -> None:
         self._events += 1
-        self._history.add_event(self._build.id, Event(self._events, time.time(), **what))
+        self.unstored.append(Event(self._events, time.time(), **what))
+        self.store()
         news, self._news = self._news, asyncio.Event()
         news.set()

@@ -1,53 +1,129 @@
-"""Which place gets a step."""
+"""Which place gets a step, by slots and memory.
+
+A step that waits for more than one free slot lays a claim on the hosts that could take it. Less urgent steps
+still start there, as fillers, but only in what the claim leaves over. So it fits once the others have ended.
+"""
 
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from orchestrator.schedule.protocol import Need, Place, Run
+from orchestrator.schedule.protocol import Need, Place
 
 CUDA = (Need.CUDA, Need.PINNED_CUDA)
+
+
+class Share(NamedTuple):
+    """A part of a host."""
+
+    slots: int
+    memory: int
+
+    def at(self, place: Place) -> "Share":
+        return Share(min(self.slots, place.slots), min(self.memory, place.memory))
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The first step of a queue."""
+
+    need: Need
+    share: Share
+    least_memory: int  # A place with less has proved too small.
+    refusers: Collection[str]
+    lost_at: Collection[str]
+    queued: int  # the queue's length
+    waiting: int  # with those of the other queues that have the same need
+
+
+Claims = dict[str, Share]  # by host
 
 
 class Placement:
     def __init__(self) -> None:
         self.places: dict[str, Place] = {}
-        self.use: Counter[str] = Counter()  # by host
-        self.reserved: Counter[str] = Counter()  # bytes, likewise
+        self.set_aside: set[str] = set()
+        self._slots: Counter[str] = Counter()  # in use, by host
+        self._memory: Counter[str] = Counter()
+        self._filler_slots: Counter[str] = Counter()
+        self._filler_memory: Counter[str] = Counter()
+
+    def occupy(self, host: str, share: Share, is_filler: bool, change: int) -> None:
+        self._slots[host] += change * share.slots
+        self._memory[host] += change * share.memory
+        self._filler_slots[host] += is_filler * change * share.slots
+        self._filler_memory[host] += is_filler * change * share.memory
 
     def free_slots(self) -> int:
         places = (place for place in self.places.values() if place.serves != {Need.DEVICE})
-        return sum({place.host: self._room(place) for place in places}.values())
+        return sum({place.host: max(0, place.slots - self._slots[place.host]) for place in places}.values())
 
-    def able(self, need: Need, refusers: Collection[str]) -> list[Place]:
-        return [
-            place for place in self.places.values() if need in place.serves and place.name not in refusers
+    def compiling_slots(self) -> int:
+        return sum(place.slots for place in self.places.values() if Need.COMPILER in place.serves)
+
+    def able(self, demand: Demand) -> list[Place]:
+        """Of those that could take it, the sound ones, and of those the large enough or else the largest."""
+        able = [
+            place
+            for place in self.places.values()
+            if demand.need in place.serves
+            and place.name not in demand.refusers
+            and not 0 < place.memory < demand.least_memory
         ]
+        able = [place for place in able if place.name not in self.set_aside] or able
+        enough = min(demand.share.memory, max((place.memory for place in able), default=0))
+        return [place for place in able if not 0 < place.memory < enough]
 
-    def choose(self, run: Run, refusers: Collection[str], waiting: int, cuda_waits: bool) -> Place | None:
-        """CUDA prefers a device. C++ prefers a plain worker, and spills over while no CUDA waits."""
-        need = run.need
-        able = [place for place in self.able(need, refusers) if self._has_memory(place, run.memory)]
-        if need is Need.COMPILER and cuda_waits:
+    def choose(self, demand: Demand, cuda_waits: bool, claims: Claims) -> Place | None:
+        """CUDA prefers a device. C++ prefers a plain worker, and spills over while no CUDA waits.
+
+        If no place has room, it adds to `claims`.
+        """
+        able = self.able(demand)
+        if demand.need is Need.COMPILER and cuda_waits:
             able = [place for place in able if not _is_for_cuda(place)] or able
-        places = [place for place in able if self._room(place)]
+        places = [place for place in able if self._fits(place, demand.share, place.slots, claims)]
         # Near the end, a staged job would wait on one worker while another fell idle.
-        if not places and (len(able) == 1 or waiting > sum(place.slots for place in able)):
-            places = [place for place in able if place.stages and self.use[place.host] < 2 * place.slots]
+        if not places and (len(able) == 1 or demand.waiting > sum(place.slots for place in able)):
+            places = [
+                place
+                for place in able
+                if place.stages and self._fits(place, demand.share, 2 * place.slots, claims)
+            ]
+        if not places:
+            self._claim(demand, able, claims)
         return min(
             places,
             key=lambda place: (
-                not place.has_gpu if need in CUDA else _is_for_cuda(place),
-                self.use[place.host] / place.slots,
+                place.name in demand.lost_at,
+                not place.has_gpu if demand.need in CUDA else _is_for_cuda(place),
+                self._slots[place.host] / place.slots,
             ),
             default=None,
         )
 
-    def _has_memory(self, place: Place, needed: int) -> bool:
-        reserved = self.reserved[place.host]
-        return not (needed and reserved) or reserved + needed <= place.memory
+    def _fits(self, place: Place, wanted: Share, slots: int, claims: Claims) -> bool:
+        host = place.host
+        if self._slots[host] >= slots:
+            return False
+        share, claim = wanted.at(place), claims.get(host)
+        if claim and (
+            (claim.slots > 1 and self._filler_slots[host] + share.slots + claim.slots > slots)
+            or self._filler_memory[host] + share.memory + claim.memory > place.memory
+        ):
+            return False
+        return self._slots[host] + share.slots <= slots and self._has_memory(place, share)
 
-    def _room(self, place: Place) -> int:
-        return max(0, place.slots - self.use[place.host])
+    def _has_memory(self, place: Place, share: Share) -> bool:
+        return not share.memory or self._memory[place.host] + share.memory <= place.memory
+
+    def _claim(self, demand: Demand, able: list[Place], claims: Claims) -> None:
+        """One host for each step in the queue, always in the same order."""
+        for place in [place for place in able if place.host not in claims][: demand.queued]:
+            share = demand.share.at(place)
+            if share.slots > 1 or not self._has_memory(place, share):
+                claims[place.host] = share
 
 
 def _is_for_cuda(place: Place) -> bool:

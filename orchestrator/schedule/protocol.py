@@ -7,6 +7,11 @@ from enum import Enum, auto
 DEVICES = "/devices"  # after a worker's name: the place for `Need.DEVICE`
 
 
+def with_headroom(peak: int) -> int:
+    """What to reserve for a step that last took `peak` bytes."""
+    return peak * 5 // 4 + (32 << 20)
+
+
 class Need(Enum):
     """The kind of place that an attempt needs."""
 
@@ -27,7 +32,7 @@ class Place:
     serves: frozenset[Need]
     has_gpu: bool = False
     stages: bool = False  # it takes one more job for each slot, to fetch its inputs ahead
-    memory: int = 0  # in bytes
+    memory: int = 0  # in bytes; 0 sets no limit, and no attempt starves there
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class Retry:
 class Done:
     """The step's outputs are in place."""
 
+    seconds: float = 0.0  # that its attempt took
+
 
 @dataclass(frozen=True)
 class Run:
@@ -62,9 +69,9 @@ class Run:
     retry: Retry = Retry()
     alone: bool = False  # nothing else of its build may run beside it
     toolchain: str = ""  # a place that refuses one step of a toolchain gets no more of them
-    memory: int = (
-        0  # reserved while it runs. One that needs more than there is waits for all other reservations
-    )
+    # What it holds while it runs. A place that has less gives it all that it has.
+    slots: int = 1
+    memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,12 +93,20 @@ class Lost:
 
 
 @dataclass(frozen=True)
+class Starved:
+    """The attempt was ended for want of memory: by its worker or, if `killed`, by the kernel."""
+
+    peak: int
+    killed: bool = False
+
+
+@dataclass(frozen=True)
 class Refused:
     """The place cannot stand in for the step's toolchain."""
 
 
 Verdict = Done | Run | Recheck | Failed
-Outcome = Done | Recheck | Failed | Lost | Refused
+Outcome = Done | Recheck | Failed | Lost | Starved | Refused
 
 
 @dataclass(frozen=True)
@@ -104,6 +119,14 @@ class PlaceLeft:
     """Its attempts still end one by one, each as `Lost`."""
 
     name: str
+
+
+@dataclass(frozen=True)
+class PlaceJudged:
+    """A place that is set aside gets only the steps that no other can take."""
+
+    name: str
+    set_aside: bool
 
 
 @dataclass(frozen=True)
@@ -141,7 +164,8 @@ class DelayElapsed:
     step: int
 
 
-Event = PlaceJoined | PlaceLeft | GraphAdded | GraphCancelled | StepChecked | AttemptFinished | DelayElapsed
+PlaceEvent = PlaceJoined | PlaceLeft | PlaceJudged
+Event = PlaceEvent | GraphAdded | GraphCancelled | StepChecked | AttemptFinished | DelayElapsed
 
 
 @dataclass(frozen=True)
@@ -160,6 +184,8 @@ class Start:
     attempt: int
     number: int  # 1, plus the step's failures so far
     place: str
+    slots: int = 1
+    memory: int = 0
 
 
 @dataclass(frozen=True)

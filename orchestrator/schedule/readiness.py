@@ -12,6 +12,7 @@ class Readiness:
         self._dependents: dict[int, list[int]] = {}
         self._settled: set[int] = set()
         self._priority: dict[int, float] = {}
+        self.seconds_left = 0.0  # the estimates of all that is wanted and has not settled
 
     @property
     def complete(self) -> bool:
@@ -32,6 +33,7 @@ class Readiness:
                 self._blockers[step] = 0
                 self._block(step, node.needs)
                 added.append(step)
+                self.seconds_left += node.seconds
                 pending += node.needs + node.validations
         self._rank(added)
         return [step for step in added if not self._blockers[step]]
@@ -44,6 +46,7 @@ class Readiness:
     def settle(self, step: int) -> list[int]:
         """Returns the steps that this one was the last to block."""
         self._settled.add(step)
+        self.seconds_left -= self._nodes[step].seconds
         ready = []
         for dependent in self._dependents.pop(step, ()):
             self._blockers[dependent] -= 1

@@ -2,9 +2,12 @@
 
 import heapq
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from orchestrator.schedule.placement import CUDA, Placement
+from orchestrator.schedule.appetite import Appetite
+from orchestrator.schedule.placement import CUDA, Claims, Demand, Placement, Share
 from orchestrator.schedule.protocol import (
     Abort,
     AttemptFinished,
@@ -24,17 +27,20 @@ from orchestrator.schedule.protocol import (
     Outcome,
     Place,
     PlaceJoined,
+    PlaceJudged,
     PlaceLeft,
     Recheck,
     Refused,
     Run,
     Start,
+    Starved,
     StepChecked,
     Verdict,
 )
 from orchestrator.schedule.readiness import Readiness
 
-MAX_LOSSES = 5
+MAX_LOSSES = 8
+_TRUST_IN_ESTIMATES = 5  # in seconds of measured work
 
 
 @dataclass
@@ -44,7 +50,22 @@ class _Step:
     run: Run
     failures: int = 0
     failed_seconds: float = 0.0
-    losses: int = 0
+    lost_at: list[str] = field(default_factory=list)
+    appetite: Appetite = field(default_factory=Appetite)
+
+    @property
+    def share(self) -> Share:
+        return Share(self.run.slots, max(self.run.memory, self.appetite.reserve))
+
+
+class _Kind(NamedTuple):
+    """Steps queue by kind, so that one which finds no place holds up only its like."""
+
+    need: Need
+    toolchain: str
+    slots: int
+    weight: int
+    least_memory: int
 
 
 @dataclass
@@ -52,7 +73,7 @@ class _Graph:
     spec: GraphAdded
     readiness: Readiness
     steps: dict[int, _Step] = field(default_factory=dict)
-    queues: dict[tuple[Need, str], list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
+    queues: dict[_Kind, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
     parked: dict[str, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
     checks: list[tuple[float, int]] = field(default_factory=list)  # a heap, which may hold answered ones
     unanswered: set[int] = field(default_factory=set)
@@ -61,6 +82,9 @@ class _Graph:
     open: int = 0  # steps that are being checked, queued, running or between attempts
     running: int = 0
     stopping: bool = False
+    # Of the steps that have run.
+    estimated: float = _TRUST_IN_ESTIMATES
+    measured: float = _TRUST_IN_ESTIMATES
 
 
 @dataclass
@@ -68,6 +92,8 @@ class _Attempt:
     graph: _Graph
     step: int
     place: Place
+    share: Share
+    is_filler: bool
     nested: int = 0  # graphs that it waits for
 
 
@@ -91,6 +117,9 @@ class Scheduler:
                         refusers.discard(place.name)
             case PlaceLeft(name):
                 self._placement.places.pop(name, None)
+                self._placement.set_aside.discard(name)
+            case PlaceJudged(name, set_aside):
+                (self._placement.set_aside.add if set_aside else self._placement.set_aside.discard)(name)
             case GraphAdded():
                 graph = self._add(event)
             case GraphCancelled(key) if graph := self._graphs.get(key):
@@ -118,9 +147,25 @@ class Scheduler:
         graph = self._graphs.get(key)
         return [
             queue[0][1]
-            for (need, toolchain), queue in (graph.queues.items() if graph and not graph.stopping else ())
-            if queue and graph and not self._placement.able(need, graph.refusals[toolchain])
+            for queue in (graph.queues.values() if graph and not graph.stopping else ())
+            if queue and graph and not self._placement.able(self._demand(graph, queue))
         ]
+
+    def seconds_left(self, key: int, elapsed: Mapping[int, float]) -> float:
+        """The longer of the graph's critical path and its work over its slots. `elapsed` is by attempt."""
+        if not (graph := self._graphs.get(key)):
+            return 0
+        pace, work = graph.measured / graph.estimated, graph.readiness.seconds_left
+        paths = [-queue[0][0] for queue in (*graph.queues.values(), *graph.parked.values()) if queue]
+        for id, seconds in elapsed.items():
+            step = self._attempts[id].step
+            spent = min(seconds / pace, graph.spec.nodes[step].seconds)
+            paths.append(graph.readiness.priority(step) - spent)
+            work -= spent
+        slots = self._placement.compiling_slots() / (len(self._build_use) or 1)
+        if any(queue and kind.need is not Need.COORDINATOR for kind, queue in graph.queues.items()):
+            slots = min(slots, len(elapsed))  # Memory, or its kinds of worker, may leave it fewer.
+        return pace * max(0, work / max(1, slots), *paths)
 
     def _add(self, spec: GraphAdded) -> _Graph:
         graph = self._graphs[spec.graph] = _Graph(spec, Readiness(spec.nodes))
@@ -144,8 +189,7 @@ class Scheduler:
 
     def _occupy(self, attempt: _Attempt, change: int) -> None:
         build = attempt.graph.spec.build
-        self._placement.use[attempt.place.host] += change
-        self._placement.reserved[attempt.place.host] += change * attempt.graph.steps[attempt.step].run.memory
+        self._placement.occupy(attempt.place.host, attempt.share, attempt.is_filler, change)
         self._build_use[build] += change
         if not self._build_use[build]:
             del self._build_use[build]
@@ -169,7 +213,9 @@ class Scheduler:
                 graph.steps.setdefault(step, _Step(result)).run = result
                 self._enqueue(graph, step)
                 return
-            case Done():
+            case Done(seconds):
+                graph.measured += seconds
+                graph.estimated += graph.spec.nodes[step].seconds * bool(seconds)
                 graph.steps.pop(step, None)
                 self._check(graph, graph.readiness.settle(step))
             case Recheck(after):
@@ -190,14 +236,17 @@ class Scheduler:
             if graph.parked[pool]:
                 self._enqueue(graph, heapq.heappop(graph.parked[pool])[1])
         match outcome:
-            case Lost() | Refused() if graph.stopping:
+            case Lost() | Starved() | Refused() if graph.stopping:
                 pass
             case Refused():
                 graph.refusals[state.run.toolchain].add(attempt.place.name)
                 self._advance(graph, step, state.run)
             case Lost():
-                state.losses += 1
-                self._advance(graph, step, state.run if state.losses < MAX_LOSSES else Failed())
+                state.lost_at.append(attempt.place.name)
+                self._advance(graph, step, state.run if len(state.lost_at) < MAX_LOSSES else Failed())
+            case Starved():
+                state.appetite = state.appetite.after(outcome, attempt.share.memory, attempt.place.memory)
+                self._advance(graph, step, state.run)
             case Failed(seconds, final):
                 state.failures += 1
                 state.failed_seconds += seconds
@@ -210,13 +259,22 @@ class Scheduler:
                 self._advance(graph, step, outcome)
 
     def _enqueue(self, graph: _Graph, step: int) -> None:
-        run = graph.steps[step].run
-        heapq.heappush(graph.queues[run.need, run.toolchain], (-graph.readiness.priority(step), step))
+        state = graph.steps[step]
+        run, weight = state.run, state.share.memory.bit_length()
+        kind = _Kind(run.need, run.toolchain, run.slots, weight, state.appetite.least)
+        heapq.heappush(graph.queues[kind], (-graph.readiness.priority(step), step))
+
+    def _demand(self, graph: _Graph, queue: list[tuple[float, int]]) -> Demand:
+        state = graph.steps[queue[0][1]]
+        run, refusers = state.run, graph.refusals[state.run.toolchain]
+        alike = (each for kind, each in graph.queues.items() if kind.need is run.need)
+        sizes = (len(queue), sum(map(len, alike)))
+        return Demand(run.need, state.share, state.appetite.least, refusers, state.lost_at, *sizes)
 
     def _start_one(self) -> bool:
         """Start the most urgent step that has a place, from the build that holds the fewest slots."""
         heads = [
-            (self._build_use[graph.spec.build], head, key)
+            (self._build_use[graph.spec.build], head, key, queue)
             for key, graph in self._graphs.items()
             if not graph.stopping and graph.spec.build not in self._held_alone
             for queue in graph.queues.values()
@@ -224,20 +282,20 @@ class Scheduler:
         ]
         if not heads:
             return False
-        cuda_waits = any(self._graphs[key].steps[step].run.need in CUDA for _, (_, step), key in heads)
+        cuda_waits = any(self._graphs[key].steps[step].run.need in CUDA for _, (_, step), key, _ in heads)
         draining = set()
+        claims: Claims = {}
         last_slot = self._placement.free_slots() == 1
-        for use, (rank, step), key in sorted(heads):
+        for use, (rank, step), key, queue in sorted(heads):
             graph = self._graphs[key]
             if last_slot and self._is_checking_above(graph, rank):
                 return False  # Or a step that has just become ready would always lose its turn.
-            run = graph.steps[step].run
-            if run.alone and use:
+            if graph.steps[step].run.alone and use:
                 draining.add(graph.spec.build)
-            queue = graph.queues[run.need, run.toolchain]
-            place = self._placement.choose(run, graph.refusals[run.toolchain], len(queue), cuda_waits)
-            if place and graph.spec.build not in draining:
-                self._start(graph, heapq.heappop(queue)[1], place)
+            if graph.spec.build not in draining and (
+                place := self._placement.choose(self._demand(graph, queue), cuda_waits, claims)
+            ):
+                self._start(graph, heapq.heappop(queue)[1], place, place.host in claims)
                 return True
         return False
 
@@ -254,12 +312,13 @@ class Scheduler:
             heapq.heappush(graph.parked[pool], heapq.heappop(queue))
         return None
 
-    def _start(self, graph: _Graph, step: int, place: Place) -> None:
+    def _start(self, graph: _Graph, step: int, place: Place, is_filler: bool) -> None:
+        share = graph.steps[step].share.at(place)
         self._last_attempt += 1
-        attempt = self._attempts[self._last_attempt] = _Attempt(graph, step, place)
+        attempt = self._attempts[self._last_attempt] = _Attempt(graph, step, place, share, is_filler)
         self._occupy(attempt, +1)
         graph.running += 1
         if pool := graph.spec.nodes[step].pool:
             graph.pool_use[pool] += 1
         number = graph.steps[step].failures + 1
-        self._commands.append(Start(graph.spec.graph, step, self._last_attempt, number, place.name))
+        self._commands.append(Start(graph.spec.graph, step, self._last_attempt, number, place.name, *share))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from orchestrator.schedule.protocol import Starved
 from orchestrator.store.tree import Entry
 
 
@@ -25,9 +26,8 @@ class Result:
     cache_hit: bool = False  # in sccache
     bare: bool = False  # not made under sccache
     final: bool = False  # the failure is a linker's or a nested build's, which a retry cannot mend
-    seconds: float = (
-        0.0  # in its slot, which leaves out the time that it was staged or waited for a nested build
-    )
+    seconds: float = 0.0  # in its slot: not while it was staged, or waited for a nested build
+    peak: int = 0  # of memory
 
 
 @dataclass(frozen=True)
@@ -38,3 +38,9 @@ class Dropped:
     fault: bool = False  # of the cluster; otherwise the workspace moved under it
     needs_direct: bool = False  # it cannot work on an overlay
     differs: bool = False  # the worker's toolchain is not the coordinator's
+    starved: Starved | None = None
+
+
+def for_want_of_memory(peak: int, killed: bool) -> Dropped:
+    reason = "it was killed for memory" if killed else "its worker ran short of memory"
+    return Dropped(reason, starved=Starved(peak, killed))

@@ -7,9 +7,9 @@ from pathspec import GitIgnoreSpec
 
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Node, Retry
-from orchestrator.stages import estimates
 from orchestrator.stages.audit import Auditor
 from orchestrator.stages.context import Context
+from orchestrator.stages.costing import Costing
 from orchestrator.stages.currency import Currency
 from orchestrator.stages.explainer import Explainer
 from orchestrator.stages.facts import Action
@@ -20,7 +20,6 @@ from orchestrator.stages.rewind import Rewind
 from orchestrator.stages.shipping import Shipper
 from orchestrator.workspace.ledger import ONCE
 
-_LINK_MEMORY = 3  # times its inputs' size: GNU ld holds those, its tables and the output
 _WARNINGS_PER_GENERATOR = 3
 
 
@@ -35,6 +34,7 @@ class Building:
         self.currency = Currency(context, manifest, self.keys, self.rewind)
         self.explainer = Explainer(context, self.keys, self.planner.label)
         self.auditor = Auditor(context)
+        self.costing = Costing(context, manifest)
         self.nodes = [self._node(step) for step in manifest.steps]
         self.settled: dict[str, str] = {}  # each step's stage, by name
         self.paths: set[str] = set()  # for a nested build: what its results stand on
@@ -55,11 +55,6 @@ class Building:
                 plan.inputs, plan.named, plan.search, action.paths, toolchain.tools if toolchain else ()
             )
             self.volatile |= self.context.workspace.ledger.records[plan.name].key.startswith(ONCE)
-
-    def memory_of(self, plan: Plan) -> int:
-        """An estimate, for a link."""
-        entries = map(self.context.files.entry, plan.inputs if plan.link and plan.link.driver else ())
-        return _LINK_MEMORY * sum(entry.size for entry in entries if entry)
 
     def retry_of(self, plan: Plan) -> tuple[Retry, float]:
         """How a step is retried, and each attempt's timeout. A link has none: LTO may take hours."""
@@ -90,12 +85,4 @@ class Building:
     def _node(self, step: Step) -> Node:
         producers = map(self.manifest.graph.producer, step.validations)
         validations = tuple(producer.index for producer in producers if producer)
-        return Node(self.manifest.needs[step.index], validations, self._seconds(step), step.pool)
-
-    def _seconds(self, step: Step) -> float:
-        if step.phony:
-            return 0
-        if record := self.context.workspace.ledger.records.get(self.manifest.name(step)):
-            return record.seconds
-        first = self.manifest.absolute(step.inputs[0]) if step.inputs else ""
-        return estimates.seconds(self.context.files, first)
+        return Node(self.manifest.needs[step.index], validations, self.costing.seconds(step), step.pool)

@@ -16,7 +16,7 @@ from orchestrator.execute import overlay
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.facts import Action, Command, Variables, differences, with_reads
 from orchestrator.stages.manifest import NAME, Manifest
-from orchestrator.stages.single import Task, run_single
+from orchestrator.stages.single import Task, count_current, run_single
 from orchestrator.stages.toolchains import Toolchains
 from orchestrator.store.digests import digest_text
 from orchestrator.workspace.pristine import Pristine
@@ -76,7 +76,7 @@ class Configure:
             await self._configure(causes)
         else:
             await in_thread(self._check_out_git, False)
-            context.recorder.count("configure", "cmake", "current")
+            count_current(context, "configure", "cmake")
         if workspace not in _manifests:
             _manifests[workspace] = await in_thread(self._read_manifest)
         return _manifests[workspace]

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import ParamSpec, Protocol, TypeVar
 
-from orchestrator.errors import OrchError
-from orchestrator.execute import process
+from orchestrator.errors import DiskFullError, OrchError
+from orchestrator.execute import process, symptoms
 from orchestrator.execute.files import Files
 from orchestrator.execute.process import Finished, Launch
 from orchestrator.execute.sandbox import ROOT, Sandbox, prefixes
@@ -20,6 +20,7 @@ from orchestrator.observe.recorder import Recorder
 from orchestrator.schedule.protocol import Node, Outcome, Start, Verdict
 from orchestrator.stages.gate import Gate
 from orchestrator.store.actions import ActionCache
+from orchestrator.store.costs import Costs
 from orchestrator.store.digests import digest_text
 from orchestrator.wire.jobs import Job, JobResult
 from orchestrator.wire.messages import BuildRequest, Environment, Worker
@@ -50,6 +51,9 @@ class Work(Protocol):
     def failed(self, step: int, final: bool) -> None:
         """The step's last attempt or check failed, and it will or will not be retried."""
 
+    def forecast(self, seconds: float) -> None:
+        """The graph will take about this much longer."""
+
     def stranded(self, step: int, patience: float) -> OrchError:
         """No present worker can take the step. It waits `patience` seconds, and then this error ends it."""
 
@@ -58,6 +62,7 @@ class Workers(Protocol):
     def workers(self) -> list[Worker]: ...
     def is_remote(self, worker: str) -> bool: ...
     def note_proof(self, worker: str, toolchain: str, difference: str) -> None: ...
+    def note_fault(self, worker: str, fault: str) -> bool: ...
     async def run(self, worker: str, job: Job) -> JobResult: ...
 
 
@@ -80,6 +85,7 @@ class Context:
     workspace: Workspace
     sandbox: Sandbox
     actions: ActionCache
+    costs: Costs
     recorder: Recorder
     git_stores: Path
     run_graph: Callable[[Work, bool, int | None], Awaitable[bool]]  # keep going?, and the attempt that waits
@@ -195,7 +201,11 @@ async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
 async def run_process(launch: Launch, timeout: float = float("inf")) -> Finished:
     """Cancelling kills the process tree, and returns once it is gone."""
     stop = threading.Event()
-    return await _finish(asyncio.ensure_future(asyncio.to_thread(process.run, launch, stop, timeout)), stop)
+    running = asyncio.ensure_future(asyncio.to_thread(process.run, launch, stop, timeout))
+    finished = await _finish(running, stop)
+    if line := symptoms.no_space(finished.status, finished.output):
+        raise DiskFullError(line)
+    return finished
 
 
 async def _finish(future: asyncio.Future[T], stop: threading.Event | None) -> T:

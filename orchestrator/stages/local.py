@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.execute import overlay
+from orchestrator.execute import overlay, symptoms
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.opens import Opens
 from orchestrator.execute.process import HOLD, Finished
 from orchestrator.stages import link_line
-from orchestrator.stages.attempts import Dropped, Result
+from orchestrator.stages.attempts import Dropped, Result, for_want_of_memory
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.gate import Turn
 from orchestrator.stages.nested.desk import Answer, Call, Desk
@@ -89,7 +89,7 @@ class LocalAttempt:
         finally:
             await in_thread(remove, layer)
 
-    async def run_directly(self, turn: Turn, attempt: int, build: Build) -> Result:
+    async def run_directly(self, turn: Turn, attempt: int, build: Build) -> Result | Dropped:
         """It writes the workspace itself, and a scan finds what it changed."""
         layer = overlay.create(self._workspace.scratch)
         try:
@@ -127,7 +127,7 @@ class LocalAttempt:
         )
         return replace(self._result(finished, layer, found, before, written, deleted), overtaken=overtaken)
 
-    async def _run_directly(self, layer: Path, turn: Turn, nested: Nested, build: Build) -> Result:
+    async def _run_directly(self, layer: Path, turn: Turn, nested: Nested, build: Build) -> Result | Dropped:
         workspace, plan, index = self._workspace, self._plan, self._workspace.index
         before: dict[str, tuple[Entry | None, str]] = {}
         deleted: dict[str, str] = {}
@@ -240,6 +240,7 @@ class LocalAttempt:
             opened,
             stateful,
             tuple(sorted(clones)),
+            peak=finished.peak,
         )
 
     async def _execute(
@@ -274,8 +275,12 @@ class LocalAttempt:
             command = f"{command[:end]} -Xlinker --dependency-file={scratch}/{_LINK_READS}{command[end:]}"
         return ("/bin/sh", "-c", f"ulimit -n {_MOST_OPEN_FILES}; {command}")
 
-    def _failure(self, finished: Finished, layer: Path) -> Result:
+    def _failure(self, finished: Finished, layer: Path) -> Result | Dropped:
         in_linker = bool(self._plan.link) and not (layer / "scratch" / _LINKED).exists()
+        if (in_linker or self._plan.stage == "compile") and symptoms.starved(
+            finished.status, finished.output
+        ):
+            return for_want_of_memory(finished.peak, killed=True)
         return Result(finished.output, finished.reason, final=in_linker)
 
     def _reads(self, layer: Path) -> tuple[str, ...] | None:

@@ -20,7 +20,7 @@ from orchestrator.stages.gate import Turn
 from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Desk
 from orchestrator.stages.nested.nesting import Nested, Nesting
-from orchestrator.stages.single import Task, run_single
+from orchestrator.stages.single import Task, count_current, run_single
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Tree
@@ -69,7 +69,7 @@ class OwnCommand:
             await run_single(context, "package", self._label, causes, self._attempt)
             last = await self._remember()
         else:
-            context.recorder.count("package", self._label, "current")
+            count_current(context, "package", self._label)
             for name, stage in last["settled"].items():
                 context.recorder.count(stage, name, "current")
             context.made.settled.update(last["settled"])

@@ -1,6 +1,6 @@
 """Checks that a worker compiled what the coordinator would have."""
 
-from orchestrator.execute import lexical, overlay
+from orchestrator.execute import lexical, overlay, symptoms
 from orchestrator.stages.attempts import Dropped
 from orchestrator.stages.context import Context, run_process
 from orchestrator.stages.plan import Plan
@@ -33,8 +33,9 @@ async def disagreement(
     if path := min(set(ours).symmetric_difference(answer.system_headers), default=""):
         what = f"lacks {path}" if path in ours else f"has {path}, which the coordinator lacks"
         return Dropped(f"it {what}", fault=True, differs=True)
-    # A compiler that stops at a missing header lists nothing, so only a trial here shows whose fault that is.
-    if answer.exit_status and not answer.reads:
+    # A compiler that misses a header lists nothing, and one that crashes blames no line. Only a trial here
+    # shows whose fault that is.
+    if answer.exit_status and not (answer.reads and symptoms.blames_source(answer.output)):
         with overlay.temporary(context.workspace.scratch) as layer:
             trial = await run_process(context.launch(plan.argv, layer, folder=plan.folder))
         if not trial.status:

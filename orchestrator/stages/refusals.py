@@ -1,13 +1,14 @@
-"""Which workers could not stand in for which toolchain, and what to say when none is left."""
+"""Which places have failed a step, by toolchain, memory or faults, and what to say when none is left."""
 
 from collections import defaultdict
 
 from orchestrator.errors import ClusterError
 from orchestrator.schedule.protocol import Need
+from orchestrator.sizes import size
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
-from orchestrator.wire.messages import Worker
+from orchestrator.wire.messages import Attempt, Worker
 
 _WORKERS_NAMED = 20
 
@@ -16,8 +17,24 @@ class Refusals:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._reasons: dict[str, dict[str, str]] = defaultdict(dict)  # by proof, then by worker
+        self._peaks: dict[str, int] = {}  # of the steps that have run out of memory
 
-    def take(self, plan: Plan, worker: str, result: Result | Dropped) -> None:
+    def take(self, plan: Plan, attempt: Attempt, result: Result | Dropped) -> None:
+        if isinstance(result, Dropped) and result.starved:
+            self._peaks[plan.name] = max(result.starved.peak, attempt.reserved)
+        elif attempt.worker:
+            self._take_proof(plan, attempt.worker, result)
+            self._take_fault(attempt.worker, result)
+
+    def _take_fault(self, worker: str, result: Result | Dropped) -> None:
+        if isinstance(result, Result):
+            self._context.fleet.note_fault(worker, "")
+        elif result.fault and not result.differs and self._context.fleet.note_fault(worker, result.reason):
+            self._context.recorder.note(
+                f"{worker} keeps failing its jobs, and is set aside. `orch workers` says why.", warning=True
+            )
+
+    def _take_proof(self, plan: Plan, worker: str, result: Result | Dropped) -> None:
         name, reasons = plan.toolchain.name if plan.toolchain else "", self._reasons[plan.proof]
         if isinstance(result, Dropped) and result.differs and worker not in reasons:
             reasons[worker] = result.reason
@@ -31,6 +48,11 @@ class Refusals:
             plan.toolchain.name if plan.toolchain else "a compiler",
             self._context.fleet.workers(),
         )
+        if peak := self._peaks.get(plan.name):
+            needs += f" and more than {size(peak)} of memory"
+        if peak and plan.need is Need.COORDINATOR:
+            cause = f"{plan.label} ran out of memory with the coordinator's {size(peak)} to itself"
+            return ClusterError(cause, "Free some, or run the coordinator on a larger machine.")
         if patience:
             self._context.recorder.note(f"Waiting up to {patience:g} s for a worker with {needs}.")
         rows = [
@@ -43,11 +65,17 @@ class Refusals:
         )
         if not workers:
             return ClusterError(cause, "Start one with the `orch worker` line that the coordinator printed.")
-        return ClusterError(cause, "Start a matching worker, or pin `toolchain` in orch.toml.")
+        if not peak:
+            return ClusterError(cause, "Start a matching worker, or pin `toolchain` in orch.toml.")
+        if self._context.fleet.is_remote(workers[0].name):
+            return ClusterError(cause, "Start a worker with a larger --memory, or split the source.")
+        return ClusterError(cause, "Raise ORCH_MEMORY if the machine has more, or split the source.")
 
     def _why(self, plan: Plan, worker: Worker) -> str:
         if worker.draining:
             return "is leaving"
+        if worker.memory <= self._peaks.get(plan.name, 0):
+            return f"has {size(worker.memory)}"
         if reason := self._reasons[plan.proof].get(worker.name):
             toolkits = f"; it has {', '.join(worker.toolkits)}" * (
                 bool(worker.toolkits) and plan.need is Need.CUDA

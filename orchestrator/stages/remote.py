@@ -5,8 +5,9 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from orchestrator.errors import ClusterError
-from orchestrator.stages.attempts import Dropped, Result
+from orchestrator.errors import ClusterError, DiskFullError
+from orchestrator.schedule.protocol import Start
+from orchestrator.stages.attempts import Dropped, Result, for_want_of_memory
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.key import Keys
 from orchestrator.stages.local import is_private_to, place_of
@@ -16,26 +17,31 @@ from orchestrator.stages.shipping import Shipper
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entry
-from orchestrator.wire.jobs import Job, JournalPosition
+from orchestrator.wire.jobs import KILLED, Job, JournalPosition
 
 _COPIED_AT_ONCE = 1 << 20  # bytes; less is not worth a thread
 
 
 async def run_job(
-    context: Context, keys: Keys, shipper: Shipper, plan: Plan, worker: str, afresh: bool
+    context: Context, keys: Keys, shipper: Shipper, plan: Plan, start: Start, afresh: bool
 ) -> Result | Dropped:
     """`afresh` makes sccache replace its entry, and not read it."""
-    index, is_remote = context.workspace.index, context.fleet.is_remote(worker)
+    index, is_remote = context.workspace.index, context.fleet.is_remote(start.place)
     folders = await shipper.folders(plan) if is_remote else {}
     for path in (*plan.inputs, *plan.named):
         index.publish(context.files.locate(path))
     sent_at, job = index.position, _job(context, keys, plan, is_remote, folders, afresh)
-    answer = await context.fleet.run(worker, job)
+    answer = await context.fleet.run(start.place, replace(job, slots=start.slots, memory=start.memory))
     if answer.notice:
         context.recorder.note(answer.notice, warning=True)
+    if answer.starved:
+        return for_want_of_memory(answer.peak, killed=answer.starved == KILLED)
+    if answer.fault == DiskFullError.CAUSE:
+        raise DiskFullError
     if answer.fault:
-        shipper.forget()
-        await in_thread(context.workspace.restock, index.entries.keys() - index.private)
+        if BadBlobError.WORDS in answer.fault:
+            shipper.forget()
+            await in_thread(context.workspace.restock, index.entries.keys() - index.private)
         return Dropped(answer.fault, fault=True)
     if dropped := await disagreement(context, plan, job, answer, is_remote):
         return dropped
@@ -58,6 +64,7 @@ async def run_job(
         cache_hit=answer.cache_hit,
         bare=answer.bare,
         seconds=answer.seconds,
+        peak=answer.peak,
     )
 
 

@@ -78,7 +78,7 @@ async def once(
     workspace, name = context.workspace, f"{stage} {label}"
     last_key, value = workspace.ledger.fact(name, ("", None))
     if last_key == key and not workspace.blobs.find_missing(_STORED_FILE.findall(repr(value))):
-        context.recorder.count(stage, label, "current")
+        count_current(context, stage, label)
         return value
 
     async def run(task: Task) -> None:
@@ -93,6 +93,15 @@ async def once(
     )
     await run_single(context, stage, label, [cause], run, need)
     return workspace.ledger.fact(name)[1]
+
+
+def count_current(context: Context, stage: str, label: str) -> None:
+    context.recorder.count(stage, _name(stage, label), "current")
+
+
+def _name(stage: str, label: str) -> str:
+    """No manifest's step has such a name."""
+    return f"<{stage} {label}>"
 
 
 def as_files(rows: Mapping[str, Sequence[Any]]) -> Files:
@@ -134,7 +143,8 @@ class _SingleStep:
             await in_thread(remove, task.layer)
         if task.dropped:
             self.error = ClusterError(f"{worker} cannot run {attempt.step}: {task.dropped.reason}")
-            recorder.finished(replace(attempt, outcome="dropped", reason=task.dropped.reason))
+            fault = "" if task.dropped.differs else "lost"
+            recorder.finished(replace(attempt, outcome="dropped", reason=task.dropped.reason, fault=fault))
             return Refused() if task.dropped.differs else Lost()
         seconds = time.monotonic() - started - sum(finished.waited for finished in task.ran)
         output = "".join(finished.output for finished in task.ran)
@@ -142,10 +152,13 @@ class _SingleStep:
             output if attempt.stage == "verify" else self.context.for_user(output)
         )  # It has no workspace.
         outcome = "failed" if reason else "ran"
-        attempt = replace(attempt, outcome=outcome, seconds=seconds, output=output, reason=reason)
+        peak = max((finished.peak for finished in task.ran), default=0)
+        attempt = replace(
+            attempt, outcome=outcome, seconds=seconds, output=output, reason=reason, memory=peak
+        )
         recorder.finished(replace(attempt, command=task.failed_command))
-        recorder.count(attempt.stage, attempt.step, outcome)
-        recorder.accounts[f"<{attempt.stage} {attempt.step}>"] = Line(
+        name = _name(attempt.stage, attempt.step)
+        recorder.accounts[name] = Line(
             attempt.step,
             attempt.stage,
             outcome=outcome,
@@ -153,10 +166,14 @@ class _SingleStep:
             causes=self.causes,
             roots=self.causes,
         )
+        recorder.count(attempt.stage, name, outcome)
         return Failed() if reason else Done()
 
     def failed(self, step: int, final: bool) -> None:
         """`attempt` has reported it."""
+
+    def forecast(self, seconds: float) -> None:
+        """It has no estimate."""
 
     def stranded(self, step: int, patience: float) -> OrchError:
         if self.need is Need.COORDINATOR:

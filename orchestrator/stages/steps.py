@@ -51,6 +51,7 @@ class Steps:
         self._currency = building.currency
         self._explainer = building.explainer
         self._auditor = building.auditor
+        self._costing = building.costing
         self._recorder = self._context.recorder
         self._index = self._context.workspace.index
         self.nodes = building.nodes
@@ -96,7 +97,7 @@ class Steps:
             self._direct.add(step.index)
         alone = not self._context.sandbox.bwrap and not plan.pure
         retry, _ = self._building.retry_of(plan)
-        return Run(plan.need, retry, alone, plan.proof, self._building.memory_of(plan))
+        return Run(plan.need, retry, alone, plan.proof, self._costing.slots(plan), self._costing.memory(plan))
 
     def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
         if (reads := self._currency.last_reads(plan.name)) is None:
@@ -132,7 +133,9 @@ class Steps:
     async def attempt(self, start: Start) -> Outcome:
         plan = self._plans[start.step]
         worker = "" if plan.need is Need.COORDINATOR else start.place
-        attempt = Attempt(str(start.attempt), plan.label, plan.stage, worker, start.number)
+        attempt = Attempt(
+            str(start.attempt), plan.label, plan.stage, worker, start.number, reserved=start.memory
+        )
         self._recorder.started(attempt)
         turn = Turn(self._context.gate, exclusive=self._is_direct(plan) and not plan.pure)
         try:
@@ -146,18 +149,17 @@ class Steps:
         finally:
             turn.give()
         attempt = replace(attempt, seconds=time.monotonic() - started)
-        if worker:
-            self._refusals.take(plan, worker, result)
+        self._refusals.take(plan, attempt, result)
         if isinstance(result, Dropped):
             return self._drop(plan, attempt, result)
-        attempt = replace(attempt, seconds=result.seconds or attempt.seconds)
+        attempt = replace(attempt, seconds=result.seconds or attempt.seconds, memory=result.peak)
         return self._fail(plan, attempt, result) if result.reason else self._succeed(plan, attempt, result)
 
     def failed(self, step: int, final: bool) -> None:
         attempt = self._unreported.pop(step)
         if attempt.outcome == "dropped":
             cause = f"no worker could compile {attempt.step}: {attempt.reason}"
-            self.failures.append(ClusterError(cause, "Submit again. `orch doctor` checks the cluster."))
+            self.failures.append(ClusterError(cause, "Mend that, and submit again. `orch doctor` may help."))
         else:
             self._recorder.finished(replace(attempt, outcome="failed" if final else "retried"))
             tries = f" in {attempt.number} attempts" * (attempt.number > 1)
@@ -165,6 +167,9 @@ class Steps:
         if final:
             self._recorder.count(attempt.stage, self._plans[step].name, "failed")
             self._ordering.generating.discard(step)
+
+    def forecast(self, seconds: float) -> None:
+        self._recorder.progress(self._manifest.scope, self._done, max(self._done, self._total), seconds)
 
     def stranded(self, step: int, patience: float) -> OrchError:
         return self._refusals.explain(self._plans[step], patience)
@@ -210,7 +215,7 @@ class Steps:
             self._currency.void(plan)
         if worker:
             afresh = context.request.no_cache or self._auditor.suspects(plan)
-            return await remote.run_job(context, self._keys, self._building.shipper, plan, worker, afresh)
+            return await remote.run_job(context, self._keys, self._building.shipper, plan, start, afresh)
         unchanged = plan.step.index in self._unchanged and start.number == 1
         undo = partial(
             self._building.rewind.changes, plan, self._currency.last_reads(plan.name) or (), unchanged
@@ -233,6 +238,8 @@ class Steps:
         seconds = max(attempt.seconds, self._explainer.usual_seconds(plan) * result.cache_hit)
         self._currency.remember(plan, result, action, seconds, sound and not again)
         self._explainer.spent(plan, attempt.seconds, SCCACHE if result.cache_hit else "ran")
+        if not result.cache_hit:
+            self._costing.ran(plan, attempt.seconds, result.peak)
         if action.volatile:
             self._explainer.never_reusable(plan, action.volatile)
         if again:
@@ -244,7 +251,8 @@ class Steps:
         if waits:
             self._recorder.count(plan.stage, plan.name, outcome)
             return Recheck(waits)
-        return self._settle(plan, action, outcome, self._index.position)
+        self._settle(plan, action, outcome, self._index.position)
+        return Done(attempt.seconds)
 
     def _fail(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
         if plan.stage == "compile":
@@ -261,7 +269,11 @@ class Steps:
 
     def _drop(self, plan: Plan, attempt: Attempt, dropped: Dropped, waits: tuple[int, ...] = ()) -> Outcome:
         attempt = replace(attempt, outcome="dropped", reason=self._context.for_user(dropped.reason))
-        self._recorder.finished(attempt)
+        if starved := dropped.starved:
+            self._recorder.finished(replace(attempt, fault="memory", memory=starved.peak))
+            self._costing.starved(plan, starved, attempt.reserved)
+            return starved
+        self._recorder.finished(replace(attempt, fault="lost" * (dropped.fault and not dropped.differs)))
         if dropped.differs:
             return Refused()
         if dropped.fault:

@@ -19,11 +19,10 @@ from orchestrator.store.tree import FOLDER, Entry, Kind
 
 class BadBlobError(ClusterError):
     reason = "bad-blob"
+    WORDS = "is missing or damaged"
 
     def __init__(self, digest: str) -> None:
-        super().__init__(
-            f"the stored file {digest[:16]} is missing or damaged", "Submit again to replace it."
-        )
+        super().__init__(f"the stored file {digest[:16]} {self.WORDS}", "Submit again to replace it.")
         self.digest = digest
 
 

@@ -21,15 +21,19 @@ _CLIENT_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.enable_http_proxy", 0),
 ]
-# A worker that is frozen or cut off is dropped within the sum of the first two.
-SERVER_OPTIONS = [
-    ("grpc.keepalive_time_ms", 4_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
-    ("grpc.so_reuseport", 0),
-    *_SHARED,
-]
+
+
+def server_options(lease: float) -> list[tuple[str, int]]:
+    """Pings clear away dead connections, but never before a lease has run out."""
+    patience = int(max(10, lease) * 1000)
+    return [
+        ("grpc.keepalive_time_ms", 4_000),
+        ("grpc.keepalive_timeout_ms", patience),
+        ("grpc.http2.ping_timeout_ms", patience),
+        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+        ("grpc.so_reuseport", 0),
+        *_SHARED,
+    ]
 
 
 def is_local(address: str) -> bool:

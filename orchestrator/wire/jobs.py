@@ -7,7 +7,8 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 3  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 4  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -69,6 +70,8 @@ class Job:
     system_folders: tuple[str, ...] = ()
     probe: tuple[str, ...] = ()
     device_seconds: float = 0.0
+    slots: int = 1
+    memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -87,3 +90,5 @@ class JobResult:
     system_headers: tuple[str, ...] = ()
     seconds: float = 0.0
     bare: bool = False
+    peak: int = 0
+    starved: str = ""

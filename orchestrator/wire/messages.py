@@ -84,6 +84,7 @@ class BuildRequest:
     backend: str = ""
     package: Package | None = None
     verify: Verify | None = None
+    nonce: str = ""
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,13 @@ class Verification:
 
 
 @dataclass(frozen=True)
+class Faults:
+    lost: int = 0
+    memory: int = 0
+    restarts: int = 0
+
+
+@dataclass(frozen=True)
 class Build:
     id: str
     config: str
@@ -146,6 +154,7 @@ class Build:
     audit: Audit | None = None
     manifest: str = ""
     verification: Verification | None = None
+    faults: Faults = Faults()
 
     @property
     def ended(self) -> bool:
@@ -175,6 +184,7 @@ class Worker:
     protocol: int = 0
     differences: tuple[str, ...] = ()
     draining: bool = False
+    set_aside: str = ""
 
 
 @dataclass(frozen=True)
@@ -203,12 +213,16 @@ class Attempt:
     output: str = ""
     reason: str = ""
     command: str = ""
+    memory: int = 0
+    reserved: int = 0
+    fault: str = ""
 
 
 @dataclass(frozen=True)
 class Progress:
     done: int
     total: int
+    seconds_left: float = 0.0
 
 
 @dataclass(frozen=True)

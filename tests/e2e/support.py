@@ -44,6 +44,31 @@ def is_gone(process):
         return True
 
 
+def many_sources(project, count):
+    project.program(prints("1"), "file(GLOB more more/*.c)\ntarget_sources(app PRIVATE ${more})")
+    for number in range(count):
+        project.write(f"more/{number}.c", f"#include <stdio.h>\nint value_{number};\n")
+
+
+def launcher(project, script):
+    """A wrapper that runs `script` before each compile."""
+    project.write("launcher", f'#!/bin/sh\n{script}\nexec "$@"\n', executable=True)
+    project.append(
+        "CMakeLists.txt",
+        "set_target_properties(app PROPERTIES C_COMPILER_LAUNCHER ${CMAKE_SOURCE_DIR}/launcher)",
+    )
+
+
+def slow_sources(project, count, seconds=0.5):
+    """Each compile takes a while, on no CPU."""
+    many_sources(project, count)
+    launcher(project, f"sleep {seconds}")
+
+
+def compiles(project):
+    return [attempt for attempt in project.orch("logs", "--json").json if attempt["stage"] == "compile"]
+
+
 class Project:
     def __init__(self, folder, cluster):
         self.folder = folder

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.machines import wait_until
-from tests.e2e.support import Project, is_gone, prints, run
+from tests.e2e.support import Project, compiles, is_gone, prints, run, slow_sources
 
 
 def without_nvcc():
@@ -21,25 +21,6 @@ def without_nvcc():
         "/dev/null",
         os.path.realpath(shutil.which("nvcc")),
     ]
-
-
-def many_sources(project, count, text=""):
-    project.program(prints("1"), "file(GLOB more more/*.c)\ntarget_sources(app PRIVATE ${more})")
-    for number in range(count):
-        project.write(f"more/{number}.c", f"#include <stdio.h>\nint value_{number};\n{text}")
-
-
-def slow_sources(project, count, seconds=0.5):
-    """A wrapper makes each compile take a while, on no CPU."""
-    many_sources(project, count)
-    project.write("slow", f'#!/bin/sh\nsleep {seconds}; exec "$@"\n', executable=True)
-    project.append(
-        "CMakeLists.txt", "set_target_properties(app PROPERTIES C_COMPILER_LAUNCHER ${CMAKE_SOURCE_DIR}/slow)"
-    )
-
-
-def compiles(project):
-    return [attempt for attempt in project.orch("logs", "--json").json if attempt["stage"] == "compile"]
 
 
 def objects(home):
@@ -206,32 +187,6 @@ def test_a_worker_that_joins_gets_work_and_one_that_drains_finishes_its_own(netw
     assert project.orch("watch", "--json").json["workers"].keys() == {"first", "second"}
     assert [job["outcome"] for job in compiles(project)] == ["ran"] * 25
     assert network.workers().keys() == {"second"}
-
-
-@pytest.mark.parametrize("fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)])
-def test_the_jobs_of_a_killed_or_frozen_worker_run_elsewhere(network, far_project, fault):
-    network.coordinator()
-    victim = network.worker("victim", "--slots", "1")
-    network.worker("other", "--slots", "1")
-    slow_sources(far_project, 12)
-    far_project.orch("submit", "--detach")
-    wait_until(lambda: network.workers()["victim"]["running"])
-    victim.program().send_signal(fault)
-    assert far_project.orch("watch").status == 0
-    assert "dropped" in [job["outcome"] for job in compiles(far_project)]
-    if fault is signal.SIGSTOP:
-        victim.program().send_signal(signal.SIGCONT)
-        wait_until(lambda: "victim" in network.workers())
-
-
-def test_workers_and_tokens_outlast_a_restart_of_the_coordinator(network, far_project):
-    coordinator, tokens = network.coordinator(), dict(network.tokens)
-    network.worker("one")
-    coordinator.program().send_signal(signal.SIGTERM)
-    assert coordinator.process.wait(60) == 0
-    network.coordinator()
-    far_project.program(prints("3"))
-    assert (network.tokens, far_project.built()) == (tokens, "3")
 
 
 def test_ctrl_c_reaches_the_coordinator_alone_and_stops_all_of_it(network):

@@ -92,18 +92,22 @@ def test_an_upgrade_restarts_the_cluster_once_its_builds_end(lone_project, tmp_p
     assert "restarting" not in project.submit(PYTHONPATH=str(tmp_path / "new")).stderr
 
 
-def test_a_killed_daemon_takes_its_processes_along_and_the_next_submit_is_right(lone_project):
-    project = lone_project
-    project.program(prints("4"), "add_custom_target(slow ALL COMMAND sh ${CMAKE_SOURCE_DIR}/slow.sh)")
-    project.write("slow.sh", "sleep 600")
-    id = project.orch("submit", "--detach").stdout.strip()
+def test_a_killed_daemon_takes_its_processes_along_and_its_build_goes_on(lone_project, tmp_path):
+    project, slow = lone_project, tmp_path / "slow.sh"
+    project.program(prints("4"), f"add_custom_command(TARGET app POST_BUILD COMMAND sh {slow})")
+    slow.write_text("sleep 600")
+    client = subprocess.Popen(
+        [PROGRAM, "submit", "--json", project.folder], env=project.cluster.variables, stdout=subprocess.PIPE
+    )
+    wait_until(lambda: facts(project)["running"])
     wait_until(lambda: any("600" in process.info["cmdline"] for process in described(project)))
     processes = family(project)
+    slow.write_text("")
     processes[0].kill()
     wait_until(lambda: all(map(is_gone, processes)))
-    project.write("slow.sh", "")
-    assert project.built() == "4"
-    assert project.orch("status", id, "--json").json["state"] == "failed"
+    result = json.loads(client.communicate()[0])
+    assert (result["state"], result["faults"]["restarts"], project.output()) == ("succeeded", 1, "4")
+    assert [job["step"] for job in project.orch("logs", "--json").json].count("main.c") == 1
 
 
 def described(project):

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.machines import wait_until
 from orchestrator.client.api import Api
+from orchestrator.client.link import Link
 from orchestrator.errors import ClusterError
 from orchestrator.wire.caches import PruneRequest
 from tests.e2e.support import prints
@@ -52,7 +53,7 @@ def test_builds_survive_constant_pruning_and_a_kill_in_the_middle_of_it(lone_pro
     rounds = []
 
     def prune_until_killed():
-        api = Api(cluster["address"])
+        api = Api(Link(cluster["address"]))
         try:
             while True:
                 rounds.append(api.prune(EVERYTHING))

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.soak import BUILDS_PER_SEQUENCE, run_sequence
 from orchestrator.client.api import Api
+from orchestrator.client.link import Link
 from orchestrator.embedded.home import Home
 
 
@@ -11,7 +12,7 @@ from orchestrator.embedded.home import Home
 def test_after_random_edits_every_file_equals_a_clean_ninja_builds(either_project, tmp_path, seed):
     project = either_project
     project.orch("workers")
-    api = Api(project.orch("cluster", "--json").json["address"])
+    api = Api(Link(project.orch("cluster", "--json").json["address"]))
     tally = run_sequence(seed, api, Home(project.cluster.home), tmp_path)
     assert tally["builds"] == BUILDS_PER_SEQUENCE
     assert tally["current"] > 0

@@ -10,6 +10,7 @@ import redis
 
 from benchmarks.machines import wait_until
 from orchestrator.client.api import Api
+from orchestrator.client.link import Link
 from orchestrator.errors import ClusterError
 from orchestrator.wire import trust
 from orchestrator.wire.channel import connect
@@ -111,12 +112,12 @@ def test_the_operators_certificate_must_verify(network, certificate):
 
 def test_no_token_goes_to_a_server_without_tls_off_loopback(network, monkeypatch):
     network.coordinator(isolated=False)
-    assert Api(network.address, token=network.tokens["client"]).builds() == []
+    assert Api(Link(network.address, token=network.tokens["client"])).builds() == []
     monkeypatch.setattr(
         trust, "is_loopback", lambda host: False
     )  # Fault injection: pretend that it is far away.
     with pytest.raises(ClusterError, match="does not use TLS"):
-        Api(network.address, token=network.tokens["client"])
+        Api(Link(network.address, token=network.tokens["client"]))
 
 
 def test_a_worker_of_another_protocol_or_a_taken_name_is_refused(network):

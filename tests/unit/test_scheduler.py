@@ -191,3 +191,94 @@ def test_each_device_takes_one_job_and_leaves_the_slots_free():
     cluster = FakeCluster(place("w", 1, Need.COMPILER), place("w/devices", 2, Need.DEVICE))
     cluster.add([Node()] * 4, dict.fromkeys(range(3), p.Run(Need.DEVICE)))
     assert sorted(start.place for start in cluster.running) == ["w", "w/devices", "w/devices"]
+
+
+def roomy(name, slots, memory):
+    return Place(name, name, slots, frozenset(Need), memory=memory)
+
+
+def weighing(*sizes, slots=()):
+    """Steps in order of urgency."""
+    runs = {
+        step: p.Run(Need.COMPILER, memory=size, slots=slots[step] if step < len(slots) else 1)
+        for step, size in enumerate(sizes)
+    }
+    return [Node(seconds=1000 - step) for step in runs], runs
+
+
+def test_light_steps_fill_in_around_heavy_ones():
+    cluster = FakeCluster(roomy("w", 8, 100))
+    cluster.add(*weighing(40, 40, 40, *[5] * 10))
+    assert cluster.steps() == [0, 1, 3, 4, 5, 6]
+    cluster.finish()
+    assert cluster.steps() == [1, 3, 4, 5, 6, 2]
+
+
+@pytest.mark.parametrize("heavy", [{"memory": 70}, {"slots": 3}])
+def test_a_heavy_step_starts_once_those_that_were_there_before_it_have_ended(heavy):
+    cluster = FakeCluster(roomy("w", 4, 100))
+    nodes = [Node(seconds=2), Node((0,), seconds=99), *[Node(seconds=1)] * 100]
+    cluster.add(
+        nodes,
+        {**dict.fromkeys(range(102), p.Run(Need.COMPILER, memory=25)), 1: p.Run(Need.COMPILER, **heavy)},
+    )
+    for _ in range(4):
+        cluster.finish()
+    assert 1 in cluster.steps()
+    assert len(cluster.running) == 2
+
+
+def test_threads_take_slots_but_never_more_than_there_are():
+    cluster = FakeCluster(roomy("w", 4, 0))
+    cluster.add(*weighing(0, 0, 0, slots=(3, 1, 16)))
+    assert [start.slots for start in cluster.running] == [3, 1]
+    cluster.finish()
+    cluster.finish()
+    assert [start.slots for start in cluster.running] == [4]
+
+
+def test_a_heavy_step_waits_for_a_worker_that_is_large_enough():
+    cluster = FakeCluster(roomy("small", 2, 10), roomy("large", 1, 100))
+    cluster.add(*weighing(50, 50, 5))
+    assert [(start.step, start.place) for start in cluster.running] == [(0, "large"), (2, "small")]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reservations"),
+    [(p.Starved(12, killed=True), [10, 24, 100]), (p.Starved(20), [10, 30, 30, 30, 100])],
+)
+def test_a_starved_step_gets_more_then_a_whole_worker_and_then_needs_a_larger_one(outcome, reservations):
+    cluster = FakeCluster(roomy("w", 4, 100))
+    cluster.add(*weighing(10))
+    while cluster.running:
+        cluster.finish(outcome)
+    assert [start.memory for start in cluster.told(p.Start)] == reservations
+    assert cluster.scheduler.stranded(1) == [0]
+    cluster.send(p.PlaceJoined(roomy("larger", 4, 150)))
+    assert [(start.place, start.number) for start in cluster.running] == [("larger", 1)]
+
+
+def test_a_lost_step_goes_elsewhere_and_a_place_that_is_set_aside_is_the_last_resort():
+    cluster = FakeCluster(place("bad", 1), place("good", 1))
+    cluster.add([Node(), Node((0,)), Node((0,))])
+    cluster.finish(p.Lost())
+    cluster.send(p.PlaceJudged("bad", True))
+    cluster.finish()
+    assert [start.place for start in cluster.told(p.Start)] == ["bad", "good", "good"]
+    cluster.send(p.PlaceLeft("good"))
+    assert cluster.running[-1].place == "bad"
+
+
+def test_the_time_left_is_the_longer_of_path_and_work_at_the_pace_so_far():
+    cluster = FakeCluster(place("w", 2))
+    cluster.add([*[Node(seconds=95)] * 5, Node(tuple(range(5)), seconds=5)])
+
+    def left(elapsed):
+        return cluster.scheduler.seconds_left(1, {start.attempt: elapsed for start in cluster.running})
+
+    assert (left(0), left(40)) == (240, 200)
+    cluster.finish(p.Done(195))
+    assert left(0) == 385
+    for _ in range(3):
+        cluster.finish(p.Done(190))
+    assert left(20) == 180

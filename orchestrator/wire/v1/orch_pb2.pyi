@@ -605,6 +605,7 @@ class BuildRequest(_message.Message):
     BACKEND_FIELD_NUMBER: _builtins.int
     PACKAGE_FIELD_NUMBER: _builtins.int
     VERIFY_FIELD_NUMBER: _builtins.int
+    NONCE_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -632,6 +633,8 @@ class BuildRequest(_message.Message):
     """A shell command that builds the project, in place of Orch's own CMake run."""
     backend: _builtins.str
     """Or the name of the project's PEP 517 backend. `python` must be set, and `requires` hold its needs and "build"."""
+    nonce: _builtins.str
+    """A random word. If set, a second Submit with the same one returns the first one's build."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -687,10 +690,11 @@ class BuildRequest(_message.Message):
         backend: _builtins.str = ...,
         package: Global___Package | None = ...,
         verify: Global___Verify | None = ...,
+        nonce: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "package", b"package", "source", b"source", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "out", b"out", "package", b"package", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "package", b"package", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -763,7 +767,9 @@ class Failure(_message.Message):
     exit_status: _builtins.int
     """What `orch` exits with: 1 the build failed, 2 wrong configuration, 3 the cluster cannot run it."""
     reason: _builtins.str
-    """Empty, or bad-blob: a stored file was damaged, and sending the missing blobs and submitting again mends it."""
+    """Empty, disk-full, or bad-blob: a stored file was damaged, and sending the missing blobs and submitting
+    again mends it.
+    """
     def __init__(
         self,
         *,
@@ -882,6 +888,35 @@ class Verification(_message.Message):
 Global___Verification: _TypeAlias = Verification  # noqa: Y015
 
 @_typing.final
+class Faults(_message.Message):
+    """What a build has lived through."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOST_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    RESTARTS_FIELD_NUMBER: _builtins.int
+    lost: _builtins.int
+    """Attempts that were given back: lost with a worker or through its fault, and ended for memory."""
+    memory: _builtins.int
+    restarts: _builtins.int
+    """Of the coordinator."""
+    def __init__(
+        self,
+        *,
+        lost: _builtins.int = ...,
+        memory: _builtins.int = ...,
+        restarts: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lost", b"lost", "memory", b"memory", "restarts", b"restarts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Faults: _TypeAlias = Faults  # noqa: Y015
+
+@_typing.final
 class Build(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -963,6 +998,7 @@ class Build(_message.Message):
     AUDIT_FIELD_NUMBER: _builtins.int
     MANIFEST_FIELD_NUMBER: _builtins.int
     VERIFICATION_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1002,6 +1038,8 @@ class Build(_message.Message):
     def verification(self) -> Global___Verification:
         """Set if a package passed the verify stage."""
 
+    @_builtins.property
+    def faults(self) -> Global___Faults: ...
     def __init__(
         self,
         *,
@@ -1022,10 +1060,11 @@ class Build(_message.Message):
         audit: Global___Audit | None = ...,
         manifest: _builtins.str = ...,
         verification: Global___Verification | None = ...,
+        faults: Global___Faults | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "verification", b"verification"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "verification", b"verification", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "verification", b"verification", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1477,6 +1516,7 @@ class Worker(_message.Message):
     PROTOCOL_FIELD_NUMBER: _builtins.int
     DIFFERENCES_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
+    SET_ASIDE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     slots: _builtins.int
     cuda: _builtins.bool
@@ -1491,6 +1531,8 @@ class Worker(_message.Message):
     """The version of work.proto that it speaks. It must equal the coordinator's."""
     draining: _builtins.bool
     """It is finishing its jobs, and takes no more."""
+    set_aside: _builtins.str
+    """If set, it gets only what no other worker can take, for a minute. This is its last fault."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1520,10 +1562,11 @@ class Worker(_message.Message):
         protocol: _builtins.int = ...,
         differences: _abc.Iterable[_builtins.str] | None = ...,
         draining: _builtins.bool = ...,
+        set_aside: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "cuda", b"cuda", "differences", b"differences", "draining", b"draining", "gpus", b"gpus", "installs_cuda", b"installs_cuda", "memory", b"memory", "name", b"name", "protocol", b"protocol", "running", b"running", "slots", b"slots", "toolkits", b"toolkits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "cuda", b"cuda", "differences", b"differences", "draining", b"draining", "gpus", b"gpus", "installs_cuda", b"installs_cuda", "memory", b"memory", "name", b"name", "protocol", b"protocol", "running", b"running", "set_aside", b"set_aside", "slots", b"slots", "toolkits", b"toolkits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1661,6 +1704,9 @@ class Attempt(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    RESERVED_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the build."""
     step: _builtins.str
@@ -1678,6 +1724,11 @@ class Attempt(_message.Message):
     reason: _builtins.str
     """If it failed: how, such as "exit status 2", and the exact command."""
     command: _builtins.str
+    memory: _builtins.int
+    """In bytes: the peak of its whole process tree, and what was reserved for it."""
+    reserved: _builtins.int
+    fault: _builtins.str
+    """Why it was dropped, if that was for a fault: lost or memory."""
     def __init__(
         self,
         *,
@@ -1691,10 +1742,13 @@ class Attempt(_message.Message):
         output: _builtins.str = ...,
         reason: _builtins.str = ...,
         command: _builtins.str = ...,
+        memory: _builtins.int = ...,
+        reserved: _builtins.int = ...,
+        fault: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "id", b"id", "number", b"number", "outcome", b"outcome", "output", b"output", "reason", b"reason", "seconds", b"seconds", "stage", b"stage", "step", b"step", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "fault", b"fault", "id", b"id", "memory", b"memory", "number", b"number", "outcome", b"outcome", "output", b"output", "reason", b"reason", "reserved", b"reserved", "seconds", b"seconds", "stage", b"stage", "step", b"step", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1706,17 +1760,21 @@ class Progress(_message.Message):
 
     DONE_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    SECONDS_LEFT_FIELD_NUMBER: _builtins.int
     done: _builtins.int
     total: _builtins.int
+    seconds_left: _builtins.float
+    """An estimate for the steps known so far; 0 if there is none."""
     def __init__(
         self,
         *,
         done: _builtins.int = ...,
         total: _builtins.int = ...,
+        seconds_left: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "seconds_left", b"seconds_left", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -20,6 +20,48 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class Renewal(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKER_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    worker: _builtins.str
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        worker: _builtins.str = ...,
+        jobs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Renewal: _TypeAlias = Renewal  # noqa: Y015
+
+@_typing.final
+class Lease(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Lease: _TypeAlias = Lease  # noqa: Y015
+
+@_typing.final
 class Bytes(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -207,6 +249,8 @@ class Job(_message.Message):
     SYSTEM_FOLDERS_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
     DEVICE_SECONDS_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
@@ -221,6 +265,9 @@ class Job(_message.Message):
     """Write to sccache without reading it."""
     device_seconds: _builtins.float
     """If set, the job is no compile: it may have a device for this long, and sees only `folders` and the system."""
+    slots: _builtins.int
+    """What is reserved for it. Memory is in bytes."""
+    memory: _builtins.int
     @_builtins.property
     def needs(self) -> Global___JournalPosition:
         """The oldest state of the workspace that will do."""
@@ -270,10 +317,12 @@ class Job(_message.Message):
         system_folders: _abc.Iterable[_builtins.str] | None = ...,
         probe: _abc.Iterable[_builtins.str] | None = ...,
         device_seconds: _builtins.float = ...,
+        slots: _builtins.int = ...,
+        memory: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "needs", b"needs", "outputs", b"outputs", "probe", b"probe", "recache", b"recache", "root", b"root", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "outputs", b"outputs", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -297,6 +346,8 @@ class JobResult(_message.Message):
     SYSTEM_HEADERS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     BARE_FIELD_NUMBER: _builtins.int
+    PEAK_FIELD_NUMBER: _builtins.int
+    STARVED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fault: _builtins.str
     """Set if the worker could not do the job. That is the cluster's fault, never a compile error."""
@@ -313,6 +364,10 @@ class JobResult(_message.Message):
     """How long it held a slot."""
     bare: _builtins.bool
     """The compiler ran bare, not under sccache."""
+    peak: _builtins.int
+    """The most memory that its process tree held."""
+    starved: _builtins.str
+    """Set if it was ended for memory: evicted by the worker, or killed by the kernel."""
     @_builtins.property
     def reads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Absolute paths that the compiler read, and their digests in the same order."""
@@ -344,10 +399,12 @@ class JobResult(_message.Message):
         system_headers: _abc.Iterable[_builtins.str] | None = ...,
         seconds: _builtins.float = ...,
         bare: _builtins.bool = ...,
+        peak: _builtins.int = ...,
+        starved: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "differs", b"differs", "digests", b"digests", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "position", b"position", "reads", b"reads", "seconds", b"seconds", "system_headers", b"system_headers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "differs", b"differs", "digests", b"digests", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "peak", b"peak", "position", b"position", "reads", b"reads", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

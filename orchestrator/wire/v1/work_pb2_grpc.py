@@ -40,6 +40,11 @@ class WorkStub:
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.FromString,
                 _registered_method=True)
+        self.Renew = channel.unary_unary(
+                '/orch.v1.Work/Renew',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Renewal.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Lease.FromString,
+                _registered_method=True)
         self.Drain = channel.unary_unary(
                 '/orch.v1.Work/Drain',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
@@ -73,6 +78,14 @@ class WorkServicer:
     def Attend(self, request, context):
         """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
         in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Renew(self, request, context):
+        """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up, as is a
+        claimed job that two renewals in a row leave out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -120,6 +133,11 @@ def add_WorkServicer_to_server(servicer, server):
                     servicer.Attend,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.SerializeToString,
+            ),
+            'Renew': grpc.unary_unary_rpc_method_handler(
+                    servicer.Renew,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Renewal.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Lease.SerializeToString,
             ),
             'Drain': grpc.unary_unary_rpc_method_handler(
                     servicer.Drain,
@@ -174,6 +192,33 @@ class Work:
             '/orch.v1.Work/Attend',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Renew(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Work/Renew',
+            orchestrator_dot_wire_dot_v1_dot_work__pb2.Renewal.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_work__pb2.Lease.FromString,
             options,
             channel_credentials,
             insecure,

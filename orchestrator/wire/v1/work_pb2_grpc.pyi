@@ -36,6 +36,10 @@ class WorkStub:
     """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
     in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
     """
+    Renew: _grpc.UnaryUnaryMultiCallable[_work_pb2.Renewal, _work_pb2.Lease]
+    """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up, as is a
+    claimed job that two renewals in a row leave out.
+    """
     Drain: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]
     """The worker gets no more jobs, and its Attend stream ends once it has finished those that it holds."""
     Tunnel: _grpc.StreamStreamMultiCallable[_work_pb2.Bytes, _work_pb2.Bytes]
@@ -53,6 +57,10 @@ class WorkAsyncStub(WorkStub):
     Attend: _aio.UnaryStreamMultiCallable[_orch_pb2.Worker, _work_pb2.JobName]  # type: ignore[assignment]
     """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
     in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+    """
+    Renew: _aio.UnaryUnaryMultiCallable[_work_pb2.Renewal, _work_pb2.Lease]  # type: ignore[assignment]
+    """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up, as is a
+    claimed job that two renewals in a row leave out.
     """
     Drain: _aio.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]  # type: ignore[assignment]
     """The worker gets no more jobs, and its Attend stream ends once it has finished those that it holds."""
@@ -74,6 +82,16 @@ class WorkServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_work_pb2.JobName], _abc.AsyncIterator[_work_pb2.JobName]]:
         """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
         in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+        """
+
+    @_abc_1.abstractmethod
+    def Renew(
+        self,
+        request: _work_pb2.Renewal,
+        context: _ServicerContext,
+    ) -> _typing.Union[_work_pb2.Lease, _abc.Awaitable[_work_pb2.Lease]]:
+        """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up, as is a
+        claimed job that two renewals in a row leave out.
         """
 
     @_abc_1.abstractmethod

@@ -1,0 +1,76 @@
+"""Eight compiles of about 600 MB among forty light ones, on one worker with 8 slots and 2 GB.
+
+`python -m benchmarks.memory` exits with 1 if a build fails, or the second retries or passes the budget.
+"""
+
+import contextlib
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from benchmarks.machines import Network
+from orchestrator.errors import OrchError
+
+HEAVY, LIGHT, MEGABYTES, BUDGET = 8, 40, 600, 2 << 30
+_CMAKE = "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nfile(GLOB all *.c)\nadd_library(parts ${all})\n"
+
+
+def heavy_source(name: str, megabytes: int) -> str:
+    """GCC takes about 85 bytes for each element, and the object stays small."""
+    return f"int {name}(void) {{ return sizeof((char[]){{[0 ... {(megabytes - 25) * 12_000}] = 1}}); }}\n"
+
+
+def _held(worker: psutil.Process) -> int:
+    """By its jobs, measured apart from Orch."""
+    total = 0
+    for process in worker.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            memory = process.memory_info()
+            total += memory.rss - memory.shared
+    return total
+
+
+def _build(network: Network, worker: psutil.Process, project: Path, what: str) -> bool:
+    """Whether it stayed within the budget with no retry."""
+    peak = 0
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(network.client.submit, project, "--clean", "--no-cache")
+        while not building.done():
+            peak = max(peak, _held(worker))
+            time.sleep(0.05)
+    result = building.result().json
+    largest = max(each["memory"] for each in network.client.run("logs", result["id"], "--json").json)
+    retries = result["faults"]["memory"] + result["faults"]["lost"]
+    print(
+        f"{what}: {result['seconds']:.0f} s, {retries} retries, at most {peak >> 20:,} of {BUDGET >> 20:,} MB, "
+        f"the largest compile {largest >> 20:,} MB",
+        flush=True,
+    )
+    return peak <= BUDGET and not retries
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder, Network(Path(folder, "machines")) as network:
+        (project := Path(folder, "project")).mkdir()
+        (project / "CMakeLists.txt").write_text(_CMAKE)
+        for number in range(HEAVY + LIGHT):
+            name = f"part_{number:02}"  # The heavy ones are first in line, and nothing shows what they need.
+            (project / f"{name}.c").write_text(
+                heavy_source(name, MEGABYTES) if number < HEAVY else f"int {name};\n"
+            )
+        try:
+            network.coordinator()
+            worker = network.worker("one", "--slots=8", f"--memory={BUDGET >> 30}G").program()
+            _build(network, worker, project, "first build")
+            return int(not _build(network, worker, project, "second build"))
+        except OrchError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

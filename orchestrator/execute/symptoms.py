@@ -1,0 +1,34 @@
+"""What a failed command's output says of whose fault the failure is."""
+
+import re
+import signal
+
+# Each starts a line as only a tool does: a quoted line of source is indented, and a diagnostic has a place.
+_KILLED = re.compile(
+    r"^(?:[\w+./-]+: (?:fatal error: Killed signal terminated program|internal compiler error: Killed \("
+    r"|error: unable to execute command: Killed|fatal error: \S+ terminated with signal 9\b"
+    r"|out of memory allocating \d)"
+    r"|nvcc error +: '.+' died due to (?:signal 9\b|status 0x0*89\b)"
+    r"|sccache: Compiler? (?:terminated|killed) by signal 9\b"
+    r"|virtual memory exhausted: |LLVM ERROR: out of memory|Killed$)",
+    re.MULTILINE,
+)
+_NO_SPACE = re.compile(
+    r"^(?!\s|.*#error).*\b(?:No space left on device|Disk quota exceeded)\b.*", re.MULTILINE
+)
+_DIAGNOSTIC = re.compile(r"(?::\d+|\(\d+\)): (?:\x1b\[[\d;]*[mK])*(?:fatal |catastrophic )?[Ee]rror\b")
+
+
+def starved(status: int, output: str) -> bool:
+    """The kernel kills the largest process, which is mostly a child of a driver that then exits with 1."""
+    return status == 128 + signal.SIGKILL or bool(status and _KILLED.search(output))
+
+
+def no_space(status: int, output: str) -> str:
+    """The line that tells of a full disk, if one does."""
+    found = status and _NO_SPACE.search(output)
+    return found[0][-300:] if found else ""
+
+
+def blames_source(output: str) -> bool:
+    return bool(_DIAGNOSTIC.search(output))

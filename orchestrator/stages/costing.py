@@ -1,0 +1,68 @@
+"""What to expect of a step, and to reserve for it: what it last took, or else an estimate."""
+
+import os
+
+from orchestrator.graph.model import Step
+from orchestrator.schedule.protocol import Starved, with_headroom
+from orchestrator.stages import estimates
+from orchestrator.stages.context import Context
+from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.plan import Plan
+from orchestrator.store.costs import Cost
+
+_LINK_MEMORY = 3  # times its inputs' size: GNU ld holds those, its tables and the output
+
+
+class Costing:
+    def __init__(self, context: Context, manifest: Manifest) -> None:
+        self._context = context
+        self._manifest = manifest
+        self._owner = (
+            context.made.project or os.path.basename(context.request.checkout),
+            context.request.config,
+        )
+        self._floors: dict[str, int] = {}
+
+    def seconds(self, step: Step) -> float:
+        if step.phony:
+            return 0
+        name = self._manifest.name(step)
+        if record := self._context.workspace.ledger.records.get(name):
+            return record.seconds
+        first = self._manifest.absolute(step.inputs[0]) if step.inputs else ""
+        command = step.command if first.endswith(".cu") else ""
+        return self._last(name).seconds or estimates.seconds(self._context.files, first, command)
+
+    def slots(self, plan: Plan) -> int:
+        if not plan.is_cuda:
+            return 1
+        variables = self._context.environment.variables
+        before, after = (variables.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+        return estimates.threads(" ".join((before, *plan.argv, after)))
+
+    def memory(self, plan: Plan) -> int:
+        if peak := self._last(plan.name).memory:
+            return with_headroom(peak)
+        if plan.source:
+            return estimates.memory(plan.source, plan.is_cuda, self.slots(plan))
+        entries = map(self._context.files.entry, plan.inputs if plan.link and plan.link.driver else ())
+        return _LINK_MEMORY * sum(entry.size for entry in entries if entry)
+
+    def ran(self, plan: Plan, seconds: float, peak: int) -> None:
+        """One that ended before it was first sampled is known to be small."""
+        self._put(plan.name, Cost(seconds, max(1, peak, self._floors.get(plan.name, 0))))
+
+    def starved(self, plan: Plan, starved: Starved, reserved: int) -> None:
+        """A kill by the kernel shows a need that sampling may miss, so the next success does not undo it."""
+        last = self._last(plan.name)
+        if starved.killed:
+            self._floors[plan.name] = max(starved.peak, reserved)
+        peak = max(starved.peak, self._floors.get(plan.name, 0))
+        if peak > (last.memory or reserved) or starved.killed:
+            self._put(plan.name, Cost(last.seconds, peak))
+
+    def _last(self, name: str) -> Cost:
+        return self._context.costs.get(*self._owner, name)
+
+    def _put(self, name: str, cost: Cost) -> None:
+        self._context.costs.put(*self._owner, name, cost)

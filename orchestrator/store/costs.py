@@ -1,0 +1,44 @@
+"""What each step last took, in time and memory. It outlives workspaces and both caches."""
+
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.store.database import open_database
+
+_MIGRATIONS = [
+    """
+    CREATE TABLE costs (
+        project TEXT, config TEXT, step TEXT, seconds REAL NOT NULL, memory INTEGER NOT NULL,
+        measured REAL NOT NULL, PRIMARY KEY (project, config, step)) WITHOUT ROWID;
+    CREATE INDEX costs_by_age ON costs (measured)
+    """
+]
+_KEPT_SECONDS = 365 * 86400
+
+
+class Cost(NamedTuple):
+    """Each is 0 if it is not known."""
+
+    seconds: float = 0.0
+    memory: int = 0
+
+
+class Costs:
+    def __init__(self, path: Path) -> None:
+        self._database = open_database(path, _MIGRATIONS)
+
+    def get(self, project: str, config: str, step: str) -> Cost:
+        query = "SELECT seconds, memory FROM costs WHERE (project, config, step) = (?, ?, ?)"
+        return Cost(*self._database.execute(query, (project, config, step)).fetchone() or ())
+
+    def put(self, project: str, config: str, step: str, cost: Cost) -> None:
+        now = time.time()
+        with self._database as database:
+            database.execute("DELETE FROM costs WHERE measured < ?", (now - _KEPT_SECONDS,))
+            database.execute(
+                "REPLACE INTO costs VALUES (?, ?, ?, ?, ?, ?)", (project, config, step, *cost, now)
+            )
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,79 @@
+"""Keeps a worker's jobs within its slots and memory, whatever the coordinator expected of them."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import psutil
+
+_NEARLY_FULL = 0.9
+_MACHINE_SPARE = 0.03  # With less of its memory available, the kernel is about to kill.
+
+
+@dataclass(eq=False)
+class Holding:
+    slots: int
+    reserved: int
+    stop: threading.Event
+    now: int = 0
+    peak: int = 0
+    evicted: bool = False
+
+    @property
+    def memory(self) -> int:
+        return max(self.reserved, self.now)
+
+
+class Budget:
+    def __init__(self, slots: int, memory: int) -> None:
+        self._slots = slots
+        self._memory = memory
+        self._changed = threading.Condition()
+        self._waiting: list[Holding] = []
+        self._running: list[Holding] = []  # oldest first
+
+    @contextlib.contextmanager
+    def admitting(self, holding: Holding) -> Iterator[None]:
+        """Waits for the job's turn and for room, or until it is stopped."""
+        with self._changed:
+            self._waiting.append(holding)
+            while not (holding.stop.is_set() or (self._waiting[0] is holding and self._has_room(holding))):
+                self._changed.wait(0.2)
+            self._waiting.remove(holding)
+            self._running.append(holding)
+            self._changed.notify_all()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running.remove(holding)
+                self._changed.notify_all()
+
+    def gauge(self, holding: Holding, now: int) -> None:
+        """Near the limit it stops the youngest job, which has least to lose. The last may use it all."""
+        with self._changed:
+            holding.now, holding.peak = now, max(holding.peak, now)
+            staying = [each for each in self._running if not each.stop.is_set()]
+            used = sum(each.now for each in staying)
+            if len(staying) > 1:
+                is_settled = len(staying) == len(self._running)  # What a dying job frees is not yet free.
+                over = used > self._memory * _NEARLY_FULL or (is_settled and _machine_is_short())
+            else:
+                over = used > self._memory
+            if over:
+                staying[-1].evicted = True
+                staying[-1].stop.set()
+
+    def _has_room(self, holding: Holding) -> bool:
+        together = (*self._running, holding)
+        return not self._running or (
+            sum(each.slots for each in together) <= self._slots
+            and sum(each.memory for each in together) <= self._memory
+            and not _machine_is_short()
+        )
+
+
+def _machine_is_short() -> bool:
+    machine = psutil.virtual_memory()
+    return machine.available < min(machine.total * _MACHINE_SPARE, 1 << 30)
