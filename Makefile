@@ -55,10 +55,14 @@ bench: tools
 	$(BIN)/python -m benchmarks.warm
 	$(BIN)/python -m benchmarks.parser_speed
 	$(BIN)/python -m benchmarks.network
+	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.lost_worker
+	$(BIN)/python -m benchmarks.simulator
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m long
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.chaos
 
 workloads: tools
 	$(BIN)/python -m benchmarks.parser_oracle

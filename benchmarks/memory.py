@@ -46,8 +46,8 @@ def _build(network: Network, worker: psutil.Process, project: Path, what: str) -
     largest = max(each["memory"] for each in network.client.run("logs", result["id"], "--json").json)
     retries = result["faults"]["memory"] + result["faults"]["lost"]
     print(
-        f"{what}: {result['seconds']:.0f} s, {retries} retries, at most {peak >> 20:,} of {BUDGET >> 20:,} MB, "
-        f"the largest compile {largest >> 20:,} MB",
+        f"{what}: {result['seconds']:.0f} s, {retries} retries, "
+        f"at most {peak >> 20:,} of {BUDGET >> 20:,} MB, the largest compile {largest >> 20:,} MB",
         flush=True,
     )
     return peak <= BUDGET and not retries

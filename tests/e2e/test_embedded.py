@@ -4,13 +4,14 @@ import shutil
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from benchmarks.driver import PROGRAM, Driver
 from benchmarks.machines import wait_until
-from tests.e2e.support import ROOT, Project, is_gone, prints, run
+from tests.e2e.support import ROOT, Project, compiles, is_gone, prints, run
 
 
 def facts(project):
@@ -92,31 +93,26 @@ def test_an_upgrade_restarts_the_cluster_once_its_builds_end(lone_project, tmp_p
     assert "restarting" not in project.submit(PYTHONPATH=str(tmp_path / "new")).stderr
 
 
-def test_a_killed_daemon_takes_its_processes_along_and_its_build_goes_on(lone_project, tmp_path):
-    project, slow = lone_project, tmp_path / "slow.sh"
-    project.program(prints("4"), f"add_custom_command(TARGET app POST_BUILD COMMAND sh {slow})")
-    slow.write_text("sleep 600")
+def test_a_killed_daemon_takes_its_processes_along_and_its_build_goes_on(lone_project):
+    project = lone_project
+    project.program(prints("4"), "add_custom_command(TARGET app POST_BUILD COMMAND sleep 600 || true)")
     client = subprocess.Popen(
         [PROGRAM, "submit", "--json", project.folder], env=project.cluster.variables, stdout=subprocess.PIPE
     )
-    wait_until(lambda: facts(project)["running"])
-    wait_until(lambda: any("600" in process.info["cmdline"] for process in described(project)))
+    wait_until(lambda: sleeper(project))
     processes = family(project)
-    slow.write_text("")
     processes[0].kill()
     wait_until(lambda: all(map(is_gone, processes)))
+    wait_until(lambda: sleeper(project)).terminate()
     result = json.loads(client.communicate()[0])
     assert (result["state"], result["faults"]["restarts"], project.output()) == ("succeeded", 1, "4")
-    assert [job["step"] for job in project.orch("logs", "--json").json].count("main.c") == 1
+    assert [job["step"] for job in compiles(project)] == ["main.c"]
 
 
-def described(project):
-    pids = {process.pid for process in family(project)}
-    return [
-        process
-        for process in psutil.process_iter(["cmdline"], ad_value=())
-        if process.pid in pids and process.info["cmdline"]
-    ]
+def sleeper(project):
+    with suppress(psutil.Error):
+        processes = family(project) if facts(project)["running"] else []
+        return next((each for each in processes if each.cmdline() == ["sleep", "600"]), None)
 
 
 def test_a_killed_worker_and_killed_redis_servers_come_back(lone_project):

@@ -24,6 +24,7 @@ def test_a_compiler_that_the_kernel_kills_under_sccache_gets_more_now_and_next_t
             with suppress(psutil.Error):
                 if process.name() == "cc1" and process.memory_info().rss > 60 * MB:
                     return process
+        return None
 
     project.cmake("add_executable(app main.c)")
     project.edit("CMakeLists.txt", "project(test", f"project({project.mark}")
