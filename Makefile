@@ -6,7 +6,7 @@ BIN := .venv/bin
 VENV := .venv/.installed
 DEMO := examples/extension
 
-.PHONY: setup tools lint stubs test demo bench soak workloads lock
+.PHONY: setup tools lint stubs dashboards test demo bench soak workloads lock
 
 setup: tools
 	$(BIN)/python scripts/tools.py --modules .tools/modules
@@ -30,9 +30,13 @@ lint: $(VENV)
 	$(BIN)/mypy scripts
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/stubs.py --check
+	$(BIN)/python scripts/dashboards.py --check
 
 stubs: $(VENV)
 	$(BIN)/python scripts/stubs.py
+
+dashboards: $(VENV)
+	$(BIN)/python scripts/dashboards.py
 
 test: $(VENV)
 	$(MAKE) -j2 --output-sync lint setup
@@ -58,6 +62,7 @@ bench: tools
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.lost_worker
 	$(BIN)/python -m benchmarks.simulator
+	$(BIN)/python -m benchmarks.report_size
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m long

@@ -130,6 +130,7 @@ def _run(seed: int, count: int) -> None:
             list(pool.map(lambda each: _build_all(api, _SCRATCH / str(each[0]), each, tally), shares))
         finally:
             done.set()
+            tormenting.result()  # A part that ended by itself explains a failure best.
         print(f"faults: {_listed(tormenting.result())}\nin all: {_listed(tally)}", flush=True)
     if left := _leftovers(cluster):
         raise OrchError("\n".join(["left behind:", *left]))

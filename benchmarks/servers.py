@@ -42,4 +42,6 @@ def metric(address: str, name: str, **labels: str) -> float:
     with urlopen(f"http://{address}/metrics") as answer:
         families = text_string_to_metric_families(answer.read().decode())
     samples = (sample for family in families for sample in family.samples)
-    return next(sample.value for sample in samples if (sample.name, sample.labels) == (name, labels))
+    return float(
+        sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+    )

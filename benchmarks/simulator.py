@@ -5,9 +5,7 @@ lower bound. Checks, transfers and the network take no time here.
 """
 
 import argparse
-import heapq
 import sys
-from collections import deque
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
@@ -15,9 +13,8 @@ from benchmarks import recording
 from benchmarks.recording import Recorded, Recording
 from orchestrator.config import caps
 from orchestrator.errors import OrchError
-from orchestrator.schedule import protocol
-from orchestrator.schedule.protocol import Need, Node, Place
-from orchestrator.schedule.scheduler import Scheduler
+from orchestrator.schedule import simulation
+from orchestrator.schedule.protocol import Need, Node, Place, Run, with_headroom
 
 TARGET = 1.05
 _HEADING = "build            steps  slots     bound  with history  first build  manifest order"
@@ -39,33 +36,17 @@ def places(slots: int, per_worker: int, memory: int) -> list[Place]:
 
 def simulate(build: Recording, cluster: Sequence[Place], expected: Sequence[float]) -> float:
     """The build's seconds. `expected` is what the scheduler believes of each step's time."""
-    scheduler, now = Scheduler(), 0.0
     nodes = [
         Node(tuple(step.needs), (), seconds, step.pool)
         for step, seconds in zip(build.steps, expected, strict=True)
     ]
-    pending: deque[protocol.Event] = deque(map(protocol.PlaceJoined, cluster))
-    pending.append(protocol.GraphAdded(0, "build", nodes, range(len(nodes)), build.pools))
-    checks: list[tuple[float, int]] = []
-    running: list[tuple[float, int, float]] = []
-    while True:
-        if pending:
-            event = pending.popleft()
-        elif checks:  # The most urgent first, as the coordinator answers them.
-            _, index = heapq.heappop(checks)
-            event = protocol.StepChecked(0, index, _verdict(build.steps[index]))
-        else:
-            now, attempt, seconds = heapq.heappop(running)
-            event = protocol.AttemptFinished(attempt, protocol.Done(seconds))
-        for command in scheduler.handle(event):
-            match command:
-                case protocol.Check(_, index, priority):
-                    heapq.heappush(checks, (-priority, index))
-                case protocol.Start(_, index, attempt):
-                    seconds = build.steps[index].seconds
-                    heapq.heappush(running, (now + seconds, attempt, seconds))
-                case protocol.GraphEnded():
-                    return now
+    runs = [
+        (Run(_NEEDS[step.kind], memory=with_headroom(step.megabytes << 20)), step.seconds)
+        if step.kind
+        else None
+        for step in build.steps
+    ]
+    return simulation.simulate(nodes, runs, build.pools, cluster)
 
 
 def lower_bound(steps: Sequence[Recorded], slots: int) -> float:
@@ -87,12 +68,6 @@ def lower_bound(steps: Sequence[Recorded], slots: int) -> float:
                 work += seconds
                 bound = max(bound, earliest + tail + work / slots)
     return bound
-
-
-def _verdict(step: Recorded) -> protocol.Verdict:
-    if not step.kind:
-        return protocol.Done()
-    return protocol.Run(_NEEDS[step.kind], memory=protocol.with_headroom(step.megabytes << 20))
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""Install what the tests need and this PATH lacks from conda-forge, and expose it in FOLDER/bin."""
+"""Install what the tests or the images need from conda-forge, and expose it in FOLDER/bin."""
 
 import argparse
 import os
@@ -17,7 +17,7 @@ from orchestrator.host.conda import Environment
 CUDA = "cuda-version>=13.0,<13.3"
 CUOBJDUMP = Environment("cuobjdump", ("cuda-cuobjdump", CUDA))
 # rclone is the tests' S3 server.
-ALWAYS = (Environment("grpcurl", ("grpcurl",)), Environment("rclone", ("rclone",)), CUOBJDUMP)
+ALWAYS = (*(Environment(name, (name,)) for name in ("docker-compose", "grpcurl", "jq", "rclone")), CUOBJDUMP)
 UNLESS_ON_PATH = ("redis-server", "sccache", "bwrap", "ninja", "git", "cmake")
 # cuda-nvcc without the host compiler that it would pull in.
 NVCC = Environment("nvcc", ("cuda-nvcc-impl", "cuda-cudart-static", CUDA))
@@ -71,14 +71,29 @@ def compile_error(nvcc: Path, *flags: str) -> str:
     return f"{result.stderr}exit status {result.returncode}" if result.returncode else ""
 
 
-def install_tools(folder: Path) -> None:
-    path = os.pathsep.join(entry for entry in os.get_exec_path() if Path(entry).resolve() != folder / "bin")
+def path_without(folder: Path) -> str:
+    return os.pathsep.join(entry for entry in os.get_exec_path() if Path(entry).resolve() != folder / "bin")
+
+
+def lacking_programs(folder: Path, *more: Environment) -> dict[str, Path | str]:
+    path = path_without(folder)
     lacking = [programs.environment(name) for name in UNLESS_ON_PATH if not programs.on_path(name, "", path)]
-    prefixes = install([*ALWAYS, *lacking], folder)
-    entries: dict[str, Path | str] = {name: prefix / "bin" / name for name, prefix in prefixes.items()}
-    if not shutil.which("nvcc", path=path):
+    return {name: prefix / "bin" / name for name, prefix in install([*more, *lacking], folder).items()}
+
+
+def install_tools(folder: Path) -> None:
+    entries = lacking_programs(folder, *ALWAYS)
+    if not shutil.which("nvcc", path=path_without(folder)):
         entries["nvcc"] = nvcc_wrapper(folder)
     expose(folder / "bin", entries)
+
+
+def install_programs(folder: Path) -> None:
+    expose(folder / "bin", lacking_programs(folder))
+
+
+def install_nvcc(folder: Path) -> None:
+    expose(folder / "bin", {"nvcc": nvcc_wrapper(folder)})
 
 
 def install_modules_toolchain(folder: Path) -> None:
@@ -97,6 +112,8 @@ def main() -> None:
     parser.set_defaults(install=install_tools)
     for flag, other, words in (
         ("--modules", install_modules_toolchain, "a toolchain for C++20 modules"),
+        ("--programs", install_programs, "what Orch itself runs"),
+        ("--nvcc", install_nvcc, "a CUDA compiler"),
         ("--demo", install_for_demo, "what the demo needs"),
     ):
         parser.add_argument(

@@ -19,8 +19,10 @@ from celery.worker.consumer import Consumer
 from filelock import FileLock, Timeout
 from kombu import Connection
 
+from orchestrator import logs
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.execute.sandbox import Sandbox
+from orchestrator.host import pulse
 from orchestrator.host.socket_folder import socket_folder
 from orchestrator.wire import tokens
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
@@ -100,7 +102,8 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     program = Path(settings.sccache)
     sccache = Sccache(program, front, Probes(Path(settings.folder, "probes"), program))
     jobs = Jobs(settings, uplink, Sandbox(settings.bwrap, (*settings.hidden, str(sockets))), sccache)
-    membership = Membership(settings.worker, uplink, jobs)
+    membership = Membership(settings.worker, uplink, jobs, Path(settings.folder))
+    stack.callback(pulse.end, Path(settings.folder))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=membership.drain, daemon=True).start())
     consumer = threading.Thread(target=_consume, args=(settings, jobs.perform), daemon=True)
@@ -118,10 +121,7 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
 
 
 def main(settings: WorkerSettings) -> int:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s worker: %(message)s")
-    _log.setLevel(logging.INFO)
-    for name in ("celery", "kombu"):  # They print a traceback whenever the coordinator is away.
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logs.start("worker")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:

@@ -65,6 +65,11 @@ class Budget:
                 staying[-1].evicted = True
                 staying[-1].stop.set()
 
+    def in_use(self) -> tuple[int, int]:
+        """Slots, and memory."""
+        with self._changed:
+            return sum(each.slots for each in self._running), sum(each.now for each in self._running)
+
     def _has_room(self, holding: Holding) -> bool:
         together = (*self._running, holding)
         return not self._running or (

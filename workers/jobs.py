@@ -4,7 +4,9 @@ import contextlib
 import json
 import logging
 import os
+import shutil
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,7 +20,15 @@ from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import empty_folder
 from orchestrator.store.space import is_full
 from orchestrator.store.tree import Kind
-from orchestrator.wire.jobs import EVICTED, FileState, Job, JobResult, JournalPosition, WorkerSettings
+from orchestrator.wire.jobs import (
+    EVICTED,
+    Figures,
+    FileState,
+    Job,
+    JobResult,
+    JournalPosition,
+    WorkerSettings,
+)
 from workers.budget import Budget, Holding
 from workers.compile import Compile, Tree
 from workers.device import Devices
@@ -44,6 +54,9 @@ class Jobs:
         self._budget = Budget(settings.worker.slots, settings.worker.memory)
         self._devices = Devices(len(settings.worker.gpus), sandbox)
         self._stops: dict[str, threading.Event] = {}
+        self._tallying = threading.Lock()
+        self._outcomes: Counter[str] = Counter()
+        self._busy_seconds = 0.0
 
     @property
     def busy(self) -> bool:
@@ -52,6 +65,13 @@ class Jobs:
     def in_hand(self) -> list[str]:
         return list(self._stops)
 
+    def figures(self) -> Figures:
+        disk = shutil.disk_usage(self._scratch)
+        with self._tallying:
+            return Figures(
+                *self._budget.in_use(), disk.used, disk.free, dict(self._outcomes), self._busy_seconds
+            )
+
     def perform(self, id: str) -> None:
         stop = threading.Event()
         if self._stops.setdefault(id, stop) is not stop:
@@ -59,10 +79,12 @@ class Jobs:
         try:
             if job := self._uplink.claim(id):
                 with contextlib.ExitStack() as cleanup:  # The next job need not wait for the cleaning.
-                    self._uplink.report(self._result(job, stop, cleanup))
+                    result = self._result(job, stop, cleanup)
+                    self._tally(job, result)
+                    self._uplink.report(result)
                 self._shelf.trim()
         except grpc.RpcError as error:
-            _log.warning("job %s lost the coordinator: %s", id, error.code().name)
+            _log.warning("a job lost the coordinator: %s", error.code().name, extra={"job": id})
         finally:
             del self._stops[id]
 
@@ -73,6 +95,15 @@ class Jobs:
     def abort_all(self) -> None:
         for id in self.in_hand():
             self.abort(id)
+
+    def _tally(self, job: Job, result: JobResult) -> None:
+        with self._tallying:
+            self._outcomes[result.outcome] += 1
+            self._busy_seconds += result.seconds
+        if why := result.fault or result.differs or (result.starved and f"{result.starved} for memory"):
+            _log.warning("job dropped: %s", why, extra=_fields(job))
+        else:
+            _log.debug("job %s in %.1f s", result.outcome, result.seconds, extra=_fields(job))
 
     def _result(self, job: Job, stop: threading.Event, cleanup: contextlib.ExitStack) -> JobResult:
         try:
@@ -102,10 +133,9 @@ class Jobs:
         except grpc.RpcError as error:
             return JobResult(job.id, fault=(error.details() or "a call failed").splitlines()[0])
         except OSError as error:
-            _log.warning("job %s failed: %s", job.id, error)
             return JobResult(job.id, fault="its disk is full" if is_full(error) else str(error))
         except Exception as error:
-            _log.exception("job %s failed", job.id)
+            _log.exception("a job ended with an unexpected error", extra=_fields(job))
             return JobResult(job.id, fault=str(error))
 
     @contextlib.contextmanager
@@ -133,3 +163,7 @@ class Jobs:
         rows = json.loads(self._blobs.get(at.workspace))["files"]
         files = [FileState("src", Kind.FOLDER), *(FileState(f"src/{name}", *rest) for name, *rest in rows)]
         return replace(at, epoch=at.workspace), files
+
+
+def _fields(job: Job) -> dict[str, str]:
+    return {"build": job.build, "step": job.step, "job": job.id}

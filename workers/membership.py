@@ -4,10 +4,12 @@ import contextlib
 import logging
 import threading
 import time
+from pathlib import Path
 
 import grpc
 
 from orchestrator.errors import ClusterError
+from orchestrator.host import pulse
 from orchestrator.wire.messages import Worker
 from workers.jobs import Jobs
 from workers.uplink import Uplink
@@ -20,7 +22,8 @@ _log = logging.getLogger(__name__)
 
 
 class Membership:
-    def __init__(self, worker: Worker, uplink: Uplink, jobs: Jobs) -> None:
+    def __init__(self, worker: Worker, uplink: Uplink, jobs: Jobs, folder: Path) -> None:
+        self._folder = folder
         self._worker = worker
         self._uplink = uplink
         self._jobs = jobs
@@ -56,8 +59,9 @@ class Membership:
         while not self.ended.wait(pause):
             pause = _RETRY_SECONDS / 2
             if self._joined:
-                with contextlib.suppress(grpc.RpcError):
-                    lease = self._uplink.renew(self._worker.name, self._jobs.in_hand())
+                with contextlib.suppress(grpc.RpcError, OSError):
+                    lease = self._uplink.renew(self._worker.name, self._jobs.in_hand(), self._jobs.figures())
+                    pulse.beat(self._folder)
                     pause = min(2, lease / _RENEWALS_PER_LEASE)
 
     def drain(self) -> None:

@@ -9,7 +9,7 @@ import grpc
 from orchestrator.store.blobs import BlobStore
 from orchestrator.wire import transfer
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.jobs import FileState, Job, JobResult, JournalPosition
+from orchestrator.wire.jobs import Figures, FileState, Job, JobResult, JournalPosition
 from orchestrator.wire.messages import Worker
 from orchestrator.wire.v1 import orch_pb2, orch_pb2_grpc, work_pb2, work_pb2_grpc
 
@@ -25,9 +25,10 @@ class Uplink:
         """An empty id once the worker is in, and then those of jobs to abort, for as long as it stays in."""
         return (job.id for job in self._work.Attend(encode(worker, orch_pb2.Worker), wait_for_ready=True))
 
-    def renew(self, worker: str, jobs: Sequence[str]) -> float:
+    def renew(self, worker: str, jobs: Sequence[str], figures: Figures) -> float:
         """The lease's length in seconds."""
-        return self._work.Renew(work_pb2.Renewal(worker=worker, jobs=jobs), timeout=_RENEW_SECONDS).seconds
+        renewal = work_pb2.Renewal(worker=worker, jobs=jobs, figures=encode(figures, work_pb2.Figures))
+        return self._work.Renew(renewal, timeout=_RENEW_SECONDS).seconds
 
     def drain(self, worker: Worker) -> None:
         self._work.Drain(encode(worker, orch_pb2.Worker), timeout=10)

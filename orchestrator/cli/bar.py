@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.cli import narration
-from orchestrator.cli.terminal import duration, one_line, plain
+from orchestrator.cli.terminal import one_line, plain
+from orchestrator.units import duration
 from orchestrator.wire.messages import Attempt, Build, Event, Progress
 
 _STEPS_SHOWN = 5

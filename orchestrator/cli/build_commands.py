@@ -8,14 +8,15 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from orchestrator.cli import narration, summary
+from orchestrator.cli import completion, narration, summary
 from orchestrator.cli.display import follow
-from orchestrator.cli.flags import Coordinator, Json
+from orchestrator.cli.flags import Coordinator, Json, Name
 from orchestrator.cli.main import INTERRUPTED
 from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client import Client, Submitted
 from orchestrator.client.link import StaleUploadError
 from orchestrator.config.init import write_starter
+from orchestrator.errors import ClusterError
 from orchestrator.wire.messages import Artifact, Build
 
 _SUBMITS = 3  # Sources and artifacts may each turn out damaged, and a submit mends either.
@@ -23,10 +24,6 @@ _SUBMITS = 3  # Sources and artifacts may each turn out damaged, and a submit me
 app = typer.Typer()
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The project's checkout.")]
-Name = Annotated[
-    str | None,
-    typer.Argument(metavar="BUILD", help="An id, its start, or a checkout. Default: this one's latest."),
-]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="For the artifacts. Default: DIR/dist/CONFIG.")]
 
 
@@ -34,7 +31,10 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="For the artifacts
 def submit(
     folder: Folder = Path(),
     config: Annotated[
-        str, typer.Option(metavar="NAME", help="Built in, from orch.toml, or a preset.")
+        str,
+        typer.Option(
+            metavar="NAME", help="Built in, from orch.toml, or a preset.", autocompletion=completion.configs
+        ),
     ] = "cpu-linux",
     target: Annotated[
         list[str] | None, typer.Option(metavar="T", help="Build this target. Repeatable.")
@@ -83,8 +83,7 @@ def submit(
         try:
             build = follow(submitted.events())
         except KeyboardInterrupt:
-            tell("Cancelling the build.")
-            _conclude(submitted.cancel(), [], json, INTERRUPTED)
+            _conclude(_cancel(submitted), [], json, INTERRUPTED)
         if build.state == "succeeded":
             with suppress(*[StaleUploadError] * bool(repairs_left)):
                 artifacts = submitted.download()
@@ -115,7 +114,7 @@ def watch(build: Name = None, coordinator: Coordinator = "", json: Json = False)
 
 @app.command()
 def logs(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
-    """Print every attempt's output, and the commands of those that failed."""
+    """Print every attempt's output, and failed commands."""
     events = _find(coordinator, build).events(past_only=True)
     if json:
         show_json([asdict(event.finished) for event in events if event.finished])
@@ -126,7 +125,7 @@ def logs(build: Name = None, coordinator: Coordinator = "", json: Json = False) 
 
 @app.command()
 def cancel(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
-    """Stop a build: by default, this checkout's latest that has not ended."""
+    """Stop a build. The default is this checkout's latest that has not ended."""
     found = Client(coordinator, tell=tell).find(build, unended_first=True)
     if found.build.ended:
         tell("The build had already ended.")
@@ -163,6 +162,17 @@ def init(folder: Folder = Path(), json: Json = False) -> None:
     """Write a commented orch.toml from the project's own options."""
     path = write_starter(folder)
     show_json({"path": str(path)}) if json else show(f"Wrote {path}")
+
+
+def _cancel(submitted: Submitted) -> Build:
+    tell("Cancelling the build. Interrupt again to leave without waiting.")
+    try:
+        return submitted.cancel()
+    except (KeyboardInterrupt, ClusterError):
+        tell(
+            f"The coordinator has not confirmed that. If the build goes on: orch cancel {submitted.build.id}"
+        )
+        raise
 
 
 def _find(coordinator: str, name: str | None) -> Submitted:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import cache_reports
-from orchestrator.cli.flags import Coordinator, Json
+from orchestrator.cli.flags import Coordinator, Json, Name
 from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
@@ -25,10 +25,7 @@ app.add_typer(_cache, name="cache")
 
 @app.command()
 def explain(
-    build: Annotated[
-        str | None,
-        typer.Argument(metavar="BUILD", help="An id, its start, or a checkout. Default: this one's latest."),
-    ] = None,
+    build: Name = None,
     file: Annotated[
         str | None, typer.Argument(metavar="FILE", help="A source, header or output. It may stand alone.")
     ] = None,

@@ -1,7 +1,7 @@
 """Explanations and the caches' figures, for people."""
 
-from orchestrator.cli.terminal import counted, duration, one_line, table
-from orchestrator.sizes import size
+from orchestrator.cli.terminal import counted, one_line, table
+from orchestrator.units import duration, size
 from orchestrator.wire.caches import Account, Cause, Explanation, Holding, Pruned, Stored
 from orchestrator.wire.messages import STAGES, Build
 

@@ -13,6 +13,8 @@ from orchestrator.config import caps
 from orchestrator.embedded import launcher
 from orchestrator.embedded.home import Home
 from orchestrator.errors import ClusterError
+from orchestrator.host import pulse
+from orchestrator.units import size
 
 app = typer.Typer()
 
@@ -61,7 +63,7 @@ def coordinator(
         int, typer.Option(min=1, max=3600, metavar="SECONDS", help="How long a silent worker keeps its jobs.")
     ] = 10,
 ) -> None:
-    """Run a coordinator in the foreground, and print how to join it."""
+    """Run a coordinator, and print how to join it."""
     from orchestrator.networked.coordinator import Options, serve  # Celery takes a while to load.
 
     entries = caps.size("--cache-size", cache_size) if cache_size else None
@@ -103,9 +105,7 @@ def workers(coordinator: Coordinator = "", json: Json = False) -> None:
             (", ".join(each.toolkits) or "yes") if each.cuda else "if pinned" if each.installs_cuda else "no"
         )
         jobs = str(each.running) + ", draining" * each.draining + ", set aside" * bool(each.set_aside)
-        rows.append(
-            [each.name, str(each.slots), f"{each.memory / (1 << 30):.1f}G", jobs, cuda, ", ".join(each.gpus)]
-        )
+        rows.append([each.name, str(each.slots), size(each.memory), jobs, cuda, ", ".join(each.gpus)])
         notes += (one_line(f"{each.name} differs for {text}") for text in each.differences)
         notes += [one_line(f"{each.name} is set aside: {each.set_aside}")] * bool(each.set_aside)
     return show("\n".join([table(rows), *notes]))
@@ -113,7 +113,7 @@ def workers(coordinator: Coordinator = "", json: Json = False) -> None:
 
 @app.command()
 def doctor(coordinator: Coordinator = "", json: Json = False) -> None:
-    """Check programs, the sandbox, Redis, the coordinator and toolchains."""
+    """Check this machine and the cluster."""
     from orchestrator.client.doctor import examine
 
     checks = examine(coordinator.strip(), Home(), tell)
@@ -123,6 +123,23 @@ def doctor(coordinator: Coordinator = "", json: Json = False) -> None:
         rows = ([[c.state, c.name, c.detail], *[["", "", c.remedy]] * bool(c.remedy)] for c in checks)
         show(table([row for pair in rows for row in pair]))
     raise typer.Exit(ClusterError.exit_status * any(check.state == "failed" for check in checks))
+
+
+@app.command()
+def health(json: Json = False) -> None:
+    """Probe the coordinator or worker of this ORCH_HOME."""
+    home = Home()
+    serving = [
+        folder.name
+        for folder in (home.coordinator, *sorted(home.workers.glob("*")))
+        if pulse.is_beating(folder)
+    ]
+    if not serving:
+        raise ClusterError(
+            f"no coordinator serves from {home.folder}, and no worker there is in a cluster",
+            "Its log says why. `orch doctor` checks the machine.",
+        )
+    show_json({"serving": serving}) if json else show(f"serving: {', '.join(serving)}")
 
 
 @app.command()

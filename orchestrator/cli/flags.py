@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli import completion
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
 Coordinator = Annotated[
     str,
@@ -12,5 +14,13 @@ Coordinator = Annotated[
         metavar="HOST:PORT",
         show_default=False,
         help="Default: the embedded cluster.",
+    ),
+]
+Name = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="BUILD",
+        help="An id, its start, or a checkout. Default: this one's latest.",
+        autocompletion=completion.builds,
     ),
 ]

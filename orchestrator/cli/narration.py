@@ -2,7 +2,8 @@
 
 import re
 
-from orchestrator.cli.terminal import duration, one_line
+from orchestrator.cli.terminal import one_line
+from orchestrator.units import duration
 from orchestrator.wire.messages import Attempt, Event
 
 _CMAKE_WARNING = re.compile(r"^CMake Warning(?! \(dev\)).*\n(?:(?: .*)?\n)*", re.MULTILINE)

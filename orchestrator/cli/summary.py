@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.cli.terminal import counted, duration, one_line, table
+from orchestrator.cli.terminal import counted, one_line, table
+from orchestrator.units import duration
 from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts, Faults
 
 _ARTIFACTS_NAMED = 8
@@ -57,7 +58,7 @@ def as_text(build: Build) -> str:
         f"  flaky      {one_line(step)} took {attempts} attempts" for step, attempts in build.flaky.items()
     )
     if words := _of_faults(build.faults):
-        lines.append(f"  survived   {words}")
+        lines.append(f"  {'survived' if build.state == 'succeeded' else 'faults':10} {words}")
     use = build.cache
     if use.action_hits or use.sccache_hits or use.link_hits:
         tiers = (

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from orchestrator.client.link import Link, StaleUploadError
 from orchestrator.errors import UsageError
 from orchestrator.wire import transfer
-from orchestrator.wire.caches import Explanation, Pruned, PruneRequest, Stored
+from orchestrator.wire.caches import Explanation, Header, Pruned, PruneRequest, Stored
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.messages import Artifact, Build, BuildRequest, Check, Event, Source, Worker
 from orchestrator.wire.v1 import orch_pb2 as proto
@@ -65,6 +65,9 @@ class Api:
 
     def explain(self, id: str, file: str = "") -> Explanation:
         return decode(self._ask("Explain", proto.ExplainRequest(id=id, file=file)), Explanation)
+
+    def headers(self, id: str) -> list[Header]:
+        return [decode(each, Header) for each in self._ask("Headers", proto.BuildName(id=id)).headers]
 
     def cache_stats(self) -> Stored:
         return decode(self._ask("CacheStats", proto.Nothing()), Stored)

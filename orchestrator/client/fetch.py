@@ -57,10 +57,22 @@ def fetch(api: Api, build: Build, out: Path) -> list[Artifact]:
     return artifacts
 
 
-def _write(api: Api, files: Sequence[Artifact], out: Path) -> None:
+def prepare(out: Path, checkout: Path) -> None:
+    """Makes it an output folder, though no artifact has come yet."""
+    check_destination(out, checkout)
+    _create(out)
+    if not (out / _MARKER).exists():
+        (out / _MARKER).write_text(_listing(set()), "utf-8")
+
+
+def _create(out: Path) -> None:
     if not out.exists():
         out.mkdir(parents=True, exist_ok=True)
         (out / ".gitignore").write_text("*\n", "utf-8")  # so that `git status` stays as it was
+
+
+def _write(api: Api, files: Sequence[Artifact], out: Path) -> None:
+    _create(out)
     previous, names = _listed(out), {file.path for file in files}
     with tempfile.TemporaryDirectory(dir=out, prefix=".orch-") as folder:
         scratch = Path(folder)
@@ -107,8 +119,12 @@ def _listed(out: Path) -> set[str]:
 
 
 def _list(out: Path, scratch: Path, names: set[str]) -> None:
-    (scratch / _MARKER).write_text(json.dumps({"format": _FORMAT, "files": sorted(names)}), "utf-8")
+    (scratch / _MARKER).write_text(_listing(names), "utf-8")
     (scratch / _MARKER).replace(out / _MARKER)
+
+
+def _listing(names: set[str]) -> str:
+    return json.dumps({"format": _FORMAT, "files": sorted(names)})
 
 
 def _remove(out: Path, name: str) -> None:

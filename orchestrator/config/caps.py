@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 
+from orchestrator import units
 from orchestrator.config import values
 from orchestrator.errors import UsageError
 
 DISK = "50G"
 KEEP = "30d"
+_LEAST_MEMORY = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,19 @@ def size(flag: str, text: str, zero: bool = False) -> int:
     if zero and text.strip() == "0":
         return 0
     if not found or not (zero or float(found[1])):
-        raise UsageError(f"{flag} is {text[:40]!r}", "Give a size with its unit, such as 512M or 16G.")
+        raise UsageError(f"{flag} is {text[:40]!r}", "Give up to six digits and a unit, such as 512M or 16G.")
     return int(float(found[1]) * 1024 ** ("KMGT".index(found[2].upper()) + 1))
+
+
+def memory(flag: str, text: str, usable: int) -> tuple[int, str]:
+    """`usable` unless `text` says otherwise, and a warning if that is more."""
+    asked = size(flag, text) if text else usable
+    if asked < _LEAST_MEMORY:
+        raise UsageError(f"{flag} is {text[:40]!r}, in which no compiler can run", "Give 64M or more.")
+    warning = (
+        f"{flag} is more than the {units.size(usable)} that Orch may use here: the kernel may kill steps."
+    )
+    return asked, warning * (asked > usable)
 
 
 def age(flag: str, text: str) -> float:

@@ -109,6 +109,16 @@ def load(
     )
 
 
+def names(checkout: Path, environ: Mapping[str, str]) -> list[str]:
+    """Of the configs that the checkout has."""
+    settings = _settings(checkout := checkout_folder(checkout))
+    return _known(settings, _presets(source_folder(checkout, settings, needs_cmake=False), environ))
+
+
+def _known(settings: Settings, presets: PresetFiles | UsageError) -> list[str]:
+    return [*_BUILT_IN, *settings.tables, *(presets.usable() if isinstance(presets, PresetFiles) else ())]
+
+
 def _package_and_verify(name: str, stack: Layer) -> tuple[Package | None, Verify | None]:
     fields = {"folder" if key == "from_" else key: value for key, value in stack.package.items()}
     package = Package(**{"kind": "wheel", **fields}) if fields else None
@@ -153,7 +163,7 @@ def _lineage(name: str, settings: Settings, presets: PresetFiles | UsageError) -
             raise UsageError(f"{where}more than {MAX_ANCESTORS} configs are extended", "Merge some of them.")
         lineage.append(table.extends)
     oldest = lineage[-1]
-    known = [*_BUILT_IN, *settings.tables, *(presets.usable() if isinstance(presets, PresetFiles) else ())]
+    known = _known(settings, presets)
     if oldest in known:
         return lineage[::-1]
     remedy = suggest(oldest, known, "configs")

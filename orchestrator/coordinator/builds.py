@@ -60,12 +60,13 @@ class Builds:
         notice: str,
         dispatcher: Dispatcher,
         fleet: Fleet,
+        metrics: Metrics,
         networked: bool,
     ) -> None:
         """`notice` is a warning that every build gets, if it is not empty."""
         self.networked = networked
         self.folder = folder
-        self.metrics = Metrics()
+        self.metrics = metrics
         self._locks = folder / "locks"
         self._pythons = folder / "pythons"
         self.blobs = WatchedBlobStore(folder / "blobs")
@@ -102,7 +103,7 @@ class Builds:
         self._store_late()
         audit = Audit() if request.audit else None
         build = Build(id, request.config, request.checkout, request.out, "queued", time.time(), audit=audit)
-        recorder = Recorder(build, self.history)
+        recorder = Recorder(build, self.history, self.metrics)
         self.history.put(recorder.summary(), request)
         self._start(request, recorder)
         return recorder.summary()
@@ -110,7 +111,7 @@ class Builds:
     def resume(self) -> None:
         """Goes on with the builds that an earlier process accepted."""
         for build, request in self.history.unended():
-            recorder = Recorder(replace(build, state="queued"), self.history)
+            recorder = Recorder(replace(build, state="queued"), self.history, self.metrics)
             recorder.resume()
             if request and recorder.summary().faults.restarts <= _MAX_RESTARTS:
                 self._start(request, recorder)
@@ -124,6 +125,8 @@ class Builds:
 
     def _start(self, request: BuildRequest, recorder: Recorder) -> None:
         build = recorder.summary()
+        self.metrics.expect(build.config)
+        _log.info("building %s with %s", build.checkout, build.config, extra={"build": build.id})
         task = asyncio.create_task(self._run(build.id, request, recorder))
         self._active[build.id] = _Active(request.source.tree, build.submitted, recorder, task)
         task.add_done_callback(lambda _: self._end(build.id))
@@ -156,6 +159,9 @@ class Builds:
     def accounts(self, id: str) -> list[Line]:
         recorder = self._recorder(id)
         return list(recorder.accounts.values()) if recorder else self.history.accounts(id)
+
+    def active_states(self) -> list[str]:
+        return [active.recorder.state for active in self._active.values()]
 
     def oldest_active(self) -> float:
         """When it was submitted, or now."""
@@ -215,7 +221,7 @@ class Builds:
                 self._costs,
                 recorder,
                 self.sources.git_folder,
-                partial(self._dispatcher.run, id),
+                partial(self._dispatcher.run, recorder),
                 self._fleet,
                 self._pythons,
                 partial(environments.interpreter_for, request, self._locks, _teller(recorder)),
@@ -251,17 +257,21 @@ class Builds:
             self._active[id].recorder.suspend()
             return
         active = self._active.pop(id)
+        profile = ""
+        with contextlib.suppress(OSError):
+            profile = (
+                self.blobs.put(active.recorder.profile.encode()) if active.recorder.profile.passes else ""
+            )
         if active.task.cancelled():
-            active.recorder.end("failed" if active.stopped_by else "cancelled", active.stopped_by)
+            active.recorder.end("failed" if active.stopped_by else "cancelled", active.stopped_by, profile)
         elif error := active.task.exception():
             failure = _failure(id, error)
             if failure.exit_status == ClusterError.exit_status:
                 self.sources.tree.cache_clear()  # A blob may be gone: have the next submit look.
-            active.recorder.end("failed", failure)
+            active.recorder.end("failed", failure, profile)
         else:
-            active.recorder.end("succeeded")
+            active.recorder.end("succeeded", None, profile)
         build = active.recorder.summary()
-        self.metrics.count(build)
         if active.recorder.unstored:
             self._unstored[id] = active.recorder
         with contextlib.suppress(sqlite3.OperationalError):
@@ -290,7 +300,7 @@ def _failure(id: str, error: BaseException) -> Failure:
         error = DiskFullError()
     if isinstance(error, OrchError):
         return Failure(error.cause, error.remedy, error.exit_status, error.reason)
-    _log.error("build %s ended with an unexpected error", id, exc_info=error)
+    _log.error("the build ended with an unexpected error", exc_info=error, extra={"build": id})
     cause = (
         f"the coordinator could not go on: {error}"
         if isinstance(error, OSError)

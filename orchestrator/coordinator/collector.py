@@ -26,6 +26,7 @@ from orchestrator.wire.messages import CacheUse
 
 GRACE_SECONDS = 60  # between the calls of one upload, and between a build's end and its fetch
 _ROUTINE_SECONDS = 3600
+_MEASURE_SECONDS = 300
 _GROWTH = 0.05  # of a cap
 _DROPS_AT_ONCE = 500
 _log = logging.getLogger(__name__)
@@ -43,12 +44,15 @@ class Collector:
         self._marker = builds.folder / "collected"  # An embedded cluster may never live for an hour.
         self._lock = asyncio.Lock()
         self._started = time.time()
+        self.is_watched = False  # by Prometheus, for which `sizes` is then kept up
+        self.sizes: dict[str, int] = {}
+        self.caps = {"disk": caps.disk, "sccache": sccache.cap}
         if not self._marker.exists():
             self._marker.touch()
 
     async def run(self) -> None:
         """Collects every hour and after much has been written, and spends at most a tenth of its time so."""
-        blobs, again_at = self._builds.blobs, math.inf
+        blobs, again_at, measure_at = self._builds.blobs, math.inf, 0.0
         async with self._lock:
             await in_thread(empty_folder, self._trash)
         while True:
@@ -60,7 +64,11 @@ class Collector:
                     blobs.written = 0
                     over = (await self.prune(PruneRequest())).kept > self._caps.disk
                     again_at = time.time() + GRACE_SECONDS if over else math.inf
-                    await asyncio.sleep(9 * (time.time() - began))
+                    measure_at = 0
+                elif self.is_watched and began > measure_at:
+                    await self.stats()
+                    measure_at = began + _MEASURE_SECONDS
+                await asyncio.sleep(9 * (time.time() - began))
             except Exception:
                 _log.exception("a collection failed")
                 await asyncio.sleep(GRACE_SECONDS)
@@ -74,6 +82,7 @@ class Collector:
         entries = None
         with contextlib.suppress(ClusterError):
             entries = await asyncio.to_thread(self._sccache.holding)
+        self.sizes = {kind: each.bytes for kind, each in {**holdings, "sccache": entries}.items() if each}
         caps = (self._caps.disk, self._caps.keep_seconds, self._sccache.cap)
         return Stored(holdings, *caps, self._sccache.kind, use, entries)
 

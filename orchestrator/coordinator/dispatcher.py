@@ -7,6 +7,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from orchestrator.observe.metrics import Metrics
+from orchestrator.observe.profile import Profile, Vertex
+from orchestrator.observe.recorder import Recorder
 from orchestrator.schedule import protocol
 from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.stages.context import Work
@@ -17,6 +20,9 @@ _CHECKERS = 3  # While one hit's files are copied, the next step's key is worked
 @dataclass
 class _Running:
     work: Work
+    profile: Profile
+    waiting: dict[int, tuple[protocol.Run, float]] = field(default_factory=dict)  # steps, and since when
+    ran: dict[int, Vertex] = field(default_factory=dict)
     checks: list[tuple[float, int]] = field(default_factory=list)
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -27,20 +33,23 @@ class _Running:
 
 
 class Dispatcher:
-    def __init__(self, worker_wait: Callable[[], float]) -> None:
+    def __init__(self, worker_wait: Callable[[], float], metrics: Metrics) -> None:
         """A step that no worker can take fails its build after `worker_wait()` seconds."""
         self._worker_wait = worker_wait
-        self._scheduler = Scheduler()
+        self._metrics = metrics
+        self.scheduler = Scheduler()
         self._graphs: dict[int, _Running] = {}
         self._numbers = itertools.count(1)
 
-    async def run(self, build: str, work: Work, keep_going: bool, parent: int | None) -> bool:
+    async def run(self, build: Recorder, work: Work, keep_going: bool, parent: int | None) -> bool:
         """Whether every wanted step succeeded. However this ends, no attempt outlives it."""
         graph = next(self._numbers)
-        running = self._graphs[graph] = _Running(work)
+        running = self._graphs[graph] = _Running(work, build.profile)
         checkers = [asyncio.create_task(self._check(graph, running)) for _ in range(_CHECKERS)]
         lookout = asyncio.create_task(self._look_out(graph, running))
-        self.send(protocol.GraphAdded(graph, build, work.nodes, work.wanted, work.pools, keep_going, parent))
+        self.send(
+            protocol.GraphAdded(graph, build.id, work.nodes, work.wanted, work.pools, keep_going, parent)
+        )
         try:
             await running.ended.wait()
         finally:
@@ -51,12 +60,14 @@ class Dispatcher:
             await running.ended.wait()
             del self._graphs[graph]
             work.forecast(0)
+            build.profile.add(work.nodes, work.pools, running.ran, parent)
+            build.profile.places.update((place.name, place) for place, _ in self.scheduler.load())
         if running.error:
             raise running.error
         return running.succeeded
 
     def send(self, event: protocol.Event) -> None:
-        for command in self._scheduler.handle(event):
+        for command in self.scheduler.handle(event):
             running = self._graphs[command.graph]
             match command:
                 case protocol.Check(_, step, priority):
@@ -68,6 +79,7 @@ class Dispatcher:
                     running.attempts[attempt].cancel()
                 case protocol.Delay(graph, step, seconds):
                     running.work.failed(step, final=False)
+                    running.waiting[step] = (running.waiting[step][0], time.monotonic() + seconds)
                     asyncio.get_running_loop().call_later(
                         seconds, self.send, protocol.DelayElapsed(graph, step)
                     )
@@ -83,7 +95,9 @@ class Dispatcher:
             while await running.wake.wait():
                 while running.checks:
                     _, step = heapq.heappop(running.checks)
-                    self.send(protocol.StepChecked(graph, step, await running.work.check(step)))
+                    if isinstance(verdict := await running.work.check(step), protocol.Run):
+                        running.waiting[step] = (verdict, time.monotonic())
+                    self.send(protocol.StepChecked(graph, step, verdict))
                     await asyncio.sleep(0)
                 running.wake.clear()
         except Exception as error:
@@ -95,8 +109,8 @@ class Dispatcher:
         while True:
             await asyncio.sleep(1)
             elapsed = {attempt: time.monotonic() - began for attempt, began in running.began.items()}
-            running.work.forecast(self._scheduler.seconds_left(graph, elapsed))
-            stranded = self._scheduler.stranded(graph)
+            running.work.forecast(self.scheduler.seconds_left(graph, elapsed))
+            stranded = self.scheduler.stranded(graph)
             waited = waited + 1 if stranded else 0
             if waited > self._worker_wait():
                 return self._abandon(graph, running, running.work.stranded(stranded[0], 0))
@@ -112,8 +126,13 @@ class Dispatcher:
                 else:
                     outcome = task.result()
             del running.attempts[start.attempt], running.began[start.attempt]
+            running.waiting[start.step] = (run, time.monotonic())
             self.send(protocol.AttemptFinished(start.attempt, outcome))
 
+        run, since = running.waiting.pop(start.step)
+        self._metrics.started(run.need, max(0, time.monotonic() - since))
+        vertex = Vertex([], [], run.need.name, run.slots, running.work.nodes[start.step].pool)
+        running.ran.setdefault(start.step, vertex).attempts.append(f"{running.profile.prefix}{start.attempt}")
         running.began[start.attempt] = time.monotonic()
         running.attempts[start.attempt] = asyncio.create_task(running.work.attempt(start))
         running.attempts[start.attempt].add_done_callback(finished)

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from orchestrator.coordinator.broker import Broker
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.errors import UsageError
+from orchestrator.observe.metrics import Metrics
 from orchestrator.schedule.protocol import DEVICES, Need, Place, PlaceJoined, PlaceJudged, PlaceLeft
-from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, Job, JobResult
+from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, Figures, Job, JobResult
 from orchestrator.wire.messages import Worker
 
 _TICKS_PER_LEASE = 20
@@ -32,6 +33,7 @@ class _Member:
     differences: dict[str, str] = field(default_factory=dict)  # by toolchain
     silent_ticks: int = 0
     faults: int = 0  # in a row
+    figures: Figures = field(default_factory=Figures)
 
 
 @dataclass
@@ -45,12 +47,15 @@ class _Held:
 
 
 class Fleet:
-    def __init__(self, broker: str, dispatcher: Dispatcher, hosts: dict[str, str], lease: float) -> None:
+    def __init__(
+        self, broker: str, dispatcher: Dispatcher, hosts: dict[str, str], lease: float, metrics: Metrics
+    ) -> None:
         """`hosts` names, for a worker on this machine, the place whose slots it shares."""
         self.lease = lease
         self._broker = Broker(broker)
         self._dispatcher = dispatcher
         self._hosts = hosts
+        self._metrics = metrics
         self._members: dict[str, _Member] = {}
         self._jobs: dict[str, _Held] = {}
 
@@ -60,6 +65,10 @@ class Fleet:
             replace(member.worker, running=running[name], differences=tuple(member.differences.values()))
             for name, member in sorted(self._members.items())
         ]
+
+    def figures(self, worker: str) -> tuple[Worker, Figures] | None:
+        member = self._members.get(worker)
+        return (member.worker, member.figures) if member else None
 
     def is_remote(self, worker: str) -> bool:
         return worker not in self._hosts
@@ -78,7 +87,7 @@ class Fleet:
         member.faults = member.faults + 1 if fault else 0
         if member.faults < _FAULTS_IN_A_ROW or member.worker.set_aside or len(self._members) == 1:
             return False
-        _log.warning("%s is set aside: %s", worker, fault)
+        _log.warning("%s is set aside: %s", worker, fault, extra={"worker": worker})
         self._judge(member, fault)
         asyncio.get_running_loop().call_later(_SET_ASIDE_SECONDS, self._judge, member, "")
         return True
@@ -88,10 +97,10 @@ class Fleet:
         if self._members.get(member.worker.name) is member:
             self._dispatcher.send(PlaceJudged(member.worker.name, bool(fault)))
 
-    def renew(self, worker: str, jobs: Collection[str]) -> None:
+    def renew(self, worker: str, jobs: Collection[str], figures: Figures) -> None:
         """One renewal may have been on its way when a job was claimed. Two cannot."""
         if member := self._members.get(worker):
-            member.silent_ticks = 0
+            member.silent_ticks, member.figures = 0, figures
         for id, held in self._jobs.items():
             if held.worker == worker and held.claimed:
                 held.unlisted = 0 if id in jobs else held.unlisted + 1
@@ -103,7 +112,12 @@ class Fleet:
         while member.silent_ticks < _TICKS_PER_LEASE:
             await asyncio.sleep(self.lease / _TICKS_PER_LEASE)
             member.silent_ticks += 1
-        _log.warning("%s has been silent for %g s", member.worker.name, self.lease)
+        _log.warning(
+            "%s has been silent for %g s",
+            member.worker.name,
+            self.lease,
+            extra={"worker": member.worker.name},
+        )
         member.aborts.put_nowait("")
 
     @contextlib.contextmanager
@@ -124,13 +138,14 @@ class Fleet:
             self._dispatcher.send(
                 PlaceJoined(Place(devices, devices, len(worker.gpus), frozenset([Need.DEVICE])))
             )
-        _log.info("%s joined (slots: %d)", worker.name, worker.slots)
+        _log.info("%s joined (slots: %d)", worker.name, worker.slots, extra={"worker": worker.name})
         expiring = asyncio.create_task(self._expire(member))
         try:
             yield member.aborts
         finally:
             expiring.cancel()
-            _log.info("%s left", worker.name)
+            _log.info("%s left", worker.name, extra={"worker": worker.name})
+            self._metrics.lost_leases.inc(not member.worker.draining)
             del self._members[worker.name]
             self._withdraw(worker.name)
             for id, held in self._jobs.items():

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import ssl
+import time
 from collections.abc import AsyncIterator
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -13,7 +15,10 @@ from redis.retry import Retry
 from orchestrator.errors import ClusterError, UsageError
 
 _ANSWER_SECONDS = 5
+_START_SECONDS = 30
+_REFUSALS = (ValueError, ssl.SSLError, FileNotFoundError)
 _CHUNK = 1 << 18
+_log = logging.getLogger(__name__)
 
 
 class RedisLink:
@@ -43,6 +48,20 @@ class RedisLink:
     async def check(self) -> None:
         _, writer = await self._open()
         writer.close()
+
+    async def await_start(self) -> None:
+        """It may be starting too, as after a power cut. A refusal will not mend itself."""
+        deadline, told = time.monotonic() + _START_SECONDS, False
+        while True:
+            try:
+                return await self.check()
+            except ClusterError as error:
+                if isinstance(error.__cause__, _REFUSALS) or time.monotonic() > deadline:
+                    raise
+                if not told:
+                    _log.warning("%s. Trying for %d s", error.cause, _START_SECONDS)
+                told = True
+                await asyncio.sleep(0.5)
 
     def client(self) -> redis.Redis:
         url = self.url.replace("redis+socket:", "unix:", 1)
@@ -102,7 +121,9 @@ class RedisLink:
                     writer.write(b"*%d\r\n" % len(words) + b"".join(strings))
                     if not (answer := await reader.readline()).startswith(b"+"):
                         writer.close()
-                        raise ConnectionError(f"it answered {words[0]} with {answer.split(b' ')[0][:20]!r}")
+                        if not answer or answer.startswith(b"-LOADING"):
+                            raise ConnectionError("it is not ready")
+                        raise ValueError(f"it answered {words[0]} with {answer.split(b' ')[0][:20]!r}")
                 return reader, writer
         except (OSError, ValueError) as error:
-            raise self.failure(error) from None
+            raise self.failure(error) from error

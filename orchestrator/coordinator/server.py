@@ -11,11 +11,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from orchestrator.config.caps import Caps
+from orchestrator.coordinator import exporter
 from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.collector import Collector
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.gate import Gate
+from orchestrator.coordinator.gauges import ClusterGauges
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.services import BlobsService, BuildsService, WorkService
@@ -23,6 +25,7 @@ from orchestrator.coordinator.status import Calls
 from orchestrator.errors import ClusterError
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.host import resources
+from orchestrator.observe.metrics import Metrics
 from orchestrator.schedule.protocol import Need, Place, PlaceJoined
 from orchestrator.wire.channel import is_local, server_options
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
@@ -60,21 +63,24 @@ class Coordinator:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(settings.slots + _SPARE_THREADS))
         self._settings = settings
         links = self._links = [RedisLink("broker", settings.broker), settings.cache.link]
-        dispatcher = Dispatcher(self._worker_wait)
+        metrics = Metrics()
+        dispatcher = Dispatcher(self._worker_wait, metrics)
         dispatcher.send(
             PlaceJoined(
                 Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]), memory=settings.memory)
             )
         )
         hosts = {settings.shares_slots_with: _PLACE} if settings.shares_slots_with else {}
-        fleet = self._fleet = Fleet(links[0].url, dispatcher, hosts, settings.lease)
+        fleet = self._fleet = Fleet(links[0].url, dispatcher, hosts, settings.lease, metrics)
         builds = self._builds = Builds(
-            settings.folder, settings.sandbox, settings.notice, dispatcher, fleet, not hosts
+            settings.folder, settings.sandbox, settings.notice, dispatcher, fleet, metrics, not hosts
         )
-        if settings.metrics:
-            builds.metrics.serve(settings.metrics)
         self._calls = Calls()
         collector = self._collector = Collector(builds, settings.cache, settings.caps, self._calls.oldest)
+        if settings.metrics:
+            collector.is_watched = True
+            metrics.registry.register(ClusterGauges(builds, dispatcher, fleet, collector))
+            exporter.serve(settings.metrics, metrics.registry, fleet)
         self._health = health.aio.HealthServicer()
         gates = [] if is_local(settings.address) else [Gate(settings.secrets)]
         server = self._server = grpc.aio.server(options=server_options(settings.lease), interceptors=gates)
@@ -104,7 +110,7 @@ class Coordinator:
         return self._calls.idle_seconds()
 
     async def start(self) -> None:
-        await self._links[0].check()  # A build can do without the cache, but not without the broker.
+        await self._links[0].await_start()  # A build can do without the cache, but not without the broker.
         for service in _SERVICES:
             await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
         self._builds.resume()

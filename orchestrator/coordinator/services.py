@@ -13,12 +13,13 @@ from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.status import Call, Calls
 from orchestrator.errors import UsageError
 from orchestrator.observe.accounts import explain
+from orchestrator.observe.headers import costliest
 from orchestrator.stages.context import in_thread
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.wire import transfer
 from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.jobs import FileState, JobResult
+from orchestrator.wire.jobs import Figures, FileState, JobResult
 from orchestrator.wire.messages import BuildRequest, Worker
 from orchestrator.wire.v1 import orch_pb2 as api
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
@@ -112,6 +113,16 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
             lines = self._builds.accounts(self._builds.get(request.id).id)
             return encode(await in_thread(explain, lines, request.file), api.Explanation)
 
+    async def Headers(self, request: api.BuildName, context: Call) -> api.HeaderList:
+        async with self._serving(context):
+            lines = self._builds.accounts(self._builds.get(request.id).id)
+
+            def survey() -> list[api.Header]:
+                with self._builds.actions.reader_of_sets() as reads:
+                    return [encode(header, api.Header) for header in costliest(lines, reads)]
+
+            return api.HeaderList(headers=await in_thread(survey))
+
     async def CacheStats(self, request: api.Nothing, context: Call) -> api.Stored:
         async with self._serving(context):
             return encode(await self._collector.stats(), api.Stored)
@@ -126,6 +137,7 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
 class BlobsService(orch_pb2_grpc.BlobsServicer):
     def __init__(self, builds: Builds, calls: Calls) -> None:
         self._blobs = builds.blobs
+        self._moved = builds.metrics.moved
         self._history = builds.sources.history
         self._serving = calls.serving
 
@@ -138,6 +150,7 @@ class BlobsService(orch_pb2_grpc.BlobsServicer):
             unpacker = transfer.Unpacker(self._blobs.incoming, self._blobs.keep)
             try:
                 async for batch in request_iterator:
+                    self._moved("blobs", "received", len(batch.data))
                     await in_thread(unpacker.feed, batch)
             finally:
                 unpacker.close()
@@ -148,6 +161,7 @@ class BlobsService(orch_pb2_grpc.BlobsServicer):
             batches = transfer.pack((digest, self._blobs.verified_path(digest)) for digest in request.digests)
             try:
                 while batch := await in_thread(lambda: next(batches, None)):
+                    self._moved("blobs", "sent", len(batch.data))
                     yield batch
             except BadBlobError:
                 await in_thread(self._blobs.drop_damaged, request.digests)
@@ -163,6 +177,7 @@ class WorkService(work_pb2_grpc.WorkServicer):
     def __init__(self, builds: Builds, fleet: Fleet, links: Sequence[RedisLink]) -> None:
         self._links = {link.name: link for link in links}
         self._workspaces = builds.workspaces.in_use
+        self._moved = builds.metrics.moved
         self._fleet = fleet
         self._serving = Calls().serving  # A worker's calls do not keep a cluster from being idle.
 
@@ -174,7 +189,7 @@ class WorkService(work_pb2_grpc.WorkServicer):
                     yield work.JobName(id=id)
 
     async def Renew(self, request: work.Renewal, context: Call) -> work.Lease:
-        self._fleet.renew(request.worker, set(request.jobs))
+        self._fleet.renew(request.worker, set(request.jobs), decode(request.figures, Figures))
         return work.Lease(seconds=self._fleet.lease)
 
     async def Drain(self, request: api.Worker, context: Call) -> api.Nothing:
@@ -189,7 +204,14 @@ class WorkService(work_pb2_grpc.WorkServicer):
             first = await anext(messages, work.Bytes())
             if first.service not in self._links:
                 raise UsageError("a tunnel leads to the broker or to the cache")
-            async for data in self._links[first.service].tunnel(message.data async for message in messages):
+
+            async def received() -> AsyncIterator[bytes]:
+                async for message in messages:
+                    self._moved(first.service, "received", len(message.data))
+                    yield message.data
+
+            async for data in self._links[first.service].tunnel(received()):
+                self._moved(first.service, "sent", len(data))
                 yield work.Bytes(data=data)
 
     async def Claim(self, request: work.JobName, context: Call) -> work.Job:

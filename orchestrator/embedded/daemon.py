@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import os
 import signal
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from orchestrator import logs
 from orchestrator.embedded.home import Home, Record
 from orchestrator.embedded.launcher import RETIRE
 from orchestrator.embedded.options import Options
@@ -59,6 +59,7 @@ async def _serve(
         servers.append(start_cache(programs["redis-server"], sockets / "cache", home.cluster / "cache", cap))
         stack.callback(servers[-1].stop)
     sandbox, notice = _choose_sandbox(home, programs.get("bwrap", ""))
+    notice = " ".join(filter(None, (notice, options.warning)))
     record = Record(str(sockets / "coordinator"), identity, sys.executable, bool(sandbox.bwrap))
     devices = resources.devices()
     described = Worker(
@@ -116,9 +117,7 @@ async def _serve(
 
 def main(folder: str, identity: str, programs: dict[str, str]) -> None:
     """The settings come from the environment: a command line would show the cache's password."""
-    logging.basicConfig(
-        level=logging.WARNING, format="%(asctime)s coordinator %(levelname)s %(name)s: %(message)s"
-    )
+    logs.start("coordinator", "warning")  # Nothing rotates this log.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(programs["git"]), *os.get_exec_path()])
     home = Home(folder)
     try:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from orchestrator import logs
 from orchestrator.config import caps
 from orchestrator.errors import UsageError
 from orchestrator.host import resources
@@ -23,12 +24,14 @@ class Options:
     caps: caps.Caps
     cache: str
     metrics: str
+    warning: str
 
     @classmethod
     def from_environment(cls) -> "Options":
         sandbox = os.environ.get("ORCH_SANDBOX", "").strip().lower()
         if sandbox not in ("", "on", "1", "off", "0"):
             raise UsageError(f"ORCH_SANDBOX is {sandbox[:40]!r}", "Set it to on or off, or unset it.")
+        logs.level()
         cache_size, metrics, memory = map(_text, ("ORCH_CACHE_SIZE", "ORCH_METRICS", "ORCH_MEMORY"))
         try:
             split_address(metrics or "localhost:0")
@@ -41,6 +44,7 @@ class Options:
                 "ORCH_CACHE is not a store's URL",
                 "Set it to redis://HOST[:PORT] or s3://BUCKET, or unset it.",
             )
+        usable, warning = caps.memory("ORCH_MEMORY", memory, resources.memory())
         return cls(
             caps=caps.Caps(
                 caps.size("ORCH_DISK", _text("ORCH_DISK") or caps.DISK),
@@ -50,7 +54,8 @@ class Options:
             cache=cache,
             metrics=metrics,
             slots=_number("ORCH_SLOTS", resources.cores(), _MAX_SLOTS),
-            memory=caps.size("ORCH_MEMORY", memory) if memory else resources.memory(),
+            memory=usable,
+            warning=warning,
             sandbox=sandbox not in ("off", "0"),
             idle_seconds=_number("ORCH_IDLE_SECONDS", 900, 10**9),
         )

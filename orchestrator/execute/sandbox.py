@@ -19,7 +19,8 @@ TOOLCHAIN = f"{ROOT}/toolchain"
 FOLDERS = ("src", "build", "home", "python", "toolchain", "git")
 UNBLOCK = (
     "Allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
-    "Docker: --privileged, with ORCH_HOME on a volume)."
+    "Docker: --security-opt for each of seccomp, apparmor and systempaths=unconfined, "
+    "with ORCH_HOME on a volume)."
 )
 
 _NOBODY = "65534"

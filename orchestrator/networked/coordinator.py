@@ -1,7 +1,6 @@
 """`orch coordinator`: a coordinator on a TCP port, in the foreground."""
 
 import asyncio
-import logging
 import os
 import secrets
 import signal
@@ -14,13 +13,14 @@ from pathlib import Path
 import grpc
 from filelock import FileLock, Timeout
 
+from orchestrator import logs
 from orchestrator.config import caps
 from orchestrator.coordinator.gate import CLIENT, WORKER
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.server import Coordinator, Settings
 from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
-from orchestrator.host import programs, resources
+from orchestrator.host import programs, pulse, resources
 from orchestrator.host.children import RedisServer, default_cache_size, start_broker, start_cache
 from orchestrator.host.socket_folder import socket_folder
 from orchestrator.networked import identity, machine
@@ -46,10 +46,9 @@ class Options:
 
 
 def serve(options: Options, show: Callable[[str], None]) -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s coordinator: %(message)s")
-    logging.getLogger("orchestrator").setLevel(logging.INFO)
+    logs.start("coordinator")
     host, _ = split_address(options.listen)
-    usable = caps.size("--memory", options.memory) if options.memory else resources.memory()
+    usable = machine.memory(options.memory)
     home, token = Home(), tokens.from_environment()
     home.create()
     with ExitStack() as stack:
@@ -111,10 +110,12 @@ async def _run(settings: Settings, children: list[RedisServer], announce: Callab
     await coordinator.start()
     announce(coordinator.port)
     while not stopped.is_set():
+        pulse.beat(settings.folder)
         for child in children:
             child.revive()
         with suppress(TimeoutError):
             await asyncio.wait_for(stopped.wait(), 0.5)
+    pulse.end(settings.folder)
     await coordinator.stop(None)
 
 

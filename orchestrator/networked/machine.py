@@ -1,12 +1,19 @@
 """What a networked coordinator and a worker both need of their machine."""
 
 import os
+import sys
 from pathlib import Path
 
+from orchestrator.config import caps
 from orchestrator.embedded.home import Home
 from orchestrator.errors import ClusterError
 from orchestrator.execute.sandbox import UNBLOCK, Sandbox
-from orchestrator.host import programs
+from orchestrator.host import programs, resources
+
+_UNMASK = (
+    "Something is mounted over a part of /proc. In Docker, give --security-opt systempaths=unconfined; in "
+    "Kubernetes, procMount: Unmasked. With a GPU, turn off NVIDIA's hook disable-device-node-modification."
+)
 
 
 def sandbox(home: Home, scratch: Path, *secret: Path) -> Sandbox:
@@ -14,5 +21,14 @@ def sandbox(home: Home, scratch: Path, *secret: Path) -> Sandbox:
     bwrap = programs.find({"bwrap": ""}, os.environ.get("PATH", ""))["bwrap"]
     found = Sandbox(str(bwrap), (*home.hidden, *map(os.path.realpath, secret)))
     if problem := found.problem(scratch):
-        raise ClusterError(f"the sandbox does not work here: {problem}", UNBLOCK)
+        raise ClusterError(
+            f"the sandbox does not work here: {problem}", _UNMASK if "mount proc" in problem else UNBLOCK
+        )
     return found
+
+
+def memory(text: str | None) -> int:
+    usable, warning = caps.memory("--memory", text or "", resources.memory())
+    if warning:
+        print(f"warning: {warning}", file=sys.stderr, flush=True)
+    return usable

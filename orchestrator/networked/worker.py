@@ -8,6 +8,7 @@ import sys
 from dataclasses import asdict
 from typing import NoReturn
 
+from orchestrator import logs
 from orchestrator.config import caps
 from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
@@ -26,15 +27,13 @@ def become(
         if not given:
             raise UsageError(f"a worker needs {what}", "Use the line that `orch coordinator` printed.")
     split_address(coordinator)
+    logs.level()
     name = name or re.sub(r"[^A-Za-z0-9.-]", "-", socket.gethostname())[:63]
     if not WORKER_NAME.fullmatch(name):
         raise UsageError(
             f"{name[:80]!r} cannot name a worker", "Give --name up to 63 letters, digits and ._-"
         )
-    usable, cap = (
-        caps.size("--memory", memory) if memory else resources.memory(),
-        caps.size("--disk", disk),
-    )
+    usable, cap = machine.memory(memory), caps.size("--disk", disk)
     home = Home()
     home.create()
     folder = home.workers / name

@@ -28,6 +28,7 @@ class Line:
     saved: float = 0.0
     causes: Sequence[str] = ()
     roots: Sequence[str] = ()
+    read_set: str = ""  # unless it was current
 
 
 def encode(lines: Iterable[Line]) -> bytes:

@@ -134,7 +134,7 @@ class History:
                 yield (
                     build,
                     len(data) + len(listing) + int(size),
-                    [*blobs, build.compile_commands, build.manifest],
+                    [*blobs, build.compile_commands, build.manifest, build.profile],
                 )
 
     def drop(self, build: str) -> None:

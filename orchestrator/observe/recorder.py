@@ -8,7 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.observe.accounts import Line, cache_use
+from orchestrator.observe.event_log import log_event
 from orchestrator.observe.history import History, Settled
+from orchestrator.observe.metrics import Metrics
+from orchestrator.observe.profile import Profile
 from orchestrator.wire.messages import (
     STAGES,
     Artifact,
@@ -30,8 +33,11 @@ _RESTARTED = "The coordinator has restarted: the build goes on, and finished ste
 
 
 class Recorder:
-    def __init__(self, build: Build, history: History) -> None:
+    def __init__(self, build: Build, history: History, metrics: Metrics) -> None:
+        self.id = build.id
+        self.profile = Profile()
         self._build = build
+        self._metrics = metrics
         self._history = history
         self._events = 0
         self._news = asyncio.Event()
@@ -69,9 +75,14 @@ class Recorder:
             self._outcomes[stage, step] = outcome
             self.accounts.update({step: line} if line else {})
         self._faults["restarts"] += 1
+        self.profile.prefix = f"{self._faults['restarts']}."
         self._emit(note=Note(_RESTARTED))
         for attempt in open.values():
             self._emit(finished=replace(attempt, outcome="dropped", reason="the coordinator stopped"))
+
+    @property
+    def state(self) -> str:
+        return self._build.state
 
     def summary(self) -> Build:
         if self._build.ended:
@@ -123,8 +134,7 @@ class Recorder:
 
     def _unique(self, attempt: Attempt) -> Attempt:
         """Each process numbers attempts from 1."""
-        restarts = self._faults["restarts"]
-        return replace(attempt, id=f"{restarts}.{attempt.id}") if restarts else attempt
+        return replace(attempt, id=self.profile.prefix + attempt.id) if self.profile.prefix else attempt
 
     def _tally(self, attempt: Attempt) -> None:
         if attempt.fault:
@@ -164,9 +174,9 @@ class Recorder:
         self._history.put_artifacts(self._build.id, artifacts)
         self._build = replace(self._build, compile_commands=compile_commands)
 
-    def end(self, state: str, failure: Failure | None = None) -> None:
+    def end(self, state: str, failure: Failure | None = None, profile: str = "") -> None:
         self._emit_progress()
-        self._build = replace(self.summary(), state=state, failure=failure)
+        self._build = replace(self.summary(), state=state, failure=failure, profile=profile)
         self._emit(ended=self._build)
 
     def store(self) -> bool:
@@ -190,7 +200,9 @@ class Recorder:
 
     def _emit(self, **what: Any) -> None:
         self._events += 1
-        self.unstored.append(Event(self._events, time.time(), **what))
+        self.unstored.append(event := Event(self._events, time.time(), **what))
         self.store()
+        self._metrics.observe(self.id, event)
+        log_event(self.id, event)
         news, self._news = self._news, asyncio.Event()
         news.set()

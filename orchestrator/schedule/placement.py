@@ -55,6 +55,12 @@ class Placement:
         self._filler_slots[host] += is_filler * change * share.slots
         self._filler_memory[host] += is_filler * change * share.memory
 
+    def load(self) -> list[tuple[Place, Share]]:
+        return [
+            (place, Share(self._slots[place.host], self._memory[place.host]))
+            for place in self.places.values()
+        ]
+
     def free_slots(self) -> int:
         places = (place for place in self.places.values() if place.serves != {Need.DEVICE})
         return sum({place.host: max(0, place.slots - self._slots[place.host]) for place in places}.values())

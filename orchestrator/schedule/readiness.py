@@ -1,5 +1,6 @@
 """Which steps of one graph are wanted, which are ready, and how urgent each is."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from orchestrator.schedule.protocol import Node
@@ -12,7 +13,8 @@ class Readiness:
         self._dependents: dict[int, list[int]] = {}
         self._settled: set[int] = set()
         self._priority: dict[int, float] = {}
-        self.seconds_left = 0.0  # the estimates of all that is wanted and has not settled
+        # The estimates of all that is wanted and has not settled, by pool.
+        self.seconds_left: dict[str, float] = defaultdict(float)
 
     @property
     def complete(self) -> bool:
@@ -33,7 +35,7 @@ class Readiness:
                 self._blockers[step] = 0
                 self._block(step, node.needs)
                 added.append(step)
-                self.seconds_left += node.seconds
+                self.seconds_left[node.pool] += node.seconds
                 pending += node.needs + node.validations
         self._rank(added)
         return [step for step in added if not self._blockers[step]]
@@ -46,7 +48,7 @@ class Readiness:
     def settle(self, step: int) -> list[int]:
         """Returns the steps that this one was the last to block."""
         self._settled.add(step)
-        self.seconds_left -= self._nodes[step].seconds
+        self.seconds_left[self._nodes[step].pool] -= self._nodes[step].seconds
         ready = []
         for dependent in self._dependents.pop(step, ()):
             self._blockers[dependent] -= 1

@@ -151,21 +151,35 @@ class Scheduler:
             if queue and graph and not self._placement.able(self._demand(graph, queue))
         ]
 
+    def census(self) -> tuple[Counter[Need], Counter[Need]]:
+        """The steps that wait for a place, and the attempts that have one."""
+        queued: Counter[Need] = Counter()
+        for graph in self._graphs.values():
+            for kind, queue in graph.queues.items():
+                queued[kind.need] += len(queue) * (not graph.stopping)
+        holding = (attempt for attempt in self._attempts.values() if not attempt.nested)
+        return queued, Counter(attempt.graph.steps[attempt.step].run.need for attempt in holding)
+
+    def load(self) -> list[tuple[Place, Share]]:
+        """Each place, with what is in use of its host."""
+        return self._placement.load()
+
     def seconds_left(self, key: int, elapsed: Mapping[int, float]) -> float:
-        """The longer of the graph's critical path and its work over its slots. `elapsed` is by attempt."""
+        """The longest of the critical path, the work over the slots, and a pool's. `elapsed` is by attempt."""
         if not (graph := self._graphs.get(key)):
             return 0
-        pace, work = graph.measured / graph.estimated, graph.readiness.seconds_left
+        pace, work = graph.measured / graph.estimated, dict(graph.readiness.seconds_left)
         paths = [-queue[0][0] for queue in (*graph.queues.values(), *graph.parked.values()) if queue]
         for id, seconds in elapsed.items():
             step = self._attempts[id].step
             spent = min(seconds / pace, graph.spec.nodes[step].seconds)
             paths.append(graph.readiness.priority(step) - spent)
-            work -= spent
+            work[graph.spec.nodes[step].pool] -= spent
+        paths += (work.get(pool, 0) / depth for pool, depth in graph.spec.pools.items() if depth)
         slots = self._placement.compiling_slots() / (len(self._build_use) or 1)
         if any(queue and kind.need is not Need.COORDINATOR for kind, queue in graph.queues.items()):
             slots = min(slots, len(elapsed))  # Memory, or its kinds of worker, may leave it fewer.
-        return pace * max(0, work / max(1, slots), *paths)
+        return pace * max(0, sum(work.values()) / max(1, slots), *paths)
 
     def _add(self, spec: GraphAdded) -> _Graph:
         graph = self._graphs[spec.graph] = _Graph(spec, Readiness(spec.nodes))

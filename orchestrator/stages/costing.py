@@ -53,10 +53,13 @@ class Costing:
         self._put(plan.name, Cost(seconds, max(1, peak, self._floors.get(plan.name, 0))))
 
     def starved(self, plan: Plan, starved: Starved, reserved: int) -> None:
-        """A kill by the kernel shows a need that sampling may miss, so the next success does not undo it."""
+        """A kill by the kernel shows a need that sampling may miss, so the next success does not undo it.
+
+        Only the first kill's reservation counts: the later ones are guesses, and the killer may be another.
+        """
         last = self._last(plan.name)
         if starved.killed:
-            self._floors[plan.name] = max(starved.peak, reserved)
+            self._floors[plan.name] = max(starved.peak, self._floors.get(plan.name, reserved))
         peak = max(starved.peak, self._floors.get(plan.name, 0))
         if peak > (last.memory or reserved) or starved.killed:
             self._put(plan.name, Cost(last.seconds, peak))

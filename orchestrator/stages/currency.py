@@ -145,6 +145,7 @@ class Currency:
             result.scopes,
         )
         self._ledger.put_record(plan.name, record)
+        self._context.recorder.accounts[plan.name].read_set = read_set
         self._rewind.note(plan.name, record)
         self._release(plan, result.deleted)
         self._ran.add(plan.name)

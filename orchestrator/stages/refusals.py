@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from orchestrator.errors import ClusterError
 from orchestrator.schedule.protocol import Need
-from orchestrator.sizes import size
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
+from orchestrator.units import size
 from orchestrator.wire.messages import Attempt, Worker
 
 _WORKERS_NAMED = 20
@@ -18,10 +18,15 @@ class Refusals:
         self._context = context
         self._reasons: dict[str, dict[str, str]] = defaultdict(dict)  # by proof, then by worker
         self._peaks: dict[str, int] = {}  # of the steps that have run out of memory
+        self._killed_at: dict[str, int] = {}  # the most that those held which got SIGKILL
 
     def take(self, plan: Plan, attempt: Attempt, result: Result | Dropped) -> None:
         if isinstance(result, Dropped) and result.starved:
             self._peaks[plan.name] = max(result.starved.peak, attempt.reserved)
+            if result.starved.killed:
+                self._killed_at[plan.name] = max(result.starved.peak, self._killed_at.get(plan.name, 0))
+            else:
+                self._killed_at.pop(plan.name, None)
         elif attempt.worker:
             self._take_proof(plan, attempt.worker, result)
             self._take_fault(attempt.worker, result)
@@ -48,7 +53,14 @@ class Refusals:
             plan.toolchain.name if plan.toolchain else "a compiler",
             self._context.fleet.workers(),
         )
-        if peak := self._peaks.get(plan.name):
+        peak = self._peaks.get(plan.name, 0)
+        if (held := self._killed_at.get(plan.name, peak)) < peak / 2:
+            return ClusterError(
+                f"{plan.label} keeps getting SIGKILL, although it held only {size(held)} of the {size(peak)} "
+                "reserved for it",
+                "Look for other programs that take the memory, and for a wrapper or watchdog that kills it.",
+            )
+        if peak:
             needs += f" and more than {size(peak)} of memory"
         if peak and plan.need is Need.COORDINATOR:
             cause = f"{plan.label} ran out of memory with the coordinator's {size(peak)} to itself"
@@ -56,7 +68,7 @@ class Refusals:
         if patience:
             self._context.recorder.note(f"Waiting up to {patience:g} s for a worker with {needs}.")
         rows = [
-            ("needs", needs),
+            ("needs", needs + ", perhaps far more: it was stopped there" * bool(peak)),
             *((worker.name, self._why(plan, worker)) for worker in workers[:_WORKERS_NAMED]),
         ]
         width = max(len(name) for name, _ in rows)

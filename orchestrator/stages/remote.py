@@ -97,6 +97,8 @@ def _job(
         environment = replace(environment, python=str(context.workspace.root / "python"))
     return Job(
         id=secrets.token_hex(16),
+        build=context.recorder.id,
+        step=plan.label,
         needs=JournalPosition(context.workspace.name, index.epoch, index.public_position),
         root=context.root,
         environment=environment,

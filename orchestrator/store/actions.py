@@ -7,7 +7,8 @@ import json
 import sys
 import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -91,6 +92,17 @@ class ActionCache:
             return self._read_sets(digest)
         except KeyError:  # Raised, so that its absence is not remembered.
             return None
+
+    @contextmanager
+    def reader_of_sets(self) -> Iterator[Callable[[str], Sequence[str]]]:
+        """Safe in a thread. A set that has been collected is empty."""
+        with reading(self._path) as database:
+
+            def read(digest: str) -> Sequence[str]:
+                row = database.execute("SELECT paths FROM read_sets WHERE digest = ?", (digest,)).fetchone()
+                return _unpack(row[0]) if row else ()
+
+            yield read
 
     def _load_read_set(self, digest: str) -> tuple[str, ...]:
         row = self._database.execute("SELECT paths FROM read_sets WHERE digest = ?", (digest,)).fetchone()

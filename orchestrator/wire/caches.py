@@ -60,3 +60,10 @@ class Pruned:
     removed: dict[str, Holding]
     kept: int
     warning: str = ""
+
+
+@dataclass(frozen=True)
+class Header:
+    path: str
+    seconds: float
+    compiles: int

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 4  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 5  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
@@ -72,6 +72,18 @@ class Job:
     device_seconds: float = 0.0
     slots: int = 1
     memory: int = 0
+    build: str = ""
+    step: str = ""
+
+
+@dataclass(frozen=True)
+class Figures:
+    slots_used: int = 0
+    memory_used: int = 0
+    disk_used: int = 0
+    disk_free: int = 0
+    jobs: dict[str, int] = field(default_factory=dict)
+    busy_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -92,3 +104,9 @@ class JobResult:
     bare: bool = False
     peak: int = 0
     starved: str = ""
+
+    @property
+    def outcome(self) -> str:
+        if self.fault or self.differs or self.starved:
+            return "dropped"
+        return "failed" if self.exit_status else "cached" if self.cache_hit else "ran"

@@ -155,6 +155,7 @@ class Build:
     manifest: str = ""
     verification: Verification | None = None
     faults: Faults = Faults()
+    profile: str = ""
 
     @property
     def ended(self) -> bool:

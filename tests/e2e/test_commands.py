@@ -14,8 +14,8 @@ from orchestrator.wire.messages import STAGES
 from tests.e2e.support import prints, processes_naming, run
 
 
-def start(project, *arguments, **streams):
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+def start(project, *arguments):
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     env = {**project.cluster.variables, "TERM": "xterm"}
     return subprocess.Popen([PROGRAM, *arguments], cwd=project.folder, env=env, text=True, **streams)
 
@@ -140,18 +140,41 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_no_escape(project):
     piped = project.orch("submit")
     assert "\x1b" not in piped.stderr
     assert "\\x1b]0;title\\x07[bold]red \ufffd" in piped.stderr
+    shown = on_terminal(project, "submit", TERM="xterm")
+    assert re.search(rb"\d done, 1 running, 0 waiting", shown)
+    assert b"coordinator  codegen noisy" in shown
+    assert b"[bold]red" in shown
+    assert b"\x1b]0;" not in shown
+    colour = re.compile(rb"\x1b\[(\d+;)*[39]\d[;m]")
+    assert colour.search(shown)
+    assert not colour.search(on_terminal(project, "submit", TERM="xterm", NO_COLOR="1"))
+
+
+def on_terminal(project, *arguments, **variables):
     master, slave = pty.openpty()
-    client = start(project, "submit", stderr=slave)
+    variables = {**project.cluster.variables, "NO_COLOR": "", **variables}
+    client = subprocess.Popen(
+        [PROGRAM, *arguments], cwd=project.folder, env=variables, stdout=subprocess.PIPE, stderr=slave
+    )
     os.close(slave)
     shown = b""
     with pytest.raises(OSError, match="Input/output"):
         while True:
             shown += os.read(master, 65536)
-    assert (client.communicate()[0], client.returncode) == ("", 0)
-    assert re.search(rb"\d done, 1 running, 0 waiting", shown)
-    assert b"coordinator  codegen noisy" in shown
-    assert b"[bold]red" in shown
-    assert b"\x1b]0;" not in shown
+    assert (client.communicate()[0], client.returncode) == (b"", 0)
+    return shown
+
+
+def test_tab_completes_commands_configs_and_builds_but_nothing_that_a_shell_would_expand(project):
+    project.program(prints("1"))
+    project.write("orch.toml", "[config.gpu-big]\n[config.'gpu-$(id)']\n")
+    id = project.submit().json["id"]
+    script = """
+        eval "$(orch --show-completion)"
+        offer() { COMP_WORDS=(orch "$@"); COMP_CWORD=$#; _orch_completion orch; echo "${COMPREPLY[*]}"; }
+        offer rep; offer submit --config gpu; offer logs $0"""
+    offered = run("bash", "-c", script, id[:8], cwd=project.folder, **project.cluster.variables)
+    assert offered.splitlines() == ["report", "gpu-linux gpu-big", id]
 
 
 def test_a_flood_of_output_is_capped_with_a_note(project):

@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
+from benchmarks import servers
 from benchmarks.driver import PROGRAM, Driver
-from benchmarks.machines import wait_until
+from benchmarks.machines import Machine, wait_until
 from orchestrator.host import programs
 from tests.e2e.support import Project, compiles, launcher, many_sources, prints, slow_sources
 
@@ -62,11 +63,11 @@ def test_a_build_outlasts_redis_and_a_killed_coordinator_and_repeats_nothing(net
     slow_sources(project, 15)
     client = started(project)
     wait_until(lambda: has_compiled(project, 1))
-    servers = [
+    stores = [
         each for each in coordinator.program().children(recursive=True) if each.name() == "redis-server"
     ]
-    assert len(servers) == 2
-    for server in servers:
+    assert len(stores) == 2
+    for server in stores:
         server.kill()
     wait_until(lambda: has_compiled(project, 5))
     coordinator.program().kill()
@@ -93,6 +94,18 @@ def test_a_stopped_coordinator_keeps_its_builds_and_a_second_one_is_refused(netw
     assert far_project.orch("watch", id).status == 0
     assert far_project.orch("fetch", id).status == 0
     assert far_project.output() == "3"
+
+
+def test_a_coordinator_waits_for_a_broker_that_is_starting_too(tmp_path):
+    port, variables = servers.free_port(), Driver(tmp_path / "home").variables
+    argv = [PROGRAM, "coordinator", "--listen=127.0.0.1:0", f"--broker=redis://127.0.0.1:{port}"]
+    coordinator = Machine(tmp_path / "machine", argv, variables)
+    try:
+        coordinator.expect("Trying for 30 s")
+        with servers.redis(port):
+            assert coordinator.expect("listens on")
+    finally:
+        coordinator.stop()
 
 
 @pytest.mark.parametrize(

@@ -61,3 +61,12 @@ def test_a_step_that_no_worker_has_the_memory_for_says_so(lone_project):
     printed = lone_project.fail(status=3).stderr
     assert re.search(r"no worker can compile main.c\n  needs .* more than \d+.* of memory", printed)
     assert "ORCH_MEMORY" in printed
+
+
+def test_a_small_step_that_keeps_being_killed_is_not_called_large(lone_project):
+    many_sources(lone_project, 0)
+    launcher(lone_project, "kill -9 $$")
+    assert "main.c keeps getting SIGKILL, although it held only" in lone_project.fail(status=3).stderr
+    lone_project.edit("launcher", "kill -9 $$", "")
+    lone_project.submit()
+    assert compiles(lone_project)[0]["reserved"] < 512 * MB

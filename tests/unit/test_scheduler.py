@@ -282,3 +282,9 @@ def test_the_time_left_is_the_longer_of_path_and_work_at_the_pace_so_far():
     for _ in range(3):
         cluster.finish(p.Done(190))
     assert left(20) == 180
+
+
+def test_the_time_left_knows_that_a_pool_takes_its_steps_in_turn():
+    cluster = FakeCluster(place("w", 4))
+    cluster.add([Node(seconds=2, pool="one")] * 3, pools={"one": 1})
+    assert cluster.scheduler.seconds_left(1, {cluster.running[0].attempt: 1}) == 5

@@ -36,6 +36,8 @@ async def run(context: Context, room: Room, command: str, task: Task) -> None:
         )
     job = Job(
         id=secrets.token_hex(16),
+        build=context.recorder.id,
+        step="the GPU check",
         needs=JournalPosition("", "", 0),
         root=room.seen_at,
         environment=replace(room.environment, mounts=tuple(set(room.environment.mounts) - folders.keys())),

@@ -999,6 +999,7 @@ class Build(_message.Message):
     MANIFEST_FIELD_NUMBER: _builtins.int
     VERIFICATION_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1014,6 +1015,8 @@ class Build(_message.Message):
     """A blob: compile_commands.json with the checkout's paths."""
     manifest: _builtins.str
     """A blob: orch-manifest.json. It is set once there are artifacts, even if they then fail to verify."""
+    profile: _builtins.str
+    """A blob for `orch report`: which attempts waited for which. It is set once the build has ended."""
     @_builtins.property
     def steps(self) -> _containers.MessageMap[_builtins.str, Global___Counts]:
         """By stage: configure, codegen, compile, link, package and verify."""
@@ -1061,10 +1064,11 @@ class Build(_message.Message):
         manifest: _builtins.str = ...,
         verification: Global___Verification | None = ...,
         faults: Global___Faults | None = ...,
+        profile: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "verification", b"verification", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "verification", b"verification", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1220,6 +1224,52 @@ class Explanation(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
+
+@_typing.final
+class Header(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    COMPILES_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    seconds: _builtins.float
+    """Of the compiles that read it. A hit counts with the time that it saved."""
+    compiles: _builtins.int
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        compiles: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compiles", b"compiles", "path", b"path", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Header: _TypeAlias = Header  # noqa: Y015
+
+@_typing.final
+class HeaderList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def headers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Header]: ...
+    def __init__(
+        self,
+        *,
+        headers: _abc.Iterable[Global___Header] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["headers", b"headers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeaderList: _TypeAlias = HeaderList  # noqa: Y015
 
 @_typing.final
 class Holding(_message.Message):

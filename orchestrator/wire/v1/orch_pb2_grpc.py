@@ -84,6 +84,11 @@ class BuildsStub:
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExplainRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Explanation.FromString,
                 _registered_method=True)
+        self.Headers = channel.unary_unary(
+                '/orch.v1.Builds/Headers',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.BuildName.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.HeaderList.FromString,
+                _registered_method=True)
         self.CacheStats = channel.unary_unary(
                 '/orch.v1.Builds/CacheStats',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
@@ -168,6 +173,13 @@ class BuildsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Headers(self, request, context):
+        """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CacheStats(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -233,6 +245,11 @@ def add_BuildsServicer_to_server(servicer, server):
                     servicer.Explain,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExplainRequest.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Explanation.SerializeToString,
+            ),
+            'Headers': grpc.unary_unary_rpc_method_handler(
+                    servicer.Headers,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.BuildName.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.HeaderList.SerializeToString,
             ),
             'CacheStats': grpc.unary_unary_rpc_method_handler(
                     servicer.CacheStats,
@@ -515,6 +532,33 @@ class Builds:
             '/orch.v1.Builds/Explain',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExplainRequest.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Explanation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Headers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Builds/Headers',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.BuildName.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.HeaderList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,8 @@ class BuildsStub:
     """The coordinator's share of `orch doctor`."""
     Explain: _grpc.UnaryUnaryMultiCallable[_orch_pb2.ExplainRequest, _orch_pb2.Explanation]
     """Why a build's steps ran. It also answers for a build that still runs."""
+    Headers: _grpc.UnaryUnaryMultiCallable[_orch_pb2.BuildName, _orch_pb2.HeaderList]
+    """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out."""
     CacheStats: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]
     Prune: _grpc.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]
     """Applies the caps now, or tighter ones. What running builds use stays."""
@@ -83,6 +85,8 @@ class BuildsAsyncStub(BuildsStub):
     """The coordinator's share of `orch doctor`."""
     Explain: _aio.UnaryUnaryMultiCallable[_orch_pb2.ExplainRequest, _orch_pb2.Explanation]  # type: ignore[assignment]
     """Why a build's steps ran. It also answers for a build that still runs."""
+    Headers: _aio.UnaryUnaryMultiCallable[_orch_pb2.BuildName, _orch_pb2.HeaderList]  # type: ignore[assignment]
+    """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out."""
     CacheStats: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]  # type: ignore[assignment]
     Prune: _aio.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]  # type: ignore[assignment]
     """Applies the caps now, or tighter ones. What running builds use stays."""
@@ -166,6 +170,14 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orch_pb2.Explanation, _abc.Awaitable[_orch_pb2.Explanation]]:
         """Why a build's steps ran. It also answers for a build that still runs."""
+
+    @_abc_1.abstractmethod
+    def Headers(
+        self,
+        request: _orch_pb2.BuildName,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.HeaderList, _abc.Awaitable[_orch_pb2.HeaderList]]:
+        """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out."""
 
     @_abc_1.abstractmethod
     def CacheStats(

@@ -25,39 +25,45 @@ _sym_db = _symbol_database.Default()
 from orchestrator.wire.v1 import orch_pb2 as orchestrator_dot_wire_dot_v1_dot_orch__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1forchestrator/wire/v1/work.proto\x12\x07orch.v1\x1a\x1forchestrator/wire/v1/orch.proto\"\'\n\x07Renewal\x12\x0e\n\x06worker\x18\x01 \x01(\t\x12\x0c\n\x04jobs\x18\x02 \x03(\t\"\x18\n\x05Lease\x12\x0f\n\x07seconds\x18\x01 \x01(\x01\"&\n\x05\x42ytes\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x15\n\x07JobName\x12\n\n\x02id\x18\x01 \x01(\t\"E\n\x0fJournalPosition\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x04\"U\n\tFileState\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\r\n\x05mtime\x18\x05 \x01(\x03\"[\n\x0bJournalPage\x12)\n\x07reaches\x18\x01 \x01(\x0b\x32\x18.orch.v1.JournalPosition\x12!\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x12.orch.v1.FileState\"\xff\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x05needs\x18\x02 \x01(\x0b\x32\x18.orch.v1.JournalPosition\x12\x0c\n\x04root\x18\x03 \x01(\t\x12)\n\x0b\x65nvironment\x18\x04 \x01(\x0b\x32\x14.orch.v1.Environment\x12\x0c\n\x04\x61rgv\x18\x05 \x03(\t\x12\x0e\n\x06\x66older\x18\x06 \x01(\t\x12\x0f\n\x07outputs\x18\x07 \x03(\t\x12\x13\n\x0b\x64\x65pend_file\x18\x08 \x01(\t\x12&\n\x05tools\x18\t \x03(\x0b\x32\x17.orch.v1.Job.ToolsEntry\x12\x12\n\ncache_salt\x18\n \x01(\t\x12\x11\n\thas_lines\x18\x0b \x01(\x08\x12\x0f\n\x07recache\x18\x0c \x01(\x08\x12*\n\x07\x66olders\x18\r \x03(\x0b\x32\x19.orch.v1.Job.FoldersEntry\x12\x16\n\x0esystem_folders\x18\x0e \x03(\t\x12\r\n\x05probe\x18\x0f \x03(\t\x12\x16\n\x0e\x64\x65vice_seconds\x18\x10 \x01(\x01\x12\r\n\x05slots\x18\x11 \x01(\r\x12\x0e\n\x06memory\x18\x12 \x01(\x04\x1a,\n\nToolsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x46oldersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xac\x02\n\tJobResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x03 \x01(\x05\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x10\n\x08position\x18\x05 \x01(\x04\x12\r\n\x05reads\x18\x06 \x03(\t\x12\x0f\n\x07\x64igests\x18\x07 \x03(\t\x12#\n\x07outputs\x18\x08 \x03(\x0b\x32\x12.orch.v1.FileState\x12\x11\n\tcache_hit\x18\t \x01(\x08\x12\x0e\n\x06notice\x18\n \x01(\t\x12\x0f\n\x07\x64iffers\x18\x0b \x01(\t\x12\x16\n\x0esystem_headers\x18\x0c \x03(\t\x12\x0f\n\x07seconds\x18\r \x01(\x01\x12\x0c\n\x04\x62\x61re\x18\x0e \x01(\x08\x12\x0c\n\x04peak\x18\x0f \x01(\x04\x12\x0f\n\x07starved\x18\x10 \x01(\t2\xcf\x02\n\x04Work\x12-\n\x06\x41ttend\x12\x0f.orch.v1.Worker\x1a\x10.orch.v1.JobName0\x01\x12)\n\x05Renew\x12\x10.orch.v1.Renewal\x1a\x0e.orch.v1.Lease\x12*\n\x05\x44rain\x12\x0f.orch.v1.Worker\x1a\x10.orch.v1.Nothing\x12,\n\x06Tunnel\x12\x0e.orch.v1.Bytes\x1a\x0e.orch.v1.Bytes(\x01\x30\x01\x12\'\n\x05\x43laim\x12\x10.orch.v1.JobName\x1a\x0c.orch.v1.Job\x12:\n\x06\x46ollow\x12\x18.orch.v1.JournalPosition\x1a\x14.orch.v1.JournalPage0\x01\x12.\n\x06Report\x12\x12.orch.v1.JobResult\x1a\x10.orch.v1.Nothingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1forchestrator/wire/v1/work.proto\x12\x07orch.v1\x1a\x1forchestrator/wire/v1/orch.proto\"J\n\x07Renewal\x12\x0e\n\x06worker\x18\x01 \x01(\t\x12\x0c\n\x04jobs\x18\x02 \x03(\t\x12!\n\x07\x66igures\x18\x03 \x01(\x0b\x32\x10.orch.v1.Figures\"\xc5\x01\n\x07\x46igures\x12\x12\n\nslots_used\x18\x01 \x01(\r\x12\x13\n\x0bmemory_used\x18\x02 \x01(\x04\x12\x11\n\tdisk_used\x18\x03 \x01(\x04\x12\x11\n\tdisk_free\x18\x04 \x01(\x04\x12(\n\x04jobs\x18\x05 \x03(\x0b\x32\x1a.orch.v1.Figures.JobsEntry\x12\x14\n\x0c\x62usy_seconds\x18\x06 \x01(\x01\x1a+\n\tJobsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x18\n\x05Lease\x12\x0f\n\x07seconds\x18\x01 \x01(\x01\"&\n\x05\x42ytes\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x15\n\x07JobName\x12\n\n\x02id\x18\x01 \x01(\t\"E\n\x0fJournalPosition\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x04\"U\n\tFileState\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\r\n\x05mtime\x18\x05 \x01(\x03\"[\n\x0bJournalPage\x12)\n\x07reaches\x18\x01 \x01(\x0b\x32\x18.orch.v1.JournalPosition\x12!\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x12.orch.v1.FileState\"\x9c\x04\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x05needs\x18\x02 \x01(\x0b\x32\x18.orch.v1.JournalPosition\x12\x0c\n\x04root\x18\x03 \x01(\t\x12)\n\x0b\x65nvironment\x18\x04 \x01(\x0b\x32\x14.orch.v1.Environment\x12\x0c\n\x04\x61rgv\x18\x05 \x03(\t\x12\x0e\n\x06\x66older\x18\x06 \x01(\t\x12\x0f\n\x07outputs\x18\x07 \x03(\t\x12\x13\n\x0b\x64\x65pend_file\x18\x08 \x01(\t\x12&\n\x05tools\x18\t \x03(\x0b\x32\x17.orch.v1.Job.ToolsEntry\x12\x12\n\ncache_salt\x18\n \x01(\t\x12\x11\n\thas_lines\x18\x0b \x01(\x08\x12\x0f\n\x07recache\x18\x0c \x01(\x08\x12*\n\x07\x66olders\x18\r \x03(\x0b\x32\x19.orch.v1.Job.FoldersEntry\x12\x16\n\x0esystem_folders\x18\x0e \x03(\t\x12\r\n\x05probe\x18\x0f \x03(\t\x12\x16\n\x0e\x64\x65vice_seconds\x18\x10 \x01(\x01\x12\r\n\x05slots\x18\x11 \x01(\r\x12\x0e\n\x06memory\x18\x12 \x01(\x04\x12\r\n\x05\x62uild\x18\x13 \x01(\t\x12\x0c\n\x04step\x18\x14 \x01(\t\x1a,\n\nToolsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x46oldersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xac\x02\n\tJobResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x03 \x01(\x05\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x10\n\x08position\x18\x05 \x01(\x04\x12\r\n\x05reads\x18\x06 \x03(\t\x12\x0f\n\x07\x64igests\x18\x07 \x03(\t\x12#\n\x07outputs\x18\x08 \x03(\x0b\x32\x12.orch.v1.FileState\x12\x11\n\tcache_hit\x18\t \x01(\x08\x12\x0e\n\x06notice\x18\n \x01(\t\x12\x0f\n\x07\x64iffers\x18\x0b \x01(\t\x12\x16\n\x0esystem_headers\x18\x0c \x03(\t\x12\x0f\n\x07seconds\x18\r \x01(\x01\x12\x0c\n\x04\x62\x61re\x18\x0e \x01(\x08\x12\x0c\n\x04peak\x18\x0f \x01(\x04\x12\x0f\n\x07starved\x18\x10 \x01(\t2\xcf\x02\n\x04Work\x12-\n\x06\x41ttend\x12\x0f.orch.v1.Worker\x1a\x10.orch.v1.JobName0\x01\x12)\n\x05Renew\x12\x10.orch.v1.Renewal\x1a\x0e.orch.v1.Lease\x12*\n\x05\x44rain\x12\x0f.orch.v1.Worker\x1a\x10.orch.v1.Nothing\x12,\n\x06Tunnel\x12\x0e.orch.v1.Bytes\x1a\x0e.orch.v1.Bytes(\x01\x30\x01\x12\'\n\x05\x43laim\x12\x10.orch.v1.JobName\x1a\x0c.orch.v1.Job\x12:\n\x06\x46ollow\x12\x18.orch.v1.JournalPosition\x1a\x14.orch.v1.JournalPage0\x01\x12.\n\x06Report\x12\x12.orch.v1.JobResult\x1a\x10.orch.v1.Nothingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'orchestrator.wire.v1.work_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_FIGURES_JOBSENTRY']._loaded_options = None
+  _globals['_FIGURES_JOBSENTRY']._serialized_options = b'8\001'
   _globals['_JOB_TOOLSENTRY']._loaded_options = None
   _globals['_JOB_TOOLSENTRY']._serialized_options = b'8\001'
   _globals['_JOB_FOLDERSENTRY']._loaded_options = None
   _globals['_JOB_FOLDERSENTRY']._serialized_options = b'8\001'
   _globals['_RENEWAL']._serialized_start=77
-  _globals['_RENEWAL']._serialized_end=116
-  _globals['_LEASE']._serialized_start=118
-  _globals['_LEASE']._serialized_end=142
-  _globals['_BYTES']._serialized_start=144
-  _globals['_BYTES']._serialized_end=182
-  _globals['_JOBNAME']._serialized_start=184
-  _globals['_JOBNAME']._serialized_end=205
-  _globals['_JOURNALPOSITION']._serialized_start=207
-  _globals['_JOURNALPOSITION']._serialized_end=276
-  _globals['_FILESTATE']._serialized_start=278
-  _globals['_FILESTATE']._serialized_end=363
-  _globals['_JOURNALPAGE']._serialized_start=365
-  _globals['_JOURNALPAGE']._serialized_end=456
-  _globals['_JOB']._serialized_start=459
-  _globals['_JOB']._serialized_end=970
-  _globals['_JOB_TOOLSENTRY']._serialized_start=878
-  _globals['_JOB_TOOLSENTRY']._serialized_end=922
-  _globals['_JOB_FOLDERSENTRY']._serialized_start=924
-  _globals['_JOB_FOLDERSENTRY']._serialized_end=970
-  _globals['_JOBRESULT']._serialized_start=973
-  _globals['_JOBRESULT']._serialized_end=1273
-  _globals['_WORK']._serialized_start=1276
-  _globals['_WORK']._serialized_end=1611
+  _globals['_RENEWAL']._serialized_end=151
+  _globals['_FIGURES']._serialized_start=154
+  _globals['_FIGURES']._serialized_end=351
+  _globals['_FIGURES_JOBSENTRY']._serialized_start=308
+  _globals['_FIGURES_JOBSENTRY']._serialized_end=351
+  _globals['_LEASE']._serialized_start=353
+  _globals['_LEASE']._serialized_end=377
+  _globals['_BYTES']._serialized_start=379
+  _globals['_BYTES']._serialized_end=417
+  _globals['_JOBNAME']._serialized_start=419
+  _globals['_JOBNAME']._serialized_end=440
+  _globals['_JOURNALPOSITION']._serialized_start=442
+  _globals['_JOURNALPOSITION']._serialized_end=511
+  _globals['_FILESTATE']._serialized_start=513
+  _globals['_FILESTATE']._serialized_end=598
+  _globals['_JOURNALPAGE']._serialized_start=600
+  _globals['_JOURNALPAGE']._serialized_end=691
+  _globals['_JOB']._serialized_start=694
+  _globals['_JOB']._serialized_end=1234
+  _globals['_JOB_TOOLSENTRY']._serialized_start=1142
+  _globals['_JOB_TOOLSENTRY']._serialized_end=1186
+  _globals['_JOB_FOLDERSENTRY']._serialized_start=1188
+  _globals['_JOB_FOLDERSENTRY']._serialized_end=1234
+  _globals['_JOBRESULT']._serialized_start=1237
+  _globals['_JOBRESULT']._serialized_end=1537
+  _globals['_WORK']._serialized_start=1540
+  _globals['_WORK']._serialized_end=1875
 # @@protoc_insertion_point(module_scope)

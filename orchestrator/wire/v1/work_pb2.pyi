@@ -25,22 +25,85 @@ class Renewal(_message.Message):
 
     WORKER_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
+    FIGURES_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     @_builtins.property
     def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def figures(self) -> Global___Figures: ...
     def __init__(
         self,
         *,
         worker: _builtins.str = ...,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
+        figures: Global___Figures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["figures", b"figures"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["figures", b"figures", "jobs", b"jobs", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Renewal: _TypeAlias = Renewal  # noqa: Y015
+
+@_typing.final
+class Figures(_message.Message):
+    """For the worker's metrics, which the coordinator serves. Sizes are in bytes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class JobsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SLOTS_USED_FIELD_NUMBER: _builtins.int
+    MEMORY_USED_FIELD_NUMBER: _builtins.int
+    DISK_USED_FIELD_NUMBER: _builtins.int
+    DISK_FREE_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    BUSY_SECONDS_FIELD_NUMBER: _builtins.int
+    slots_used: _builtins.int
+    memory_used: _builtins.int
+    disk_used: _builtins.int
+    disk_free: _builtins.int
+    busy_seconds: _builtins.float
+    @_builtins.property
+    def jobs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Since it started. Jobs go by outcome: ran, cached, failed or dropped."""
+
+    def __init__(
+        self,
+        *,
+        slots_used: _builtins.int = ...,
+        memory_used: _builtins.int = ...,
+        disk_used: _builtins.int = ...,
+        disk_free: _builtins.int = ...,
+        jobs: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        busy_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_seconds", b"busy_seconds", "disk_free", b"disk_free", "disk_used", b"disk_used", "jobs", b"jobs", "memory_used", b"memory_used", "slots_used", b"slots_used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Figures: _TypeAlias = Figures  # noqa: Y015
 
 @_typing.final
 class Lease(_message.Message):
@@ -251,6 +314,8 @@ class Job(_message.Message):
     DEVICE_SECONDS_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
@@ -268,6 +333,9 @@ class Job(_message.Message):
     slots: _builtins.int
     """What is reserved for it. Memory is in bytes."""
     memory: _builtins.int
+    build: _builtins.str
+    """For the worker's log."""
+    step: _builtins.str
     @_builtins.property
     def needs(self) -> Global___JournalPosition:
         """The oldest state of the workspace that will do."""
@@ -319,10 +387,12 @@ class Job(_message.Message):
         device_seconds: _builtins.float = ...,
         slots: _builtins.int = ...,
         memory: _builtins.int = ...,
+        build: _builtins.str = ...,
+        step: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "outputs", b"outputs", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "build", b"build", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "outputs", b"outputs", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,55 @@
+"""The examples at the end of each command's help."""
+
+import typer
+
+_EXAMPLES = {
+    "": {
+        "orch submit": "Build the project in this folder",
+        "orch submit --config gpu-linux": "With CUDA",
+        "orch report": "See where the time went",
+        "orch submit --help": "Each command has its own help",
+    },
+    "submit": {
+        "orch submit --config gpu-linux": "With the project's CUDA switch on",
+        "orch submit --target core -D WITH_TESTING=OFF": "One target, with a CMake option",
+        "orch submit --detach": "Then `orch watch` and `orch fetch`",
+    },
+    "status": {"orch status": "This checkout's latest build", "orch status --json": "For a script"},
+    "watch": {"orch watch": "This checkout's latest build"},
+    "logs": {"orch logs": "This checkout's latest build", "orch logs --json": "With each attempt's memory"},
+    "cancel": {"orch cancel": "The build that runs for this checkout"},
+    "fetch": {"orch fetch --out ../result": "Into another folder"},
+    "builds": {"orch builds --limit 5": "The last five"},
+    "init": {"orch init": "For the project in this folder"},
+    "report": {
+        "orch report": "Into the folder of the artifacts",
+        "orch report --out ../build.html --trace ../trace.json": "Perfetto opens the trace",
+    },
+    "explain": {"orch explain": "All causes", "orch explain config.h": "What this file made run"},
+    "stats": {"orch cache stats": "Sizes and hit rates"},
+    "prune": {"orch cache prune --size 10G --age 7d": "Tighter than the caps, once"},
+    "coordinator": {
+        "orch coordinator": "On port 7420, with its own Redis",
+        "orch coordinator --metrics 0.0.0.0:7421": "With a port for Prometheus",
+    },
+    "worker": {"orch worker --coordinator build-1:7420 --memory 32G": "With ORCH_TOKEN set"},
+    "workers": {"orch workers --json": "For a script"},
+    "doctor": {"orch doctor": "This machine, and the cluster that it uses"},
+    "health": {"orch health": "With the ORCH_HOME of the coordinator or worker"},
+    "cluster": {"orch cluster --json": "For a script"},
+    "stop": {"orch stop": "The next submit starts it again"},
+}
+
+
+def epilog(command: str) -> str:
+    lines = _EXAMPLES[command]
+    width = max(map(len, lines))
+    return "\n".join(["\b", "Examples:", *(f"  {line:{width}}  # {what}" for line, what in lines.items())])
+
+
+def attach(app: typer.Typer) -> None:
+    for command in app.registered_commands:
+        command.epilog = epilog(command.callback.__name__) if command.callback else None
+    for group in app.registered_groups:
+        if group.typer_instance:
+            attach(group.typer_instance)

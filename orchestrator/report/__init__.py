@@ -1,0 +1,1 @@
+"""Why a build took as long as it did: `orch report`."""

@@ -1,0 +1,56 @@
+"""A build's attempts in time, each in a slot of its worker."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from orchestrator.wire.messages import Attempt, Event
+
+
+@dataclass
+class Span:
+    attempt: Attempt
+    start: float  # in seconds since the submit
+    end: float
+    slot: int = 0
+
+    @property
+    def seconds(self) -> float:
+        """Without the time for which it waited for a nested build."""
+        return self.attempt.seconds or self.end - self.start
+
+
+def spans_of(events: Iterable[Event], submitted: float) -> list[Span]:
+    """By their start. An attempt that has not ended lasts until the latest event."""
+    spans: dict[str, Span] = {}
+    now = 0.0
+    for event in events:
+        now = max(now, event.time - submitted)
+        if event.started:
+            spans[event.started.id] = Span(replace(event.started, outcome="running"), now, now)
+        elif (attempt := event.finished) and (span := spans.get(attempt.id)):
+            span.attempt, span.end = replace(attempt, output="", command=""), now
+            if attempt.worker and attempt.seconds:  # Before that, it was only next in line.
+                span.start = max(span.start, now - attempt.seconds)
+    for span in spans.values():
+        if span.attempt.outcome == "running":
+            span.end = now
+    return sorted(spans.values(), key=lambda span: span.start)
+
+
+def assign_slots(spans: Iterable[Span], slots: Mapping[str, int]) -> None:
+    """A job is reported a little after its slot has gone to the next, which must not add a slot."""
+    free_at: dict[str, list[tuple[float, int]]] = defaultdict(list)
+    for span in spans:
+        lanes = free_at[span.attempt.worker]
+        is_full = 0 < slots.get(span.attempt.worker, 0) <= len(lanes) and span.attempt.outcome in (
+            "ran",
+            "cached",
+        )
+        if lanes and (lanes[0][0] <= span.start or (is_full and lanes[0][0] < span.end)):
+            free, span.slot = heapq.heappop(lanes)
+            span.start = max(span.start, free)
+        else:
+            span.slot = len(lanes)
+        heapq.heappush(lanes, (span.end, span.slot))
