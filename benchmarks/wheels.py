@@ -89,7 +89,7 @@ def _reference(name: str, scratch: Path) -> list[str]:
     return _names(scratch / "theirs")
 
 
-def check_wheel(name: str, orch: Driver, scratch: Path) -> None:
+def check_wheel(name: str, orch: Driver, scratch: Path, with_audit: bool) -> None:
     first, second = workloads.copy(name, scratch / "first"), workloads.copy(name, scratch / "second")
     report(name, "cold", cold := orch.submit(first, *_options(name), "--out", scratch / "ours"))
     _require_workers(cold)
@@ -108,7 +108,8 @@ def check_wheel(name: str, orch: Driver, scratch: Path) -> None:
         f"{name:12}{ours[0]}: {len(ours) - 1} files, as in the reference; the same bytes twice: {is_same}",
         flush=True,
     )
-    audit(name, orch, second, *_options(name), PATH=path)
+    if with_audit:
+        audit(name, orch, second, *_options(name), PATH=path)
 
 
 def check_torch(orch: Driver, scratch: Path) -> None:
@@ -133,14 +134,19 @@ def check_torch(orch: Driver, scratch: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*_TASKS, "torch"])
-    names, failed = parser.parse_args().names, False
+    parser.add_argument("--audit", action=argparse.BooleanOptionalAction, default=True)
+    arguments = parser.parse_args()
+    names, failed = arguments.names, False
     if unknown := set(names) - {*_TASKS, "torch"}:
         parser.error(f"unknown project {min(unknown)!r}: choose from {', '.join(_TASKS)}, torch")
     print(HEADING, flush=True)
     for name in names:
         with tempfile.TemporaryDirectory() as folder, Driver(Path(folder, "home")) as orch:
             try:
-                check_torch(orch, Path(folder)) if name == "torch" else check_wheel(name, orch, Path(folder))
+                if name == "torch":
+                    check_torch(orch, Path(folder))
+                else:
+                    check_wheel(name, orch, Path(folder), arguments.audit)
             except OrchError as error:
                 print(f"{name}: error: {error}", file=sys.stderr, flush=True)
                 failed = True

@@ -165,7 +165,7 @@ class Scheduler:
         return self._placement.load()
 
     def seconds_left(self, key: int, elapsed: Mapping[int, float]) -> float:
-        """The longest of the critical path, the work over the slots, and a pool's. `elapsed` is by attempt."""
+        """The most of the critical path, work over slots, and a pool's work. `elapsed` is by attempt."""
         if not (graph := self._graphs.get(key)):
             return 0
         pace, work = graph.measured / graph.estimated, dict(graph.readiness.seconds_left)

@@ -31,7 +31,7 @@ def has_compiled(project, count):
     return not status.status and status.json["steps"]["compile"]["ran"] >= count
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("fault", [pytest.param(signal.SIGKILL, marks=pytest.mark.long), signal.SIGSTOP])
 def test_the_jobs_of_a_killed_or_frozen_worker_run_elsewhere(network, far_project, fault):
     network.coordinator("--lease", "3")
     victim = network.worker("victim", "--slots", "1")
@@ -81,12 +81,11 @@ def test_a_build_outlasts_redis_and_a_killed_coordinator_and_repeats_nothing(net
     assert outcomes(project).count("ran") == 16
 
 
-def test_a_stopped_coordinator_keeps_its_builds_and_a_second_one_is_refused(network, far_project):
+@pytest.mark.long
+def test_a_stopped_coordinator_keeps_its_builds(network, far_project):
     coordinator = network.coordinator(isolated=False)
     far_project.program(prints("3"))
     id = far_project.orch("submit", "--detach").stdout.strip()
-    second = Driver(coordinator.folder / "home").run("coordinator", "--listen", "127.0.0.1:0")
-    assert (second.status, "a coordinator already uses" in second.stderr) == (2, True)
     coordinator.program().terminate()
     assert coordinator.process.wait(60) == 0
     network.coordinator(isolated=False)
@@ -96,14 +95,16 @@ def test_a_stopped_coordinator_keeps_its_builds_and_a_second_one_is_refused(netw
     assert far_project.output() == "3"
 
 
-def test_a_coordinator_waits_for_a_broker_that_is_starting_too(tmp_path):
+def test_a_coordinator_waits_for_a_broker_that_is_starting_too_and_a_second_one_is_refused(tmp_path):
     port, variables = servers.free_port(), Driver(tmp_path / "home").variables
     argv = [PROGRAM, "coordinator", "--listen=127.0.0.1:0", f"--broker=redis://127.0.0.1:{port}"]
     coordinator = Machine(tmp_path / "machine", argv, variables)
     try:
         coordinator.expect("Trying for 30 s")
         with servers.redis(port):
-            assert coordinator.expect("listens on")
+            coordinator.expect("listens on")
+            second = Driver(tmp_path / "home").run("coordinator", "--listen", "127.0.0.1:0")
+            assert (second.status, "a coordinator already uses" in second.stderr) == (2, True)
     finally:
         coordinator.stop()
 
