@@ -6,7 +6,7 @@ BIN := .venv/bin
 VENV := .venv/.installed
 DEMO := examples/extension
 
-.PHONY: setup tools lint stubs dashboards test demo bench soak workloads lock
+.PHONY: setup tools lint stubs dashboards test demo bench soak workloads gpu lock
 
 setup: tools
 	$(BIN)/python scripts/tools.py --modules .tools/modules
@@ -73,6 +73,9 @@ workloads: tools
 	$(BIN)/python -m benchmarks.parser_oracle
 	$(BIN)/python -m benchmarks.real_projects
 	$(BIN)/python -m benchmarks.wheels
+
+gpu: tools
+	$(BIN)/python -m benchmarks.device
 
 # Keeps the pins that still fit. Delete the lock first to upgrade them all.
 lock: .tools/uv/bin/uv
