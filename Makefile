@@ -63,6 +63,7 @@ bench: tools
 	$(BIN)/python -m benchmarks.lost_worker
 	$(BIN)/python -m benchmarks.simulator
 	$(BIN)/python -m benchmarks.report_size
+	$(BIN)/python -m benchmarks.scale
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m long

@@ -80,4 +80,9 @@ class Membership:
                 self._jobs.abort(id)
             else:
                 self._joined = self._has_joined = True
-                _log.info("%s joined (slots: %d)", self._worker.name, self._worker.slots)
+                _log.info(
+                    "%s joined (slots: %d)",
+                    self._worker.name,
+                    self._worker.slots,
+                    extra={"worker": self._worker.name},
+                )

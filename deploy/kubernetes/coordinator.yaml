@@ -5,7 +5,7 @@ metadata:
 spec:
   selector: {app: orch-coordinator}
   ports:
-    - {name: grpc, port: 7420, appProtocol: grpc}
+    - {name: grpc, port: 7420}
     - {name: metrics, port: 7421}
 ---
 # One replica, with its own two Redis servers. Its builds go on after a restart.

@@ -9,11 +9,11 @@ groups:
           summary: The coordinator does not answer. Its builds go on once it is back.
 
       - alert: OrchNoWorkers
-        expr: sum without (pool, state) (orch_workers{state!="draining"}) == 0
+        expr: sum without (pool, state) (orch_workers{state="ready"}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No worker takes jobs. Their logs say why they cannot join.
+          summary: No worker is ready. Their logs, or `orch workers`, say why.
 
       - alert: OrchQueueStuck
         expr: orch_queue_steps > 0 and increase(orch_attempts_started_total[5m]) == 0

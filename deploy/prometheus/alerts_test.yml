@@ -16,13 +16,15 @@ tests:
         expr: count by (instance, kind) (ALERTS{alertname="OrchCoordinatorDown", alertstate="firing"})
         exp_samples: [{labels: '{}', value: 1}]
 
-  - name: a draining worker does not count
+  - name: a worker that drains or is set aside does not count
     interval: 1m
     input_series:
       - series: orch_workers{pool="cpu", state="ready"}
         values: 1x9 0x20
       - series: orch_workers{pool="cpu", state="draining"}
         values: 0x9 1x20
+      - series: orch_workers{pool="cpu", state="set-aside"}
+        values: 1x30
     promql_expr_test:
       - eval_time: 12m
         expr: count by (instance, kind) (ALERTS{alertname="OrchNoWorkers", alertstate="firing"})

@@ -6,6 +6,8 @@ import os
 import stat
 import tempfile
 import time
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from orchestrator.errors import UsageError
@@ -16,6 +18,7 @@ MAGIC = f"orch digests 2.{marshal.version}\n".encode()
 # Clocks of file systems tick coarsely, so a file this fresh could change again and keep its ctime.
 SETTLED_NS = 2_000_000_000
 ATTEMPTS = 5
+_STAMP = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 
 
 class DigestCache:
@@ -43,6 +46,20 @@ class DigestCache:
         if self._now != self._before:
             body = marshal.dumps(self._now)
             write_cache(self._file, MAGIC + digest_bytes(body).encode() + body)
+
+
+def summary(root: Path, paths: list[str], more: str) -> str:
+    """One digest of all the files' stamps. Empty if one is too fresh to trust, or cannot be seen."""
+    settled, folder = time.time_ns() - SETTLED_NS, os.open(root, os.O_PATH)
+    try:
+        stamps = list(map(_STAMP, map(partial(os.lstat, dir_fd=folder), paths)))
+    except OSError:
+        return ""
+    finally:
+        os.close(folder)
+    if stamps and max(stamps)[0] >= settled:
+        return ""
+    return digest_bytes(marshal.dumps((more, "\0".join(paths), stamps), 2))  # Later versions share objects.
 
 
 def write_cache(file: Path, data: bytes) -> None:

@@ -4,51 +4,83 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, filterfalse
 from pathlib import Path
 
-from orchestrator.checkout.hashing import DigestCache
+from orchestrator.checkout.hashing import DigestCache, summary, write_cache
 from orchestrator.checkout.listing import EXCLUDE_IT, Listing
 from orchestrator.errors import UsageError
-from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
+from orchestrator.store.digests import digest_bytes
+from orchestrator.store.tree import FOLDER, FORMAT, Entry, Kind, Tree, is_header
 
 
-@dataclass(frozen=True)
 class Snapshot:
-    tree: Tree
-    repositories: tuple[str, ...]  # relative paths of git working trees, "" first if the root is in one
-    outside: tuple[str, ...]  # what the symlinks that leave the checkout point to, where it exists
+    """What a build of a folder needs. If no file has changed, the tree's digest is known without the tree."""
+
+    def __init__(self, root: Path, listing: Listing, cache: Path) -> None:
+        self._root = root
+        self._listing = listing
+        self._cache = cache
+        self._links = _links(root, listing.symlinks)
+        self.repositories = tuple(listing.repositories)  # working trees; "" first if the root is in one
+        targets = {entry.content for entry in self._links.values()}
+        self.outside = tuple(sorted(each for each in targets if os.path.isabs(each) and os.path.exists(each)))
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._listing.folders or path in self._links or path in self._listing.files
+
+    def digest(self) -> str:
+        """Of `encoded`, unless a file changes meanwhile."""
+        listing, file = self._listing, self._cache.with_suffix(".tree")
+        state = summary(self._root, listing.files, repr((FORMAT, sorted(listing.folders), self._links)))
+        with suppress(OSError):
+            if state and (last := file.read_text("ascii", "replace")).startswith(state) and len(last) == 128:
+                return last[64:]
+        digest = digest_bytes(self.encoded)
+        write_cache(file, (state + digest).encode())
+        return digest
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return self.tree.encode()
+
+    @cached_property
+    def tree(self) -> Tree:
+        listing, digests, base = self._listing, DigestCache(self._cache), f"{self._root}/"
+        entries = dict.fromkeys(listing.folders, FOLDER) | self._links
+        seconds: dict[str, int] = {}
+        for path in listing.files:
+            try:
+                digest, status = digests.digest(path, base + path)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                raise UsageError(f"cannot read {path!r}: {error.strerror}", EXCLUDE_IT) from error
+            kind = Kind.EXECUTABLE if status.st_mode & stat.S_IXUSR else Kind.FILE
+            entries[path] = Entry(kind, digest, status.st_size)
+            if is_header(path, entries[path]):
+                seconds[path] = status.st_mtime_ns // 1_000_000_000
+        digests.save()
+        return Tree(entries, _ages(entries, seconds))
 
 
 def snapshot(
     root: Path, *, include: Sequence[str], exclude: Sequence[str], skip: Sequence[Path], cache: Path
 ) -> Snapshot:
-    """List and hash what a build of `root` needs. `cache` is a file that spares the next call the hashing."""
+    """`cache` is a file that spares the next call the hashing."""
     root = Path(os.path.realpath(root))
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder", "Name the folder of the project.")
     listing = Listing(root, include, exclude, skip)
-    _require_utf8([*listing.files, *listing.symlinks, *listing.folders])
-    entries = dict.fromkeys(listing.folders, FOLDER)
-    digests = DigestCache(cache)
-    seconds: dict[str, int] = {}
-    outside: set[str] = set()
-    base = f"{root}/"
+    _require_utf8(filterfalse(str.isascii, chain(listing.files, listing.symlinks, listing.folders)))
+    return Snapshot(root, listing, cache)
 
-    for path in listing.files:
-        try:
-            digest, status = digests.digest(path, base + path)
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            raise UsageError(f"cannot read {path!r}: {error.strerror}", EXCLUDE_IT) from error
-        kind = Kind.EXECUTABLE if status.st_mode & stat.S_IXUSR else Kind.FILE
-        entries[path] = Entry(kind, digest, status.st_size)
-        if is_header(path, entries[path]):
-            seconds[path] = status.st_mtime_ns // 1_000_000_000
-    digests.save()
 
-    for path in listing.symlinks:
+def _links(root: Path, paths: Iterable[str]) -> dict[str, Entry]:
+    links = {}
+    for path in paths:
         try:
             target = _portable_target(root, path)
         except FileNotFoundError:
@@ -56,11 +88,8 @@ def snapshot(
         except OSError as error:
             raise UsageError(f"cannot read {path!r}: {error.strerror}", EXCLUDE_IT) from error
         _require_utf8([f"{path} -> {target}"])
-        entries[path] = Entry(Kind.SYMLINK, target)
-        if os.path.isabs(target) and os.path.exists(target):
-            outside.add(target)
-    tree = Tree(entries, _ages(entries, seconds))
-    return Snapshot(tree, tuple(listing.repositories), tuple(sorted(outside)))
+        links[path] = Entry(Kind.SYMLINK, target)
+    return links
 
 
 def _require_utf8(names: Iterable[str]) -> None:

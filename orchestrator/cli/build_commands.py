@@ -53,6 +53,7 @@ def submit(
         bool, typer.Option("--keep-going", help="Build all that a failure allows.")
     ] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Print the build's id and return.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Configure, show the plan, and stop.")] = False,
     git: Annotated[str | None, typer.Option(metavar="URL", help="Build a commit of this repository.")] = None,
     ref: Annotated[
         str | None, typer.Option("--ref", metavar="REF", help="Its branch, tag or commit.")
@@ -74,6 +75,7 @@ def submit(
         audit_cache=0 if audit_cache is None else audit_cache,
         git=git or "",
         ref=ref or "",
+        dry_run=dry_run,
     )
     for repairs_left in reversed(range(_SUBMITS)):
         submitted = start(clean=clean)
@@ -84,6 +86,8 @@ def submit(
             build = follow(submitted.events())
         except KeyboardInterrupt:
             _conclude(_cancel(submitted), [], json, INTERRUPTED)
+        if build.preview:
+            _conclude(build, [], json)
         if build.state == "succeeded":
             with suppress(*[StaleUploadError] * bool(repairs_left)):
                 artifacts = submitted.download()
@@ -134,16 +138,37 @@ def cancel(build: Name = None, coordinator: Coordinator = "", json: Json = False
 
 
 @app.command()
-def fetch(build: Name = None, out: Out = None, coordinator: Coordinator = "", json: Json = False) -> None:
-    """Download a build's artifacts, even if they failed to verify."""
+def fetch(
+    build: Name = None,
+    out: Out = None,
+    path: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="These files under build/ or src/ instead. Repeatable."),
+    ] = None,
+    coordinator: Coordinator = "",
+    json: Json = False,
+) -> None:
+    """Download a build's artifacts, even if they failed to verify, or any file of its workspace."""
     found = _find(coordinator, build)
-    artifacts = found.download(out)
-    if found.build.state != "succeeded":
+    artifacts = found.download_paths(path, out) if path else found.download(out)
+    if found.build.state != "succeeded" and not path:
         tell("warning: these artifacts did not pass the verify stage.")
     if json:
         show_json(summary.as_json(found.build, artifacts))
     else:
         show(summary.of_artifacts(artifacts, found.build.out))
+
+
+@app.command()
+def shell(
+    build: Name = None,
+    command: Annotated[
+        str, typer.Option("-c", "--command", metavar="COMMAND", help="Run this, and end.")
+    ] = "",
+    coordinator: Coordinator = "",
+) -> None:
+    """Open a shell in a build's workspace, as its commands saw it."""
+    raise typer.Exit(_find(coordinator, build).shell(command, tell))
 
 
 @app.command()
@@ -159,7 +184,7 @@ def builds(
 
 @app.command()
 def init(folder: Folder = Path(), json: Json = False) -> None:
-    """Write a commented orch.toml from the project's own options."""
+    """Write a commented orch.toml: a known project's, or one from the project's own options."""
     path = write_starter(folder)
     show_json({"path": str(path)}) if json else show(f"Wrote {path}")
 

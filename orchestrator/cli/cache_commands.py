@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import cache_reports
+from orchestrator.cli import cache_reports, examples
 from orchestrator.cli.flags import Coordinator, Json, Name
 from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client.api import Api
@@ -19,7 +19,7 @@ from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.messages import Build
 
 app = typer.Typer()
-_cache = typer.Typer(help="Show or prune what the cluster keeps.")
+_cache = typer.Typer(help="Show or prune what the cluster keeps.", epilog=examples.epilog("cache"))
 app.add_typer(_cache, name="cache")
 
 
@@ -41,8 +41,9 @@ def explain(
     explanation = api.explain(found.id, name)
     if name and not explanation.steps and not explanation.causes and not os.path.isfile(file or ""):
         raise UsageError(
-            f"no step ran because of {name[:200]!r} in build {found.id}, and none that it reached makes it",
-            "Hits are told of by their own source or output. Give the end of such a file's path.",
+            f"build {found.id} knows nothing of {name[:200]!r}: "
+            "no step compiles it, makes it or ran because of it",
+            "Give the end of the path of a source, an output or an edited header.",
         )
     if json:
         show_json({"id": found.id, "file": name or None, **asdict(explanation)})

@@ -134,6 +134,7 @@ def health(json: Json = False) -> None:
         for folder in (home.coordinator, *sorted(home.workers.glob("*")))
         if pulse.is_beating(folder)
     ]
+    serving += ["embedded"] * pulse.is_beating(home.cluster)
     if not serving:
         raise ClusterError(
             f"no coordinator serves from {home.folder}, and no worker there is in a cluster",

@@ -12,13 +12,18 @@ _EXAMPLES = {
     "submit": {
         "orch submit --config gpu-linux": "With the project's CUDA switch on",
         "orch submit --target core -D WITH_TESTING=OFF": "One target, with a CMake option",
+        "orch submit --dry-run": "What would run, where, and for how long",
         "orch submit --detach": "Then `orch watch` and `orch fetch`",
     },
     "status": {"orch status": "This checkout's latest build", "orch status --json": "For a script"},
     "watch": {"orch watch": "This checkout's latest build"},
     "logs": {"orch logs": "This checkout's latest build", "orch logs --json": "With each attempt's memory"},
     "cancel": {"orch cancel": "The build that runs for this checkout"},
-    "fetch": {"orch fetch --out ../result": "Into another folder"},
+    "fetch": {
+        "orch fetch --out ../result": "Into another folder",
+        "orch fetch --path 'build/**/*.log'": "Also after a failure",
+    },
+    "shell": {"orch shell": "In this checkout's workspace", "orch shell -c 'ls CMakeFiles'": "One command"},
     "builds": {"orch builds --limit 5": "The last five"},
     "init": {"orch init": "For the project in this folder"},
     "report": {
@@ -26,6 +31,7 @@ _EXAMPLES = {
         "orch report --out ../build.html --trace ../trace.json": "Perfetto opens the trace",
     },
     "explain": {"orch explain": "All causes", "orch explain config.h": "What this file made run"},
+    "cache": {"orch cache stats": "Sizes and hit rates", "orch cache prune": "Apply the caps now"},
     "stats": {"orch cache stats": "Sizes and hit rates"},
     "prune": {"orch cache prune --size 10G --age 7d": "Tighter than the caps, once"},
     "coordinator": {

@@ -1,6 +1,7 @@
 """What to say of each event."""
 
 import re
+import shlex
 
 from orchestrator.cli.terminal import one_line
 from orchestrator.units import duration
@@ -30,7 +31,8 @@ def logged(event: Event) -> str:
     attempt = event.finished
     if not attempt:
         return _note(event)
-    command = f"$ {attempt.command}\n" if attempt.command else ""
+    folder = f"$ cd {shlex.quote(attempt.folder)}\n" if attempt.folder else ""
+    command = f"{folder}$ {attempt.command}\n" if attempt.command else ""
     return f"{_heading(attempt)}\n{command}{attempt.output}".rstrip()
 
 
@@ -43,7 +45,7 @@ def _heading(attempt: Attempt) -> str:
     where = f" on {one_line(attempt.worker)}" * bool(attempt.worker)
     match attempt.outcome:
         case "failed":
-            return f"FAILED: {what}{where} ({attempt.reason})"
+            return f"FAILED: {what}{where or ' on the coordinator'} ({attempt.reason})"
         case "retried":
             return f"{what}: attempt {attempt.number} failed ({attempt.reason}), retrying"
         case "dropped":

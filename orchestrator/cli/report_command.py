@@ -16,6 +16,8 @@ from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
 from orchestrator.units import duration
 
+_MARK_WITHIN = 256  # bytes
+
 app = typer.Typer()
 
 
@@ -23,9 +25,9 @@ app = typer.Typer()
 def report(
     build: Name = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: orch-report.html, beside the artifacts.")
+        str | None, typer.Option(metavar="FILE", help="Default: orch-report.html, beside the artifacts.")
     ] = None,
-    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a Perfetto trace.")] = None,
+    trace: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a Perfetto trace.")] = None,
     coordinator: Coordinator = "",
     json: Json = False,
 ) -> None:
@@ -40,16 +42,18 @@ def report(
     events = api.events(found.id, past_only=True)
     facts = findings.examine(found, events, profile, api.headers(found.id), api.explain(found.id).causes)
     if out is None:
-        prepare(out := Path(found.out), Path(found.checkout))
-    if trace and os.path.realpath(trace) == os.path.realpath(out) and not out.is_dir():
+        prepare(Path(found.out), Path(found.checkout))
+    page_file = _file("--out", found.out if out is None else out, "orch-report.html", page.MARK)
+    trace_file = None if trace is None else _file("--trace", trace, "orch-trace.json", perfetto.MARK)
+    if trace_file and trace_file.resolve() == page_file.resolve():
         raise UsageError("--out and --trace name the same file", "Give each its own.")
-    path = _write(out, "orch-report.html", page.render(facts))
-    trace_path = trace and _write(trace, "orch-trace.json", perfetto.render(facts))
+    path = _write(page_file, page.render(facts))
+    trace_path = trace_file and _write(trace_file, perfetto.render(facts))
     if json:
         return show_json({"path": path, "trace": trace_path, **facts.as_json()})
     whole, critical = duration(found.seconds), duration(facts.critical_seconds)
     lines = [f"build {found.id}: {whole}, with a critical path of {critical}"]
-    if facts.saving is not None:
+    if facts.saving is not None and found.workers and found.state == "succeeded":
         lines.append(f"Twice the workers would save {duration(facts.saving)}.")
     return show("\n".join([*lines, *(f"Wrote {one_line(each)}" for each in (path, trace_path) if each)]))
 
@@ -60,8 +64,21 @@ def _blob(api: Api, digest: str) -> bytes:
         return Path(folder, digest).read_bytes()
 
 
-def _write(path: Path, name_in_folder: str, text: str) -> str:
-    path = path / name_in_folder if path.is_dir() else path
+def _file(flag: str, given: str, name_in_folder: str, mark: bytes) -> Path:
+    """Only an earlier file of the same kind, which starts with `mark`, is written over."""
+    if given in ("", "-"):
+        raise UsageError(f"{flag} needs a file's name", "For a script, there is --json.")
+    path = Path(given, name_in_folder) if given.endswith("/") or os.path.isdir(given) else Path(given)
+    if not (above := next(each for each in path.absolute().parents if os.path.lexists(each))).is_dir():
+        raise UsageError(f"{flag}: {above} is not a folder", "Choose another path.")
+    if path.is_file():
+        with path.open("rb") as file:
+            if (start := file.read(_MARK_WITHIN)) and mark not in start:
+                raise UsageError(f"{flag}: {path} exists, and Orch did not write it", "Choose another name.")
+    return path
+
+
+def _write(path: Path, text: str) -> str:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, "utf-8")
     return os.path.abspath(path)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from orchestrator.cli import preview
 from orchestrator.cli.terminal import counted, one_line, table
 from orchestrator.units import duration
 from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts, Faults
@@ -26,6 +27,9 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
         "workers": build.workers,
         "flaky": build.flaky,
         "local_compiles": build.local_compiles,
+        "unscheduled": build.unscheduled,
+        "cuda_archs": build.architectures,
+        "plan": build.preview and asdict(build.preview),
         "cache": {**asdict(build.cache), "saved_seconds": round(build.cache.saved_seconds, 3)},
         "audit": build.audit and asdict(build.audit),
         "verify": build.verification and asdict(build.verification),
@@ -45,6 +49,8 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
 
 
 def as_text(build: Build) -> str:
+    if build.preview:
+        return preview.as_text(build, build.preview)
     verb = "in" if build.ended else "for"
     lines = [f"build {build.id} ({one_line(build.config)}) {build.state} {verb} {duration(build.seconds)}"]
     for stage in STAGES:
@@ -54,6 +60,7 @@ def as_text(build: Build) -> str:
             f"{number:,} {names.get(name, name)}" for name, number in counts.items() if number
         ):
             lines.append(f"  {stage:10} {words}")
+    lines += [f"  CUDA       {one_line(', '.join(build.architectures))}"] * bool(build.architectures)
     lines += (
         f"  flaky      {one_line(step)} took {attempts} attempts" for step, attempts in build.flaky.items()
     )
@@ -73,6 +80,10 @@ def as_text(build: Build) -> str:
         lines += [f"  GPU check  {_GPU[verified.gpu]}"] if verified.gpu in _GPU else []
     if build.local_compiles:
         lines.append(f"  {counted(build.local_compiles, 'compile')} had to run on the coordinator, uncached")
+    lines += (
+        f"  {one_line(step)} compiled {counted(objects, 'object')} by itself, on the coordinator, uncached"
+        for step, objects in build.unscheduled.items()
+    )
     return "\n".join(lines)
 
 

@@ -55,6 +55,17 @@ class Api:
         pages = self._link.call(lambda: list(self._link.builds.Artifacts(proto.BuildName(id=id))))
         return [decode(artifact, Artifact) for page in pages for artifact in page.artifacts]
 
+    def files(self, id: str, globs: Sequence[str]) -> list[Artifact]:
+        pages = self._link.call(lambda: list(self._link.builds.Files(proto.FilesRequest(id=id, globs=globs))))
+        return [decode(artifact, Artifact) for page in pages for artifact in page.artifacts]
+
+    def shell(self, inputs: Iterator[proto.ShellInput]) -> Iterator[proto.ShellOutput]:
+        """The one call that is never repeated."""
+        try:
+            yield from self._link.builds.Shell(inputs)
+        except grpc.RpcError as error:
+            raise self._link.translated(error) from None
+
     def workers(self) -> list[Worker]:
         return [
             decode(each, Worker) for each in self._ask("Workers", proto.Nothing(), _ANSWER_SECONDS).workers

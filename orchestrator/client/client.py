@@ -9,9 +9,10 @@ from pathlib import Path
 
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
-from orchestrator.client.fetch import check_destination, fetch
+from orchestrator.client.fetch import check_destination, fetch, fetch_paths
 from orchestrator.client.link import Link
 from orchestrator.client.submit import Submission, submit
+from orchestrator.config import values
 from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.wire.channel import is_local
@@ -52,14 +53,37 @@ class Submitted:
     def download(self, out: str | os.PathLike[str] | None = None) -> list[Artifact]:
         """Into `out`, or else the folder chosen at submit. Their paths are relative to `build.out`."""
         build = self.build if self.build.ended else self.refresh()
+        if build.preview:
+            raise OrchError(
+                f"build {build.id} has no artifacts: it was a dry run", "Submit without --dry-run."
+            )
         if not (build.ended and build.manifest):
             cause = f"build {build.id} has no artifacts: its state is {build.state}"
             raise OrchError(
                 cause, "`orch logs` shows why." if build.ended else "`orch watch` waits for its end."
             )
-        self.build = replace(build, out=os.path.realpath(out or build.out))
-        check_destination(Path(self.build.out), Path(build.checkout))
-        return fetch(self._api, self.build, Path(self.build.out))
+        return fetch(self._api, build, self._destination(out))
+
+    def download_paths(
+        self, globs: Sequence[str], out: str | os.PathLike[str] | None = None
+    ) -> list[Artifact]:
+        """Any files of the workspace, by globs under build/ or src/. They keep those names."""
+        try:
+            patterns = [values.artifact(glob) for glob in ([globs] if isinstance(globs, str) else globs)]
+        except ValueError as error:
+            raise UsageError(f"--path: {error}", "Quote it, so that your shell does not expand it.") from None
+        return fetch_paths(self._api, self.build, patterns, self._destination(out))
+
+    def shell(self, command: str = "", tell: Callable[[str], None] = lambda _: None) -> int:
+        """Connects this process's standard streams to a shell in the workspace, and returns its status."""
+        from orchestrator.client.shell import attach
+
+        return attach(self._api, self.build, command, tell)
+
+    def _destination(self, out: str | os.PathLike[str] | None) -> Path:
+        self.build = replace(self.build, out=os.path.realpath(out or self.build.out))
+        check_destination(Path(self.build.out), Path(self.build.checkout))
+        return Path(self.build.out)
 
 
 class Client:
@@ -89,6 +113,7 @@ class Client:
         audit_cache: float | str = 0,
         git: str = "",
         ref: str = "",
+        dry_run: bool = False,
     ) -> Submitted:
         """Uploads the tree, starts the build and returns. The arguments are the flags of `orch submit`."""
         asked = Submission(
@@ -105,6 +130,7 @@ class Client:
             ref,
             remote=bool(self._address) and not is_local(self._address),
             audit=_fraction(str(audit_cache)),
+            dry_run=dry_run,
         )
         if asked.audit and no_cache:
             raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")

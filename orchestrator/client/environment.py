@@ -3,13 +3,12 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from orchestrator.config.resolved import Config
-from orchestrator.host import programs, python
+from orchestrator.host import network, programs, python
 from orchestrator.host.mounts import Mounts
-from orchestrator.store.tree import Tree
 from orchestrator.wire.messages import Environment
 
 _SOURCE = "/orch/src"
@@ -19,16 +18,17 @@ _PASSED = re.compile(r"CC|CXX|CUDACXX|(?!(GNU)?MAKEFLAGS$|MFLAGS$)\w*FLAGS")
 
 
 def capture(
-    config: Config, checkout: Path, tree: Tree, outside: Sequence[str]
+    config: Config, checkout: Path, paths: Container[str], outside: Sequence[str]
 ) -> tuple[Environment, dict[str, str]]:
     """The build's environment and its -D options, both with the checkout's paths as the build sees them."""
     variables = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
-    if config.toolchain:  # It stands in for the shell's compilers.
+    if is_pinned := programs.pins_compilers(config.toolchain):  # It stands in for the shell's compilers.
         variables = {name: value for name, value in variables.items() if name.endswith("FLAGS")}
+    variables |= network.settings()
     variables = {"LANG": "C.UTF-8", "PATH": os.environ.get("PATH", os.defpath), **variables, **config.env}
     folders = list(dict.fromkeys(map(os.path.abspath, filter(None, variables["PATH"].split(os.pathsep)))))
     path = os.pathsep.join(folders)
-    if config.cuda and not config.toolchain:
+    if config.cuda and not is_pinned:
         programs.require_cuda(config.name, {**variables, "PATH": path}, config.cmake, "PATH")
     found = programs.find({"cmake": config.cmake_minimum, "ninja": ""}, path)
     mounts = Mounts()
@@ -41,20 +41,20 @@ def capture(
     active = None if config.python or config.requires else python.active(path)
     prefix = _adopt(active, folders, variables, mounts) if active else ""
     variables["PATH"] = os.pathsep.join(folders)
-    variables = {name: _rebased(value, checkout, tree) for name, value in sorted(variables.items())}
-    defines = {name: _rebased(value, checkout, tree) for name, value in config.cmake.items()}
+    variables = {name: _rebased(value, checkout, paths) for name, value in sorted(variables.items())}
+    defines = {name: _rebased(value, checkout, paths) for name, value in config.cmake.items()}
     for value in (*variables.values(), *defines.values()):
         mounts.add_named_in(value)
     packages = active.packages if active else ""
     cmake, ninja = str(found["cmake"]), str(found["ninja"])
-    version, paths = active.version if active else "", tuple(sorted(mounts.paths))
-    return Environment(variables, paths, prefix, packages, cmake, ninja, python_version=version), defines
+    version, mounted = active.version if active else "", tuple(sorted(mounts.paths))
+    return Environment(variables, mounted, prefix, packages, cmake, ninja, python_version=version), defines
 
 
-def for_remote(config: Config, checkout: Path, tree: Tree) -> tuple[Environment, dict[str, str]]:
+def for_remote(config: Config, checkout: Path, paths: Container[str]) -> tuple[Environment, dict[str, str]]:
     """This shell's programs and flags mean nothing on another machine, so only what the config says goes."""
     variables, defines = (
-        {name: _rebased(value, checkout, tree) for name, value in table.items()}
+        {name: _rebased(value, checkout, paths) for name, value in table.items()}
         for table in (config.env, config.cmake)
     )
     return Environment({"LANG": "C.UTF-8", **variables}, config.mounts), defines
@@ -88,13 +88,13 @@ def _adopt(active: python.Python, folders: list[str], variables: dict[str, str],
     return active.prefix
 
 
-def _rebased(value: str, checkout: Path, tree: Tree) -> str:
+def _rebased(value: str, checkout: Path, paths: Container[str]) -> str:
     """A path in the checkout names the workspace's copy, unless it is one that was not sent."""
 
     def replace(match: re.Match[str]) -> str:
         below = match[1] or ""
         name = os.path.normpath(below).strip("/")
-        sent = name in ("", ".") or name in tree.entries or not os.path.lexists(checkout / name)
+        sent = name in ("", ".") or name in paths or not os.path.lexists(checkout / name)
         return _SOURCE + below if sent else match[0]
 
     spellings = [str(checkout)]

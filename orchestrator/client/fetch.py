@@ -4,10 +4,12 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from orchestrator.checkout.hashing import SETTLED_NS
 from orchestrator.client.api import Api
 from orchestrator.errors import ClusterError, UsageError
 from orchestrator.store.digests import digest_file
@@ -17,6 +19,8 @@ from orchestrator.wire.messages import Artifact, Build
 # Lists what Orch put here, so that the next fetch removes only that. A folder with it is not uploaded.
 _MARKER = ".orch-artifacts.json"
 _FORMAT = 1
+_LARGE = 64 << 20
+_LABEL = "user.orch.content"
 _OTHER_FOLDER = "Choose another folder with --out."
 
 
@@ -44,17 +48,28 @@ def fetch(api: Api, build: Build, out: Path) -> list[Artifact]:
     ):
         if blob:
             files.setdefault(name, Artifact(name, Kind.FILE, blob, 0, ""))
+    _deliver(api, build, files, out, replaces=True)
+    return artifacts
+
+
+def fetch_paths(api: Api, build: Build, globs: Sequence[str], out: Path) -> list[Artifact]:
+    """They join what the folder holds, until the next artifacts come."""
+    found = api.files(build.id, globs)
+    _deliver(api, build, {file.path: file for file in found}, out, replaces=False)
+    return found
+
+
+def _deliver(api: Api, build: Build, files: Mapping[str, Artifact], out: Path, replaces: bool) -> None:
     for name in files:
         if not _is_plain(name) or any(str(parent) in files for parent in PurePosixPath(name).parents):
             raise ClusterError(f"the coordinator named an artifact {name!r}, which is not a plain path")
     try:
-        _write(api, list(files.values()), out)
+        _write(api, list(files.values()), out, replaces)
     except OSError as error:
         raise UsageError(
             f"cannot write {error.filename2 or error.filename or out}: {error.strerror}",
             f"Mend that, or choose another folder: orch fetch {build.id} --out DIR",
         ) from error
-    return artifacts
 
 
 def prepare(out: Path, checkout: Path) -> None:
@@ -71,9 +86,10 @@ def _create(out: Path) -> None:
         (out / ".gitignore").write_text("*\n", "utf-8")  # so that `git status` stays as it was
 
 
-def _write(api: Api, files: Sequence[Artifact], out: Path) -> None:
+def _write(api: Api, files: Sequence[Artifact], out: Path, replaces: bool) -> None:
     _create(out)
     previous, names = _listed(out), {file.path for file in files}
+    names |= set() if replaces else previous
     with tempfile.TemporaryDirectory(dir=out, prefix=".orch-") as folder:
         scratch = Path(folder)
         _list(out, scratch, previous | names)
@@ -90,6 +106,8 @@ def _write(api: Api, files: Sequence[Artifact], out: Path) -> None:
                 (os.rename if last_user[file.content] is file else shutil.copy)(scratch / file.content, fresh)
                 mode = fresh.stat().st_mode & 0o666
                 fresh.chmod(mode | (mode & 0o444) >> 2 if file.kind == Kind.EXECUTABLE else mode)
+                if file.size >= _LARGE:
+                    _label(fresh, file.content)
             (out / file.path).parent.mkdir(parents=True, exist_ok=True)
             fresh.replace(out / file.path)
         _list(out, scratch, names)
@@ -106,9 +124,26 @@ def _is_in_place(file: Artifact, out: Path) -> bool:
     if path.is_symlink():
         return file.kind == Kind.SYMLINK and os.readlink(path) == file.content
     executable = path.is_file() and bool(path.stat().st_mode & 0o100)
-    return (
-        path.is_file() and executable == (file.kind == Kind.EXECUTABLE) and digest_file(path) == file.content
-    )
+    is_alike = path.is_file() and executable == (file.kind == Kind.EXECUTABLE)
+    return is_alike and (_has_label(path, file.content) or digest_file(path) == file.content)
+
+
+def _label(path: Path, digest: str) -> None:
+    """Spares the next fetch the hashing. The time is set back, so that no write can leave it the same."""
+    os.utime(path, ns=(earlier := time.time_ns() - SETTLED_NS, earlier))
+    with suppress(OSError):
+        os.setxattr(path, _LABEL, _stamp(path, digest))
+
+
+def _has_label(path: Path, digest: str) -> bool:
+    with suppress(OSError):
+        return os.getxattr(path, _LABEL) == _stamp(path, digest)
+    return False
+
+
+def _stamp(path: Path, digest: str) -> bytes:
+    status = path.stat()
+    return f"{digest} {status.st_size} {status.st_mtime_ns}".encode()
 
 
 def _listed(out: Path) -> set[str]:

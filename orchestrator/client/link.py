@@ -63,7 +63,7 @@ class Link:
     def recover(self, error: grpc.RpcError) -> None:
         """Returns when it is worth another try. An address that has never answered is taken to be wrong."""
         if error.code() not in _AWAY:
-            raise self._translated(error) from None
+            raise self.translated(error) from None
         if not self._give_up_at:
             patience = _LOCAL_RECONNECT_SECONDS if is_local(self._address) else _RECONNECT_SECONDS
             self._give_up_at = time.monotonic() + patience
@@ -88,7 +88,7 @@ class Link:
         self.builds = orch_pb2_grpc.BuildsStub(channel)
         self.blobs = orch_pb2_grpc.BlobsStub(channel)
 
-    def _translated(self, error: grpc.RpcError) -> OrchError:
+    def translated(self, error: grpc.RpcError) -> OrchError:
         details = error.details() or ""
         cause, _, remedy = details.rpartition("\n") if "\n" in details else (details, "", "")
         match error.code():

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import socket
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from orchestrator.client.api import Api
 from orchestrator.client.environment import capture, for_remote, private_python
 from orchestrator.client.fetch import check_destination
 from orchestrator.client.link import StaleUploadError
+from orchestrator.config import starters
 from orchestrator.config.load import load
 from orchestrator.config.project import checkout_folder
 from orchestrator.config.resolved import Config
@@ -46,6 +47,7 @@ class Submission:
     ref: str = ""
     remote: bool = False  # The coordinator is on another machine.
     audit: float = 0.0  # the share of cache hits to build again
+    dry_run: bool = False
 
 
 def submit(
@@ -74,7 +76,7 @@ def _submit_checkout(
         found = snapshot(
             checkout, include=config.include, exclude=config.exclude, skip=skip, cache=state / "digests"
         )
-        environment, defines = _environment(asked, config, checkout, found.tree, found.outside)
+        environment, defines = _environment(asked, config, checkout, found, found.outside)
         try:
             source = upload.send(connect(), checkout, found, state, thorough=number > 0)
             return connect().submit(_request(asked, config, str(checkout), source, environment, defines, out))
@@ -106,7 +108,7 @@ def _submit_commit(
             config = _config(asked, skeleton, tell)
         except UsageError as error:
             raise UsageError(error.cause.replace(str(skeleton), name), error.remedy) from None
-        environment, defines = _environment(asked, config, skeleton, tree, ())
+        environment, defines = _environment(asked, config, skeleton, tree.entries, ())
     return connect().submit(_request(asked, config, name, source, environment, defines, out))
 
 
@@ -115,10 +117,11 @@ def _fetch_skeleton(api: Api, source: Source, folder: Path) -> Tree:
     blobs = folder.parent
     api.download([source.tree], blobs, lambda digest, file: os.replace(file, blobs / digest))
     tree = Tree.decode((blobs / source.tree).read_bytes())
+    markers = {name for starter in starters.every() for name in starter.markers}
     wanted = {
         path: entry
         for path, entry in tree.entries.items()
-        if entry.is_file and path.endswith(_READ_BY_CONFIG)
+        if entry.is_file and (path.endswith(_READ_BY_CONFIG) or path in markers)
     }
     digests = sorted({entry.content for entry in wanted.values()})
     api.download(digests, blobs, lambda digest, file: os.replace(file, blobs / digest))
@@ -153,9 +156,9 @@ def _config(asked: Submission, checkout: Path, tell: Callable[[str], None]) -> C
 
 
 def _environment(
-    asked: Submission, config: Config, checkout: Path, tree: Tree, outside: Sequence[str]
+    asked: Submission, config: Config, checkout: Path, sent: Container[str], outside: Sequence[str]
 ) -> tuple[Environment, dict[str, str]]:
-    return for_remote(config, checkout, tree) if asked.remote else capture(config, checkout, tree, outside)
+    return for_remote(config, checkout, sent) if asked.remote else capture(config, checkout, sent, outside)
 
 
 def _out(asked: Submission, folder: Path) -> Path:
@@ -199,4 +202,5 @@ def _request(
         package=config.package,
         verify=config.verify,
         nonce=secrets.token_hex(16),
+        dry_run=asked.dry_run,
     )

@@ -1,6 +1,7 @@
 """Sends a working tree and its git history: only the blobs and commits that the coordinator lacks."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,9 +16,9 @@ from orchestrator.wire.messages import Source
 
 def send(api: Api, checkout: Path, found: Snapshot, state: Path, thorough: bool) -> Source:
     """Unless `thorough`, a tree that the coordinator knows is taken to be complete."""
-    listing = found.tree.encode()
-    tree = digest_bytes(listing)
-    repositories = describe(checkout, found.repositories, state / "history")
+    with ThreadPoolExecutor() as pool:  # git looks at every file too.
+        described = pool.submit(describe, checkout, found.repositories, state / "history")
+        tree, repositories = found.digest(), described.result()
     with tempfile.TemporaryDirectory(dir=state) as scratch:
         files: dict[str, Path] = {}
         for number, repository in enumerate(repositories):
@@ -26,10 +27,11 @@ def send(api: Api, checkout: Path, found: Snapshot, state: Path, thorough: bool)
                 repositories[number] = replace(repository, pack=digest_file(pack))
                 files[repositories[number].pack] = pack
         if thorough or api.find_missing([tree]):
+            tree = digest_bytes(found.encoded)
             names = {entry.content: path for path, entry in found.tree.entries.items() if entry.is_file}
             files.update((digest, checkout / names[digest]) for digest in api.find_missing(list(names)))
             files[tree] = Path(scratch, "tree")  # last, so that it stands for all the others
-            files[tree].write_bytes(listing)
+            files[tree].write_bytes(found.encoded)
         try:
             if files:
                 api.upload(files.items())

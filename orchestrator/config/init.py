@@ -1,10 +1,10 @@
-"""`orch init`: a commented orch.toml made from the project's own options."""
+"""`orch init`: the starter config of a known project, or else one made from the project's own options."""
 
 import json
 import re
 from pathlib import Path
 
-from orchestrator.config import cmake_text
+from orchestrator.config import cmake_text, starters
 from orchestrator.config.backend import find_backend
 from orchestrator.config.cmake_files import project_files
 from orchestrator.config.cmake_text import Command, Option
@@ -48,9 +48,7 @@ extends = "cpu-linux"
 
 def write_starter(checkout: Path) -> Path:
     checkout = checkout_folder(checkout)
-    source = checkout if find_backend(checkout) else likely_source(checkout)
-    source = source or source_folder(checkout, Settings())
-    text = _starter(checkout, source)
+    text = known.text if (known := starters.find(checkout)) else _from_options(checkout)
     path = checkout / FILE_NAME
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -64,7 +62,9 @@ def write_starter(checkout: Path) -> Path:
     return path
 
 
-def _starter(checkout: Path, source: Path) -> str:
+def _from_options(checkout: Path) -> str:
+    source = checkout if find_backend(checkout) else likely_source(checkout)
+    source = source or source_folder(checkout, Settings())
     folder = source.relative_to(checkout).as_posix()
     if not folder.isprintable() or "\\" in folder:
         raise UsageError(f"{FILE_NAME} cannot name the folder {printable(folder)}", "Rename the folder.")

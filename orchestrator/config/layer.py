@@ -18,6 +18,7 @@ class Layer:
     artifacts: tuple[str, ...] | None = None
     mounts: tuple[tuple[str, str], ...] | None = None  # Each with the file and line that names it.
     cuda_archs: tuple[str, ...] | None = None
+    cuda_archs_as: Mapping[str, str] = field(default_factory=dict)
     toolchain: tuple[str, ...] | None = None
     python: str | None = None
     requires: tuple[str, ...] | None = None
@@ -45,6 +46,7 @@ class Layer:
             pass_env=_either(self.pass_env, base.pass_env),
             artifacts=_either(self.artifacts, base.artifacts),
             mounts=_either(self.mounts, base.mounts),
+            cuda_archs_as={**base.cuda_archs_as, **self.cuda_archs_as},
             toolchain=_either(self.toolchain, base.toolchain),
             python=_either(self.python, base.python),
             requires=_either(self.requires, base.requires),

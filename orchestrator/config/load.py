@@ -9,7 +9,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from orchestrator.config import cmake_text, values
+from orchestrator.config import architectures, cmake_text, shell_options, starters, values
 from orchestrator.config.backend import find_backend
 from orchestrator.config.cuda_switch import find_switch
 from orchestrator.config.layer import Layer
@@ -17,7 +17,7 @@ from orchestrator.config.preset_files import PresetFiles
 from orchestrator.config.project import checkout_folder, source_folder
 from orchestrator.config.resolved import Config, Retry
 from orchestrator.config.settings import FILE_NAME, Settings
-from orchestrator.config.text import MAX_ANCESTORS, printable, quoted, suggest
+from orchestrator.config.text import MAX_ANCESTORS, printable, quoted, read_settings, suggest
 from orchestrator.errors import UsageError
 from orchestrator.wire.messages import Package, Verify
 
@@ -72,7 +72,13 @@ def load(
         switch and backend and backend.name == "mesonpy"
     ):  # It is the switch of a CMakeLists.txt that is not used.
         stack, switch = replace(stack, cmake={k: v for k, v in stack.cmake.items() if k != switch}), None
-    notes = _switch_notes(built_in, switch, stack) if built_in else []
+    stack = architectures.spelled(stack, own_build := bool(backend or stack.command))
+    notes = [
+        f"There is no {FILE_NAME}, so Orch uses its starter config for {settings.starter}. "
+        "`orch init` writes it out."
+    ] * bool(settings.starter)
+    notes += _switch_notes(built_in, switch, stack) if built_in else []
+    notes += shell_options.notes(source, stack, environ, own_build)
     notes += [f"Building the wheel with the project's backend, {printable(backend.name)}."] if backend else []
     notes += ["`targets` is not used: the config's `command` decides what is built."] * bool(
         stack.command and stack.targets
@@ -136,11 +142,15 @@ def _package_and_verify(name: str, stack: Layer) -> tuple[Package | None, Verify
 
 
 def _settings(checkout: Path) -> Settings:
-    if not os.path.lexists(checkout / FILE_NAME):
+    has_file = os.path.lexists(checkout / FILE_NAME)
+    starter = None if has_file else starters.find(checkout)
+    if not (has_file or starter):
         return Settings()
-    from orchestrator.config.orch_toml import read
+    from orchestrator.config.orch_toml import parse
 
-    return read(checkout)
+    if starter:
+        return replace(parse(starter.text), starter=starter.project)
+    return parse(read_settings(checkout / FILE_NAME, FILE_NAME))
 
 
 def _presets(source: Path, environ: Mapping[str, str]) -> PresetFiles | UsageError:
@@ -211,7 +221,7 @@ def _pairs(
 def _switch_notes(built_in: str, switch: str | None, stack: Layer) -> list[str]:
     if switch is None:
         missing = "gpu-linux found no CUDA switch in the project; if it has one, set it with -D"
-        return [missing] if built_in == "gpu-linux" else []
+        return [missing] if built_in == "gpu-linux" and not stack.command else []
     value = stack.value_of(switch) or ""
     if cmake_text.is_true(value) != (built_in == "gpu-linux"):
         return [f"{switch}={printable(value)} overrides the {_BUILT_IN[built_in]} of {built_in}"]

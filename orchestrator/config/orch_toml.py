@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -10,12 +9,11 @@ from orchestrator.config.key_lines import KeyLines
 from orchestrator.config.layer import Layer
 from orchestrator.config.schema import BadKey, ConfigTable, File
 from orchestrator.config.settings import FILE_NAME, Settings, Table
-from orchestrator.config.text import printable, quoted, read_settings
+from orchestrator.config.text import printable, quoted
 from orchestrator.errors import UsageError
 
 
-def read(checkout: Path) -> Settings:
-    text = read_settings(checkout / FILE_NAME, FILE_NAME)
+def parse(text: str) -> Settings:
     lines = KeyLines(text, FILE_NAME)
     try:
         # A float stays as typed: version 3.10 is not 3.1.
@@ -27,7 +25,7 @@ def read(checkout: Path) -> Settings:
     except ValidationError as error:
         raise _schema_error(error, lines) from None
     tables = {name: _table(name, table, lines) for name, table in file.config.items()}
-    return Settings(file.source, lines.where("source"), file.include, file.exclude, tables)
+    return Settings(file.source, lines.where("source"), file.include, file.exclude, tables=tables)
 
 
 def _table(name: str, table: ConfigTable, lines: KeyLines) -> Table:
@@ -41,6 +39,7 @@ def _table(name: str, table: ConfigTable, lines: KeyLines) -> Table:
         artifacts=table.artifacts,
         mounts=None if table.mounts is None else tuple((mount, mounts_at) for mount in table.mounts),
         cuda_archs=None if table.cuda_archs is None else tuple(dict.fromkeys(table.cuda_archs)),
+        cuda_archs_as=table.cuda_archs_as,
         toolchain=table.toolchain,
         python=table.python,
         requires=table.requires,

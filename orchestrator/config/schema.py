@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from orchestrator.config import values
+from orchestrator.config import architectures, values
 from orchestrator.config.layer import ARCHITECTURES, variable
 from orchestrator.config.text import quoted, suggest
 
@@ -95,6 +95,7 @@ _CMakeKey = Annotated[str, BeforeValidator(values.cmake_key)]
 _CMakeValue = Annotated[str, BeforeValidator(values.cmake_value)]
 _EnvKey = Annotated[str, BeforeValidator(values.env_key)]
 _EnvValue = Annotated[str, BeforeValidator(values.env_value)]
+_Spelling = Annotated[str, BeforeValidator(architectures.spelling)]
 _Name = Annotated[str, BeforeValidator(values.name)]
 
 
@@ -151,6 +152,7 @@ class ConfigTable(_Table):
     artifacts: Annotated[tuple[str, ...] | None, _list_of(values.artifact)] = None
     mounts: Annotated[tuple[str, ...] | None, _list_of(values.path)] = None
     cuda_archs: Annotated[tuple[str, ...] | None, _list_of(values.cuda_arch, values.words)] = None
+    cuda_archs_as: Annotated[dict[_EnvKey, _Spelling], _keyed_by(values.env_key)] = {}
     toolchain: Annotated[tuple[str, ...] | None, _list_of(values.package)] = None
     python: Annotated[str | None, BeforeValidator(values.python_version)] = None
     requires: Annotated[tuple[str, ...] | None, _list_of(values.package)] = None

@@ -21,4 +21,5 @@ class Settings:
     source_at: str = FILE_NAME
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    starter: str = ""  # The project, if a starter config stands in for the file.
     tables: Mapping[str, Table] = field(default_factory=dict)

@@ -11,11 +11,11 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator.coordinator import environments
+from orchestrator.coordinator import environments, visits
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.sources import Sources
-from orchestrator.coordinator.workspaces import Workspaces
+from orchestrator.coordinator.workspaces import Workspaces, name_of
 from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageError
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.observe.accounts import Line
@@ -73,6 +73,7 @@ class Builds:
         self.history = History(folder / "history.sqlite")
         self.sources = Sources(folder, self.blobs, sandbox.hidden)
         self.workspaces = Workspaces(folder / "workspaces", self.blobs)
+        self.visits = visits.Visits(self.workspaces, sandbox, self.sources.git_folder)
         self.actions = ActionCache(folder / "actions.sqlite")
         self._costs = Costs(folder / "costs.sqlite")
         self._sandbox = sandbox
@@ -103,6 +104,7 @@ class Builds:
         self._store_late()
         audit = Audit() if request.audit else None
         build = Build(id, request.config, request.checkout, request.out, "queued", time.time(), audit=audit)
+        build = replace(build, workspace=name_of(request))
         recorder = Recorder(build, self.history, self.metrics)
         self.history.put(recorder.summary(), request)
         self._start(request, recorder)
@@ -198,11 +200,13 @@ class Builds:
         self._unstored = {id: recorder for id, recorder in self._unstored.items() if not recorder.store()}
 
     async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> None:
-        if self.workspaces.is_held(request):
+        if self.visits.has_shell(name := name_of(request)):
+            recorder.note("Queued until the `orch shell` in this checkout's workspace ends.")
+        elif self.workspaces.is_held(name):
             recorder.note(
                 "Queued behind an earlier build of this checkout and config. `orch builds` lists it."
             )
-        async with self.workspaces.hold(request) as workspace:
+        async with self.workspaces.hold(name, request.clean) as workspace:
             recorder.begin(replace(request, clean=False))
             if self._notice:
                 recorder.note(self._notice, warning=True)
@@ -213,14 +217,15 @@ class Builds:
                 await in_thread(self.blobs.drop_damaged, (entry.content for entry in tree.entries.values()))
                 raise
             request, interpreter = await self._complete(request, recorder)
+            visits.leave_word(workspace, id, request)
             context = Context(
                 request,
                 workspace,
                 self._sandbox,
+                self.sources.git_folder,
                 self.actions,
                 self._costs,
                 recorder,
-                self.sources.git_folder,
                 partial(self._dispatcher.run, recorder),
                 self._fleet,
                 self._pythons,
@@ -233,7 +238,7 @@ class Builds:
 
     async def _complete(self, request: BuildRequest, recorder: Recorder) -> tuple[BuildRequest, str]:
         values = (*request.defines.values(), *request.environment.variables.values())
-        if "native" in values or (request.verify and request.verify.gpu):
+        if request.dry_run or "native" in values or (request.verify and request.verify.gpu):
             await self._await_devices(resumed=bool(recorder.summary().faults.restarts))
         request, note = native.in_request(request, self._fleet.workers())
         if note:

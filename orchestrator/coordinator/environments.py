@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.errors import UsageError
 from orchestrator.execute.sandbox import PYTHON, TOOLCHAIN
-from orchestrator.host import pinned, programs, python
+from orchestrator.host import network, pinned, programs, python
 from orchestrator.host.mounts import Mounts
 from orchestrator.wire.messages import BuildRequest, Environment
 
@@ -39,7 +39,9 @@ def complete(
     if request.toolchain:
         prefix = pinned.install("toolchain", request.toolchain, locks, tell, TOOLCHAIN * sandboxed)
         first.append(f"{TOOLCHAIN}/bin")
-        if not (compilers := _compilers(prefix)):
+        if (prefix / "bin/cmake").exists():
+            environment = replace(environment, cmake=f"{TOOLCHAIN if sandboxed else prefix}/bin/cmake")
+        if not (compilers := _compilers(prefix)) and programs.pins_compilers(request.toolchain):
             tell("`toolchain` holds no compiler that Orch knows, so the installed ones are used.")
         variables = compilers | variables
         environment = replace(environment, toolchain=str(prefix))
@@ -68,17 +70,16 @@ def _own(request: BuildRequest, mounts: Mounts) -> Environment:
                 f"the coordinator has no {mount[:200]}, or does not mount it",
                 "Correct `mounts` in orch.toml.",
             )
+    is_pinned = programs.pins_compilers(request.toolchain)
     own = {
-        name: os.environ[name]
-        for name in ("PATH", *([] if request.toolchain else _COMPILERS))
-        if name in os.environ
+        name: os.environ[name] for name in ("PATH", *([] if is_pinned else _COMPILERS)) if name in os.environ
     }
-    variables = own | asked.variables
+    variables = network.settings() | own | asked.variables
     found = programs.find({"cmake": request.cmake_minimum, "ninja": ""}, variables.get("PATH", os.defpath))
     mounts.add_search_path(variables.get("PATH", ""))
     for value in (*map(str, found.values()), *variables.values(), *request.defines.values()):
         mounts.add_named_in(value)
-    if request.cuda and not request.toolchain:
+    if request.cuda and not is_pinned:
         programs.require_cuda(request.config, variables, request.defines, "the coordinator's PATH")
     return Environment(variables, cmake=str(found["cmake"]), ninja=str(found["ninja"]))
 

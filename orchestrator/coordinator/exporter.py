@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.gauges import WorkerGauges
-from orchestrator.errors import ClusterError
+from orchestrator.errors import ClusterError, UsageError
 from orchestrator.wire.trust import split_address
 
 _SECONDS = 10
@@ -26,6 +26,9 @@ Answer = tuple[HTTPStatus, str, bytes]
 def serve(address: str, registry: CollectorRegistry, fleet: Fleet) -> None:
     """Call it on the event loop. Each answer is made there, so one also shows that the loop turns."""
     loop, (host, port) = asyncio.get_running_loop(), split_address(address)
+
+    if not port:
+        raise UsageError(f"the metrics address {address} has no port that Prometheus could know", "Name one.")
 
     class Handler(BaseHTTPRequestHandler):
         timeout = _SECONDS
@@ -40,7 +43,9 @@ def serve(address: str, registry: CollectorRegistry, fleet: Fleet) -> None:
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
 
         def handle(self) -> None:
             with contextlib.suppress(ConnectionError, ValueError):  # a scraper that left, or a malformed URL

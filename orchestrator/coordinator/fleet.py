@@ -66,6 +66,9 @@ class Fleet:
             for name, member in sorted(self._members.items())
         ]
 
+    def places(self) -> list[Place]:
+        return [place for place, _ in self._dispatcher.scheduler.load()]
+
     def figures(self, worker: str) -> tuple[Worker, Figures] | None:
         member = self._members.get(worker)
         return (member.worker, member.figures) if member else None

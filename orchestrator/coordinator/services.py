@@ -1,9 +1,10 @@
 """The gRPC services. Protobuf's types stop here."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 import grpc
 
+from orchestrator.coordinator import shell, visits
 from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.collector import Collector
 from orchestrator.coordinator.diagnosis import diagnose
@@ -20,7 +21,7 @@ from orchestrator.wire import transfer
 from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.jobs import Figures, FileState, JobResult
-from orchestrator.wire.messages import BuildRequest, Worker
+from orchestrator.wire.messages import Artifact, BuildRequest, Worker
 from orchestrator.wire.v1 import orch_pb2 as api
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
 from orchestrator.wire.v1 import work_pb2 as work
@@ -85,11 +86,28 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
 
     async def Artifacts(self, request: api.BuildName, context: Call) -> AsyncIterator[api.ArtifactList]:
         async with self._serving(context):
-            artifacts = self._builds.history.artifacts(self._builds.get(request.id).id)
-            for start in range(0, len(artifacts), _PAGE):
-                yield api.ArtifactList(
-                    artifacts=[encode(item, api.Artifact) for item in artifacts[start : start + _PAGE]]
-                )
+            for page in _pages(self._builds.history.artifacts(self._builds.get(request.id).id)):
+                yield page
+
+    async def Files(self, request: api.FilesRequest, context: Call) -> AsyncIterator[api.ArtifactList]:
+        async with self._serving(context):
+            for page in _pages(await self._builds.visits.files(self._builds.get(request.id), request.globs)):
+                yield page
+
+    async def Shell(self, request_iterator: AsyncIterator[api.ShellInput], context: Call) -> None:  # type: ignore[override]
+        async with self._serving(context):
+            inputs = aiter(request_iterator)
+            first = await anext(inputs, api.ShellInput())
+            build = self._builds.get(first.id)
+            if any(
+                "=" in name or "\0" in name + value + first.command
+                for name, value in {**first.variables, "_": ""}.items()
+            ):
+                raise UsageError("a shell's command and variables cannot hold NUL, nor a name =")
+            async with self._builds.visits.for_shell(build, first.variables) as site:
+                if (last := visits.last_build(site.workspace)) != build.id:
+                    await context.write(api.ShellOutput(note=f"The workspace is as build {last} left it."))
+                await shell.relay(site, first, inputs, context.write)
 
     async def Workers(self, request: api.Nothing, context: Call) -> api.WorkerList:
         async with self._serving(context):
@@ -240,6 +258,13 @@ class WorkService(work_pb2_grpc.WorkServicer):
     async def Report(self, request: work.JobResult, context: Call) -> api.Nothing:
         self._fleet.report(decode(request, JobResult))
         return api.Nothing()
+
+
+def _pages(artifacts: Sequence[Artifact]) -> Iterator[api.ArtifactList]:
+    for start in range(0, len(artifacts), _PAGE):
+        yield api.ArtifactList(
+            artifacts=[encode(item, api.Artifact) for item in artifacts[start : start + _PAGE]]
+        )
 
 
 def _is_text(path: str) -> bool:

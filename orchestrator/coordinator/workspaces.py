@@ -34,27 +34,29 @@ class Workspaces:
         self._opening: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self.in_use: dict[str, Workspace] = {}
 
-    def is_held(self, request: BuildRequest) -> bool:
-        return self._locks[_name(request)].locked()
+    def exists(self, name: str) -> bool:
+        return bool(name) and (self._folder / name).exists()
+
+    def is_held(self, name: str) -> bool:
+        return self._locks[name].locked()
 
     @contextlib.asynccontextmanager
-    async def hold(self, request: BuildRequest) -> AsyncIterator[Workspace]:
-        name = _name(request)
+    async def hold(self, name: str, clean: bool = False) -> AsyncIterator[Workspace]:
         self._wanted[name] += 1
         try:
-            async with self._hold(name, request) as workspace:
+            async with self._hold(name, clean) as workspace:
                 yield workspace
         finally:
             self._wanted[name] -= 1
 
     @contextlib.asynccontextmanager
-    async def _hold(self, name: str, request: BuildRequest) -> AsyncIterator[Workspace]:
+    async def _hold(self, name: str, clean: bool) -> AsyncIterator[Workspace]:
         async with self._locks[name]:
             workspace = self._idle.pop(name, None)
-            if request.clean or not workspace or not workspace.root.exists():
+            if clean or not workspace or not workspace.root.exists():
                 if workspace:
                     workspace.ledger.close()
-                workspace = await in_thread(self._open, self._folder / name, request.clean)
+                workspace = await in_thread(self._open, self._folder / name, clean)
             self.in_use[name] = workspace
             sound = False
             try:
@@ -116,5 +118,5 @@ class Workspaces:
         return Workspace(folder, self._blobs)
 
 
-def _name(request: BuildRequest) -> str:
+def name_of(request: BuildRequest) -> str:
     return digest_text(request.client, request.checkout, request.config)[:16]

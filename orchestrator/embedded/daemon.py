@@ -17,7 +17,7 @@ from orchestrator.embedded.launcher import RETIRE
 from orchestrator.embedded.options import Options
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.execute.sandbox import UNBLOCK, Sandbox
-from orchestrator.host import resources
+from orchestrator.host import pulse, resources
 from orchestrator.host.children import Child, default_cache_size, start_broker, start_cache
 from orchestrator.host.socket_folder import socket_folder
 from orchestrator.wire.jobs import PROTOCOL, WorkerSettings
@@ -106,10 +106,12 @@ async def _serve(
         patience = _RETIRE_SECONDS if retired.is_set() else options.idle_seconds
         if not coordinator.busy and coordinator.idle_seconds() >= patience:
             break
+        pulse.beat(home.cluster)
         for child in (*servers, worker):
             child.revive()
         with suppress(TimeoutError):
             await asyncio.wait_for(stopped.wait(), _TICK_SECONDS)
+    pulse.end(home.cluster)
     if home.record() == record:
         home.withdraw()
     await coordinator.stop(ClusterError("the embedded cluster was stopped", SUBMIT_AGAIN))

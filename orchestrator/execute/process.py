@@ -100,7 +100,7 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
             if not killed:
                 timed_out = launch.clock() - started > timeout
                 if timed_out or (stop and stop.is_set()):
-                    killed = _kill(process, launch.in_namespace)
+                    killed = kill(process, launch.in_namespace)
     status = process.returncode if process.returncode >= 0 else 128 - process.returncode
     seconds = launch.clock() - started
     return Finished(
@@ -116,7 +116,8 @@ def _release(process: subprocess.Popen[bytes], launch: Launch, opens: Opens, pip
             pipe.register(descriptor, select.POLLIN)
 
 
-def _kill(process: subprocess.Popen[bytes], in_namespace: bool) -> bool:
+def kill(process: subprocess.Popen[bytes], in_namespace: bool) -> bool:
+    """False if the sandbox has no process yet, or none any more."""
     if not in_namespace:
         process.terminate()
         return True

@@ -16,6 +16,11 @@ _KILLED = re.compile(
 _NO_SPACE = re.compile(
     r"^(?!\s|.*#error).*\b(?:No space left on device|Disk quota exceeded)\b.*", re.MULTILINE
 )
+_DOWNLOAD = re.compile(
+    r"Each download failed|error: downloading '|Failed to clone repository"
+    r"|file DOWNLOAD (?:cannot|HASH mismatch)|^urllib\.error\.\w+|^fatal: unable to access '",
+    re.MULTILINE,
+)
 _DIAGNOSTIC = re.compile(r"(?::\d+|\(\d+\)): (?:\x1b\[[\d;]*[mK])*(?:fatal |catastrophic )?[Ee]rror\b")
 
 
@@ -28,6 +33,10 @@ def no_space(status: int, output: str) -> str:
     """The line that tells of a full disk, if one does."""
     found = status and _NO_SPACE.search(output)
     return found[0][-300:] if found else ""
+
+
+def download_failed(output: str) -> bool:
+    return bool(_DOWNLOAD.search(output))
 
 
 def blames_source(output: str) -> bool:

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +75,11 @@ def on_path(name: str, minimum: str, path: str) -> Path | None:
             real = Path(program).resolve()
             return real if real.name == name else Path(program).absolute()
     return None
+
+
+def pins_compilers(toolchain: Iterable[str]) -> bool:
+    """A `toolchain` of build tools alone leaves the installed compilers in place."""
+    return any(not re.match(r"(cmake|patchelf|make|git)(?![\w.-])", spec) for spec in toolchain)
 
 
 def require_cuda(config: str, variables: Mapping[str, str], defines: Mapping[str, str], where: str) -> None:

@@ -23,6 +23,7 @@ from orchestrator.wire.messages import (
     Failure,
     Faults,
     Note,
+    Preview,
     Progress,
     Verification,
 )
@@ -53,6 +54,9 @@ class Recorder:
         self.audit = build.audit
         self.manifest = ""
         self.verification: Verification | None = None
+        self.architectures: tuple[str, ...] = ()
+        self.unscheduled: dict[str, int] = {}
+        self.preview: Preview | None = None
         self._graphs: dict[str, Progress] = {}
         self._faults: Counter[str] = Counter()
         self._settled: list[Settled] = []  # since the last event
@@ -102,6 +106,9 @@ class Recorder:
             manifest=self.manifest,
             verification=self.verification,
             faults=Faults(**self._faults),
+            architectures=self.architectures,
+            unscheduled=dict(self.unscheduled),
+            preview=self.preview,
         )
 
     def news(self) -> asyncio.Event:

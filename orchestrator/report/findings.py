@@ -65,7 +65,9 @@ def examine(
     precedence = Precedence(spans, profile)
     saving = precedence.seconds_with(1) - precedence.seconds_with(2) if profile.places else math.nan
     assign_slots(spans, {name: place.slots for name, place in profile.places.items()})
-    counted = [span for span in spans if span.attempt.outcome != "dropped"]
+    counted = [
+        span for span in spans if span.attempt.outcome != "dropped" or span.attempt.reason == "stopped"
+    ]
     return Findings(
         build,
         spans,

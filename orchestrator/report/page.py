@@ -11,6 +11,7 @@ from orchestrator.report.findings import LISTED, Findings
 from orchestrator.units import duration, size
 from orchestrator.wire.messages import STAGES
 
+MARK = b'<meta name="generator" content="Orch">'
 _POLICY = "default-src 'none'; img-src data:"
 
 

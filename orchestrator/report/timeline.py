@@ -20,6 +20,13 @@ class Span:
         """Without the time for which it waited for a nested build."""
         return self.attempt.seconds or self.end - self.start
 
+    @property
+    def remark(self) -> str:
+        """What sets it apart from a first attempt that succeeded."""
+        outcome, number = self.attempt.outcome, self.attempt.number
+        words = {"retried": "failed", "dropped": "stopped"}.get(outcome, outcome * (outcome != "ran"))
+        return ", ".join(filter(None, [f"attempt {number}" * (number > 1 or outcome == "retried"), words]))
+
 
 def spans_of(events: Iterable[Event], submitted: float) -> list[Span]:
     """By their start. An attempt that has not ended lasts until the latest event."""

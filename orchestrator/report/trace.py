@@ -5,6 +5,8 @@ from typing import Any
 
 from orchestrator.report.findings import Findings, describe
 
+MARK = b'{"generator": "Orch"'
+
 
 def render(findings: Findings) -> str:
     """A worker is a process, and a slot a thread. Steps on the critical path have the category `critical`."""
@@ -40,4 +42,4 @@ def render(findings: Findings) -> str:
                 "args": describe(span),
             }
         )
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+    return json.dumps({"generator": "Orch", "traceEvents": events, "displayTimeUnit": "ms"})

@@ -33,6 +33,7 @@ class Demand:
     least_memory: int  # A place with less has proved too small.
     refusers: Collection[str]
     lost_at: Collection[str]
+    full: Collection[str]  # The hosts where its pool is. A pool is there to protect one machine.
     queued: int  # the queue's length
     waiting: int  # with those of the other queues that have the same need
 
@@ -89,6 +90,7 @@ class Placement:
         able = self.able(demand)
         if demand.need is Need.COMPILER and cuda_waits:
             able = [place for place in able if not _is_for_cuda(place)] or able
+        able = [place for place in able if place.host not in demand.full] if demand.full else able
         places = [place for place in able if self._fits(place, demand.share, place.slots, claims)]
         # Near the end, a staged job would wait on one worker while another fell idle.
         if not places and (len(able) == 1 or demand.waiting > sum(place.slots for place in able)):

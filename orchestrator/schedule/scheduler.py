@@ -66,6 +66,7 @@ class _Kind(NamedTuple):
     slots: int
     weight: int
     least_memory: int
+    pool: str
 
 
 @dataclass
@@ -74,11 +75,10 @@ class _Graph:
     readiness: Readiness
     steps: dict[int, _Step] = field(default_factory=dict)
     queues: dict[_Kind, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
-    parked: dict[str, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
     checks: list[tuple[float, int]] = field(default_factory=list)  # a heap, which may hold answered ones
     unanswered: set[int] = field(default_factory=set)
     refusals: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # places, by toolchain
-    pool_use: Counter[str] = field(default_factory=Counter)
+    pool_use: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by host
     open: int = 0  # steps that are being checked, queued, running or between attempts
     running: int = 0
     stopping: bool = False
@@ -169,13 +169,15 @@ class Scheduler:
         if not (graph := self._graphs.get(key)):
             return 0
         pace, work = graph.measured / graph.estimated, dict(graph.readiness.seconds_left)
-        paths = [-queue[0][0] for queue in (*graph.queues.values(), *graph.parked.values()) if queue]
+        paths = [-queue[0][0] for queue in graph.queues.values() if queue]
         for id, seconds in elapsed.items():
             step = self._attempts[id].step
             spent = min(seconds / pace, graph.spec.nodes[step].seconds)
             paths.append(graph.readiness.priority(step) - spent)
             work[graph.spec.nodes[step].pool] -= spent
-        paths += (work.get(pool, 0) / depth for pool, depth in graph.spec.pools.items() if depth)
+        for pool, depth in graph.spec.pools.items():
+            hosts = sum(map(bool, graph.pool_use[pool].values())) or 1
+            paths.append(work.get(pool, 0) / depth / hosts if depth else 0)
         slots = self._placement.compiling_slots() / (len(self._build_use) or 1)
         if any(queue and kind.need is not Need.COORDINATOR for kind, queue in graph.queues.items()):
             slots = min(slots, len(elapsed))  # Memory, or its kinds of worker, may leave it fewer.
@@ -245,10 +247,7 @@ class Scheduler:
         if not attempt.nested:
             self._occupy(attempt, -1)
         graph.running -= 1
-        if pool := graph.spec.nodes[step].pool:
-            graph.pool_use[pool] -= 1
-            if graph.parked[pool]:
-                self._enqueue(graph, heapq.heappop(graph.parked[pool])[1])
+        graph.pool_use[graph.spec.nodes[step].pool][attempt.place.host] -= 1
         match outcome:
             case Lost() | Starved() | Refused() if graph.stopping:
                 pass
@@ -275,7 +274,9 @@ class Scheduler:
     def _enqueue(self, graph: _Graph, step: int) -> None:
         state = graph.steps[step]
         run, weight = state.run, state.share.memory.bit_length()
-        kind = _Kind(run.need, run.toolchain, run.slots, weight, state.appetite.least)
+        kind = _Kind(
+            run.need, run.toolchain, run.slots, weight, state.appetite.least, graph.spec.nodes[step].pool
+        )
         heapq.heappush(graph.queues[kind], (-graph.readiness.priority(step), step))
 
     def _demand(self, graph: _Graph, queue: list[tuple[float, int]]) -> Demand:
@@ -283,20 +284,23 @@ class Scheduler:
         run, refusers = state.run, graph.refusals[state.run.toolchain]
         alike = (each for kind, each in graph.queues.items() if kind.need is run.need)
         sizes = (len(queue), sum(map(len, alike)))
-        return Demand(run.need, state.share, state.appetite.least, refusers, state.lost_at, *sizes)
+        pool = graph.spec.nodes[queue[0][1]].pool
+        depth = graph.spec.pools.get(pool, 0)
+        full = {host for host, used in graph.pool_use[pool].items() if used >= depth} if depth else ()
+        return Demand(run.need, state.share, state.appetite.least, refusers, state.lost_at, full, *sizes)
 
     def _start_one(self) -> bool:
         """Start the most urgent step that has a place, from the build that holds the fewest slots."""
         heads = [
-            (self._build_use[graph.spec.build], head, key, queue)
+            (self._build_use[graph.spec.build], queue[0], key, queue)
             for key, graph in self._graphs.items()
             if not graph.stopping and graph.spec.build not in self._held_alone
             for queue in graph.queues.values()
-            if (head := self._head(graph, queue))
+            if queue
         ]
         if not heads:
             return False
-        cuda_waits = any(self._graphs[key].steps[step].run.need in CUDA for _, (_, step), key, _ in heads)
+        cuda_waits = any(self._waits_for_cuda(self._graphs[key], queue) for *_, key, queue in heads)
         draining = set()
         claims: Claims = {}
         last_slot = self._placement.free_slots() == 1
@@ -318,13 +322,12 @@ class Scheduler:
             heapq.heappop(graph.checks)
         return bool(graph.checks) and graph.checks[0][0] < rank
 
-    def _head(self, graph: _Graph, queue: list[tuple[float, int]]) -> tuple[float, int] | None:
-        while queue:
-            pool = graph.spec.nodes[queue[0][1]].pool
-            if not 0 < graph.spec.pools.get(pool, 0) <= graph.pool_use[pool]:
-                return queue[0]
-            heapq.heappush(graph.parked[pool], heapq.heappop(queue))
-        return None
+    def _waits_for_cuda(self, graph: _Graph, queue: list[tuple[float, int]]) -> bool:
+        """A step that only its pool holds back must not keep C++ off the CUDA workers."""
+        if graph.steps[queue[0][1]].run.need not in CUDA:
+            return False
+        demand = self._demand(graph, queue)
+        return not demand.full or any(place.host not in demand.full for place in self._placement.able(demand))
 
     def _start(self, graph: _Graph, step: int, place: Place, is_filler: bool) -> None:
         share = graph.steps[step].share.at(place)
@@ -332,7 +335,6 @@ class Scheduler:
         attempt = self._attempts[self._last_attempt] = _Attempt(graph, step, place, share, is_filler)
         self._occupy(attempt, +1)
         graph.running += 1
-        if pool := graph.spec.nodes[step].pool:
-            graph.pool_use[pool] += 1
+        graph.pool_use[graph.spec.nodes[step].pool][place.host] += 1
         number = graph.steps[step].failures + 1
         self._commands.append(Start(graph.spec.graph, step, self._last_attempt, number, place.name, *share))

@@ -28,6 +28,9 @@ class Result:
     final: bool = False  # the failure is a linker's or a nested build's, which a retry cannot mend
     seconds: float = 0.0  # in its slot: not while it was staged, or waited for a nested build
     peak: int = 0  # of memory
+    left: dict[str, Entry] = field(
+        default_factory=dict
+    )  # by a failure, which keeps them out of the workspace
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections import Counter
 from pathspec import GitIgnoreSpec
 
 from orchestrator.graph.model import Step
-from orchestrator.schedule.protocol import Node, Retry
+from orchestrator.schedule.protocol import Node, Retry, Run
 from orchestrator.stages.audit import Auditor
 from orchestrator.stages.context import Context
 from orchestrator.stages.costing import Costing
@@ -37,8 +37,10 @@ class Building:
         self.costing = Costing(context, manifest)
         self.nodes = [self._node(step) for step in manifest.steps]
         self.settled: dict[str, str] = {}  # each step's stage, by name
+        self.architectures: set[str] = set()
         self.paths: set[str] = set()  # for a nested build: what its results stand on
         self.volatile = False  # one of its steps can never be current
+        self._is_restless = False
         self._rules = [
             (GitIgnoreSpec.from_lines([rule.pattern or "*"]), rule) for rule in context.request.retries
         ]
@@ -48,6 +50,8 @@ class Building:
     def note_settled(self, plan: Plan, action: Action) -> None:
         made, toolchain = self.context.made, plan.toolchain
         self.settled[plan.name] = made.settled[plan.name] = plan.stage
+        self._is_restless |= not self.currency.is_current_for_good(plan, action)
+        self.architectures.update(plan.architectures)
         if toolchain and toolchain.name:
             made.toolchains[toolchain.name] = toolchain.fingerprint
         if self.context.depth:
@@ -56,13 +60,23 @@ class Building:
             )
             self.volatile |= self.context.workspace.ledger.records[plan.name].key.startswith(ONCE)
 
+    def is_at_rest(self) -> bool:
+        """Whether another build would have nothing to run, and nothing to warn of."""
+        return not (self._is_restless or self._warned)
+
+    def run_of(self, plan: Plan) -> Run:
+        alone, costing = not self.context.sandbox.bwrap and not plan.pure, self.costing
+        return Run(
+            plan.need, self.retry_of(plan)[0], alone, plan.proof, costing.slots(plan), costing.memory(plan)
+        )
+
     def retry_of(self, plan: Plan) -> tuple[Retry, float]:
-        """How a step is retried, and each attempt's timeout. A link has none: LTO may take hours."""
+        """How a step is retried, and each attempt's timeout. A link or make has none: it may take hours."""
         if plan.retried:
             names = [plan.label, *map(self.context.files.relative, plan.outputs)]
             for pattern, rule in self._rules:
                 if any(map(pattern.match_file, names)):
-                    timeout = math.inf if plan.link else rule.timeout
+                    timeout = math.inf if plan.link or (plan.make_jobs and not rule.pattern) else rule.timeout
                     return Retry(rule.attempts, rule.wait, rule.give_up_after), timeout
         return Retry(), math.inf
 

@@ -7,14 +7,13 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from orchestrator.errors import UsageError
-from orchestrator.stages import shell
-from orchestrator.stages.building import Building
+from orchestrator.stages import globs, shell
 from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.single import Files, Task, as_files, once
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.folders import walk
@@ -24,21 +23,20 @@ from orchestrator.workspace.ledger import scope_of
 
 _SHARED_LIBRARY = re.compile(r"\.(so[.\d]*|dll)$")
 _NEEDS_NO_QUOTES = re.compile(r"[\w./:@+-]*", re.ASCII)
-_WILDCARD = re.compile(r"[*?\[]")
 
 
-async def of_cmake(building: Building) -> Files:
+async def of_cmake(context: Context, manifest: Manifest) -> Files:
     """The config's globs; else the named targets' files; else the install tree; else all that was linked."""
-    context, request = building.context, building.context.request
+    request, settled = context.request, context.made.settled
     if request.artifacts:
         return _globbed(context, request.artifacts)
     if request.package and (request.package.folder or request.package.command):
         return {}
     if request.targets and "install" not in request.targets:
-        return _named(context, _of_targets(building, request.targets))
-    installed = await _installed(context) if building.manifest.graph.producer("install") else {}
-    linked = (building.manifest.by_name[name] for name, stage in building.settled.items() if stage == "link")
-    paths = (path for step in linked for path in building.manifest.outputs(step) if not path.endswith(".o"))
+        return _named(context, _of_targets(context, manifest, request.targets))
+    installed = await _installed(context) if manifest.graph.producer("install") else {}
+    linked = (step for name, step in manifest.by_name.items() if settled.get(name) == "link")
+    paths = (path for step in linked for path in manifest.outputs(step) if not path.endswith(".o"))
     made = _named(context, paths)
     _tell_of_omitted(context, made, installed or made)
     return installed or made
@@ -78,10 +76,10 @@ def below(context: Context, folder: str) -> Files:
     return files
 
 
-def for_checks(context: Context, globs: Sequence[str]) -> Files:
+def for_checks(context: Context, patterns: Sequence[str]) -> Files:
     """They keep their names below src/ or build/."""
     places = {}
-    for glob in globs:
+    for glob in patterns:
         if not (matches := _matching(context, glob)):
             raise UsageError(f"no file matches {glob}", "Mend `verify.files` in orch.toml.")
         places.update({path: path.partition("/")[2] for path in matches})
@@ -144,9 +142,9 @@ def _tell_of_omitted(context: Context, made: dict[str, Entry], files: dict[str, 
         )
 
 
-def _globbed(context: Context, globs: Sequence[str]) -> dict[str, Entry]:
+def _globbed(context: Context, patterns: Sequence[str]) -> dict[str, Entry]:
     """Names start below the deepest folder that all the globs under build/, or under src/, share."""
-    fixed = {glob: _fixed_folder(glob) for glob in globs}
+    fixed = {glob: globs.fixed_folder(glob) for glob in patterns}
     places = {}
     for glob, folder in fixed.items():
         base = posixpath.commonpath([other for other in fixed.values() if other[0] == folder[0]])
@@ -160,40 +158,18 @@ def _globbed(context: Context, globs: Sequence[str]) -> dict[str, Entry]:
 
 
 def _matching(context: Context, glob: str) -> list[str]:
-    index = context.workspace.index
-    return [
-        path
-        for path in index.below(_fixed_folder(glob))
-        if index.entries[path] != FOLDER and _matches(glob.split("/"), path.split("/"))
-        if _is_up_to_date(context, path)
-    ]
+    return [path for path in globs.in_index(context.workspace.index, glob) if _is_up_to_date(context, path)]
 
 
-def _fixed_folder(glob: str) -> str:
-    return _WILDCARD.split(glob)[0].rpartition("/")[0]
-
-
-def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:
-    """A glob that matches a folder takes all that is in it."""
-    reached = {0}
-    for part in pattern:
-        if part == "**":
-            reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))
-        else:
-            reached = {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], part)}
-    return bool(reached)
-
-
-def _of_targets(building: Building, targets: Sequence[str]) -> list[str]:
+def _of_targets(context: Context, manifest: Manifest, targets: Sequence[str]) -> list[str]:
     """The targets' files, and the project's shared libraries that they need in order to run."""
-    manifest, context = building.manifest, building.context
     found = dict.fromkeys(manifest.through_phonies(map(posixpath.normpath, targets)))
     pending = list(found)
     while pending:
         path = pending.pop()
         if not (step := manifest.by_output.get(path)):
             continue
-        if building.settled.get(step.outputs[0]) == "link":
+        if context.made.settled.get(step.outputs[0]) == "link":
             related = [*manifest.outputs(step), *manifest.through_phonies((*step.inputs, *step.order_only))]
             more = [
                 other for other in related if _SHARED_LIBRARY.search(other) and other in manifest.by_output

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from orchestrator.errors import OrchError
 from orchestrator.execute import overlay
 from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.downloads import Downloads
 from orchestrator.stages.facts import Action, Command, Variables, differences, with_reads
 from orchestrator.stages.manifest import NAME, Manifest
 from orchestrator.stages.single import Task, count_current, run_single
@@ -125,6 +126,7 @@ class Configure:
         def prepare() -> Pristine:
             pristine = Pristine(workspace)
             self._check_out_git(True)
+            downloads.restore()
             pristine.watch(repositories)
             return pristine
 
@@ -134,13 +136,16 @@ class Configure:
                 # This file system keeps no atimes, so anything may have been read.
                 self._used, self._used_git = list(workspace.uploaded), True
             pristine.finish()
-            workspace.save()
 
+        downloads, finished = Downloads(self._context), None
+        task.downloads, task.folder = True, self._context.build_folder
         pristine = await in_thread(prepare)
         try:
             finished = await run_process(self._context.launch(self._argv, task.layer, direct=True))
         finally:
             await in_thread(conclude, pristine)
+            downloads.keep(complete=bool(finished and not finished.status))
+            await in_thread(workspace.save)
         remedy = _MAY_BE_LEFT_OUT * bool(_NOT_FOUND.search(" ".join(finished.output.split())))
         task.check(finished, shlex.join(self._argv), "CMake could not configure the project", remedy)
 
@@ -150,10 +155,6 @@ class Configure:
         """Any file's name counts, since a glob or a check for a file leaves no trace."""
         context = self._context
         environment = context.environment
-        names = (
-            f"{path} {entry.kind} {'' if entry.is_file else entry.content}"
-            for path, entry in self._workspace.uploaded.items()
-        )
         # A compiler that appears earlier on PATH is the one that a fresh configure would take.
         programs = [self._toolchains.program(name, context.build_folder) for name in ("cc", "c++", "nvcc")]
         toolchains = [await self._toolchains.of(path, language, ()) for language, path in compilers.items()]
@@ -165,7 +166,7 @@ class Configure:
         ]
         repositories = [each.path for each in context.request.source.repositories]
         files = [
-            ("<names>", digest_text(*names)),
+            ("<names>", self._workspace.names()),
             ("<git>", context.git_state if git else str(repositories)),
             ("<programs>", digest_text(*programs)),
             *((path, str(self._workspace.uploaded.get(path, ""))) for path in sources),

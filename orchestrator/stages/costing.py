@@ -35,7 +35,7 @@ class Costing:
 
     def slots(self, plan: Plan) -> int:
         if not plan.is_cuda:
-            return 1
+            return plan.make_jobs or 1
         variables = self._context.environment.variables
         before, after = (variables.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
         return estimates.threads(" ".join((before, *plan.argv, after)))
@@ -43,6 +43,8 @@ class Costing:
     def memory(self, plan: Plan) -> int:
         if peak := self._last(plan.name).memory:
             return with_headroom(peak)
+        if plan.make_jobs:
+            return plan.make_jobs * estimates.CXX_MEMORY
         if plan.source:
             return estimates.memory(plan.source, plan.is_cuda, self.slots(plan))
         entries = map(self._context.files.entry, plan.inputs if plan.link and plan.link.driver else ())

@@ -59,6 +59,12 @@ class Currency:
             and all(path not in index.entries or self._is_intact(plan, path) for path in record.under)
         )
 
+    def is_current_for_good(self, plan: Plan, action: Action) -> bool:
+        """For a step that has just settled: it is not one that runs in every build."""
+        record, entry = self._ledger.records[plan.name], self._context.files.entry
+        has_files = all(map(entry, plan.outputs)) and (plan.pure or all(map(entry, plan.inputs)))
+        return record.key == action.key and has_files and not record.clones
+
     def nests(self, plan: Plan) -> bool:
         """Whether it called ninja last time."""
         record = self._ledger.records.get(plan.name)

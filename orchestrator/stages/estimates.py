@@ -17,7 +17,7 @@ _COMPILE_COSTS = {
 _OTHER_SECONDS = 0.2
 _USUAL_BYTES = 10_000
 _FURTHER_ARCHITECTURE = 0.7  # of the time for one, since the host's pass is not repeated
-_C_MEMORY, _CXX_MEMORY, _CUDA_MEMORY = 256 << 20, 512 << 20, 2 << 30
+_C_MEMORY, CXX_MEMORY, _CUDA_MEMORY = 256 << 20, 512 << 20, 2 << 30
 _ARCHITECTURE = re.compile(r"\b(?:compute|sm)_(\d+)|arch[= ](all-major|all)\b")
 _FAMILIES = {"all": 12, "all-major": 5}  # about so many architectures
 _THREADS = re.compile(r"(?:^| )(?:--threads[= ]|-t[= ]?)(\d{1,6})(?!\S)")
@@ -36,7 +36,7 @@ def seconds(files: Files, first_input: str, command: str = "") -> float:
 
 
 def memory(source: str, is_cuda: bool, threads: int) -> int:
-    return _CUDA_MEMORY * threads if is_cuda else _C_MEMORY if source.endswith(".c") else _CXX_MEMORY
+    return _CUDA_MEMORY * threads if is_cuda else _C_MEMORY if source.endswith(".c") else CXX_MEMORY
 
 
 def threads(nvcc_command: str) -> int:

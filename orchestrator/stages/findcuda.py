@@ -16,6 +16,7 @@ class CudaScript:
     search: tuple[str, ...]
     depend_file: str  # both an output and the list of what nvcc read
     is_native: bool  # its flags ask for the CPU of whichever machine runs it
+    flags: str
 
 
 def parse(chain: Sequence[Simple], read: Callable[[str], str | None]) -> CudaScript | None:
@@ -52,4 +53,5 @@ def parse(chain: Sequence[Simple], read: Callable[[str], str | None]) -> CudaScr
         tuple(posixpath.join(last.folder, folder) for folder in search if folder),
         posixpath.normpath(depend_file),
         bool(re.search(r"-m(arch|tune|cpu)=native", script)),
+        f"{flags};{setting('nvcc_flags')}",
     )

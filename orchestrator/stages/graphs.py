@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.graph.model import Step
+from orchestrator.stages import cuda, preview
 from orchestrator.stages.building import Building
+from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.nested import programs
@@ -26,7 +28,7 @@ async def run(building: Building, closure: Sequence[Step], parent: int | None = 
         if not await context.run_graph(steps, context.request.keep_going, parent):
             raise _summarised(steps.failures)
         if not (overtaken := await steps.overtaken()):
-            return
+            return cuda.remember(context, building.manifest, building.architectures)
     raise OrchError(f"generators keep rewriting what {overtaken} reads", "Declare the missing dependencies.")
 
 
@@ -43,11 +45,17 @@ async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
             )
         manifest = await in_thread(Manifest, context.files, call.folder, call.manifest)
         closure = manifest.graph.closure(call.targets or manifest.graph.defaults)
+        home = cache_entries(context, call.folder).get("CMAKE_HOME_DIRECTORY") if request.cuda else ""
+        if home == f"{context.root}/src/{request.project}".rstrip("/"):
+            cuda.require_in(context, manifest)
         workspace.forget_steps(manifest.outdated(workspace))
         nested.folders.add(call.folder)
         nested.restore([manifest.name(step) for step in closure])
         building = Building(context, manifest)
         building.paths.update(manifest.configure_inputs)
+        if request.dry_run:
+            await preview.of_manifest(building, closure)
+            raise preview.Stop
         await run(building, closure, nested.parent)
     except ClusterError:
         raise
@@ -77,4 +85,6 @@ def _summarised(failures: list[OrchError]) -> OrchError:
     cause = first.cause + (
         f", and {others} more {'step' if others == 1 else 'steps'} failed" if others else ""
     )
-    return type(first)(cause, first.remedy or "`orch logs` shows the output and the exact command.")
+    return type(first)(
+        cause, first.remedy or "`orch logs` shows the exact command, and `orch shell` opens the workspace."
+    )

@@ -16,8 +16,10 @@ GIT = "src/.git"  # As a step's read, it stands for the state of every repositor
 # These differ between users, and reach a compiler through its command line, its fingerprint or not at all.
 _NOT_FOR_COMPILERS = re.compile(
     r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F|MAKE)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|(?i:\w+_proxy)|MAX_JOBS|"
-    r"(PYTHON|NINJA|CMAKE_|SKBUILD_|_?PIP_|_PYPROJECT_)\w*"
+    r"(PYTHON|NINJA|CMAKE_|SKBUILD_|_?PIP_|_PYPROJECT_)\w*|SSL_CERT_\w+|\w+_CA_BUNDLE|GIT_SSL_CAINFO"
 )
+# A project's options. No compiler reads them, though a script around one might.
+OPTIONS = re.compile(r"(USE|BUILD|WITH)_\w+|TORCH_CUDA_ARCH_LIST")
 
 
 class Keys:
@@ -31,8 +33,10 @@ class Keys:
         self.searcher = Searcher(context.files, self._index)
         variables = context.environment.variables
         self._whole_environment = Variables(variables, context.environment.packages)
+        own = {name: value for name, value in variables.items() if not _NOT_FOR_COMPILERS.fullmatch(name)}
+        self._wrapper_environment = Variables(own)
         self.compiler_environment = Variables(
-            {name: value for name, value in variables.items() if not _NOT_FOR_COMPILERS.fullmatch(name)}
+            {name: own[name] for name in own if not OPTIONS.fullmatch(name)}
         )
         self._once = secrets.token_hex(16)  # stands for what no key can
         self._stamps: dict[str, str] = {}
@@ -45,10 +49,11 @@ class Keys:
             words += (plan.step.rspfile_content, *(plan.compile.argv if plan.compile else ()))
         files = [(path, self._stands_for.get(path) or self._content(path, True)) for path in plan.inputs]
         files += [(path, self._stands_for.get(path) or self._content(path, False)) for path in plan.named]
+        for_tools = self._wrapper_environment if plan.uncacheable else self.compiler_environment
         return Command(
             words,
             plan.toolchain,
-            self.compiler_environment if plan.pure else self._whole_environment,
+            for_tools if plan.pure else self._whole_environment,
             files,
             # A step with side effects reruns whenever ninja would rerun it.
             [] if plan.pure else [(path, self._stamp(path)) for path in plan.inputs],

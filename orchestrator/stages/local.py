@@ -23,7 +23,7 @@ from orchestrator.stages.nested.nesting import Build, Nested, Nesting
 from orchestrator.stages.plan import Plan
 from orchestrator.store.folders import remove
 from orchestrator.store.tree import FOLDER, Entry
-from orchestrator.workspace import changes
+from orchestrator.workspace import changes, remains
 from orchestrator.workspace.changes import Change, Changes
 from orchestrator.workspace.index import is_private
 from orchestrator.workspace.ledger import scope_of
@@ -106,7 +106,8 @@ class LocalAttempt:
         if finished.status:
             if "cross-device link" in finished.output:
                 return Dropped("it renames a folder, which an overlay forbids", needs_direct=True)
-            return self._failure(finished, layer)
+            left = await in_thread(remains.of_overlay, workspace, layer / "upper")
+            return self._failure(finished, layer, left)
         found = await in_thread(changes.read_overlay, workspace, layer)
         if changes.conflicts(workspace, found, started_at) or (
             index.position > started_at and self._ask_undo() != self._undo
@@ -154,7 +155,8 @@ class LocalAttempt:
         if finished.status and nested.failure:
             return Result(finished.output, f"in its nested build, {nested.failure.cause}", final=True)
         if finished.status:
-            return self._failure(finished, layer)
+            left = {each.path: each.entry for each in found.indexed if each.entry and each.entry.is_file}
+            return self._failure(finished, layer, left)
         absorb(found)
         written = list(
             dict.fromkeys(change.path for change in everything.indexed if change.path in index.entries)
@@ -268,20 +270,20 @@ class LocalAttempt:
         if not link:
             return self._plan.argv
         scratch = shlex.quote(self._context.scratch_of(layer))
-        command = self._plan.step.command
+        command = self._plan.argv[2]
         command = f"{command[: link.ends[-1]]} && : > {scratch}/{_LINKED}{command[link.ends[-1] :]}"
         if link.driver and toolchain and toolchain.lists_reads:
             end = link.driver.end
             command = f"{command[:end]} -Xlinker --dependency-file={scratch}/{_LINK_READS}{command[end:]}"
         return ("/bin/sh", "-c", f"ulimit -n {_MOST_OPEN_FILES}; {command}")
 
-    def _failure(self, finished: Finished, layer: Path) -> Result | Dropped:
+    def _failure(self, finished: Finished, layer: Path, left: dict[str, Entry]) -> Result | Dropped:
         in_linker = bool(self._plan.link) and not (layer / "scratch" / _LINKED).exists()
         if (in_linker or self._plan.stage == "compile") and symptoms.starved(
             finished.status, finished.output
         ):
             return for_want_of_memory(finished.peak, killed=True)
-        return Result(finished.output, finished.reason, final=in_linker)
+        return Result(finished.output, finished.reason, final=in_linker, left=left)
 
     def _reads(self, layer: Path) -> tuple[str, ...] | None:
         plan, files = self._plan, self._context.files

@@ -54,6 +54,11 @@ class Manifest:
             or (name in records and records[name].command != digest_text(steps[name].command))
         ]
 
+    def may_nest(self) -> bool:
+        """Whether it has a step that looks like the build of another project."""
+        custom = (step for step in self.by_name.values() if step.rule == "CUSTOM_COMMAND")
+        return any(step.outputs[0].endswith("-build") or " --build " in step.command for step in custom)
+
     def is_inert(self, step: Step) -> bool:
         return step.phony or step.index in self._regenerating
 

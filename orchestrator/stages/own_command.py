@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
-from orchestrator.stages import graphs, private_python
+from orchestrator.stages import graphs, preview, private_python, unscheduled
 from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.downloads import Downloads
 from orchestrator.stages.gate import Turn
 from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Desk
@@ -67,6 +68,8 @@ class OwnCommand:
             ledger.put_fact("configure", None)
             self._workspace.save()
             await run_single(context, "package", self._label, causes, self._attempt)
+            if context.recorder.preview:
+                return
             last = await self._remember()
         else:
             count_current(context, "package", self._label)
@@ -74,6 +77,7 @@ class OwnCommand:
                 context.recorder.count(stage, name, "current")
             context.made.settled.update(last["settled"])
             context.made.toolchains.update(last["toolchains"])
+        unscheduled.note_objects(context, f"the {self._label}", CONFIGURE, self._workspace.configured)
         self._tell(last["folders"])
 
     async def _causes(self, last: Any) -> list[str]:
@@ -142,19 +146,26 @@ class OwnCommand:
             self._check_out_git(True)
             workspace.make_folder("build/tmp", CONFIGURE)
             workspace.configured["build/tmp"] = FOLDER
+            downloads.restore()
             return pristine
 
+        downloads, complete = Downloads(context), False
+        task.downloads, task.folder = True, self._folder
         async with Turn(context.gate, exclusive=True) as turn:
             pristine = await in_thread(prepare)
             self._nested = Nested(task.attempt, pristine.put_back_steps)
             nesting = Nesting(context, turn, self._nested, graphs.run_nested, pristine.absorb)
             try:
                 await self._execute(task, Desk(context, task.layer, nesting.answer))
+                complete = True
+            except preview.Stop:
+                pass
             except OrchError as error:
                 raise (self._nested.failure if task.failed_command else None) or error from None
             finally:
                 pristine.absorb(await nesting.scan())
                 await in_thread(pristine.discard)
+                downloads.keep(complete)
                 workspace.save()
 
     async def _execute(self, task: Task, desk: Desk) -> None:
@@ -190,9 +201,11 @@ class OwnCommand:
             )
         known = set().union(*caches)
         lost = [name for name in self._defines if name.partition(":")[0] not in known]
-        if lost and self._request.backend != "mesonpy" and (known or not self._has_cmake_project()):
+        is_unheard = bool(self._request.backend) and not self._has_cmake_project()
+        if lost and self._request.backend != "mesonpy" and (known or is_unheard):
             context.recorder.note(
-                f"-D{lost[0]} did not reach CMake. The command gets it in CMAKE_ARGS; try --env too.", True
+                f"-D{lost[0]} did not reach CMake. The {self._label} gets it in CMAKE_ARGS; try --env too.",
+                True,
             )
 
     def _has_cmake_project(self) -> bool:

@@ -2,28 +2,35 @@
 
 from collections.abc import Callable
 
-from orchestrator.stages import collect, graphs, private_python, provenance
+from orchestrator.stages import collect, cuda, graphs, preview, private_python, provenance, rest
 from orchestrator.stages.building import Building
 from orchestrator.stages.configure import Configure, cache_entries
 from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.downloads import Downloads
+from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.nested import programs
 from orchestrator.stages.own_command import FACT, OwnCommand
 from orchestrator.stages.package.stage import package
-from orchestrator.stages.single import Files
 from orchestrator.stages.verify.stage import verify
+from orchestrator.workspace import remains
 
 
 async def build(context: Context, check_out_git: Callable[[bool], None]) -> None:
     request, recorder = context.request, context.recorder
+    remains.clear(context.workspace)
     await private_python.provide(context)
     programs.install(context)
     if request.command or request.backend:
         await OwnCommand(context, check_out_git).run()
-        files = collect.of_command(context)
+        manifest = None
     else:
-        files = await _build_with_cmake(context, check_out_git)
-    if request.cuda and not any("nvcc" in name for name in context.made.toolchains):
-        recorder.note(f"{request.config} is a CUDA config, but the project compiles no .cu file.", True)
+        manifest = await _build_with_cmake(context, check_out_git)
+    if recorder.preview:
+        return None
+    cuda.conclude(context)
+    if request.dry_run:
+        return preview.of_nothing(context)
+    files = await collect.of_cmake(context, manifest) if manifest else collect.of_command(context)
     packed = await package(context, files)
     artifacts = await in_thread(collect.describe, context.workspace.blobs, packed.artifacts)
     recorder.deliver(artifacts, await in_thread(collect.compile_commands, context))
@@ -33,7 +40,7 @@ async def build(context: Context, check_out_git: Callable[[bool], None]) -> None
         recorder.manifest = provenance.manifest(context, artifacts)
 
 
-async def _build_with_cmake(context: Context, check_out_git: Callable[[bool], None]) -> Files:
+async def _build_with_cmake(context: Context, check_out_git: Callable[[bool], None]) -> Manifest:
     context.workspace.ledger.put_fact(FACT, None)
     manifest = await Configure(context, check_out_git).run()
     graphs.forget_orphans(context)
@@ -41,10 +48,20 @@ async def _build_with_cmake(context: Context, check_out_git: Callable[[bool], No
     made.project, made.version, made.objcopy = (
         cache.get(f"CMAKE_{name}", "") for name in ("PROJECT_NAME", "PROJECT_VERSION", "OBJCOPY")
     )
+    if await rest.resume(context):
+        return manifest
+    cuda.require_in(context, manifest)
     # The install step is Orch's own, after the build: the project's would write outside the workspace.
     targets = [("all" if name == "install" else name) for name in context.request.targets]
     closure = manifest.graph.closure(targets or manifest.graph.defaults)
     building = Building(context, manifest)
     building.rewind.forget_unwanted(closure)
-    await graphs.run(building, closure)
-    return await collect.of_cmake(building)
+    if context.request.dry_run:
+        await preview.of_manifest(building, closure)
+        return manifest
+    try:
+        await graphs.run(building, closure)
+    finally:
+        Downloads(context).keep(complete=False)
+    rest.remember(building)
+    return manifest

@@ -11,7 +11,7 @@ from orchestrator.execute.toolchain import Toolchain
 from orchestrator.graph.dyndep import Discovered
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Need
-from orchestrator.stages import compile_line, findcuda, link_line, native, shell
+from orchestrator.stages import compile_line, cuda, findcuda, link_line, make_line, native, shell
 from orchestrator.stages.compile_line import CompileLine
 from orchestrator.stages.context import Context
 from orchestrator.stages.link_line import LinkLine
@@ -51,6 +51,8 @@ class Plan:
     depend_file: str = ""
     mentioned: tuple[str, ...] = ()  # what in a link's or a generator's words could be a file
     opaque: bool = False  # it may read files that it does not name, so its reads are watched
+    make_jobs: int = 0
+    architectures: tuple[str, ...] = ()
 
     @property
     def is_cuda(self) -> bool:
@@ -71,11 +73,6 @@ class Planner:
         self._context = context
         self._manifest = manifest
         self._toolchains = Toolchains(context)
-        self._cuda = (
-            Need.PINNED_CUDA
-            if context.environment.variables.get("CUDACXX", "").startswith(TOOLCHAIN)
-            else Need.CUDA
-        )
 
     async def plan(self, step: Step, discovered: Discovered | None) -> Plan:
         manifest = self._manifest
@@ -85,11 +82,11 @@ class Planner:
             outputs += map(manifest.absolute, discovered.outputs)
             inputs += map(manifest.absolute, discovered.inputs)
         label = self.label_of(step)
-        argv = ("/bin/sh", "-c", step.command)
+        chain = shell.split(step.command, manifest.folder)
+        argv = ("/bin/sh", "-c", _without_launchers(step.command, chain))
         plan = Plan(
             step, manifest.name(step), "codegen", label, argv, manifest.folder, tuple(inputs), tuple(outputs)
         )
-        chain = shell.split(step.command, manifest.folder)
         if not chain:
             return plan
         uses_modules = bool(discovered and (discovered.inputs or discovered.outputs))
@@ -134,13 +131,14 @@ class Planner:
             ),
             named=line.named,
             compile=line,
+            architectures=cuda.architectures(" ".join(line.argv)) if toolchain.family == "nvcc" else (),
         )
         uses_modules |= line.uses_modules or ("-fmodules-ts" in line.argv and not plan.step.dyndep)
         owes_depfile = bool(plan.step.depfile) and self._manifest.absolute(plan.step.depfile) in plan.outputs
         needs_this_cpu = any(map(native.CPU_FLAG.search, line.argv)) and not toolchain.native
         if uses_modules or owes_depfile or needs_this_cpu or sum(map(len, line.argv)) > _MAX_JOB_ARGUMENTS:
             why = "uses C++20 modules" if uses_modules else "has to be compiled on the coordinator"
-            command = plan.step.command.replace(" -MMD ", " -MD ")
+            command = plan.argv[2].replace(" -MMD ", " -MD ")
             return replace(plan, argv=("/bin/sh", "-c", command), uncacheable=why)
         argv = tuple(driver if word == line.driver else word for word in line.argv)
         if toolchain.native:  # GCC puts what `native` comes to before all other flags, so those still win.
@@ -157,7 +155,7 @@ class Planner:
             plan,
             argv=argv,
             folder=simple.folder,
-            need=self._cuda if toolchain.family == "nvcc" else Need.COMPILER,
+            need=self._cuda_need(driver) if toolchain.family == "nvcc" else Need.COMPILER,
             uncacheable=_WRAPPED * (line.wrapped or not toolchain.transparent),
         )
 
@@ -172,7 +170,7 @@ class Planner:
             label=self.label(script.source),
             inputs=tuple(path for path in plan.inputs if path != script.depend_file),
             outputs=(*plan.outputs, script.depend_file),
-            need=Need.COORDINATOR if script.is_native else self._cuda,
+            need=Need.COORDINATOR if script.is_native else self._cuda_need(script.nvcc),
             pure=True,
             uncacheable="is compiled for the coordinator's CPU"
             if script.is_native
@@ -181,7 +179,13 @@ class Planner:
             source=script.source,
             search=(*script.search, *toolchain.search),
             depend_file=script.depend_file,
+            architectures=cuda.architectures(script.flags),
         )
+
+    def _cuda_need(self, nvcc: str) -> Need:
+        """A toolkit that is pinned, or lies in the workspace, travels with the job."""
+        is_pinned = self._context.environment.variables.get("CUDACXX", "").startswith(TOOLCHAIN)
+        return Need.PINNED_CUDA if is_pinned or self._context.files.locate(nvcc) else Need.CUDA
 
     async def _link(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
         line = link_line.parse(chain, plan.outputs, lambda simple: self._arguments(plan.step, simple))
@@ -237,6 +241,7 @@ class Planner:
             uncacheable="has a command that Orch does not understand" if compiles else plan.uncacheable,
             opaque=not compiles and not all(simple.is_transparent() for simple in chain),
             retried=not (compiles or scans),
+            make_jobs=make_line.jobs(chain, self._text),
             mentioned=self._mentioned(plan.step, chain),
         )
 
@@ -277,3 +282,13 @@ class Planner:
     def label(self, path: str) -> str:
         """A source as the user names it, and a generated file from the workspace's root."""
         return self._context.files.relative(posixpath.normpath(path)).removeprefix("src/") or path
+
+
+def _without_launchers(command: str, chain: list[shell.Simple]) -> str:
+    """Each `ccache` before a program gives way to spaces, so that the chain's offsets still hold."""
+    for simple in chain if "ccache" in command else ():
+        words = compile_line.without_launcher(simple.words)
+        if len(words) < len(simple.words) and not words[0].startswith("-"):
+            start, end = simple.starts[0], simple.starts[-len(words)]
+            command = command[:start] + " " * (end - start) + command[end:]
+    return command

@@ -91,8 +91,9 @@ def _job(
     tools = dict(plan.toolchain.tools) if plan.toolchain else {}
     if plan.depend_file:  # The step is a script, which CMake runs.
         tools[environment.cmake] = context.files.digest(environment.cmake)
-    if is_remote:
-        environment = replace(environment, python="", toolchain="")
+    if is_remote:  # A proxy's address may hold a password.
+        variables = {k: v for k, v in environment.variables.items() if not k.lower().endswith("_proxy")}
+        environment = replace(environment, variables=variables, python="", toolchain="")
     elif context.request.python:
         environment = replace(environment, python=str(context.workspace.root / "python"))
     return Job(

@@ -31,6 +31,7 @@ class Simple:
 
     words: list[str]
     folder: str  # after the chain's `cd`s so far
+    starts: tuple[int, ...]  # the offset of each word
     end: int  # the offset of its last character, plus one
     literal: bool  # the shell would pass exactly these words, and do nothing else
 
@@ -55,6 +56,7 @@ def split(command: str, folder: str) -> list[Simple]:
     """The chain's commands, without each `:` and plain `cd`."""
     chain = []
     words: list[str] = []
+    starts: list[int] = []
     literal, end = True, 0
     for token in _TOKEN.finditer(f"{command} &&"):
         if word := token[2]:
@@ -62,6 +64,7 @@ def split(command: str, folder: str) -> list[Simple]:
                 literal = literal and not _expands(word)
                 word = _QUOTED.sub(_unquote, word)
             words.append(word)
+            starts.append(token.start())
             end = token.end()
         elif not token[1]:
             literal = False
@@ -69,8 +72,8 @@ def split(command: str, folder: str) -> list[Simple]:
             if literal and len(words) == 2 and words[0] == "cd":
                 folder = posixpath.normpath(posixpath.join(folder, words[1]))
             elif words and (words != [":"] or not literal):
-                chain.append(Simple(words, folder, end, literal))
-            words, literal = [], True
+                chain.append(Simple(words, folder, tuple(starts), end, literal))
+            words, starts, literal = [], [], True
     return chain
 
 

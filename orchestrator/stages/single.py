@@ -1,5 +1,6 @@
 """Runs one task as a graph of its own, so that it takes a slot like any other step."""
 
+import math
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 from orchestrator.errors import ClusterError, OrchError
-from orchestrator.execute import overlay
+from orchestrator.execute import overlay, symptoms
 from orchestrator.execute.process import Finished
 from orchestrator.observe.accounts import MOST_CAUSES, Line
 from orchestrator.schedule.protocol import (
@@ -21,6 +22,7 @@ from orchestrator.schedule.protocol import (
     Node,
     Outcome,
     Refused,
+    Retry,
     Run,
     Start,
     Verdict,
@@ -32,6 +34,7 @@ from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Attempt
 
 Files = dict[str, Entry]
+_DOWNLOADS = Retry(attempts=3, wait=3, give_up_after=math.inf)
 _STORED_FILE = re.compile(r"\['(?:file|executable)', '([0-9a-f]{64})'")
 
 
@@ -42,6 +45,8 @@ class Task:
     layer: Path
     ran: list[Finished] = field(default_factory=list)
     failed_command: str = ""
+    folder: str = ""  # where that ran, if it matters
+    downloads: bool = False  # Set it if a failed download is worth another attempt.
     dropped: Dropped | None = None  # Set it if the worker is at fault.
 
     def check(self, finished: Finished, command: str, cause: str, remedy: str = "") -> None:
@@ -124,12 +129,12 @@ class _SingleStep:
         return MappingProxyType({})
 
     async def check(self, step: int) -> Verdict:
-        return Run(self.need)
+        return Run(self.need, _DOWNLOADS)
 
     async def attempt(self, start: Start) -> Outcome:
         recorder, started = self.context.recorder, time.monotonic()
         worker = "" if self.need is Need.COORDINATOR else start.place.removesuffix(DEVICES)
-        attempt = replace(self.subject, id=str(start.attempt), worker=worker)
+        attempt = replace(self.subject, id=str(start.attempt), worker=worker, number=start.number)
         recorder.started(attempt)
         task, reason = Task(start.attempt, worker, overlay.create(self.context.workspace.scratch)), ""
         try:
@@ -152,11 +157,16 @@ class _SingleStep:
             output if attempt.stage == "verify" else self.context.for_user(output)
         )  # It has no workspace.
         outcome = "failed" if reason else "ran"
+        may_retry = task.downloads and task.failed_command and start.number < _DOWNLOADS.attempts
+        if may_retry and symptoms.download_failed(task.ran[-1].output):
+            outcome, reason = "retried", "a download failed"
         peak = max((finished.peak for finished in task.ran), default=0)
         attempt = replace(
             attempt, outcome=outcome, seconds=seconds, output=output, reason=reason, memory=peak
         )
-        recorder.finished(replace(attempt, command=task.failed_command))
+        recorder.finished(replace(attempt, command=task.failed_command, folder=task.folder * bool(reason)))
+        if outcome == "retried":
+            return Failed()
         name = _name(attempt.stage, attempt.step)
         recorder.accounts[name] = Line(
             attempt.step,
@@ -167,7 +177,7 @@ class _SingleStep:
             roots=self.causes,
         )
         recorder.count(attempt.stage, name, outcome)
-        return Failed() if reason else Done()
+        return Failed(final=True) if reason else Done()
 
     def failed(self, step: int, final: bool) -> None:
         """`attempt` has reported it."""

@@ -22,11 +22,10 @@ from orchestrator.schedule.protocol import (
     Outcome,
     Recheck,
     Refused,
-    Run,
     Start,
     Verdict,
 )
-from orchestrator.stages import remote
+from orchestrator.stages import remote, unscheduled
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.building import Building
 from orchestrator.stages.facts import Action, Command
@@ -37,7 +36,9 @@ from orchestrator.stages.ordering import Ordering
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.refusals import Refusals
 from orchestrator.store.blobs import BadBlobError
+from orchestrator.store.tree import Entry
 from orchestrator.wire.messages import Attempt
+from orchestrator.workspace import remains
 from orchestrator.workspace.index import basename
 
 
@@ -64,6 +65,7 @@ class Steps:
         self._plans: dict[int, Plan] = {}
         self._dyndeps: dict[str, dict[str, Discovered]] = {}
         self._unreported: dict[int, Attempt] = {}
+        self._left: dict[int, dict[str, Entry]] = {}
         self._direct: set[int] = set()
         self._unchanged: set[int] = set()  # steps that run again although their key is the same
         self._done = 0
@@ -95,9 +97,7 @@ class Steps:
             self._ordering.generating.add(step.index)
         if self._currency.nests(plan):
             self._direct.add(step.index)
-        alone = not self._context.sandbox.bwrap and not plan.pure
-        retry, _ = self._building.retry_of(plan)
-        return Run(plan.need, retry, alone, plan.proof, self._costing.slots(plan), self._costing.memory(plan))
+        return self._building.run_of(plan)
 
     def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
         if (reads := self._currency.last_reads(plan.name)) is None:
@@ -138,6 +138,7 @@ class Steps:
         )
         self._recorder.started(attempt)
         turn = Turn(self._context.gate, exclusive=self._is_direct(plan) and not plan.pure)
+        started = time.monotonic()
         try:
             if self._is_direct(plan) or not worker:
                 await turn.take()
@@ -145,6 +146,7 @@ class Steps:
             result = await self._run(plan, worker, start, turn)
         except BaseException:
             self._recorder.finished(replace(attempt, outcome="dropped", reason="stopped"))
+            self._explainer.spent(plan, time.monotonic() - started, "stopped")
             raise
         finally:
             turn.give()
@@ -156,7 +158,7 @@ class Steps:
         return self._fail(plan, attempt, result) if result.reason else self._succeed(plan, attempt, result)
 
     def failed(self, step: int, final: bool) -> None:
-        attempt = self._unreported.pop(step)
+        attempt, left = self._unreported.pop(step), self._left.pop(step, {})
         if attempt.outcome == "dropped":
             cause = f"no worker could compile {attempt.step}: {attempt.reason}"
             self.failures.append(ClusterError(cause, "Mend that, and submit again. `orch doctor` may help."))
@@ -165,6 +167,7 @@ class Steps:
             tries = f" in {attempt.number} attempts" * (attempt.number > 1)
             self.failures += [OrchError(f"{attempt.step} failed{tries} ({attempt.reason})")] * final
         if final:
+            remains.add(self._context.workspace, left)
             self._recorder.count(attempt.stage, self._plans[step].name, "failed")
             self._ordering.generating.discard(step)
 
@@ -229,6 +232,8 @@ class Steps:
     def _succeed(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
         reads = tuple(dict.fromkeys([*(result.reads or ()), *self._currency.undeclared_inputs(plan, result)]))
         action = self._keys.action(plan, reads)
+        if plan.stage == "codegen" and (plan.make_jobs or result.stateful):
+            unscheduled.note_objects(self._context, plan.label, plan.name, result.written)
         if not plan.pure:
             for path in (*result.written, *result.deleted):
                 self._generated[path] = (self._index.position, plan.step.index)
@@ -263,8 +268,9 @@ class Steps:
         self._auditor.failed(plan)
         output, command = self._context.for_user(result.output), plan.step.command
         self._unreported[plan.step.index] = replace(
-            attempt, output=output, reason=result.reason, command=command
+            attempt, output=output, reason=result.reason, command=command, folder=self._manifest.folder
         )
+        self._left[plan.step.index] = result.left
         return Failed(attempt.seconds, result.final)
 
     def _drop(self, plan: Plan, attempt: Attempt, dropped: Dropped, waits: tuple[int, ...] = ()) -> Outcome:

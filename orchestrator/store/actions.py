@@ -136,6 +136,10 @@ class ActionCache:
             database.execute("DELETE FROM actions WHERE key = ?", (key,))
             database.executemany("INSERT OR IGNORE INTO discredited VALUES (?, ?)", rows)
 
+    @property
+    def evictions(self) -> int:
+        return len(self._discredited)
+
     def discredits(self, key: str, contents: Iterable[str]) -> bool:
         return bool(self._discredited) and any((key, content) in self._discredited for content in contents)
 

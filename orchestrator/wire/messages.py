@@ -85,6 +85,7 @@ class BuildRequest:
     package: Package | None = None
     verify: Verify | None = None
     nonce: str = ""
+    dry_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,29 @@ class Faults:
 
 
 @dataclass(frozen=True)
+class Homebound:
+    reason: str
+    count: int
+    examples: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fitness:
+    worker: str
+    toolchain: str
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Preview:
+    steps: dict[str, Counts]
+    on_coordinator: tuple[Homebound, ...] = ()
+    workers: tuple[Fitness, ...] = ()
+    seconds: float = 0.0
+    partial: bool = False
+
+
+@dataclass(frozen=True)
 class Build:
     id: str
     config: str
@@ -156,6 +180,10 @@ class Build:
     verification: Verification | None = None
     faults: Faults = Faults()
     profile: str = ""
+    workspace: str = ""
+    architectures: tuple[str, ...] = ()
+    unscheduled: dict[str, int] = field(default_factory=dict)
+    preview: Preview | None = None
 
     @property
     def ended(self) -> bool:
@@ -217,6 +245,7 @@ class Attempt:
     memory: int = 0
     reserved: int = 0
     fault: str = ""
+    folder: str = ""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import secrets
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
+from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entry, is_header
 
 UPLOAD = ""
@@ -35,6 +36,7 @@ class Index:
         self.position = 0
         self.public_position = 0  # of the last change that mirrors care about
         self.unsaved: set[str] = set()
+        self._digest = (-1, "")
         self._children: dict[str, set[str]] = defaultdict(set)
         self._headers: dict[str, tuple[str, ...]] = {}
         self._journal: dict[str, int] = {}  # each path's last change, oldest first
@@ -82,6 +84,12 @@ class Index:
         """The step that owns a path; empty if the upload or configure does."""
         owner = self.owners.get(path, UPLOAD)
         return "" if owner == CONFIGURE else owner
+
+    def digest(self) -> str:
+        """Of every entry."""
+        if self._digest[0] != self.position:
+            self._digest = (self.position, digest_text(*map(str, sorted(self.entries.items()))))
+        return self._digest[1]
 
     def twins(self, digest: str) -> tuple[str, ...]:
         """The headers with this content."""

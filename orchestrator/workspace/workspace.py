@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator.execute.sandbox import FOLDERS
 from orchestrator.store.blobs import BlobStore
+from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove, walk
 from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
@@ -34,6 +35,7 @@ class Workspace:
             self.index.put(name, FOLDER, 0, UPLOAD)
         self.tree: str = self.ledger.fact("tree", "")
         self.uploaded, self._ages = _under_src(Tree.decode(blobs.get(self.tree)) if self.tree else Tree())
+        self._names = ("none yet", "")
         self.configured: dict[str, Entry | None] = {
             path: row and Entry(Kind(row[0]), *row[1:])
             for path, row in self.ledger.fact("configured", {}).items()
@@ -67,6 +69,14 @@ class Workspace:
         self.ledger.put_fact("tree", digest)
         self.ledger.put_fact("configured", self.configured)
         self.save()
+
+    def names(self) -> str:
+        """A digest of the upload, less its files' content."""
+        if self._names[0] != self.tree:
+            rows = self.uploaded.items()
+            names = (f"{path} {entry.kind} {'' if entry.is_file else entry.content}" for path, entry in rows)
+            self._names = (self.tree, digest_text(*names))
+        return self._names[1]
 
     def base(self, path: str) -> Entry | None:
         """What a path holds in a freshly configured workspace."""

@@ -29,6 +29,15 @@ def run(*command, cwd=None, **variables):
     return done.stdout
 
 
+def without_nvcc():
+    hidden = [("--tmpfs", folder) for folder in Path("/usr/local").glob("cuda*") if not folder.is_symlink()]
+    return [word for pair in hidden for word in pair] + [
+        "--ro-bind",
+        "/dev/null",
+        os.path.realpath(shutil.which("nvcc")),
+    ]
+
+
 def processes_naming(word):
     found = []
     for process in psutil.process_iter():

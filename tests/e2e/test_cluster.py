@@ -11,16 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.machines import wait_until
-from tests.e2e.support import Project, compiles, is_gone, prints, run, slow_sources
-
-
-def without_nvcc():
-    hidden = [("--tmpfs", folder) for folder in Path("/usr/local").glob("cuda*") if not folder.is_symlink()]
-    return [word for pair in hidden for word in pair] + [
-        "--ro-bind",
-        "/dev/null",
-        os.path.realpath(shutil.which("nvcc")),
-    ]
+from tests.e2e.support import Project, compiles, is_gone, prints, run, slow_sources, without_nvcc
 
 
 def objects(home):

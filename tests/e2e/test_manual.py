@@ -49,7 +49,17 @@ def as_run(line):
 
 def run_lines(lines, folder):
     project = Project(folder / "your-project", None)
-    project.program(prints("1", "config.h"), "add_library(core SHARED main.c)")
+    body = """
+    add_library(core SHARED main.c)
+    option(WITH_GPU "" OFF)
+    if(WITH_GPU)
+      enable_language(CUDA)
+      add_library(kernels kernel.cu)
+    endif()
+    file(WRITE ${CMAKE_BINARY_DIR}/some.log "")
+    """
+    project.program(prints("1", "config.h"), body)
+    project.write("kernel.cu", "")
     project.write("config.h", "")
     (folder / "hosts").write_text("127.0.0.1 localhost build-1 cache-1\n")
     certificate = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out ca.pem -subj /CN=build-1"

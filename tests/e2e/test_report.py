@@ -61,8 +61,22 @@ def test_a_failed_build_has_a_report_which_the_next_submit_does_not_send(project
     assert "main.c failed" in (project.out / "orch-report.html").read_text()
     assert project.git("status", "--short") == ""
     assert project.fail().steps("configure").current == 1
-    refused = project.orch("report", "--out", project.folder / "main.c/report.html")
-    assert (refused.status, "main.c" in refused.stderr) == (1, True)
+    before = project.state()
+    for flags in (
+        ["--out", "main.c/report.html"],
+        ["--out", "main.c"],
+        ["--trace", "main.c"],
+        ["--out", "-"],
+    ):
+        refused = project.orch("report", *flags)
+        assert (refused.status, flags[0] in refused.stderr) == (2, True)
+    assert project.state() == before
+    for _ in range(2):
+        assert project.orch("report", "--out", "../new/", "--trace", "../new/").status == 0
+    assert sorted(path.name for path in project.folder.with_name("new").iterdir()) == [
+        "orch-report.html",
+        "orch-trace.json",
+    ]
 
 
 def test_the_browser_check_notices_an_error(tmp_path):

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -214,9 +215,9 @@ def test_equal_headers_are_ranked_by_the_second_of_their_mtime(root, take):
 
 def test_an_unchanged_tree_is_not_read_and_its_cache_is_not_written(root, take, hashed, tmp_path):
     write(root, "a")
-    first = take()
+    first = take().tree
     inode = (tmp_path / "cache").stat().st_ino
-    assert (take(), hashed, (tmp_path / "cache").stat().st_ino) == (first, ["a"], inode)
+    assert (take().tree, hashed, (tmp_path / "cache").stat().st_ino) == (first, ["a"], inode)
 
 
 def test_an_edit_that_keeps_size_and_mtime_is_seen(root, take, hashed):
@@ -229,6 +230,29 @@ def test_an_edit_that_keeps_size_and_mtime_is_seen(root, take, hashed):
     assert take().tree.entries["a"].content == digest_bytes(b"new")
 
 
+def test_the_remembered_digest_of_a_tree_follows_every_kind_of_change(root, hashed, tmp_path):
+    def look():
+        return snapshot(root, include=(), exclude=(), skip=(), cache=tmp_path / "cache")
+
+    write(root, "a", "b")
+    seen = set()
+    for change in (
+        lambda: write(root, "a", text="longer"),
+        lambda: (root / "a").chmod(0o755),
+        lambda: (root / "b").rename(root / "c"),
+        lambda: (root / "empty").mkdir(),
+        lambda: (root / "link").symlink_to("a"),
+        lambda: (root / "link").unlink() or (root / "link").symlink_to("c"),
+        lambda: (root / "c").unlink(),
+    ):
+        time.sleep(0.02)  # a tick of the file system's clock
+        change()
+        first, again = look(), look()
+        assert first.digest() == again.digest() == digest_bytes(look().tree.encode()) not in seen
+        assert "tree" not in vars(again)
+        seen.add(first.digest())
+
+
 def test_a_fresh_file_is_not_cached(root, take, hashed, monkeypatch):
     monkeypatch.setattr(hashing, "SETTLED_NS", 3600 * 10**9)
     write(root, "a")
@@ -238,11 +262,11 @@ def test_a_fresh_file_is_not_cached(root, take, hashed, monkeypatch):
 
 def test_a_corrupt_cache_is_ignored(root, take, hashed, tmp_path):
     write(root, "a")
-    first = take()
+    first = take().tree
     good = (tmp_path / "cache").read_bytes()
     for bad in (b"", good[:-5], good.replace(digest_bytes(b"x").encode(), b"0" * 64)):
         (tmp_path / "cache").write_bytes(bad)
-        assert take() == first
+        assert take().tree == first
 
 
 @pytest.mark.parametrize("edits", [2, hashing.ATTEMPTS])

@@ -288,3 +288,11 @@ def test_the_time_left_knows_that_a_pool_takes_its_steps_in_turn():
     cluster = FakeCluster(place("w", 4))
     cluster.add([Node(seconds=2, pool="one")] * 3, pools={"one": 1})
     assert cluster.scheduler.seconds_left(1, {cluster.running[0].attempt: 1}) == 5
+
+
+def test_a_pool_holds_on_each_machine_and_not_across_them():
+    cluster = FakeCluster(place("a", 4), place("b", 4))
+    cluster.add([Node(seconds=2, pool="heavy")] * 6 + [Node(seconds=1)], pools={"heavy": 2})
+    assert sorted(start.place for start in cluster.running if start.step < 6) == ["a", "a", "b", "b"]
+    assert 6 in cluster.steps()
+    assert cluster.scheduler.stranded(1) == []

@@ -154,7 +154,10 @@ class Cluster(RuleBasedStateMachine):
             there = [start for start in self.running.values() if PLACES[start.place].host == place.host]
             assert sum(start.slots for start in there) <= place.slots * (1 + place.stages)
             assert sum(start.memory for start in there) <= place.memory
-        pools = Counter((s.graph, self.graphs[s.graph].nodes[s.step].pool) for s in self.running.values())
+        pools = Counter(
+            ((s.graph, PLACES[s.place].host), self.graphs[s.graph].nodes[s.step].pool)
+            for s in self.running.values()
+        )
         assert all(count <= POOLS[pool] for (_, pool), count in pools.items() if pool)
 
     def teardown(self):

@@ -27,6 +27,7 @@ eval "set -- \\"\\$@\\" $defines"
 exec "$cmake" "$@"
 """
 _OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_", "HOME")
+_NOT_EXPORTED = (*_OF_THE_SHELL, "PATH", "PYTHONPATH", "TMPDIR", "LANG", "CC", "CXX")
 
 
 def install(context: Context) -> None:
@@ -53,6 +54,7 @@ def for_own_command(context: Context, defines: Mapping[str, str]) -> dict[str, s
     own, variables = f"{context.root}/bin", context.environment.variables
     flags = shlex.join(f"-D{name}={value}" for name, value in defines.items())
     added = {
+        **_exported(context),
         "CMAKE_GENERATOR": "Ninja",
         "CMAKE_MAKE_PROGRAM": context.ninja,
         "NINJA": context.ninja,
@@ -75,6 +77,9 @@ def of_caller(context: Context, variables: Mapping[str, str]) -> dict[str, str]:
         for name, value in sorted(variables.items())
         if name not in _OF_THE_SHELL and not name.startswith("ORCH_")
     }
+    for name, value in _exported(context).items() if not context.depth else ():
+        if kept.get(name) == value:  # Or each changed option would change every compile's key.
+            del kept[name]
     if variables.get("HOME", "") not in ("", f"{context.root}/home"):
         kept["HOME"] = variables["HOME"]
     if kept.get("TMPDIR") == f"{context.build_folder}/tmp":
@@ -85,3 +90,11 @@ def of_caller(context: Context, variables: Mapping[str, str]) -> dict[str, str]:
         ]
         kept |= {name: ":".join(others)} if others else {}
     return kept
+
+
+def _exported(context: Context) -> dict[str, str]:
+    """A project's own script often takes its options from the environment."""
+    request = context.request
+    defines = request.defines if request.command or request.backend not in ("", "mesonpy") else {}
+    named = {name.partition(":")[0]: context.for_commands(value) for name, value in defines.items()}
+    return {name: value for name, value in named.items() if name.isidentifier() and name not in _NOT_EXPORTED}

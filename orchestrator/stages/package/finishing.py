@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.package import archive, elf, wheel
-from orchestrator.stages import tool_python
+from orchestrator.stages import tool_python, unscheduled
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.single import Files, Task
 from orchestrator.store.blobs import BlobStore
@@ -30,7 +30,9 @@ async def finish(context: Context, asked: Package, name: str, made: Entry, task:
         raise OrchError(f"{name} is not named as a wheel is", "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl.")
     files = await in_thread(wheel.unpack, blobs, name, made)
     packed_by_orch = b"Generator: orch\n" in blobs.get(files[f"{wheel.metadata_folder(files)}/WHEEL"].content)
-    for path, binary in (await in_thread(elf.survey, blobs, files)).items() if asked.platform else ():
+    binaries = await in_thread(elf.survey, blobs, files)
+    unscheduled.warn_of_foreign(context, name, files, binaries)
+    for path, binary in binaries.items() if asked.platform else ():
         if "linux" not in asked.platform or binary.machine not in asked.platform:
             cause = f"{path} is for Linux on {binary.machine}, not for {asked.platform}"
             raise UsageError(cause, "Mend `package.platform` in orch.toml.")

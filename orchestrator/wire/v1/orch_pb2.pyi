@@ -606,6 +606,7 @@ class BuildRequest(_message.Message):
     PACKAGE_FIELD_NUMBER: _builtins.int
     VERIFY_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -620,7 +621,7 @@ class BuildRequest(_message.Message):
     """Read neither cache."""
     keep_going: _builtins.bool
     cuda: _builtins.bool
-    """The config is meant to compile CUDA."""
+    """The build fails unless its graph has a CUDA compile."""
     out: _builtins.str
     """Where the client puts the artifacts. The coordinator only remembers it."""
     python: _builtins.str
@@ -635,6 +636,8 @@ class BuildRequest(_message.Message):
     """Or the name of the project's PEP 517 backend. `python` must be set, and `requires` hold its needs and "build"."""
     nonce: _builtins.str
     """A random word. If set, a second Submit with the same one returns the first one's build."""
+    dry_run: _builtins.bool
+    """Configure, set the build's `preview`, and stop."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -691,10 +694,11 @@ class BuildRequest(_message.Message):
         package: Global___Package | None = ...,
         verify: Global___Verify | None = ...,
         nonce: _builtins.str = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "package", b"package", "source", b"source", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "package", b"package", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "package", b"package", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -981,6 +985,26 @@ class Build(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class UnscheduledEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     CHECKOUT_FIELD_NUMBER: _builtins.int
@@ -1000,6 +1024,10 @@ class Build(_message.Message):
     VERIFICATION_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    ARCHITECTURES_FIELD_NUMBER: _builtins.int
+    UNSCHEDULED_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1017,6 +1045,8 @@ class Build(_message.Message):
     """A blob: orch-manifest.json. It is set once there are artifacts, even if they then fail to verify."""
     profile: _builtins.str
     """A blob for `orch report`: which attempts waited for which. It is set once the build has ended."""
+    workspace: _builtins.str
+    """Names its workspace."""
     @_builtins.property
     def steps(self) -> _containers.MessageMap[_builtins.str, Global___Counts]:
         """By stage: configure, codegen, compile, link, package and verify."""
@@ -1043,6 +1073,18 @@ class Build(_message.Message):
 
     @_builtins.property
     def faults(self) -> Global___Faults: ...
+    @_builtins.property
+    def architectures(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What nvcc was told to compile for, such as sm_80 and, for PTX, compute_80."""
+
+    @_builtins.property
+    def unscheduled(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Steps that compiled by themselves, as make does, with the number of objects that each wrote."""
+
+    @_builtins.property
+    def preview(self) -> Global___Preview:
+        """Set by a dry run."""
+
     def __init__(
         self,
         *,
@@ -1065,14 +1107,254 @@ class Build(_message.Message):
         verification: Global___Verification | None = ...,
         faults: Global___Faults | None = ...,
         profile: _builtins.str = ...,
+        workspace: _builtins.str = ...,
+        architectures: _abc.Iterable[_builtins.str] | None = ...,
+        unscheduled: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        preview: Global___Preview | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "verification", b"verification"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "verification", b"verification", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "preview", b"preview", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "unscheduled", b"unscheduled", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Build: _TypeAlias = Build  # noqa: Y015
+
+@_typing.final
+class Preview(_message.Message):
+    """What a build would do."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class StepsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Counts: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Counts | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    ON_COORDINATOR_FIELD_NUMBER: _builtins.int
+    WORKERS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    PARTIAL_FIELD_NUMBER: _builtins.int
+    seconds: _builtins.float
+    """With the workers present; 0 if they cannot build it. Configure, packaging and verifying are left out."""
+    partial: _builtins.bool
+    """There may be steps that it cannot see, in nested builds or in a command's later calls of ninja."""
+    @_builtins.property
+    def steps(self) -> _containers.MessageMap[_builtins.str, Global___Counts]:
+        """By stage. `ran` counts the steps that would have to run."""
+
+    @_builtins.property
+    def on_coordinator(self) -> _containers.RepeatedCompositeFieldContainer[Global___Homebound]: ...
+    @_builtins.property
+    def workers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fitness]: ...
+    def __init__(
+        self,
+        *,
+        steps: _abc.Mapping[_builtins.str, Global___Counts] | None = ...,
+        on_coordinator: _abc.Iterable[Global___Homebound] | None = ...,
+        workers: _abc.Iterable[Global___Fitness] | None = ...,
+        seconds: _builtins.float = ...,
+        partial: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["on_coordinator", b"on_coordinator", "partial", b"partial", "seconds", b"seconds", "steps", b"steps", "workers", b"workers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Preview: _TypeAlias = Preview  # noqa: Y015
+
+@_typing.final
+class Homebound(_message.Message):
+    """Steps that no worker can take, for one reason."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    EXAMPLES_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    count: _builtins.int
+    @_builtins.property
+    def examples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The longest of them, at most three."""
+
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+        count: _builtins.int = ...,
+        examples: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "examples", b"examples", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Homebound: _TypeAlias = Homebound  # noqa: Y015
+
+@_typing.final
+class Fitness(_message.Message):
+    """By what a worker has reported. Its first job is the proof."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKER_FIELD_NUMBER: _builtins.int
+    TOOLCHAIN_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    worker: _builtins.str
+    toolchain: _builtins.str
+    problem: _builtins.str
+    """Empty if it qualifies."""
+    def __init__(
+        self,
+        *,
+        worker: _builtins.str = ...,
+        toolchain: _builtins.str = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem", "toolchain", b"toolchain", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Fitness: _TypeAlias = Fitness  # noqa: Y015
+
+@_typing.final
+class FilesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    GLOBS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    @_builtins.property
+    def globs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Globs under build/ or src/."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        globs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["globs", b"globs", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FilesRequest: _TypeAlias = FilesRequest  # noqa: Y015
+
+@_typing.final
+class ShellInput(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class VariablesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    VARIABLES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The first message has these three."""
+    command: _builtins.str
+    """Empty for a shell that reads its commands from `data`."""
+    rows: _builtins.int
+    """If the first message sets these, the shell gets a terminal. A later one resizes it."""
+    columns: _builtins.int
+    data: _builtins.bytes
+    """Without a terminal, closing the stream ends the shell's input."""
+    @_builtins.property
+    def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        command: _builtins.str = ...,
+        variables: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        rows: _builtins.int = ...,
+        columns: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "command", b"command", "data", b"data", "id", b"id", "rows", b"rows", "variables", b"variables"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShellInput: _TypeAlias = ShellInput  # noqa: Y015
+
+@_typing.final
+class ShellOutput(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    errors: _builtins.bytes
+    """Standard error, unless there is a terminal."""
+    note: _builtins.str
+    """Orch's own words."""
+    status: _builtins.int
+    """Set in the last message."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        errors: _builtins.bytes = ...,
+        note: _builtins.str = ...,
+        status: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_status", b"_status", "status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_status", b"_status", "data", b"data", "errors", b"errors", "note", b"note", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__status: _TypeAlias = _typing.Literal["status"]  # noqa: Y015
+    _WhichOneofArgType__status: _TypeAlias = _typing.Literal["_status", b"_status"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__status) -> _WhichOneofReturnType__status | None: ...
+
+Global___ShellOutput: _TypeAlias = ShellOutput  # noqa: Y015
 
 @_typing.final
 class ExplainRequest(_message.Message):
@@ -1171,7 +1453,7 @@ class Account(_message.Message):
     step: _builtins.str
     stage: _builtins.str
     outcome: _builtins.str
-    """ran, failed, current, or a hit: action-cache or sccache."""
+    """ran, failed, stopped, current, or a hit: action-cache or sccache."""
     seconds: _builtins.float
     @_builtins.property
     def causes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -1757,6 +2039,7 @@ class Attempt(_message.Message):
     MEMORY_FIELD_NUMBER: _builtins.int
     RESERVED_FIELD_NUMBER: _builtins.int
     FAULT_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the build."""
     step: _builtins.str
@@ -1779,6 +2062,8 @@ class Attempt(_message.Message):
     reserved: _builtins.int
     fault: _builtins.str
     """Why it was dropped, if that was for a fault: lost or memory."""
+    folder: _builtins.str
+    """Where `command` ran, as `orch shell` sees it."""
     def __init__(
         self,
         *,
@@ -1795,10 +2080,11 @@ class Attempt(_message.Message):
         memory: _builtins.int = ...,
         reserved: _builtins.int = ...,
         fault: _builtins.str = ...,
+        folder: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "fault", b"fault", "id", b"id", "memory", b"memory", "number", b"number", "outcome", b"outcome", "output", b"output", "reason", b"reason", "reserved", b"reserved", "seconds", b"seconds", "stage", b"stage", "step", b"step", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "fault", b"fault", "folder", b"folder", "id", b"id", "memory", b"memory", "number", b"number", "outcome", b"outcome", "output", b"output", "reason", b"reason", "reserved", b"reserved", "seconds", b"seconds", "stage", b"stage", "step", b"step", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

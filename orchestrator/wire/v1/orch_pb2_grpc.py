@@ -89,6 +89,16 @@ class BuildsStub:
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.BuildName.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.HeaderList.FromString,
                 _registered_method=True)
+        self.Files = channel.unary_stream(
+                '/orch.v1.Builds/Files',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.FilesRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ArtifactList.FromString,
+                _registered_method=True)
+        self.Shell = channel.stream_stream(
+                '/orch.v1.Builds/Shell',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ShellInput.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ShellOutput.FromString,
+                _registered_method=True)
         self.CacheStats = channel.unary_unary(
                 '/orch.v1.Builds/CacheStats',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
@@ -180,6 +190,21 @@ class BuildsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Files(self, request, context):
+        """The files that match, as the build's workspace holds them now, with those of attempts that failed. Paths
+        start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Shell(self, request_iterator, context):
+        """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CacheStats(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -250,6 +275,16 @@ def add_BuildsServicer_to_server(servicer, server):
                     servicer.Headers,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.BuildName.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.HeaderList.SerializeToString,
+            ),
+            'Files': grpc.unary_stream_rpc_method_handler(
+                    servicer.Files,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.FilesRequest.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ArtifactList.SerializeToString,
+            ),
+            'Shell': grpc.stream_stream_rpc_method_handler(
+                    servicer.Shell,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ShellInput.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ShellOutput.SerializeToString,
             ),
             'CacheStats': grpc.unary_unary_rpc_method_handler(
                     servicer.CacheStats,
@@ -559,6 +594,60 @@ class Builds:
             '/orch.v1.Builds/Headers',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.BuildName.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.HeaderList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Files(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orch.v1.Builds/Files',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.FilesRequest.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.ArtifactList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Shell(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/orch.v1.Builds/Shell',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.ShellInput.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.ShellOutput.FromString,
             options,
             channel_credentials,
             insecure,

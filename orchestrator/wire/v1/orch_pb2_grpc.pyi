@@ -59,6 +59,12 @@ class BuildsStub:
     """Why a build's steps ran. It also answers for a build that still runs."""
     Headers: _grpc.UnaryUnaryMultiCallable[_orch_pb2.BuildName, _orch_pb2.HeaderList]
     """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out."""
+    Files: _grpc.UnaryStreamMultiCallable[_orch_pb2.FilesRequest, _orch_pb2.ArtifactList]
+    """The files that match, as the build's workspace holds them now, with those of attempts that failed. Paths
+    start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace.
+    """
+    Shell: _grpc.StreamStreamMultiCallable[_orch_pb2.ShellInput, _orch_pb2.ShellOutput]
+    """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends."""
     CacheStats: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]
     Prune: _grpc.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]
     """Applies the caps now, or tighter ones. What running builds use stays."""
@@ -87,6 +93,12 @@ class BuildsAsyncStub(BuildsStub):
     """Why a build's steps ran. It also answers for a build that still runs."""
     Headers: _aio.UnaryUnaryMultiCallable[_orch_pb2.BuildName, _orch_pb2.HeaderList]  # type: ignore[assignment]
     """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out."""
+    Files: _aio.UnaryStreamMultiCallable[_orch_pb2.FilesRequest, _orch_pb2.ArtifactList]  # type: ignore[assignment]
+    """The files that match, as the build's workspace holds them now, with those of attempts that failed. Paths
+    start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace.
+    """
+    Shell: _aio.StreamStreamMultiCallable[_orch_pb2.ShellInput, _orch_pb2.ShellOutput]  # type: ignore[assignment]
+    """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends."""
     CacheStats: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]  # type: ignore[assignment]
     Prune: _aio.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]  # type: ignore[assignment]
     """Applies the caps now, or tighter ones. What running builds use stays."""
@@ -178,6 +190,24 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orch_pb2.HeaderList, _abc.Awaitable[_orch_pb2.HeaderList]]:
         """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out."""
+
+    @_abc_1.abstractmethod
+    def Files(
+        self,
+        request: _orch_pb2.FilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orch_pb2.ArtifactList], _abc.AsyncIterator[_orch_pb2.ArtifactList]]:
+        """The files that match, as the build's workspace holds them now, with those of attempts that failed. Paths
+        start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace.
+        """
+
+    @_abc_1.abstractmethod
+    def Shell(
+        self,
+        request_iterator: _MaybeAsyncIterator[_orch_pb2.ShellInput],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_orch_pb2.ShellOutput], _abc.AsyncIterator[_orch_pb2.ShellOutput]]:
+        """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends."""
 
     @_abc_1.abstractmethod
     def CacheStats(

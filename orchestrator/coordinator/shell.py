@@ -1,0 +1,73 @@
+"""`orch shell` on the coordinator's side: relays between a call and a shell in the workspace."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+
+from orchestrator.execute import overlay
+from orchestrator.execute.console import Console
+from orchestrator.execute.process import Launch
+from orchestrator.stages.context import in_thread
+from orchestrator.stages.site import Site
+from orchestrator.store.folders import remove
+from orchestrator.wire.v1 import orch_pb2 as api
+from orchestrator.workspace import changes, remains
+from orchestrator.workspace.index import UPLOAD
+from orchestrator.workspace.seeding import seed_overlay
+
+_PROMPT = {"PS1": "(orch) \\w \\$ "}
+_SHELL = 'if [ -x /bin/bash ]; then exec /bin/bash --norc "$@"; else PS1="(orch) $ " exec /bin/sh "$@"; fi'
+
+Send = Callable[[api.ShellOutput], Awaitable[None]]
+
+
+async def relay(site: Site, first: api.ShellInput, later: AsyncIterator[api.ShellInput], send: Send) -> None:
+    """The shell also sees what failed attempts wrote. Nothing that it writes stays."""
+    workspace, began = site.workspace, time.time_ns()
+    layer = overlay.create(workspace.scratch)
+
+    def launch(argv: Sequence[str]) -> Launch:
+        return site.launch(argv, layer, _PROMPT)
+
+    try:
+        if site.sandbox.bwrap:
+            left = {path: (entry, UPLOAD) for path, entry in remains.read(workspace).items()}
+            await in_thread(seed_overlay, workspace, layer / "upper", left, began)
+        argv = ["/bin/sh", "-c", _SHELL, "orch", *(("-c", first.command) if first.command else ())]
+        console = Console(launch, argv, (first.rows, first.columns))
+        try:
+            status = await _converse(console, later, send)
+        finally:
+            await in_thread(console.close)
+    finally:
+        await in_thread(remove, layer)
+        if not site.sandbox.bwrap:
+            await in_thread(lambda: changes.undo(workspace, changes.scan(workspace, began).indexed))
+    await send(api.ShellOutput(status=status))
+
+
+async def _converse(console: Console, inputs: AsyncIterator[api.ShellInput], send: Send) -> int:
+    sending = asyncio.Lock()
+
+    async def feed() -> None:
+        async for message in inputs:
+            console.resize((message.rows, message.columns))
+            await console.write(message.data)
+        console.end_input()
+
+    async def drain(output: int, is_errors: bool) -> None:
+        while data := await console.read(output):
+            async with sending:
+                await send(api.ShellOutput(errors=data) if is_errors else api.ShellOutput(data=data))
+
+    drains = [
+        asyncio.create_task(drain(output, bool(number))) for number, output in enumerate(console.outputs)
+    ]
+    tasks = [asyncio.create_task(feed()), *drains]
+    try:
+        await asyncio.gather(*drains)
+        return await console.status()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

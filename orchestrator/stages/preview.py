@@ -1,0 +1,115 @@
+"""A dry run: what a build would do with a manifest, where, and for how long."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
+
+from orchestrator.graph.model import Step
+from orchestrator.schedule.protocol import Need, Run
+from orchestrator.schedule.simulation import simulate
+from orchestrator.stages import cuda
+from orchestrator.stages.building import Building
+from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.plan import Plan
+from orchestrator.wire.messages import STAGES, Counts, Fitness, Homebound, Preview, Worker
+
+_EXAMPLES = 3
+
+
+class Stop(Exception):
+    """Ends the project's own command at its first call of ninja."""
+
+
+async def of_manifest(building: Building, closure: Sequence[Step]) -> None:
+    context, manifest = building.context, building.manifest
+    tally: dict[str, Counter[str]] = defaultdict(Counter)
+    runs: list[tuple[Run, float] | None] = [None] * len(manifest.steps)
+    plans: list[Plan] = []
+    changing: set[str] = set()  # the outputs of the steps that would run
+    for index in TopologicalSorter(
+        {step.index: manifest.needs[step.index] for step in closure}
+    ).static_order():
+        if manifest.is_inert(step := manifest.steps[index]):
+            continue
+        plan = await building.planner.plan(step, None)
+        building.architectures.update(plan.architectures)
+        outcome = _outcome(building, plan) if changing.isdisjoint(plan.inputs) else "ran"
+        tally[plan.stage][outcome] += 1
+        if outcome != "current":
+            changing.update(plan.outputs)
+        if outcome == "ran":
+            plans.append(plan)
+            runs[index] = (building.run_of(plan), building.nodes[index].seconds)
+    plans.sort(key=lambda plan: -building.nodes[plan.step.index].seconds)
+    seconds = await in_thread(simulate, building.nodes, runs, manifest.graph.pools, context.fleet.places())
+    cuda.report(context, building.architectures)
+    context.recorder.preview = Preview(
+        {stage: Counts(**tally[stage]) for stage in STAGES if stage in tally},
+        _homebound(plans),
+        _fitness(context, plans),
+        seconds if math.isfinite(seconds) else 0,
+        partial=bool(context.depth) or manifest.may_nest(),
+    )
+
+
+def of_nothing(context: Context) -> None:
+    """The project's own command was current, or ended with no call of ninja."""
+    stages = Counter(context.made.settled.values())
+    context.recorder.preview = Preview({stage: Counts(current=stages[stage]) for stage in stages})
+
+
+def _outcome(building: Building, plan: Plan) -> str:
+    """By the files as they are now. A generator that runs first may still change a header."""
+    keys, currency = building.keys, building.currency
+    command = keys.command(plan)
+    if (reads := currency.last_reads(plan.name)) is not None:
+        action = keys.action(plan, reads, command)
+        if currency.is_current(plan, action):
+            keys.settle(plan, action)
+            return "current"
+    return "cached" if next(currency.cached(plan, command), None) else "ran"
+
+
+def _homebound(plans: Sequence[Plan]) -> tuple[Homebound, ...]:
+    groups = defaultdict(list)
+    for plan in plans:
+        if plan.need is Need.COORDINATOR:
+            groups[_why(plan)].append(plan.label)
+    return tuple(Homebound(why, len(labels), tuple(labels[:_EXAMPLES])) for why, labels in groups.items())
+
+
+def _why(plan: Plan) -> str:
+    if plan.stage == "compile":
+        return f"a compile that {plan.uncacheable}"
+    if plan.stage == "link":
+        return "a link reads objects, which workers do not keep"
+    if plan.make_jobs:
+        return "make compiles by itself, uncached"
+    return "a generator may read and write anywhere in the workspace"
+
+
+def _fitness(context: Context, plans: Sequence[Plan]) -> tuple[Fitness, ...]:
+    wanted = {(plan.toolchain.name, plan.need) for plan in plans if plan.toolchain and plan.source}
+    return tuple(
+        Fitness(worker.name, name, _problem(context, worker, name, need))
+        for name, need in sorted(wanted, key=lambda pair: pair[0])
+        if need is not Need.COORDINATOR
+        for worker in context.fleet.workers()
+    )
+
+
+def _problem(context: Context, worker: Worker, toolchain: str, need: Need) -> str:
+    if worker.draining:
+        return "is leaving"
+    if need is not Need.COMPILER and not worker.installs_cuda and not worker.cuda:
+        return "takes no CUDA jobs"
+    needs_its_own = need is Need.CUDA and context.fleet.is_remote(worker.name)
+    if needs_its_own and toolchain.partition(" with ")[0] not in worker.toolkits:
+        return f"has {', '.join(worker.toolkits) or 'no nvcc'}"
+    found = (
+        line.removeprefix(f"{toolchain}: ")
+        for line in worker.differences
+        if line.startswith(f"{toolchain}: ")
+    )
+    return next(found, "")

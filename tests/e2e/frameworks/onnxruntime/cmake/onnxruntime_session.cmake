@@ -1,0 +1,6 @@
+add_library(session OBJECT ${ROOT}/core/session.c ${ROOT}/core/version.c)
+target_include_directories(session PRIVATE ${small_SOURCE_DIR})
+if(onnxruntime_USE_CUDA)
+  enable_language(CUDA)
+  target_sources(session PRIVATE ${ROOT}/core/kernel.cu)
+endif()

@@ -1,0 +1,5 @@
+#include "onnxruntime_config.h"
+
+__global__ void fill(int* out) { *out = OPTION; }
+
+extern "C" int option() { return OPTION; }

@@ -1,0 +1,4 @@
+#include "onnxruntime_config.h"
+#include "small.h"
+
+int one(void) { return ONE; }

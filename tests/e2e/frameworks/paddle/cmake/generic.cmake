@@ -1,0 +1,13 @@
+# The merge is a POST_BUILD command, which a touched dummy source forces.
+function(merge_static_libs name)
+  set(dummy ${CMAKE_CURRENT_BINARY_DIR}/${name}_dummy.c)
+  file(WRITE ${dummy} "int ${name}_dummy;\n")
+  add_custom_command(OUTPUT ${dummy} COMMAND ${CMAKE_COMMAND} -E touch ${dummy} DEPENDS ${ARGN})
+  add_library(${name} STATIC ${dummy})
+  set(script "open $<TARGET_FILE:${name}>\n")
+  foreach(part ${ARGN})
+    string(APPEND script "addlib $<TARGET_FILE:${part}>\n")
+  endforeach()
+  file(GENERATE OUTPUT ${name}.mri CONTENT "${script}save\nend\n")
+  add_custom_command(TARGET ${name} POST_BUILD COMMAND ${CMAKE_AR} -M < ${name}.mri)
+endfunction()

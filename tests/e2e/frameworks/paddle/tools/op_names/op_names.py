@@ -1,0 +1,1 @@
+print("#define OPS 1")

@@ -1,0 +1,5 @@
+add_library(aten OBJECT one.c)
+target_compile_definitions(aten PRIVATE OPTION=$<BOOL:${WITH_OPTION}>)
+if(USE_CUDA)
+  target_sources(aten PRIVATE kernel.cu)
+endif()

@@ -1,0 +1,129 @@
+"""What the large frameworks' scripts do, one habit at a time. test_frameworks.py has them together."""
+
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.downloads import serving
+from tests.e2e.extension import configure
+from tests.e2e.support import prints, run, without_nvcc
+
+
+def fetching(project, server, url=""):
+    body = f"""
+    include(FetchContent)
+    FetchContent_Declare(small URL {url or server.url} URL_HASH SHA1={server.sha1})
+    FetchContent_MakeAvailable(small)
+    target_include_directories(app PRIVATE ${{small_SOURCE_DIR}})
+    """
+    project.program(prints("V", "small.h"), body)
+    project.edit("CMakeLists.txt", "project(test", f"project({project.mark}")
+
+
+def test_a_download_is_retried_and_then_kept_for_every_workspace_until_its_hash_changes(project, tmp_path):
+    with serving("small.h", "#define V 1\n", refusals=1) as server:
+        fetching(project, server)
+        assert project.submit().steps("configure").retries == 1
+        assert (project.copy(tmp_path / "second").built(), len(server.requests)) == ("1", 2)
+    with serving("small.h", "#define V 2\n") as server:
+        fetching(project, server)
+        assert (project.built(), len(server.requests)) == ("2", 1)
+    project.program(prints("3"))
+    project.edit("CMakeLists.txt", "project(test", f"project({project.mark}")
+    project.submit()
+    assert project.orch("fetch", "--path", "build/_deps").status == 2
+
+
+def test_a_download_goes_through_the_shells_proxy(project):
+    with serving("small.h", "#define V 1\n") as proxy:
+        fetching(project, proxy, "http://files.invalid/a.tar")
+        assert project.built(http_proxy=proxy.address) == "1"
+        assert proxy.requests == ["http://files.invalid/a.tar"]
+
+
+def test_make_has_no_timeout_and_what_it_compiled_is_reported(project):
+    body = """
+    include(ExternalProject)
+    ExternalProject_Add(blas SOURCE_DIR ${CMAKE_SOURCE_DIR}/blas BUILD_IN_SOURCE ON LOG_BUILD ON
+      CONFIGURE_COMMAND "" BUILD_COMMAND make -j2 INSTALL_COMMAND "")
+    """
+    project.program(prints("1"), body)
+    project.write("blas/Makefile", "all: a.o b.o\n\tsleep 4\n")
+    for name in "ab":
+        project.write(f"blas/{name}.c", "int x;\n")
+    configure(project, 'codegen = { timeout = "3s" }')
+    result = project.submit()
+    assert result.json["unscheduled"] == {"build/blas-prefix/src/blas-stamp/blas-build": 2}
+    assert "compiled 2 objects by itself" in result.stderr
+    (attempt,) = (each for each in project.orch("logs", "--json").json if each["step"].endswith("blas-build"))
+    assert (attempt["number"], attempt["reserved"]) == (1, 1 << 30)
+
+
+def test_ccache_is_taken_off_links_and_archives_too(project):
+    body = """
+    set_property(GLOBAL PROPERTY RULE_LAUNCH_LINK ${CMAKE_SOURCE_DIR}/ccache)
+    add_library(part STATIC part.c)
+    target_link_libraries(app part)
+    """
+    project.program(prints("part", "extern int part;"), body)
+    project.write("part.c", "int part = 7;\n")
+    project.write("ccache", "#!/bin/sh\nexit 1\n", executable=True)
+    assert project.built() == "7"
+
+
+def test_a_command_gets_its_options_as_variables_which_no_compile_depends_on(project):
+    project.program(prints("1"), "option(USE_FAST x OFF)")
+    script = "echo $FLAVOUR $TORCH_CUDA_ARCH_LIST > told && cmake -B out && cmake --build out"
+    configure(project, f'command = "{script}"\ncuda-archs = ["80", "90a"]\nartifacts = ["src/told"]')
+    result = project.submit("-DFLAVOUR=sweet", USE_FAST="1", BUILD_NUMBER="7")
+    assert "the build does not get this shell's USE_FAST." in result.stderr
+    assert (project.out / "told").read_text() == "sweet 8.0;9.0a+PTX\n"
+    assert project.submit("-DFLAVOUR=sour", "--env", "BUILD_NUMBER=8").steps("compile").current == 1
+    assert (project.out / "told").read_text().startswith("sour")
+
+
+def test_gpu_linux_fails_before_any_compile_if_the_graph_has_no_cuda(project):
+    project.program(prints("1"))
+    failed = project.fail("--config", "gpu-linux")
+    assert (failed.json["error"]["cause"], failed.json["workers"]) == (
+        "gpu-linux is a CUDA config, but the build has no CUDA compile",
+        {},
+    )
+
+
+def test_a_wheel_with_downloaded_native_code_gets_a_warning(project):
+    with zipfile.ZipFile(project.folder / "released.zip", "w") as released:
+        released.write(shutil.which("true"), "demo/native")
+        released.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n")
+        released.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-linux_x86_64\n")
+    configure(project, 'command = "cp released.zip demo-1-py3-none-linux_x86_64.whl"\nverify = false')
+    assert "holds native code that no step built: demo/native" in project.submit().stderr
+
+
+@pytest.mark.long
+def test_an_nvcc_in_the_workspace_reaches_a_worker_that_has_none(network, far_project):
+    """In the manner of flash-attention: its own manifest, with a depfile that nothing writes."""
+    project, toolkit = far_project, Path(shutil.which("nvcc")).resolve().parents[1]
+    network.coordinator()
+    network.worker("plain", mounts=without_nvcc())
+    project.write("kernel.cu", '#include "value.h"\n__global__ void kernel(int* out) { *out = VALUE; }\n')
+    project.write(
+        "build.sh",
+        f"""
+        mkdir -p kit && cp -rL {toolkit}/bin {toolkit}/nvvm {toolkit}/include kit/
+        printf 'rule cuda_compile\\n depfile = $out.d\\n deps = gcc\\n' > build.ninja
+        printf ' command = kit/bin/nvcc -Ikit/include -arch=sm_80 -c $in -o $out\\n' >> build.ninja
+        printf 'build kernel.o: cuda_compile kernel.cu\\n' >> build.ninja
+        ninja
+        """,
+    )
+    configure(project, 'command = "sh -e build.sh"\nartifacts = ["src/kernel.o"]')
+    objects = set()
+    for value in (1, 2):
+        project.write("value.h", f"#define VALUE {value}\n")
+        result = project.submit()
+        assert (result.json["workers"], result.json["cuda_archs"]) == ({"plain": 1}, ["sm_80", "compute_80"])
+        objects.add(run("sha256sum", project.out / "kernel.o"))
+    assert len(objects) == 2
