@@ -145,7 +145,7 @@ class Compile:
         return JobResult(job.id, "", finished.status, finished.output, notice=notice, bare=True)
 
     def _doubts_hit(self) -> bool:
-        """sccache sees neither embedded files nor, unless it was told of them, line numbers."""
+        """sccache sees no embedded file, no macro in a pragma and, unless told of them, no line numbers."""
         reads = self._reads()
         marks = (
             lexical.marks_of(self._files, path, digest)
@@ -155,6 +155,7 @@ class Compile:
         return not reads or any(
             mark.embeds
             or mark.volatile.startswith("embeds")
+            or (mark.hides_macro and self._job.probe[-1:] != ("cu",))
             or (mark.uses_position and not self._job.has_lines)
             for mark in marks
         )

@@ -191,6 +191,11 @@ class Fleet:
 
     async def run(self, worker: str, job: Job) -> JobResult:
         """Cancelling aborts the job, and waits briefly for the worker to have killed it."""
+        if self.is_remote(worker):  # A proxy's address may hold a password.
+            variables = {
+                k: v for k, v in job.environment.variables.items() if not k.lower().endswith("_proxy")
+            }
+            job = replace(job, environment=replace(job.environment, variables=variables))
         if worker not in self._members:
             return JobResult(job.id, fault=f"the worker {worker} went away")
         held = self._jobs[job.id] = _Held(job, worker, asyncio.get_running_loop().create_future())

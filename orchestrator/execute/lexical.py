@@ -23,6 +23,9 @@ _COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\
 _STRING = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _POSITION = re.compile(rb"__builtin_(?:LINE|COLUMN|FILE|source_location)\s*\(")
+_PRAGMA_OF_A_MACRO = re.compile(
+    rb'(?:pragma\s+|_Pragma\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
+)
 _ONCE = re.compile(rb"pragma[ \t]+once")
 _REMEMBERED = 200_000
 
@@ -39,6 +42,7 @@ class Marks:
     volatile: str  # why no result may be reused, if so
     uses_position: bool  # line numbers reach the object without passing through the preprocessor
     once: bool
+    hides_macro: bool  # in a pragma, where clang expands it and its preprocessor does not
 
 
 _by_digest: dict[str, Marks] = {}
@@ -97,4 +101,5 @@ def scan(text: bytes) -> Marks:
         volatile=volatile,
         uses_position=bool(_POSITION.search(text)),
         once=bool(_ONCE.search(text)),
+        hides_macro=bool(_PRAGMA_OF_A_MACRO.search(text)),
     )

@@ -236,6 +236,24 @@ def with_nvcc_variables(line: CompileLine, variables: Mapping[str, str], folder:
     return whole and replace(whole, argv=line.argv, selecting=line.selecting)
 
 
+def with_macros_unhashed(argv: Sequence[str]) -> tuple[str, ...]:
+    """For GCC under sccache, which hashes each -D beside the preprocessed text, but no -Xpreprocessor.
+
+    GCC puts those after every -D, so they go first. Its specs may look for a reserved name, which so stays.
+    """
+    options = list(_options(argv[1:]))
+    if any("record" in flag or flag in ("-specs", "--specs", "-fverbose-asm") for flag, _, _ in options):
+        return tuple(argv)
+    moved: list[str] = []
+    kept: list[str] = []
+    for flag, value, raw in options:
+        if flag in ("-D", "-U") and value[:1].isalpha() and raw[0][2:3] != "=":
+            moved += ["-Xpreprocessor", flag + value]
+        else:
+            kept += raw
+    return (argv[0], *moved, *kept)
+
+
 def _options(words: Sequence[str]) -> Iterator[tuple[str, str, tuple[str, ...]]]:
     """Each option as its flag, its value and its words. An input has no flag."""
     pending = list(reversed(words))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from orchestrator.errors import ClusterError, DiskFullError
 from orchestrator.schedule.protocol import Start
 from orchestrator.stages.attempts import Dropped, Result, for_want_of_memory
+from orchestrator.stages.compile_line import with_macros_unhashed
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.key import Keys
 from orchestrator.stages.local import is_private_to, place_of
@@ -91,11 +92,12 @@ def _job(
     tools = dict(plan.toolchain.tools) if plan.toolchain else {}
     if plan.depend_file:  # The step is a script, which CMake runs.
         tools[environment.cmake] = context.files.digest(environment.cmake)
-    if is_remote:  # A proxy's address may hold a password.
-        variables = {k: v for k, v in environment.variables.items() if not k.lower().endswith("_proxy")}
-        environment = replace(environment, variables=variables, python="", toolchain="")
+    if is_remote:
+        environment = replace(environment, python="", toolchain="")
     elif context.request.python:
         environment = replace(environment, python=str(context.workspace.root / "python"))
+    salt = _cache_salt(context, keys, plan)
+    is_gcc = plan.toolchain and plan.toolchain.family == "gcc"
     return Job(
         id=secrets.token_hex(16),
         build=context.recorder.id,
@@ -103,12 +105,12 @@ def _job(
         needs=JournalPosition(context.workspace.name, index.epoch, index.public_position),
         root=context.root,
         environment=environment,
-        argv=plan.argv,
+        argv=with_macros_unhashed(plan.argv) if salt and is_gcc else plan.argv,
         folder=plan.folder,
         outputs=tuple(place for path in plan.outputs if (place := place_of(context, path))),
         depend_file=plan.depend_file,
         tools=tools,
-        cache_salt=_cache_salt(context, keys, plan),
+        cache_salt=salt,
         has_lines=bool(plan.compile and plan.compile.has_lines),
         recache=afresh,
         folders=folders,

@@ -83,7 +83,8 @@ class Project:
         self.folder = folder
         self.cluster = cluster
         self.out = folder / "dist" / "cpu-linux"
-        self.mark = f"TEST_{digest_text(str(folder))[:12]}"  # keeps other tests' cache entries away
+        # It keeps other tests' cache entries away: sccache hashes a -D with a reserved name, used or not.
+        self.mark = f"_TEST_{digest_text(str(folder))[:12]}"
         folder.mkdir(parents=True, exist_ok=True)
 
     def cmake(self, body, languages="C"):

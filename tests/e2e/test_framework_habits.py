@@ -127,3 +127,17 @@ def test_an_nvcc_in_the_workspace_reaches_a_worker_that_has_none(network, far_pr
         assert (result.json["workers"], result.json["cuda_archs"]) == ({"plain": 1}, ["sm_80", "compute_80"])
         objects.add(run("sha256sum", project.out / "kernel.o"))
     assert len(objects) == 2
+
+
+def test_a_date_in_a_global_definition_recompiles_only_its_users_and_is_named(project):
+    body = "target_sources(app PRIVATE other.c)\nadd_definitions(-DDATE=${DATE} -DGONE=1 -UGONE -g)"
+    project.program(prints("DATE", "#ifdef GONE", "#error", "#endif"), body)
+    project.write("other.c", f"int {project.mark}_other;\n")
+    project.submit("-DDATE=1")
+    result = project.submit("-DDATE=2")
+    assert (project.output(), result.steps("compile").ran, result.json["cache"]["sccache_hits"]) == (
+        "2",
+        1,
+        1,
+    )
+    assert "`-DDATE=…` differs" in project.orch("explain").stdout

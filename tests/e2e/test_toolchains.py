@@ -63,6 +63,15 @@ def test_a_pinned_toolchain_on_the_embedded_cluster(either_project):
     assert either_project.built(CC="/the/shells/compiler") == "19"
 
 
+def test_a_macro_that_clang_expands_only_in_a_pragma_gets_no_stale_hit(project):
+    packed = "#pragma pack(WIDTH)\nstruct pair { char small; long large; };"
+    project.program(prints("(int) sizeof(struct pair)", "width.h", packed))
+    project.write("orch.toml", '[config.cpu-linux]\ntoolchain = ["clang_linux-64=19"]')
+    for width in (1, 4):
+        project.write("width.h", f"#define WIDTH {width}\n")
+        assert project.built() == str(8 + width)
+
+
 def test_a_private_python_has_its_version_and_packages_and_is_writable(either_project):
     project = either_project
     project.program(

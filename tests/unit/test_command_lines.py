@@ -97,3 +97,10 @@ def test_the_lexical_scan_finds_what_a_depfile_omits():
     )
     assert not marks.volatile
     assert scan(b"char *when = __DATE__;").volatile == "uses `__DATE__`"
+
+
+def test_macros_are_hidden_from_sccache_in_the_order_in_which_gcc_takes_them():
+    argv = "cc -Wp,-UA -DA=1,2 -Xlinker -Dx -U B -D_FORTIFY_SOURCE=2 -c a.c"
+    moved = "cc -Xpreprocessor -DA=1,2 -Xpreprocessor -UB -Wp,-UA -Xlinker -Dx -D_FORTIFY_SOURCE=2 -c a.c"
+    assert compile_line.with_macros_unhashed(argv.split()) == tuple(moved.split())
+    assert "-Xpreprocessor" not in compile_line.with_macros_unhashed([*argv.split(), "-frecord-gcc-switches"])
