@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 
 from orchestrator.execute.files import Files
@@ -55,9 +56,12 @@ class Manifest:
         ]
 
     def may_nest(self) -> bool:
-        """Whether it has a step that looks like the build of another project."""
+        """Whether it has a step that may call ninja for another project."""
         custom = (step for step in self.by_name.values() if step.rule == "CUSTOM_COMMAND")
-        return any(step.outputs[0].endswith("-build") or " --build " in step.command for step in custom)
+        builds = (
+            step for step in custom if step.outputs[0].endswith("-build") or " --build " in step.command
+        )
+        return any(not re.search(r"[ /]g?make ", step.command) for step in builds)
 
     def is_inert(self, step: Step) -> bool:
         return step.phony or step.index in self._regenerating

@@ -2,7 +2,6 @@
 
 import shutil
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -105,7 +104,8 @@ def test_a_wheel_with_downloaded_native_code_gets_a_warning(project):
 @pytest.mark.long
 def test_an_nvcc_in_the_workspace_reaches_a_worker_that_has_none(network, far_project):
     """In the manner of flash-attention: its own manifest, with a depfile that nothing writes."""
-    project, toolkit = far_project, Path(shutil.which("nvcc")).resolve().parents[1]
+    project = far_project
+    toolkit = run("sh", "-c", "nvcc --dryrun -c -x cu /dev/null 2>&1 | sed -n 's/^#. TOP=//p'").strip()
     network.coordinator()
     network.worker("plain", mounts=without_nvcc())
     project.write("kernel.cu", '#include "value.h"\n__global__ void kernel(int* out) { *out = VALUE; }\n')
