@@ -108,13 +108,14 @@ def check_kernels(orch: Driver, scratch: Path) -> None:
     if build("edit undone", 1).steps("compile").ran:
         raise OrchError("the action cache missed")
     audit("kernels", orch, checkout(1), "--config=gpu-linux")
-    orch.run("cache", "prune", "--actions")
-    if not build("from sccache", 2, "--clean").json["cache"]["sccache_hits"]:
-        raise OrchError("sccache missed")
     other = "80-real" if resources.devices()[0][1] == "75" else "75-real"
     result = orch.run("submit", checkout(1, other), "--config=gpu-linux")
     if result.status != 1 or "cudaErrorNoKernelImageForDevice" not in result.stderr:
         raise OrchError(f"a build for {other} did not fail its GPU check:\n{result.stderr}")
+    print(f"kernels     a build for {other} fails its GPU check", flush=True)
+    orch.run("cache", "prune", "--actions")
+    if not (result := build("from sccache", 2, "--clean")).json["cache"]["sccache_hits"]:
+        raise OrchError(f"sccache missed:\n{result.stderr}")
 
 
 def check_example(orch: Driver, scratch: Path) -> None:
@@ -159,6 +160,7 @@ def check_lightgbm(orch: Driver, scratch: Path) -> None:
         recording.record("lightgbm-cuda", orch.home)
     libraries = f"LD_LIBRARY_PATH={options['NCCL_ROOT']}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"
     run(["env", libraries, sys.executable, "-c", TRAIN_LIGHTGBM, "device_type=cuda"], scratch / "out")
+    print("lightgbm    trains and predicts on the device", flush=True)
     audit("lightgbm", orch, source, *flags, PATH=path)
 
 

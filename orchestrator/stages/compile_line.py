@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from orchestrator.stages import shell
 
@@ -157,6 +158,11 @@ def expand(words: Sequence[str], read: Callable[[str], str | None], depth: int =
 
 
 def parse(words: Sequence[str], folder: str) -> CompileLine | None:
+    return _parse(tuple(words), folder)
+
+
+@lru_cache(maxsize=shell.REMEMBERED)
+def _parse(words: tuple[str, ...], folder: str) -> CompileLine | None:
     if _COMPILES.isdisjoint(words[1:]) or not _NOT_AN_OBJECT.isdisjoint(words):
         return None
     lead = 1

@@ -3,7 +3,9 @@
 import posixpath
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
+REMEMBERED = 4096  # commands: every checkout of a project has the same ones
 _TOKEN = re.compile(r"""(&&)|((?:[^\s'"\\;&|<>()`]+|\\.|'[^']*'|"(?:[^"\\]+|\\.)*+")++)|\S|\n""", re.DOTALL)
 _QUOTED = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]+|\\.)*+)\"""", re.DOTALL)
 _ESCAPED = re.compile(r'\\([$`"\\])')
@@ -52,8 +54,9 @@ class Simple:
         )
 
 
+@lru_cache(maxsize=REMEMBERED)
 def split(command: str, folder: str) -> list[Simple]:
-    """The chain's commands, without each `:` and plain `cd`."""
+    """The chain's commands, without each `:` and plain `cd`. Callers share the result."""
     chain = []
     words: list[str] = []
     starts: list[int] = []

@@ -30,10 +30,14 @@ class Incoming:
     """A temporary file that is hashed as it is written."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / f".orch-{secrets.token_hex(8)}"
-        self._file = open(self.path, "xb")  # noqa: SIM115
+        self.name = f"{folder}/.orch-{secrets.token_hex(8)}"  # A Path would double the cost of a small file.
+        self._file = open(self.name, "xb")  # noqa: SIM115
         self._hasher = blake3()
         self.size = 0
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name)
 
     def write(self, data: bytes | memoryview) -> None:
         self._hasher.update(data)
@@ -70,12 +74,15 @@ class BlobStore:
             (self._folder / f"{prefix:02x}").mkdir(parents=True, exist_ok=True)
 
     def path(self, digest: str) -> Path:
+        return Path(self._name(digest))
+
+    def _name(self, digest: str) -> str:
         if not DIGEST.fullmatch(digest):
             raise BadBlobError(digest)
-        return Path(f"{self._folder}/{digest[:2]}/{digest}")
+        return f"{self._folder}/{digest[:2]}/{digest}"
 
     def find_missing(self, digests: Iterable[str]) -> list[str]:
-        return [digest for digest in dict.fromkeys(digests) if not self.path(digest).exists()]
+        return [digest for digest in dict.fromkeys(digests) if not os.path.exists(self._name(digest))]
 
     def listing(self) -> Iterator[tuple[str, os.stat_result]]:
         for path in self._folder.glob("*/*"):
@@ -99,7 +106,7 @@ class BlobStore:
         if stat.S_ISLNK(status.st_mode):
             return Entry(Kind.SYMLINK, os.readlink(path))
         digest = digest_file(path)
-        if not self.path(digest).exists():
+        if not os.path.exists(self._name(digest)):
             incoming = Incoming(self.incoming)
             digest = incoming.copy(path)
             self.keep(digest, incoming.path)
@@ -134,12 +141,12 @@ class BlobStore:
             os.symlink(entry.content, incoming.path)
         else:
             try:
-                self._verify(entry.content, incoming.copy(self.path(entry.content)))
+                self._verify(entry.content, incoming.copy(self._name(entry.content)))
             except (FileNotFoundError, BadBlobError):
                 incoming.discard()
                 raise BadBlobError(entry.content) from None
-            os.chmod(incoming.path, 0o755 if entry.kind is Kind.EXECUTABLE else 0o644)
-        os.utime(incoming.path, ns=(0, mtime), follow_symlinks=False)
+            os.chmod(incoming.name, 0o755 if entry.kind is Kind.EXECUTABLE else 0o644)
+        os.utime(incoming.name, ns=(0, mtime), follow_symlinks=False)
         return incoming.path
 
     def _verify(self, digest: str, actual: str) -> None:
@@ -157,11 +164,11 @@ class WatchedBlobStore(BlobStore):
         self._asked: dict[str, float] = {}
         self._lock = threading.Lock()
 
-    def path(self, digest: str) -> Path:
-        path = super().path(digest)
+    def _name(self, digest: str) -> str:
+        name = super()._name(digest)
         with self._lock:
             self._asked[digest] = time.time()
-        return path
+        return name
 
     def keep(self, digest: str, verified: Path) -> None:
         self.written += verified.stat().st_size
@@ -173,7 +180,7 @@ class WatchedBlobStore(BlobStore):
 
     def peek(self, digest: str) -> bytes:
         """Unverified, and it does not count as a use."""
-        return super().path(digest).read_bytes()
+        return Path(super()._name(digest)).read_bytes()
 
     def sweep(self, digests: Iterable[str], horizon: float) -> list[str]:
         """Remove those of the blobs that nothing has asked for since `horizon`, and return them."""
@@ -181,7 +188,7 @@ class WatchedBlobStore(BlobStore):
         for digest in digests:
             with self._lock:
                 if self._asked.get(digest, 0) < horizon:
-                    super().path(digest).unlink(missing_ok=True)
+                    Path(super()._name(digest)).unlink(missing_ok=True)
                     removed.append(digest)
         with self._lock:
             self._asked = {digest: at for digest, at in self._asked.items() if at >= horizon}
