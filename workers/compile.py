@@ -110,7 +110,8 @@ class Compile:
         trial = Session(afresh=False, private=True)
 
         def run(argv: Sequence[str], under: bool) -> bool:
-            return not (self._execute_under(sccache, argv, trial) if under else self._execute(argv)).status
+            finished = self._execute_under(sccache, argv, trial) if under else self._execute(argv)
+            return not finished.status and not self._stop.is_set()  # A stopped job's trial shows nothing.
 
         if not sccache.probes.works(self._job, self._layer / "scratch", self._scratch, run):
             return f"This sccache does not work with {self._job.argv[0]}: compiling without it."

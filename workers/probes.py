@@ -1,6 +1,7 @@
 """Tries the installed sccache once with each compiler, and remembers whether the pair works."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from orchestrator.wire.jobs import Job
 # Runs a command, under sccache or bare, and says whether it succeeded.
 Runner = Callable[[Sequence[str], bool], bool]
 
+_BROKEN_SECONDS = 86_400  # Then it is tried again, in case the machine was at fault.
 _SUFFIXES = {"c": "c", "c++": "cc", "cu": "cu"}
 _SOURCE = """
 #ifdef __CUDACC__
@@ -32,8 +34,12 @@ class Probes:
         key = digest_text(self._sccache, *job.probe, *sorted(job.tools.values()))
         works, broken = self._folder / f"{key}.works", self._folder / f"{key}.broken"
         with self._locks[key]:
+            if broken.exists() and time.time() - broken.stat().st_mtime > _BROKEN_SECONDS:
+                broken.unlink()
             if not works.exists() and not broken.exists():
                 verdict = _try(job.probe, scratch, seen_at, run)
+                if verdict is False:  # One kill or stall must not cost a worker its cache.
+                    verdict = _try(job.probe, scratch, seen_at, run)
                 if verdict is not None:
                     (works if verdict else broken).touch()
         return not broken.exists()

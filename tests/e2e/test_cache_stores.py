@@ -8,9 +8,8 @@ import pytest
 
 from benchmarks import servers
 from benchmarks.machines import wait_until
-from tests.e2e.support import prints
+from tests.e2e.support import many_sources, prints
 from tests.e2e.test_caches import tiers
-from tests.e2e.test_cluster import many_sources
 
 DOWN = "sccache's store does not answer"
 

@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.e2e.support import prints
-from tests.e2e.test_cluster import many_sources
+from tests.e2e.support import many_sources, prints
 
 
 def causes(project, *arguments):

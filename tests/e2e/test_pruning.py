@@ -11,8 +11,7 @@ from orchestrator.client.api import Api
 from orchestrator.client.link import Link
 from orchestrator.errors import ClusterError
 from orchestrator.wire.caches import PruneRequest
-from tests.e2e.support import prints
-from tests.e2e.test_cluster import many_sources
+from tests.e2e.support import many_sources, prints
 
 EVERYTHING = PruneRequest(0, 0, True, True)
 

@@ -54,7 +54,7 @@ def test_a_file_past_the_limit_is_refused_at_both_ends(tmp_path, monkeypatch):
     with open(tmp_path / "tree/sparse", "wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(UsageError, match="larger than 16 GiB"):
-        snapshot(tmp_path / "tree", include=(), exclude=(), skip=(), cache=tmp_path / "cache")
+        snapshot(tmp_path / "tree", include=(), exclude=(), skip=(), cache=tmp_path / "cache").digest()
     monkeypatch.setattr(transfer, "MAX_FILE_BYTES", 1000)
     with pytest.raises(UsageError, match="larger than"):
         transfer.Unpacker(tmp_path, print).feed(next(transfer.pack([("digest", tmp_path / "tree/sparse")])))
