@@ -62,8 +62,11 @@ verify.external = ["libtorch*", "libc10*"]
 
 def _options(name: str) -> list[str]:
     """ONNX would otherwise download protobuf and nanobind from GitHub."""
-    wanted = ("ONNX_USE_PROTOBUF_SHARED_LIBS", "FETCHCONTENT_FULLY_DISCONNECTED", "nanobind_DIR")
-    return [f"-D{key}={value}" for key, value in workloads.options(name).items() if key in wanted]
+    options = workloads.options(name)
+    if "nanobind_DIR" in options:  # A build sees only the folder that is named, not its siblings.
+        options["nanobind_ROOT"] = os.path.dirname(options["nanobind_DIR"])
+    wanted = ("ONNX_USE_PROTOBUF_SHARED_LIBS", "FETCHCONTENT_FULLY_DISCONNECTED", "nanobind_ROOT")
+    return [f"-D{key}={value}" for key, value in options.items() if key in wanted]
 
 
 def _names(folder: Path) -> list[str]:
