@@ -107,6 +107,6 @@ def test_the_wheel_is_verified_and_after_each_edit_equals_a_clean_builds(framewo
 
 @pytest.mark.parametrize("framework", ["pytorch"], indirect=True)
 def test_a_project_that_switches_cuda_off_by_itself_fails_before_any_compile(framework):
-    failed = framework.fail(*GPU, USE_BROKEN_TOOLKIT="1")
+    failed = framework.cluster.run("submit", framework.folder, "--json", *GPU, USE_BROKEN_TOOLKIT="1")
     assert "has no CUDA compile" in failed.json["error"]["cause"]
     assert failed.json["workers"] == {}
