@@ -117,7 +117,7 @@ def check_wheel(name: str, orch: Driver, scratch: Path, with_audit: bool) -> Non
 
 def check_torch(orch: Driver, scratch: Path) -> None:
     wanted = conda.Environment(
-        "torch", ("python=3.11", "pytorch-cpu", "libblas=*=*openblas", "setuptools", "pip")
+        "torch", ("python=3.11", "pytorch-cpu", "libblas * *openblas", "setuptools", "pip")
     )
     prefix = conda.provide([wanted], workloads.CACHE, programs.cache_folder() / "downloads")[wanted.name]
     (source := scratch / "twice").mkdir()

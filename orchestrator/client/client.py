@@ -71,7 +71,9 @@ class Submitted:
         try:
             patterns = [values.artifact(glob) for glob in ([globs] if isinstance(globs, str) else globs)]
         except ValueError as error:
-            raise UsageError(f"--path: {error}", "Quote it, so that your shell does not expand it.") from None
+            raise UsageError(
+                f"--path: {error}", "Start it with build/ or src/, and put it in quotes."
+            ) from None
         return fetch_paths(self._api, self.build, patterns, self._destination(out))
 
     def shell(self, command: str = "", tell: Callable[[str], None] = lambda _: None) -> int:

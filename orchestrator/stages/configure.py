@@ -39,7 +39,7 @@ _MAY_BE_LEFT_OUT = (
 )
 _SUMMARIES = {
     "<names>": "a file was added, removed or renamed",
-    "<git>": "git's HEAD, tags or dirty state changed",
+    "<git>": "git's refs, index or dirty state changed",
     "<programs>": "a compiler, CMake, ninja or Python is another one",
 }
 _manifests: WeakKeyDictionary[Workspace, Manifest] = WeakKeyDictionary()

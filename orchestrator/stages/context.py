@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ParamSpec, Protocol, TypeVar
@@ -86,13 +86,8 @@ class Context(Site):
     @cached_property
     def git_state(self) -> str:
         """What git's usual answers depend on."""
-        return digest_text(
-            *(
-                f"{each.path} {each.head} {each.branch} {each.dirty} "
-                f"{sorted(ref for ref in each.refs.items() if ref[0].startswith('refs/tags/'))}"
-                for each in self.request.source.repositories
-            )
-        )
+        described = (replace(each, store="", pack="") for each in self.request.source.repositories)
+        return digest_text(*map(repr, described))
 
     def state(self) -> str:
         """A digest of the environment and of every file in the workspace."""

@@ -89,7 +89,7 @@ class Explainer:
 
     def _name(self, path: str) -> str:
         if self._context.files.relative(path) == GIT:
-            return "git's HEAD, tags or dirty state"
+            return "git's refs, index or dirty state"
         return f"{self._label(path)}/" if path.endswith("/.") else self._label(path)
 
     def _without_difference(self, plan: Plan, last: Run | None) -> str:

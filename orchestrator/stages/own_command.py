@@ -42,7 +42,7 @@ with open(sys.argv[1], "w") as file:
 """
 _CAUSES = {
     "files": "a file of the checkout changed",
-    "git": "git's HEAD, tags or dirty state changed",
+    "git": "git's refs, index or dirty state changed",
     "command": "the command or a -D differs",
     "environment": "its environment differs",
     "outside": "a compiler, or a file or folder outside the checkout, changed",

@@ -122,3 +122,24 @@ def test_a_commit_is_built_by_url_and_ref_with_its_submodules_and_config(with_su
     assert here.orch("status", "--json").json["checkout"] == f"file://{project.folder}"
     assert "v9" in here.fail("--git", str(project.folder), "--ref", "v9", status=2).stderr
     assert "nowhere" in here.fail("--git", str(tmp_path / "nowhere"), status=2).stderr
+
+
+def test_a_generator_that_asks_git_follows_remote_refs_and_the_index(project):
+    body = """
+    add_custom_command(OUTPUT said COMMAND git -C ${CMAKE_SOURCE_DIR} for-each-ref refs/remotes > said
+                       COMMAND git -C ${CMAKE_SOURCE_DIR} diff --cached --name-only >> said)
+    add_custom_target(asks ALL DEPENDS said)
+    """
+    project.program(prints("1"), body)
+    project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/said"]')
+    project.commit()
+    project.append("main.c", "\n")
+    project.submit()
+    for words, expected in (
+        (("update-ref", "refs/remotes/origin/main", "HEAD"), "origin/main"),
+        (("add", "main.c"), "main.c"),
+    ):
+        assert expected not in (project.out / "said").read_text()
+        project.git(*words)
+        project.submit()
+        assert expected in (project.out / "said").read_text()
