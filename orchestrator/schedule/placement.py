@@ -62,6 +62,14 @@ class Placement:
             for place in self.places.values()
         ]
 
+    def has_room(self, needs: Collection[Need]) -> bool:
+        """Most events find the cluster full, and this tells so cheaply."""
+        used = self._slots
+        return any(
+            used[place.host] < place.slots * (1 + place.stages) and not place.serves.isdisjoint(needs)
+            for place in self.places.values()
+        )
+
     def free_slots(self) -> int:
         places = (place for place in self.places.values() if place.serves != {Need.DEVICE})
         return sum({place.host: max(0, place.slots - self._slots[place.host]) for place in places}.values())

@@ -298,15 +298,15 @@ class Scheduler:
             for queue in graph.queues.values()
             if queue
         ]
-        if not heads:
+        needs = {self._graphs[key].steps[step].run.need for _, (_, step), key, _ in heads}
+        if not (needs and self._placement.has_room(needs)):
             return False
         cuda_waits = any(self._waits_for_cuda(self._graphs[key], queue) for *_, key, queue in heads)
         draining = set()
         claims: Claims = {}
-        last_slot = self._placement.free_slots() == 1
         for use, (rank, step), key, queue in sorted(heads):
             graph = self._graphs[key]
-            if last_slot and self._is_checking_above(graph, rank):
+            if self._is_checking_above(graph, rank) and self._placement.free_slots() == 1:
                 return False  # Or a step that has just become ready would always lose its turn.
             if graph.steps[step].run.alone and use:
                 draining.add(graph.spec.build)
