@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class _Globs:
             raise UsageError(
                 f"`{setting}` has a bad pattern: {error}", "Write it as a line of .gitignore."
             ) from error
+        self.is_empty = not patterns
         self.has_exceptions = any(pattern.startswith("!") for pattern in patterns)
         self._stems = [_stem(pattern) for pattern in patterns if not pattern.startswith("!")]
 
@@ -93,13 +95,16 @@ class Listing:
         return True
 
     def _ask_git(self, top: str) -> None:
-        rows = git(self._root / top, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
-        listed = rows.split("\0")[:-1]
-        tracked = [top + row[2:] for row in listed if row[0] != "?"]
-        untracked = [top + row[2:] for row in listed if row[0] == "?"]
-        self._tracked.update(tracked)
+        def ask(*flags: str) -> list[str]:
+            names = git(self._root / top, "ls-files", "-z", *flags).split("\0")[:-1]
+            return [top + name for name in names] if top else names
+
+        with ThreadPoolExecutor() as pool:  # git walks the tree while its index is taken in.
+            others = pool.submit(ask, "--others", "--exclude-standard")
+            self._tracked.update(tracked := ask("--cached"))
+            self._holds_tracked |= _folders_of(tracked)
+            untracked = others.result()
         self._untracked.update(untracked)
-        self._holds_tracked |= _folders_of(tracked)
         self._holds_untracked |= _folders_of(untracked)
 
     def _walk(self) -> None:
@@ -150,6 +155,7 @@ class Listing:
             folder = folder._replace(shut=True)
 
         empty, sends = True, False
+        sure = self._tracked if self._exclude.is_empty else ()  # most files, at the least cost
         for name, child in children.items():
             path = folder.path + name
             if child.is_file(follow_symlinks=False):
@@ -162,7 +168,7 @@ class Listing:
                     self._enter(folder, name)
                 continue
             empty = False
-            if self._wants_file(folder, path):
+            if path in sure or self._wants_file(folder, path):
                 group.append(path)
                 sends = True
         if sends or (empty and folder.path not in self._above_skip and self._wants_folder(folder)):

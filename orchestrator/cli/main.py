@@ -1,5 +1,6 @@
 """The `orch` program: runs a command, and turns whatever stops it into a message and an exit status."""
 
+import gc
 import os
 import signal
 import sys
@@ -13,6 +14,7 @@ INTERRUPTED = 130
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # A large checkout is many small objects, and no cycle.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
