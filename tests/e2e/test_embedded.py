@@ -128,7 +128,10 @@ def test_a_killed_worker_and_killed_redis_servers_come_back(lone_project):
 def test_a_cluster_whose_home_is_deleted_stops(lone_project):
     lone_project.orch("workers")
     processes = family(lone_project)
-    shutil.rmtree(lone_project.cluster.home)
+    home = lone_project.cluster.home
+    shutil.rmtree(
+        home.rename(home.with_name("gone")), ignore_errors=True
+    )  # At once: it is still being written.
     wait_until(lambda: all(map(is_gone, processes)))
 
 
