@@ -53,8 +53,8 @@ def report(
         return show_json({"path": path, "trace": trace_path, **facts.as_json()})
     whole, critical = duration(found.seconds), duration(facts.critical_seconds)
     lines = [f"build {found.id}: {whole}, with a critical path of {critical}"]
-    if facts.saving is not None and found.workers and found.state == "succeeded":
-        lines.append(f"Twice the workers would save {duration(facts.saving)}.")
+    if facts.tells_saving:
+        lines.append(f"Twice the workers would save {duration(facts.saving or 0)}.")
     return show("\n".join([*lines, *(f"Wrote {one_line(each)}" for each in (path, trace_path) if each)]))
 
 

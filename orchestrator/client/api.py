@@ -52,12 +52,10 @@ class Api:
         return decode(self._ask("Cancel", proto.BuildName(id=id)), Build)
 
     def artifacts(self, id: str) -> list[Artifact]:
-        pages = self._link.call(lambda: list(self._link.builds.Artifacts(proto.BuildName(id=id))))
-        return [decode(artifact, Artifact) for page in pages for artifact in page.artifacts]
+        return self._listed("Artifacts", proto.BuildName(id=id))
 
     def files(self, id: str, globs: Sequence[str]) -> list[Artifact]:
-        pages = self._link.call(lambda: list(self._link.builds.Files(proto.FilesRequest(id=id, globs=globs))))
-        return [decode(artifact, Artifact) for page in pages for artifact in page.artifacts]
+        return self._listed("Files", proto.FilesRequest(id=id, globs=globs))
 
     def shell(self, inputs: Iterator[proto.ShellInput]) -> Iterator[proto.ShellOutput]:
         """The one call that is never repeated."""
@@ -104,6 +102,10 @@ class Api:
             self._link.call(lambda: transfer.download(self._link.blobs, digests, folder, keep))
         except UsageError as error:  # NOT_FOUND is no fault of the user's here.
             raise StaleUploadError(error.cause, error.remedy) from None
+
+    def _listed(self, method: str, request: Message) -> list[Artifact]:
+        pages = self._link.call(lambda: list(getattr(self._link.builds, method)(request)))
+        return [decode(artifact, Artifact) for page in pages for artifact in page.artifacts]
 
     def _ask(self, method: str, request: Message, timeout: float | None = None) -> Any:
         return self._link.call(lambda: getattr(self._link.builds, method)(request, timeout=timeout))

@@ -41,9 +41,8 @@ def _spell(numbers: list[re.Match[str]], example: str) -> str:
     form = _EXAMPLE.fullmatch(example)
     assert form
     dot, separator, ptx = form.groups("")
-    virtual = [each for each in numbers if each[3] == "-virtual"] or [
-        each for each in numbers if not each[3]
-    ][-1:]
+    unmarked = [each for each in numbers if not each[3]]
+    virtual = [each for each in numbers if each[3] == "-virtual"] or unmarked[-1:]
     with_ptx = {each[1] + dot + each[2] for each in virtual}
     names = dict.fromkeys(each[1] + dot + each[2] for each in numbers)
     return separator.join(name + ptx * (name in with_ptx) for name in names)

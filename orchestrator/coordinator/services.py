@@ -99,10 +99,8 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
             inputs = aiter(request_iterator)
             first = await anext(inputs, api.ShellInput())
             build = self._builds.get(first.id)
-            if any(
-                "=" in name or "\0" in name + value + first.command
-                for name, value in {**first.variables, "_": ""}.items()
-            ):
+            words = (first.command, *first.variables, *first.variables.values())
+            if any("\0" in word for word in words) or any("=" in name for name in first.variables):
                 raise UsageError("a shell's command and variables cannot hold NUL, nor a name =")
             async with self._builds.visits.for_shell(build, first.variables) as site:
                 if (last := visits.last_build(site.workspace)) != build.id:

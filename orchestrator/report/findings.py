@@ -35,6 +35,11 @@ class Findings:
     def work_seconds(self) -> float:
         return sum(span.seconds for span in self.spans)
 
+    @property
+    def tells_saving(self) -> bool:
+        """The figure says nothing of a build that was cut short, or that gave its workers no job."""
+        return self.saving is not None and bool(self.build.workers) and self.build.state == "succeeded"
+
     def as_json(self) -> dict[str, Any]:
         lists = {
             "critical_path": self.critical,

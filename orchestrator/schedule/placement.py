@@ -33,7 +33,7 @@ class Demand:
     least_memory: int  # A place with less has proved too small.
     refusers: Collection[str]
     lost_at: Collection[str]
-    full: Collection[str]  # The hosts where its pool is. A pool is there to protect one machine.
+    full: Collection[str]  # The hosts where its pool is full. A pool is there to protect one machine.
     queued: int  # the queue's length
     waiting: int  # with those of the other queues that have the same need
 

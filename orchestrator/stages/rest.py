@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from orchestrator.observe.accounts import Line
 from orchestrator.stages.building import Building
-from orchestrator.stages.context import Context, Made, in_thread
+from orchestrator.stages.context import Context, in_thread
 from orchestrator.store.tree import Entry
 from orchestrator.workspace.workspace import Workspace
 
@@ -14,7 +14,7 @@ from orchestrator.workspace.workspace import Workspace
 class _Rest:
     state: tuple[object, ...]
     outside: dict[str, Entry | None]  # also what was looked for and not found
-    made: Made
+    toolchains: dict[str, str]
     lines: dict[str, Line]
 
 
@@ -31,7 +31,7 @@ def remember(building: Building) -> None:
             for name in building.settled
             if (line := accounts.get(name))
         }
-        _rests[context.workspace] = _Rest(_state(context), outside, context.made, lines)
+        _rests[context.workspace] = _Rest(_state(context), outside, context.made.toolchains, lines)
 
 
 async def resume(context: Context) -> bool:
@@ -43,7 +43,7 @@ async def resume(context: Context) -> bool:
         return False
     _rests[context.workspace] = rest
     context.made.settled.update({name: line.stage for name, line in rest.lines.items()})
-    context.made.toolchains.update(rest.made.toolchains)
+    context.made.toolchains.update(rest.toolchains)
     recorder.accounts.update(rest.lines)
     for name, line in rest.lines.items():
         recorder.count(line.stage, name, "current")
