@@ -22,6 +22,8 @@ class Result:
     stateful: bool = False
     clones: tuple[str, ...] = ()
     scopes: tuple[str, ...] = ()  # of the builds that it nested
+    linked: tuple[str, ...] = ()  # as in its record
+    spared: float = 0.0  # the seconds of its link, if the action cache had that
     overtaken: frozenset[str] = frozenset()  # what other steps changed while it ran
     cache_hit: bool = False  # in sccache
     bare: bool = False  # not made under sccache

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orchestrator.stages.attempts import Result
 from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
-from orchestrator.store.tree import FOLDER, Entry
+from orchestrator.store.tree import Entry
 
 _MOST_NAMED = 1000
 
@@ -41,10 +41,8 @@ class Auditor:
                 self._suspects[plan.name] = _Suspect(key, tier, outputs, bare)
         return self.suspects(plan)
 
-    def wants_again(self, plan: Plan, key: str, result: Result) -> bool:
+    def wants_again(self, plan: Plan, key: str, result: Result, outputs: Mapping[str, Entry]) -> bool:
         """Takes a success. A difference proves nothing until a second rebuild equals the first."""
-        entries = self._context.workspace.index.entries
-        outputs = {path: entries[path] for path in result.written if entries[path] != FOLDER}
         if not (suspect := self._suspects.get(plan.name)):
             return result.cache_hit and self.draws(plan, key, "sccache", outputs, False)
         if outputs == suspect.outputs:

@@ -32,7 +32,7 @@ class Building:
         self.keys = Keys(context, self.rewind.seen_by)
         self.shipper = Shipper(context)
         self.currency = Currency(context, manifest, self.keys, self.rewind)
-        self.explainer = Explainer(context, self.keys, self.planner.label)
+        self.explainer = Explainer(context, self.keys, self.currency, self.planner.label)
         self.auditor = Auditor(context)
         self.costing = Costing(context, manifest)
         self.nodes = [self._node(step) for step in manifest.steps]

@@ -1,7 +1,7 @@
 """Each step's record: whether it is current, whether the action cache has it, and what it did last."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from orchestrator.stages.attempts import Result
@@ -13,7 +13,7 @@ from orchestrator.stages.plan import Plan
 from orchestrator.stages.rewind import Rewind
 from orchestrator.store.actions import ActionResult
 from orchestrator.store.digests import digest_text
-from orchestrator.store.tree import FOLDER
+from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.ledger import ONCE, Record, scope_of
 
 
@@ -51,12 +51,18 @@ class Currency:
             )
             and (plan.pure or all(map(entry, plan.inputs)))
             and all(self._is_intact(plan, path) for path in record.written)
-            and not self._context.actions.discredits(
-                record.key, (index.entries[path].content for path in record.written)
-            )
+            and not self.is_discredited(record)
             and all(os.path.lexists(self._workspace.root / clone) for clone in record.clones)
             # What it deleted has not come back.
             and all(path not in index.entries or self._is_intact(plan, path) for path in record.under)
+        )
+
+    def is_discredited(self, record: Record) -> bool:
+        """Whether an audit has found its result wrong."""
+        actions, entries = self._context.actions, self._workspace.index.entries
+        contents = (entries[path].content for path in record.written if path in entries)
+        return actions.discredits(record.key, contents) or (
+            bool(record.linked) and actions.discredits(record.linked[0], record.linked[1:])
         )
 
     def is_current_for_good(self, plan: Plan, action: Action) -> bool:
@@ -100,18 +106,29 @@ class Currency:
 
     def remember(self, plan: Plan, result: Result, action: Action, seconds: float, sound: bool) -> None:
         """Record a success. Unless it is `sound`, its files may be stale and only their ownership counts."""
-        index, actions = self._workspace.index, self._context.actions
+        actions = self._context.actions
         reusable = sound and result.reads is not None and not action.volatile
         read_set = actions.put_read_set(action.reads)
         if sound:
             actions.put_run(action.key, self._context.step_id(plan.name), read_set, seconds, action.facts())
-        if reusable and not plan.uncacheable and not (plan.link and self._doubts_link(action, result)):
-            outputs = {path: entry for path in result.written if (entry := index.entries[path]) != FOLDER}
-            made = ActionResult(outputs, result.output, seconds, result.bare)
-            actions.put(action.key, action.command.digest, read_set, made)
+        if reusable:
+            self.offer(plan, result, action, self.outputs_of(result), seconds)
         actions.save()
         self._record(plan, result, action.key if reusable else _once(action.key) * sound, read_set, seconds)
         self._workspace.save()
+
+    def offer(
+        self, plan: Plan, result: Result, action: Action, outputs: Mapping[str, Entry], seconds: float
+    ) -> None:
+        """Put a sound result in the action cache, if that may hold it."""
+        if not plan.uncacheable and not (plan.link and self._doubts_link(action, result)):
+            actions = self._context.actions
+            made = ActionResult(dict(outputs), result.output, seconds, result.bare)
+            actions.put(action.key, action.command.digest, actions.put_read_set(action.reads), made)
+
+    def outputs_of(self, result: Result) -> dict[str, Entry]:
+        entries = self._workspace.index.entries
+        return {path: entry for path in result.written if (entry := entries[path]) != FOLDER}
 
     def _doubts_link(self, action: Action, result: Result) -> bool:
         """A library outside the workspace may have been replaced between the link and the look at it."""
@@ -149,6 +166,7 @@ class Currency:
             stateful,
             clones,
             result.scopes,
+            result.linked,
         )
         self._ledger.put_record(plan.name, record)
         self._context.recorder.accounts[plan.name].read_set = read_set
@@ -162,7 +180,10 @@ class Currency:
             self._ledger.put_record(plan.name, replace(record, key=""))
             self._workspace.save()
 
-    def undeclared_inputs(self, plan: Plan, result: Result) -> list[str]:
+    def reads_of(self, plan: Plan, result: Result) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*(result.reads or ()), *self._undeclared_inputs(plan, result)]))
+
+    def _undeclared_inputs(self, plan: Plan, result: Result) -> list[str]:
         """The files that a command names or opens are its inputs too, whether or not the manifest says so."""
         files, index, uploaded = self._context.files, self._workspace.index, self._workspace.uploaded
         project = f"src/{self._context.request.project}".rstrip("/")

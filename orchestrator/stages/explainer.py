@@ -5,6 +5,7 @@ from itertools import chain, islice
 
 from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, SCCACHE, Line
 from orchestrator.stages.context import Context
+from orchestrator.stages.currency import Currency
 from orchestrator.stages.facts import Action, Command, Difference, differences, with_reads
 from orchestrator.stages.key import GIT, Keys
 from orchestrator.stages.plan import Plan
@@ -13,7 +14,8 @@ from orchestrator.workspace.ledger import ONCE
 
 
 class Explainer:
-    def __init__(self, context: Context, keys: Keys, label: Callable[[str], str]) -> None:
+    def __init__(self, context: Context, keys: Keys, currency: Currency, label: Callable[[str], str]) -> None:
+        self._currency = currency
         self._context = context
         self._keys = keys
         self._label = label
@@ -54,6 +56,11 @@ class Explainer:
         line.outcome, line.saved = outcome, 0
         if outcome == SCCACHE:
             line.saved = max(0.0, self._last_seconds.get(plan.name, 0) - seconds)
+
+    def spared_the_link(self, plan: Plan, seconds: float) -> None:
+        line = self._line(plan)
+        line.saved = seconds
+        line.causes = [*line.causes, "only its POST_BUILD commands ran: the link came from the action cache"]
 
     def usual_seconds(self, plan: Plan) -> float:
         """What a step took when the compiler last ran, if that is known."""
@@ -104,7 +111,7 @@ class Explainer:
             and not all(map(self._context.files.entry, (*plan.outputs, *plan.inputs)))
         ):
             return "runs in every build: it has no output, or depends on a target that has none"
-        if record and self._context.actions.discredits(record.key, self._wrote(plan)):
+        if record and self._currency.is_discredited(record):
             return "an audit found its last result wrong"
         if record and last:
             return "its files were deleted or overwritten"
@@ -115,10 +122,6 @@ class Explainer:
         if self._context.request.no_cache:
             return "`--no-cache` was given"
         return "its result has left the action cache" if last else "never built before"
-
-    def _wrote(self, plan: Plan) -> list[str]:
-        entries = self._context.workspace.index.entries
-        return [entries[path].content for path in self._records[plan.name].written if path in entries]
 
     def _roots(self, name: str, found: Sequence[Difference]) -> list[str]:
         roots = chain.from_iterable(self._roots_of_file(name, each.path) or [each.text] for each in found)

@@ -8,6 +8,7 @@ import shlex
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from orchestrator.execute import overlay, symptoms
@@ -18,6 +19,7 @@ from orchestrator.stages import link_line
 from orchestrator.stages.attempts import Dropped, Result, for_want_of_memory
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.gate import Turn
+from orchestrator.stages.link_proper import LinkProper
 from orchestrator.stages.nested.desk import Answer, Call, Desk
 from orchestrator.stages.nested.nesting import Build, Nested, Nesting
 from orchestrator.stages.plan import Plan
@@ -79,11 +81,13 @@ class LocalAttempt:
                 [*(path for path, entry in index.entries.items() if entry == FOLDER), *repositories]
             )
 
-    async def run(self) -> Result | Dropped:
+    async def run(self, proper: LinkProper | None) -> Result | Dropped:
         """On an overlay."""
+        if any(entry for entry, _ in self._undo.values()):  # No link's key would speak of such a file.
+            proper = None
         layer = overlay.create(self._workspace.scratch)
         try:
-            return await self._run_on_overlay(layer)
+            return await self._run_on_overlay(layer, proper)
         except _CallsNinjaError:
             return Dropped("it starts a nested build, which an overlay would hide", needs_direct=True)
         finally:
@@ -97,12 +101,20 @@ class LocalAttempt:
         finally:
             await in_thread(remove, layer)
 
-    async def _run_on_overlay(self, layer: Path) -> Result | Dropped:
+    async def _run_on_overlay(self, layer: Path, proper: LinkProper | None) -> Result | Dropped:
         workspace, index = self._workspace, self._workspace.index
         started_at, seeded_at = index.position, time.time_ns()
         if self._undo:
             await in_thread(seed_overlay, workspace, layer / "upper", self._undo, seeded_at)
-        finished = await self._execute(layer, layer / "upper", _refuse)
+        plan, link = self._plan, Result()
+        if proper:
+            provided = await proper.provide(layer, self._undo, partial(self._link, proper.plan, layer))
+            if isinstance(provided, Dropped) or provided.reason:
+                return provided
+            (layer / "scratch" / _LINKED).touch()
+            plan, link = replace(plan, argv=("/bin/sh", "-c", plan.post_build), link=None), provided
+        finished = await self._execute(plan, layer, layer / "upper", _refuse)
+        finished = replace(finished, output=link.output + finished.output, peak=max(link.peak, finished.peak))
         if finished.status:
             if "cross-device link" in finished.output:
                 return Dropped("it renames a folder, which an overlay forbids", needs_direct=True)
@@ -126,7 +138,16 @@ class LocalAttempt:
         written, deleted = changes.commit(
             workspace, layer, found, self._plan.name, started_at, self._is_private
         )
-        return replace(self._result(finished, layer, found, before, written, deleted), overtaken=overtaken)
+        result = self._result(finished, layer, found, before, written, deleted)
+        reads = link.reads or result.reads
+        return replace(result, reads=reads, overtaken=overtaken, linked=link.linked, spared=link.spared)
+
+    async def _link(self, plan: Plan, layer: Path) -> Result | Dropped:
+        finished = await self._execute(plan, layer, layer / "upper", _refuse)
+        if finished.status:
+            left = await in_thread(remains.of_overlay, self._workspace, layer / "upper")
+            return self._failure(finished, layer, left)
+        return Result(finished.output, reads=self._reads(layer), seconds=finished.seconds, peak=finished.peak)
 
     async def _run_directly(self, layer: Path, turn: Turn, nested: Nested, build: Build) -> Result | Dropped:
         workspace, plan, index = self._workspace, self._plan, self._workspace.index
@@ -145,7 +166,7 @@ class LocalAttempt:
         since, finished = time.time_ns(), None
         nesting = Nesting(self._context, turn, nested, build, absorb, self._opens)
         try:
-            finished = await self._execute(layer, workspace.root, nesting.answer)
+            finished = await self._execute(plan, layer, workspace.root, nesting.answer)
         finally:
             found = await (
                 in_thread(changes.scan, workspace, since, self._outputs()) if plan.pure else nesting.scan()
@@ -246,35 +267,35 @@ class LocalAttempt:
         )
 
     async def _execute(
-        self, layer: Path, writable: Path, answer: Callable[[Call], Awaitable[Answer]]
+        self, plan: Plan, layer: Path, writable: Path, answer: Callable[[Call], Awaitable[Answer]]
     ) -> Finished:
-        step = self._plan.step
+        step, opens = plan.step, self._opens if plan.opaque else None
         response_file = writable / self._locate(step.rspfile) if step.rspfile else None
         if response_file:
             response_file.parent.mkdir(parents=True, exist_ok=True)
             response_file.write_bytes(os.fsencode(step.rspfile_content))
         try:
-            argv = (*(HOLD if self._opens else ()), *self._argv(layer))
+            argv = (*(HOLD if opens else ()), *self._argv(plan, layer))
             launch = self._context.launch(
-                argv, layer, self._variables, writable == self._workspace.root, self._plan.folder
+                argv, layer, self._variables, writable == self._workspace.root, plan.folder
             )
-            run = Desk(self._context, layer, answer).run if self._plan.opaque else run_process
-            return await run(replace(launch, opens=self._opens, root=self._context.root), self._timeout)
+            run = Desk(self._context, layer, answer).run if plan.opaque else run_process
+            return await run(replace(launch, opens=opens, root=self._context.root), self._timeout)
         finally:
             if response_file:
                 remove(response_file)
 
-    def _argv(self, layer: Path) -> tuple[str, ...]:
+    def _argv(self, plan: Plan, layer: Path) -> tuple[str, ...]:
         """A link also lists what it read, and leaves a mark before its POST_BUILD commands start."""
-        link, toolchain = self._plan.link, self._plan.toolchain
-        if not link:
-            return self._plan.argv
-        scratch = shlex.quote(self._context.scratch_of(layer))
-        command = self._plan.argv[2]
-        command = f"{command[: link.ends[-1]]} && : > {scratch}/{_LINKED}{command[link.ends[-1] :]}"
-        if link.driver and toolchain and toolchain.lists_reads:
-            end = link.driver.end
-            command = f"{command[:end]} -Xlinker --dependency-file={scratch}/{_LINK_READS}{command[end:]}"
+        if not self._plan.link:
+            return plan.argv
+        link, toolchain, command = plan.link, plan.toolchain, plan.argv[2]
+        if link:
+            scratch = shlex.quote(self._context.scratch_of(layer))
+            command = f"{command[: link.ends[-1]]} && : > {scratch}/{_LINKED}{command[link.ends[-1] :]}"
+            if link.driver and toolchain and toolchain.lists_reads:
+                end = link.driver.end
+                command = f"{command[:end]} -Xlinker --dependency-file={scratch}/{_LINK_READS}{command[end:]}"
         return ("/bin/sh", "-c", f"ulimit -n {_MOST_OPEN_FILES}; {command}")
 
     def _failure(self, finished: Finished, layer: Path, left: dict[str, Entry]) -> Result | Dropped:

@@ -48,6 +48,8 @@ class Plan:
     named: tuple[str, ...] = ()  # files that its flags name, and programs that it runs
     compile: CompileLine | None = None
     link: LinkLine | None = None
+    proper: "Plan | None" = None  # its link, if that can be cached apart from the POST_BUILD commands
+    post_build: str = ""  # then: the command without that link
     depend_file: str = ""
     mentioned: tuple[str, ...] = ()  # what in a link's or a generator's words could be a file
     opaque: bool = False  # it may read files that it does not name, so its reads are watched
@@ -204,7 +206,7 @@ class Planner:
         programs = [compile_line.without_launcher(simple.words)[0] for simple in chain]
         programs += [wrapped[1] for name in programs if (wrapped := _GCC_ARCHIVER.search(name))]
         return replace(
-            plan,
+            await self._with_proper(plan, chain, line),
             opaque=not all(simple.is_transparent() for simple in chain if simple.end not in line.ends),
             stage="link",
             pure=line.pure,
@@ -216,6 +218,18 @@ class Planner:
             named=tuple(dict.fromkeys(self._toolchains.program(name, plan.folder) for name in programs)),
             uncacheable=self._why_not_cached(line, toolchain),
         )
+
+    async def _with_proper(self, plan: Plan, chain: list[shell.Simple], line: LinkLine) -> Plan:
+        head, command = [simple for simple in chain if simple.end <= line.ends[-1]], plan.argv[2]
+        if not line.driver or head == chain:
+            return plan
+        argv = ("/bin/sh", "-c", command[: line.ends[-1]])
+        proper = await self._link(replace(plan, name=f"{plan.name} (link)", argv=argv), head)
+        if not proper or proper.uncacheable:
+            return plan
+        for simple in reversed(head):  # Each `cd` stays.
+            command = f"{command[: simple.starts[0]]}:{command[simple.end :]}"
+        return replace(plan, proper=proper, post_build=command)
 
     def _why_not_cached(self, line: LinkLine, toolchain: Toolchain | None) -> str:
         if not line.pure:

@@ -30,6 +30,7 @@ from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.building import Building
 from orchestrator.stages.facts import Action, Command
 from orchestrator.stages.gate import Turn
+from orchestrator.stages.link_proper import LinkProper
 from orchestrator.stages.local import LocalAttempt, place_of
 from orchestrator.stages.nested.nesting import Build
 from orchestrator.stages.ordering import Ordering
@@ -225,12 +226,12 @@ class Steps:
         )
         timeout = self._building.retry_of(plan)[1]
         attempt = LocalAttempt(context, plan, start.number, timeout, undo, unchanged)
-        return await (
-            attempt.run_directly(turn, start.attempt, self._build_nested) if direct else attempt.run()
-        )
+        if direct:
+            return await attempt.run_directly(turn, start.attempt, self._build_nested)
+        return await attempt.run(LinkProper(self._building, plan.proper) if plan.proper else None)
 
     def _succeed(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
-        reads = tuple(dict.fromkeys([*(result.reads or ()), *self._currency.undeclared_inputs(plan, result)]))
+        reads = self._currency.reads_of(plan, result)
         action = self._keys.action(plan, reads)
         if plan.stage == "codegen" and (plan.make_jobs or result.stateful):
             unscheduled.note_objects(self._context, plan.label, plan.name, result.written)
@@ -239,11 +240,14 @@ class Steps:
                 self._generated[path] = (self._index.position, plan.step.index)
         waits = self._wait_for_writers(plan.step, reads) if plan.pure else ()
         sound = not self._keys.is_affected(plan, action, result.overtaken)
-        again = sound and not waits and self._auditor.wants_again(plan, action.key, result)
-        seconds = max(attempt.seconds, self._explainer.usual_seconds(plan) * result.cache_hit)
+        outputs = self._currency.outputs_of(result)
+        again = sound and not waits and self._auditor.wants_again(plan, action.key, result, outputs)
+        seconds = max(attempt.seconds + result.spared, self._explainer.usual_seconds(plan) * result.cache_hit)
         self._currency.remember(plan, result, action, seconds, sound and not again)
         self._explainer.spent(plan, attempt.seconds, SCCACHE if result.cache_hit else "ran")
-        if not result.cache_hit:
+        if result.spared:
+            self._explainer.spared_the_link(plan, result.spared)
+        elif not result.cache_hit:
             self._costing.ran(plan, attempt.seconds, result.peak)
         if action.volatile:
             self._explainer.never_reusable(plan, action.volatile)

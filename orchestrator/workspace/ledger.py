@@ -39,6 +39,7 @@ class Record:
     stateful: bool = False  # a nested build, or a checkout in a repository not its own: it is not rewound
     clones: tuple[str, ...] = ()  # the .git folders that it made, which the index does not hold
     scopes: tuple[str, ...] = ()  # of the builds that it nested, at any depth
+    linked: tuple[str, ...] = ()  # before its POST_BUILD commands: the link's key, then its files' contents
 
 
 def scope_of(step: str) -> str:
@@ -78,7 +79,10 @@ class Ledger:
             self.records[step] = Record(
                 **{
                     **fields,
-                    **{name: tuple(fields.get(name, ())) for name in ("written", "clones", "scopes")},
+                    **{
+                        name: tuple(fields.get(name, ()))
+                        for name in ("written", "clones", "scopes", "linked")
+                    },
                 }
             )
 

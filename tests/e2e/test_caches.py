@@ -97,6 +97,53 @@ def test_links_and_archives_are_cached_unless_they_have_side_effects(project):
     assert (project.out / "stamp").read_text() != stamp
 
 
+def test_the_link_before_post_build_commands_is_cached_and_they_still_run(project):
+    """The linker's random build id tells whether it ran."""
+
+    def built(*flags):
+        project.submit(*flags)
+        linked, after = ((project.out / name).read_bytes() for name in ("linked", "app"))
+        assert after == linked + b"once\n"
+        return linked, project.output(), (project.out / "stamp").read_text()
+
+    project.program(
+        prints("V", "v.h"),
+        """
+        target_link_options(app PRIVATE -Wl,--build-id=uuid)
+        add_custom_command(TARGET app POST_BUILD
+          COMMAND cp app linked COMMAND echo once >> app COMMAND date +%N > stamp)
+        """,
+    )
+    project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/app", "build/linked", "build/stamp"]')
+    seen = []
+    for value, flags in ((1, ()), (2, ()), (1, ()), (1, ["--clean"]), (1, ["--clean", "--no-cache"])):
+        project.write("v.h", f"#define V {value}\n")
+        seen.append(built(*flags))
+    links, outputs, stamps = zip(*seen, strict=True)
+    assert ([links.index(each) for each in links], "".join(outputs)) == ([0, 1, 0, 0, 4], "12111")
+    assert len(set(stamps)) == 5
+    assert project.submit("--clean", "--audit-cache=1").json["audit"]["unreproducible"] == ["build/app"]
+
+
+def test_a_link_does_not_see_the_library_that_its_own_post_build_command_left(project):
+    project.program(
+        prints("v", "extern int v;"),
+        """
+        add_library(v STATIC one.c)
+        add_library(other STATIC two.c)
+        set_target_properties(v PROPERTIES ARCHIVE_OUTPUT_DIRECTORY second)
+        add_dependencies(app v other)
+        target_link_libraries(app -Lfirst -Lsecond -l:libv.a)
+        add_custom_command(TARGET app POST_BUILD COMMAND mkdir -p first COMMAND cp libother.a first/libv.a)
+        """,
+    )
+    project.write("one.c", "int v = 1;")
+    project.write("two.c", "int v = 2;")
+    for added in (0, 10, 0):
+        project.write("main.c", prints(f"v + {added}", "extern int v;"))
+        assert project.built() == str(1 + added)
+
+
 def test_a_changed_version_script_that_the_project_does_not_declare(project):
     project.cmake("add_link_options(-Wl,--version-script=${CMAKE_SOURCE_DIR}/map)\nadd_library(v SHARED v.c)")
     project.write("v.c", "int first, second;")

@@ -53,10 +53,13 @@ def test_a_fresh_checkout_is_compared_with_the_others(project, tmp_path):
     assert causes(second)["never cacheable: uses `__TIME__`"]["compile"] == 1
 
 
-def test_the_audit_evicts_a_wrong_object_everywhere(lone_project, tmp_path):
-    """Fault injection: the two actions' objects are swapped in the database."""
+@pytest.mark.parametrize(
+    ("output", "step"), [("main.c.o", "main.c"), ("build/app", "build/app")], ids=["object", "link"]
+)
+def test_the_audit_evicts_a_wrong_result_everywhere(lone_project, tmp_path, output, step):
+    """Fault injection: the two actions' files are swapped in the database."""
     project = lone_project
-    project.program(prints("V", "v.h"))
+    project.program(prints("V", "v.h"), "add_custom_command(TARGET app POST_BUILD COMMAND strip app)")
     for value in (1, 2):
         project.write("v.h", f"#define V {value}\n")
         project.submit()
@@ -70,13 +73,15 @@ def test_the_audit_evicts_a_wrong_object_everywhere(lone_project, tmp_path):
         closing(sqlite3.connect(project.cluster.home / "cluster/coordinator/actions.sqlite")) as database,
         database,
     ):
-        rows = database.execute("SELECT key, outputs FROM actions WHERE outputs LIKE '%main.c.o%'").fetchall()
+        rows = database.execute(
+            "SELECT key, outputs FROM actions WHERE instr(outputs, ?)", [output]
+        ).fetchall()
         for (key, _), (_, outputs) in zip(rows, reversed(rows), strict=True):
             database.execute("UPDATE actions SET outputs = ? WHERE key = ?", (outputs, key))
     victim = project.copy(tmp_path / "victim")
     assert victim.built() == "1"
     audited = project.submit("--clean", "--audit-cache", "1")
-    assert (audited.json["audit"]["mismatches"], project.output()) == (["main.c"], "2")
+    assert (audited.json["audit"]["mismatches"], project.output()) == ([step], "2")
     assert "It is evicted" in audited.stderr
     assert victim.built() == "2"
 
