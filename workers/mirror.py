@@ -138,7 +138,7 @@ class Mirror:
                 view.entries[path] = file.entry
         view.behind.clear()
 
-    def _copy_out(self, file: FileState, wanted: Sequence[str]) -> Path:
+    def _copy_out(self, file: FileState, wanted: Sequence[str]) -> str:
         try:
             return self._blobs.copy_out(file.entry, file.mtime)
         except BadBlobError:

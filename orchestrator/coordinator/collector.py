@@ -59,9 +59,10 @@ class Collector:
             await asyncio.sleep(1)
             began = time.time()
             try:
-                grown = blobs.written > min(self._caps.disk, self._sccache.cap) * _GROWTH
+                shares = (blobs.stored + blobs.copied) / self._caps.disk, blobs.stored / self._sccache.cap
+                grown = max(shares) > _GROWTH
                 if grown or began > min(again_at, self._last_collection() + _ROUTINE_SECONDS):
-                    blobs.written = 0
+                    blobs.stored = blobs.copied = 0
                     over = (await self.prune(PruneRequest())).kept > self._caps.disk
                     again_at = time.time() + GRACE_SECONDS if over else math.inf
                     measure_at = 0

@@ -15,6 +15,7 @@ from orchestrator.schedule.scheduler import Scheduler
 from orchestrator.stages.context import Work
 
 _CHECKERS = 3  # While one hit's files are copied, the next step's key is worked out.
+_STRETCH_SECONDS = 0.002  # of checks, before the loop gets a turn
 
 
 @dataclass
@@ -93,12 +94,15 @@ class Dispatcher:
         """The most urgent steps first, so that workers start on them while the rest are checked."""
         try:
             while await running.wake.wait():
+                rested = time.monotonic()
                 while running.checks:
                     _, step = heapq.heappop(running.checks)
                     if isinstance(verdict := await running.work.check(step), protocol.Run):
                         running.waiting[step] = (verdict, time.monotonic())
                     self.send(protocol.StepChecked(graph, step, verdict))
-                    await asyncio.sleep(0)
+                    if isinstance(verdict, protocol.Run) or time.monotonic() - rested > _STRETCH_SECONDS:
+                        await asyncio.sleep(0)
+                        rested = time.monotonic()
                 running.wake.clear()
         except Exception as error:
             self._abandon(graph, running, error)

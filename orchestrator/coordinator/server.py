@@ -1,6 +1,7 @@
 """Puts a coordinator together and serves it."""
 
 import asyncio
+import gc
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ from orchestrator.schedule.protocol import Need, Place, PlaceJoined
 from orchestrator.wire.channel import is_local, server_options
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
 
+_OBJECTS_PER_COLLECTION = 100_000  # A build makes many lasting objects, and few cycles.
 _PLACE = "<coordinator>"
 _SERVICES = ("orch.v1.Builds", "orch.v1.Blobs", "orch.v1.Work")
 _SPARE_THREADS = (
@@ -113,6 +115,8 @@ class Coordinator:
         await self._links[0].await_start()  # A build can do without the cache, but not without the broker.
         for service in _SERVICES:
             await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         self._builds.resume()
         self._collecting = asyncio.create_task(self._collector.run())
         await self._server.start()

@@ -56,9 +56,8 @@ class Files:
                 return self._entries.get(relative)
         if path not in self._outside:
             file = self.on_disk(path)
-            self._outside[path] = (
-                _entry_on_disk(file) if os.path.exists(file) and not self._is_hidden(file) else None
-            )
+            exists = "\0" not in file and os.access(file, os.F_OK)  # Most do not, and an exception is slow.
+            self._outside[path] = _entry_on_disk(file) if exists and not self._is_hidden(file) else None
         return self._outside[path]
 
     def digest(self, path: str) -> str:

@@ -6,6 +6,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from orchestrator.wire.caches import Account, Cause, Explanation
 from orchestrator.wire.messages import CacheUse
@@ -31,8 +32,11 @@ class Line:
     read_set: str = ""  # unless it was current
 
 
+as_row = attrgetter(*Line.__slots__)
+
+
 def encode(lines: Iterable[Line]) -> bytes:
-    rows = [[getattr(line, name) for name in Line.__slots__] for line in lines]
+    rows = list(map(as_row, lines))
     return zlib.compress(json.dumps({"format": _FORMAT, "lines": rows}).encode(), 1)
 
 

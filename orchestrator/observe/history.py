@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,7 +74,10 @@ class History:
                 for table in ("requests", "outcomes"):
                     database.execute(f"DELETE FROM {table} WHERE build = ?", (build,))
             else:
-                rows = ((build, *each[:3], json.dumps(each.line and astuple(each.line))) for each in settled)
+                rows = (
+                    (build, *each[:3], json.dumps(each.line and accounts.as_row(each.line)))
+                    for each in settled
+                )
                 database.executemany("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)", rows)
 
     def settled(self, build: str) -> Iterator[Settled]:

@@ -2,9 +2,9 @@
 
 import posixpath
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from orchestrator.stages import shell
 
@@ -158,11 +158,6 @@ def expand(words: Sequence[str], read: Callable[[str], str | None], depth: int =
 
 
 def parse(words: Sequence[str], folder: str) -> CompileLine | None:
-    return _parse(tuple(words), folder)
-
-
-@lru_cache(maxsize=shell.REMEMBERED)
-def _parse(words: tuple[str, ...], folder: str) -> CompileLine | None:
     if _COMPILES.isdisjoint(words[1:]) or not _NOT_AN_OBJECT.isdisjoint(words):
         return None
     lead = 1
@@ -210,7 +205,7 @@ def _parse(words: tuple[str, ...], folder: str) -> CompileLine | None:
         source=posixpath.join(folder, sources[0]),
         output=posixpath.join(folder, outputs[0]),
         language=language,
-        search=tuple(posixpath.join(folder, name) for name in folders),
+        search=tuple(sys.intern(posixpath.join(folder, name)) for name in folders),
         forced=tuple(values(_FORCED)),
         defines=tuple(values(["-D"])),
         named=tuple(posixpath.join(folder, name) for name in (*words[: lead - 1], *named)),

@@ -16,7 +16,7 @@ from orchestrator.execute import overlay
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.downloads import Downloads
 from orchestrator.stages.facts import Action, Command, Variables, differences, with_reads
-from orchestrator.stages.manifest import NAME, Manifest
+from orchestrator.stages.manifest import NAME, Manifest, load
 from orchestrator.stages.single import Task, count_current, run_single
 from orchestrator.stages.toolchains import Toolchains
 from orchestrator.store.digests import digest_text
@@ -196,6 +196,6 @@ class Configure:
             raise OrchError(
                 f"CMake wrote no {NAME}", "Orch needs the Ninja generator: do not set CMAKE_GENERATOR."
             )
-        manifest = Manifest(context.files, context.build_folder)
+        manifest = load(context.files, context.build_folder)
         workspace.forget_steps(manifest.outdated(workspace))
         return manifest

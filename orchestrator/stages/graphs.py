@@ -9,7 +9,7 @@ from orchestrator.stages import cuda, preview
 from orchestrator.stages.building import Building
 from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context, in_thread
-from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.manifest import load
 from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Answer, Call
 from orchestrator.stages.nested.nesting import Nested
@@ -43,7 +43,7 @@ async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
             raise OrchError(
                 f"ninja calls itself more than {_MAX_DEPTH} deep", "Mend the command that calls it."
             )
-        manifest = await in_thread(Manifest, context.files, call.folder, call.manifest)
+        manifest = await in_thread(load, context.files, call.folder, call.manifest)
         closure = manifest.graph.closure(call.targets or manifest.graph.defaults)
         home = cache_entries(context, call.folder).get("CMAKE_HOME_DIRECTORY") if request.cuda else ""
         if home == f"{context.root}/src/{request.project}".rstrip("/"):

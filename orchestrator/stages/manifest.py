@@ -4,11 +4,13 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
 
 from orchestrator.execute.files import Files
 from orchestrator.graph.model import Step
 from orchestrator.graph.parser import parse
-from orchestrator.store.digests import digest_text
+from orchestrator.store.digests import digest_bytes, digest_text
 from orchestrator.workspace.ledger import scope_of
 from orchestrator.workspace.workspace import Workspace
 
@@ -22,7 +24,8 @@ class Manifest:
         place = files.locate(self.absolute(file))
         self.scope = "" if place == f"build/{NAME}" else place
         self._prefix = f"{self.scope}//" * bool(self.scope)
-        self.graph = parse(file, lambda name: os.fsdecode(files.read(self.absolute(name))))
+        self._sources: dict[str, str] = {}  # the files that it was read from, with their digests
+        self.graph = parse(file, partial(self._read, files))
         self.steps = self.graph.steps
         # The configure stage stands in for the steps with which ninja would bring the manifest up to date.
         regenerate = self.graph.producer(file)
@@ -36,6 +39,14 @@ class Manifest:
             self.absolute(path): step for step in self.by_name.values() for path in step.outputs
         }
         self._upstream: dict[int, set[int]] = {}
+
+    def _read(self, files: Files, name: str) -> str:
+        data = files.read(self.absolute(name))
+        self._sources[self.absolute(name)] = digest_bytes(data)
+        return os.fsdecode(data)
+
+    def is_in(self, files: Files) -> bool:
+        return all(files.digest(path) == digest for path, digest in self._sources.items())
 
     def absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.folder, path))
@@ -100,6 +111,18 @@ class Manifest:
                 self._upstream.clear()
             self._upstream[step] = upstream(self.needs, {}, step)
         return self._upstream[step]
+
+
+_in_use: WeakValueDictionary[tuple[str, ...], Manifest] = WeakValueDictionary()
+
+
+def load(files: Files, folder: str, file: str = NAME) -> Manifest:
+    """Checkouts of one project have the same manifest, and share it."""
+    path = posixpath.normpath(posixpath.join(folder, file))
+    key = (folder, file, files.locate(path), files.digest(path))
+    if not ((manifest := _in_use.get(key)) and manifest.is_in(files)):
+        manifest = _in_use[key] = Manifest(files, folder, file)
+    return manifest
 
 
 def upstream(needs: Sequence[Sequence[int]], added: dict[int, set[int]], step: int) -> set[int]:

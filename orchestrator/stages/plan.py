@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import filterfalse
 
 from orchestrator.execute.sandbox import TOOLCHAIN
@@ -23,6 +24,7 @@ _MAX_JOB_ARGUMENTS = 100_000
 _WRAPPED = "goes through a wrapper that may read other files"
 _SELECTS_LINKER = re.compile(r"(-fuse-ld=|-B|--target=|--sysroot=).+|-m(32|x32)")
 _GCC_ARCHIVER = re.compile(r"gcc-(ar|ranlib)(?:-[\d.]+)?$")
+_NOT_ALL_IN_THE_TEXT = re.compile(r"@|--options-file|-optf|=native|-arch(itecture)?\W+native")
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -75,8 +77,25 @@ class Planner:
         self._context = context
         self._manifest = manifest
         self._toolchains = Toolchains(context)
+        self._lasting = _lasting_plans(manifest)
 
     async def plan(self, step: Step, discovered: Discovered | None) -> Plan:
+        if (known := self._lasting.get(step.index)) and (line := known.compile):
+            driver = self._toolchains.program(line.driver, known.folder)
+            # Builds share a toolchain's very object only if they have the same variables too.
+            if driver in known.argv and known.toolchain is await self._toolchains.of(
+                driver, line.language, line.selecting
+            ):
+                return known
+        plan = await self._plan(step, discovered)
+        is_plain = plan.need is Need.COMPILER and not (
+            step.dyndep or _NOT_ALL_IN_THE_TEXT.search(step.command)
+        )
+        if is_plain:
+            self._lasting[step.index] = plan
+        return plan
+
+    async def _plan(self, step: Step, discovered: Discovered | None) -> Plan:
         manifest = self._manifest
         outputs = manifest.outputs(step)
         inputs = manifest.through_phonies(step.inputs)
@@ -296,6 +315,12 @@ class Planner:
     def label(self, path: str) -> str:
         """A source as the user names it, and a generated file from the workspace's root."""
         return self._context.files.relative(posixpath.normpath(path)).removeprefix("src/") or path
+
+
+@lru_cache(maxsize=2)
+def _lasting_plans(manifest: Manifest) -> dict[int, Plan]:
+    """For the compiles that follow from their command and toolchain alone, in any build of this manifest."""
+    return {}
 
 
 def _without_launchers(command: str, chain: list[shell.Simple]) -> str:

@@ -78,7 +78,7 @@ async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) ->
     now = time.time_ns()
 
     def copy() -> list[str]:
-        return [str(workspace.blobs.copy_out(entry, now)) for entry in outputs.values()]
+        return [workspace.blobs.copy_out(entry, now) for entry in outputs.values()]
 
     small = sum(entry.size for entry in outputs.values()) < _COPIED_AT_ONCE
     for file, (path, entry) in zip(copy() if small else await in_thread(copy), outputs.items(), strict=True):

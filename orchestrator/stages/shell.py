@@ -2,10 +2,9 @@
 
 import posixpath
 import re
+import sys
 from dataclasses import dataclass
-from functools import lru_cache
 
-REMEMBERED = 4096  # commands: every checkout of a project has the same ones
 _TOKEN = re.compile(r"""(&&)|((?:[^\s'"\\;&|<>()`]+|\\.|'[^']*'|"(?:[^"\\]+|\\.)*+")++)|\S|\n""", re.DOTALL)
 _QUOTED = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]+|\\.)*+)\"""", re.DOTALL)
 _ESCAPED = re.compile(r'\\([$`"\\])')
@@ -54,9 +53,8 @@ class Simple:
         )
 
 
-@lru_cache(maxsize=REMEMBERED)
 def split(command: str, folder: str) -> list[Simple]:
-    """The chain's commands, without each `:` and plain `cd`. Callers share the result."""
+    """The chain's commands, without each `:` and plain `cd`."""
     chain = []
     words: list[str] = []
     starts: list[int] = []
@@ -66,7 +64,7 @@ def split(command: str, folder: str) -> list[Simple]:
             if _SPECIAL.search(word):
                 literal = literal and not _expands(word)
                 word = _QUOTED.sub(_unquote, word)
-            words.append(word)
+            words.append(sys.intern(word))  # Thousands of commands have the same flags.
             starts.append(token.start())
             end = token.end()
         elif not token[1]:

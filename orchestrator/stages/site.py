@@ -98,5 +98,5 @@ class Site:
         )
 
     def _real_paths(self, text: str, source: str) -> str:
-        real = {f"{ROOT}/src": source, **prefixes(self.request.environment)}
-        return _SANDBOX_PATHS.sub(lambda match: str(real.get(match[0], self.workspace.root / match[1])), text)
+        root, real = str(self.workspace.root), {f"{ROOT}/src": source, **prefixes(self.request.environment)}
+        return _SANDBOX_PATHS.sub(lambda match: str(real.get(match[0], f"{root}/{match[1]}")), text)

@@ -111,8 +111,11 @@ class ActionCache:
         return tuple(map(sys.intern, _unpack(row[0])))
 
     def read_sets_of(self, command: str) -> list[str]:
-        query = "SELECT read_set FROM actions WHERE command = ? GROUP BY 1 ORDER BY max(used) DESC LIMIT ?"
-        return [digest for (digest,) in self._database.execute(query, (command, _READ_SETS_TRIED))]
+        """The latest few."""
+        if not self._database.in_transaction:  # Until the next save, lookups need not each lock the file.
+            self._database.execute("BEGIN")
+        rows = self._database.execute("SELECT used, read_set FROM actions WHERE command = ?", (command,))
+        return list(dict.fromkeys(digest for _, digest in sorted(rows, reverse=True)))[:_READ_SETS_TRIED]
 
     def get(self, key: str) -> ActionResult | None:
         query = "SELECT outputs, printed, seconds, bare FROM actions WHERE key = ?"

@@ -1,7 +1,7 @@
 """Content on disk, named by digest, and verified whenever it is read."""
 
 import os
-import secrets
+import random
 import stat
 import threading
 import time
@@ -13,8 +13,10 @@ from blake3 import blake3
 
 from orchestrator.errors import ClusterError
 from orchestrator.store.digests import CHUNK, DIGEST, digest_bytes, digest_file
-from orchestrator.store.folders import empty_folder
+from orchestrator.store.folders import empty_folder, remove
 from orchestrator.store.tree import FOLDER, Entry, Kind
+
+_PIECE = 120 << 10  # A larger buffer would be mapped anew for each read.
 
 
 class BadBlobError(ClusterError):
@@ -26,11 +28,16 @@ class BadBlobError(ClusterError):
         self.digest = digest
 
 
+def _temporary_name(folder: Path) -> str:
+    """A Path would double the cost of a small file."""
+    return f"{folder}/.orch-{random.getrandbits(64):016x}"
+
+
 class Incoming:
     """A temporary file that is hashed as it is written."""
 
     def __init__(self, folder: Path) -> None:
-        self.name = f"{folder}/.orch-{secrets.token_hex(8)}"  # A Path would double the cost of a small file.
+        self.name = _temporary_name(folder)
         self._file = open(self.name, "xb")  # noqa: SIM115
         self._hasher = blake3()
         self.size = 0
@@ -61,6 +68,24 @@ class Incoming:
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
         self._file.close()
+
+
+def _copy(source: str, target: str, mode: int) -> str:
+    """Returns the digest. Python's file objects would take longer than the copy of a usual object."""
+    hasher, reader = blake3(), os.open(source, os.O_RDONLY)
+    try:
+        writer = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        try:
+            os.fchmod(writer, mode)
+            while chunk := os.read(reader, _PIECE):
+                hasher.update(chunk)
+                while chunk:
+                    chunk = chunk[os.write(writer, chunk) :]
+        finally:
+            os.close(writer)
+    finally:
+        os.close(reader)
+    return hasher.hexdigest()
 
 
 class BlobStore:
@@ -133,21 +158,20 @@ class BlobStore:
             with suppress(BadBlobError):
                 self.verified_path(digest)
 
-    def copy_out(self, entry: Entry, mtime: int) -> Path:
+    def copy_out(self, entry: Entry, mtime: int) -> str:
         """A new temporary file or symlink for `entry`, to be renamed into place. Its atime is 0."""
-        incoming = Incoming(self.incoming)
-        if entry.kind is Kind.SYMLINK:
-            incoming.discard()
-            os.symlink(entry.content, incoming.path)
-        else:
-            try:
-                self._verify(entry.content, incoming.copy(self._name(entry.content)))
-            except (FileNotFoundError, BadBlobError):
-                incoming.discard()
-                raise BadBlobError(entry.content) from None
-            os.chmod(incoming.name, 0o755 if entry.kind is Kind.EXECUTABLE else 0o644)
-        os.utime(incoming.name, ns=(0, mtime), follow_symlinks=False)
-        return incoming.path
+        name = _temporary_name(self.incoming)
+        try:
+            if entry.kind is Kind.SYMLINK:
+                os.symlink(entry.content, name)
+            else:
+                mode = 0o755 if entry.kind is Kind.EXECUTABLE else 0o644
+                self._verify(entry.content, _copy(self._name(entry.content), name, mode))
+        except BaseException as error:
+            remove(name)
+            raise BadBlobError(entry.content) if isinstance(error, FileNotFoundError) else error from None
+        os.utime(name, ns=(0, mtime), follow_symlinks=False)
+        return name
 
     def _verify(self, digest: str, actual: str) -> None:
         if actual != digest:
@@ -160,7 +184,7 @@ class WatchedBlobStore(BlobStore):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self.written = 0  # bytes, into the store and out of it into workspaces
+        self.stored = self.copied = 0  # bytes: into the store, and out of it into workspaces
         self._asked: dict[str, float] = {}
         self._lock = threading.Lock()
 
@@ -171,11 +195,11 @@ class WatchedBlobStore(BlobStore):
         return name
 
     def keep(self, digest: str, verified: Path) -> None:
-        self.written += verified.stat().st_size
+        self.stored += verified.stat().st_size
         super().keep(digest, verified)
 
-    def copy_out(self, entry: Entry, mtime: int) -> Path:
-        self.written += entry.size
+    def copy_out(self, entry: Entry, mtime: int) -> str:
+        self.copied += entry.size
         return super().copy_out(entry, mtime)
 
     def peek(self, digest: str) -> bytes:

@@ -1,5 +1,6 @@
 """What is done to every wheel, whoever made it: debug symbols, repair, its platform, and stable bytes."""
 
+import os
 import posixpath
 import re
 import shlex
@@ -91,7 +92,7 @@ async def split_debug(
 def lay_out(blobs: BlobStore, files: Files, folder: Path) -> None:
     for name, entry in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        blobs.copy_out(entry, 0).replace(folder / name)
+        os.replace(blobs.copy_out(entry, 0), folder / name)
 
 
 async def _repair(context: Context, asked: Package, name: str, made: Entry, task: Task) -> tuple[str, Entry]:
