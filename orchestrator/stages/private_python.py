@@ -31,7 +31,7 @@ async def provide(context: Context) -> None:
         template.touch()  # The collector goes by this time.
         await in_thread(lambda: shutil.copytree(template, folder, symlinks=True, dirs_exist_ok=True))
     elif key:
-        await install(context, interpreter, workspace.root, "python", ())
+        await create(context, interpreter, workspace.root, "python", warm=False)
         if requires:
             await install(context, interpreter, workspace.root, "python", requires)
             await in_thread(_keep, folder, template)
@@ -55,15 +55,22 @@ def _asker(context: Context) -> str:
     return digest_text(context.request.backend, *context.request.requires)
 
 
-async def install(
-    context: Context, interpreter: str, root: Path, place: str, requires: Sequence[str], *flags: str
-) -> None:
-    """Makes an environment or, given `requires`, adds to it. `flags` are for new_python.py.
+async def create(context: Context, interpreter: str, root: Path, place: str, warm: bool) -> None:
+    script = Path(__file__).with_name("new_python.py").read_text("utf-8")
+    argv = [interpreter, "-I", "-c", script, f"{context.sandbox.root_of(root)}/{place}", *["--warm"] * warm]
+    await _run(context, interpreter, root, argv)
 
-    In the sandbox, because installing runs a package's code. Only pip gets the coordinator's settings.
-    """
-    if requires:
-        context.recorder.note(f"Making a Python environment with {', '.join(requires)}, once.")
+
+async def install(
+    context: Context, interpreter: str, root: Path, place: str, requires: Sequence[str]
+) -> None:
+    context.recorder.note(f"Making a Python environment with {', '.join(requires)}, once.")
+    pip = [f"{context.sandbox.root_of(root)}/{place}/bin/python", "-m", "pip"]
+    await _run(context, interpreter, root, [*pip, "install", "--disable-pip-version-check", "--", *requires])
+
+
+async def _run(context: Context, interpreter: str, root: Path, argv: Sequence[str]) -> None:
+    """In the sandbox, because installing runs a package's code. Only pip gets the coordinator's settings."""
     settings = {
         name: value
         for name, value in os.environ.items()
@@ -80,11 +87,7 @@ async def install(
     mounts = (*context.environment.mounts, prefix, *(path for path in named if path.startswith("/")))
     variables = {name: value for name, value in context.environment.variables.items() if name not in _UNSET}
     environment = replace(context.environment, variables=variables | settings, mounts=mounts)
-    seen_at = context.sandbox.root_of(root)
-    pip = [f"{seen_at}/{place}/bin/python", "-m", "pip", "install", "--disable-pip-version-check", "--"]
-    script = Path(__file__).with_name("new_python.py").read_text("utf-8")
-    argv = [*pip, *requires] if requires else [interpreter, "-I", "-c", script, f"{seen_at}/{place}", *flags]
-    launch = context.sandbox.launch(argv, environment, root, f"{seen_at}/home")
+    launch = context.sandbox.launch(argv, environment, root, f"{context.sandbox.root_of(root)}/home")
     finished = await run_process(launch, _SECONDS)
     if finished.status:
         last_words = "\n".join(finished.output.strip().splitlines()[-8:])

@@ -55,7 +55,9 @@ async def provide(context: Context, version: str, requires: Sequence[str]) -> To
             if requires:
                 empty = await provide(context, version, ())
                 await in_thread(shutil.copytree, empty.root / VENV, tool.root / VENV, symlinks=True)
-            await private_python.install(context, interpreter, tool.root, VENV, requires, "--warm")
+                await private_python.install(context, interpreter, tool.root, VENV, requires)
+            else:
+                await private_python.create(context, interpreter, tool.root, VENV, warm=True)
             (tool.root / "ready").touch()
         tool.root.touch()  # The collector goes by this time.
     return tool
