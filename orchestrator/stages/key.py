@@ -1,5 +1,6 @@
 """The action key: the one answer to "is it current?" and "is it cached?"."""
 
+import posixpath
 import re
 import secrets
 from collections.abc import Callable, Collection
@@ -89,10 +90,18 @@ class Keys:
         """Whether changes to these paths of the workspace could have reached a step while it ran."""
         if not changed:
             return False
-        paths = (path for path in (*plan.inputs, *action.paths) if path.startswith(self._files.root))
-        gone = (path for path in changed if path not in self._index.entries)
-        return any(self._files.locate(path) in changed for path in paths) or any(
-            basename(path) in action.names for path in gone
+        files = self._files
+        paths = [path for path in (*plan.inputs, *action.paths) if path.startswith(files.root)]
+        places = list(map(files.locate, paths))
+        gone = [path for path in changed if path not in self._index.entries]
+        folders = tuple(f"{path}/" for path in gone)
+        return (
+            any(place in changed or place.startswith(folders) for place in places)
+            or any(basename(path) in action.names for path in gone)
+            or (
+                any(map(self._index.is_public_symlink, changed))
+                and any(files.resolve(path) != posixpath.normpath(path) for path in paths)
+            )
         )
 
     def settle(self, plan: Plan, action: Action) -> None:

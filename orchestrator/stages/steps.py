@@ -4,11 +4,9 @@ import contextlib
 import os
 import secrets
 import time
-from bisect import bisect
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.graph.dyndep import Discovered, parse_dyndep
@@ -34,13 +32,13 @@ from orchestrator.stages.link_proper import LinkProper
 from orchestrator.stages.local import LocalAttempt, place_of
 from orchestrator.stages.nested.nesting import Build
 from orchestrator.stages.ordering import Ordering
+from orchestrator.stages.overtaking import Overtaking
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.refusals import Refusals
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.tree import Entry
 from orchestrator.wire.messages import Attempt
 from orchestrator.workspace import remains
-from orchestrator.workspace.index import basename
 
 
 class Steps:
@@ -70,8 +68,7 @@ class Steps:
         self._direct: set[int] = set()
         self._unchanged: set[int] = set()  # steps that run again although their key is the same
         self._done = 0
-        self._checked_at: dict[int, int] = {}  # pure steps, and the journal position that their verdict saw
-        self._generated: dict[str, tuple[int, int]] = {}  # by path: the position and the step
+        self._overtaking = Overtaking(building)
 
     async def check(self, step: int) -> Verdict:
         return await self._check(self._manifest.steps[step])
@@ -180,34 +177,13 @@ class Steps:
 
     async def overtaken(self) -> str:
         """A pure step that settled before a generator, which does not depend on it, changed what it reads."""
-        positions = sorted({position for position, _ in self._generated.values()})
-
-        @lru_cache(maxsize=4)  # Steps come in the order of their checks.
-        def written_from(commit: int) -> tuple[dict[str, list[str]], bool]:
-            by_name = defaultdict(list)
-            for path, (position, _) in self._generated.items():
-                if position >= positions[commit]:
-                    by_name[basename(path)].append(path)
-            return by_name, not by_name.keys().isdisjoint(self._keys.searcher.probed)
-
-        for index, checked_at in self._checked_at.items():
-            if (commit := bisect(positions, checked_at)) == len(positions):
-                continue
-            step, (by_name, probed) = self._manifest.steps[index], written_from(commit)
-            reads = self._currency.last_reads(self._manifest.name(step)) or ()
-            if reads and (probed or not by_name.keys().isdisjoint(map(basename, reads))):
-                plan = await self._building.planner.plan(step, self._discovered(step))
-                action = self._keys.action(plan, reads)
-                late = {
-                    path
-                    for name in by_name.keys() & action.names.union(map(basename, action.paths))
-                    for path in by_name[name]
-                    if not self._manifest.follows(self._generated[path][1], index)
-                }
-                if self._keys.is_affected(plan, action, late):
-                    self._warn_of_missing_dependencies(plan, action.paths)
-                    if not self._currency.is_current(plan, action):
-                        return plan.label
+        for step, reads, late in self._overtaking.suspects():
+            plan = await self._building.planner.plan(step, self._discovered(step))
+            action = self._keys.action(plan, reads)
+            if self._keys.is_affected(plan, action, self._overtaking.changes_to(step, action, late)):
+                self._warn_of_missing_dependencies(plan, action.paths)
+                if not self._currency.is_current(plan, action):
+                    return plan.label
         return ""
 
     async def _run(self, plan: Plan, worker: str, start: Start, turn: Turn) -> Result | Dropped:
@@ -236,8 +212,7 @@ class Steps:
         if plan.stage == "codegen" and (plan.make_jobs or result.stateful):
             unscheduled.note_objects(self._context, plan.label, plan.name, result.written)
         if not plan.pure:
-            for path in (*result.written, *result.deleted):
-                self._generated[path] = (self._index.position, plan.step.index)
+            self._overtaking.generated(plan.step, (*result.written, *result.deleted))
         waits = self._wait_for_writers(plan.step, reads) if plan.pure else ()
         sound = not self._keys.is_affected(plan, action, result.overtaken)
         outputs = self._currency.outputs_of(result)
@@ -300,7 +275,7 @@ class Steps:
         self._ordering.settled.add(index)
         self._ordering.generating.discard(index)
         if plan.pure:
-            self._checked_at[index] = position
+            self._overtaking.checked(plan.step, position)
             self._warn_of_missing_dependencies(plan, action.reads)
         self._building.note_settled(plan, action)
         self._recorder.count(plan.stage, plan.name, outcome)

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from orchestrator.store.digests import digest_text
-from orchestrator.store.tree import Entry, is_header
+from orchestrator.store.tree import Entry, Kind, is_header
 
 UPLOAD = ""
 CONFIGURE = "<configure>"
@@ -31,6 +31,7 @@ class Index:
         # The step that last wrote a path, or that deleted it if it has no entry. The upload's are absent.
         self.owners: dict[str, str] = {}
         self.private: set[str] = set()  # objects and libraries, which mirrors do not hold
+        self.symlinks: set[str] = set()
         self.names: Counter[str] = Counter()
         self.epoch = secrets.token_hex(8)
         self.position = 0
@@ -54,6 +55,8 @@ class Index:
         self.names[name] += 1
         if private:
             self.private.add(path)
+        if entry.kind is Kind.SYMLINK:
+            self.symlinks.add(path)
         if is_header(path, entry):
             self._headers[entry.content] = (*self._headers.get(entry.content, ()), path)
 
@@ -64,6 +67,7 @@ class Index:
             self._children[parent].discard(path)
             self.names[name] -= 1
             self.private.discard(path)
+            self.symlinks.discard(path)
             if is_header(path, entry):
                 others = tuple(other for other in self._headers.pop(entry.content) if other != path)
                 if others:
@@ -79,6 +83,10 @@ class Index:
         if path in self.private:
             self.private.remove(path)
             self._record(path)
+
+    def is_public_symlink(self, path: str) -> bool:
+        """A library's other names come and go all through a build, and lead to no header."""
+        return path in self.symlinks and not is_private(path)
 
     def writer(self, path: str) -> str:
         """The step that owns a path; empty if the upload or configure does."""

@@ -190,6 +190,32 @@ def test_a_missing_dependency_is_named_and_never_gives_a_stale_result(either_pro
         assert f"main.c reads build/late.h, but does not depend on the step {step}" in printed
 
 
+@pytest.mark.parametrize(
+    ("included", "command"),
+    [
+        ("alias.h", "cp two/v.h one/v.h"),
+        ("alias.h", "ln -sfn two/v.h alias.h"),
+        ("folder/v.h", "ln -sfn two folder"),
+    ],
+    ids=["target", "link", "folder"],
+)
+def test_a_missing_dependency_behind_a_symlink_never_gives_a_stale_result(project, included, command):
+    project.program(
+        prints("V", included),
+        f"""
+        add_custom_command(OUTPUT stamp COMMAND {command} COMMAND touch ${{CMAKE_BINARY_DIR}}/stamp
+          DEPENDS first WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}})
+        add_custom_command(OUTPUT first COMMAND sleep 1 COMMAND touch first)
+        add_custom_target(unrelated ALL DEPENDS stamp)
+        """,
+    )
+    project.write("one/v.h", "#define V 1\n")
+    project.write("two/v.h", "#define V 2\n")
+    (project.folder / "alias.h").symlink_to("one/v.h")
+    (project.folder / "folder").symlink_to("one")
+    assert project.built() == "2"
+
+
 def test_a_python_generators_own_modules_count_as_its_inputs(either_project):
     project = either_project
     generate(project, "python3 $1/make.py > made.h")
