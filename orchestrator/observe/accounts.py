@@ -45,7 +45,10 @@ def decode(data: bytes | None) -> list[Line]:
 
 
 def cache_use(lines: Collection[Line]) -> CacheUse:
-    counts = Counter((line.stage, line.outcome) for line in lines)
+    """A link that saved time although it ran is a hit that went on to its POST_BUILD commands."""
+    counts = Counter(
+        (line.stage, ACTION_CACHE if line.stage == "link" and line.saved else line.outcome) for line in lines
+    )
     return CacheUse(
         action_hits=counts["compile", ACTION_CACHE],
         sccache_hits=counts["compile", SCCACHE],

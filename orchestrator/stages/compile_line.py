@@ -84,6 +84,7 @@ _TAKES_VALUE = frozenset(
 )
 _JOINED = ("-isystem", "-iquote", "-idirafter", "-I", "-MF", "-MT", "-MQ", "-B", "-D", "-U", "-x")
 _FORWARDING = ("-Xcompiler", "--compiler-options", "-Xpreprocessor", "-Xassembler", "-Xclang")
+_PASSING = {"-Wp,": "-Xpreprocessor", "-Wa,": "-Xassembler", "-Wl,": "-Xlinker"}
 _NVCC_WERRORS = re.compile(
     r"(,?(all-warnings|cross-execution-space-call|reorder|[\w-]+-(declarations|launch|this)))+"
 )
@@ -137,9 +138,14 @@ def without_launcher(words: Sequence[str]) -> Sequence[str]:
 
 
 def expand(words: Sequence[str], read: Callable[[str], str | None], depth: int = 0) -> list[str]:
-    """Replace each `@file` and `--options-file file` that `read` can supply with its words."""
+    """Replace each `@file`, `-Wl,@file` and `--options-file file` that `read` can supply with its words."""
     expanded: list[str] = []
     for word in words:
+        if ",@" in word and (passing := _PASSING.get(word[:4])):  # The inner program reads that file.
+            inner = expand(word.split(",")[1:], read, depth)
+            if not any(each.startswith("@") for each in inner):
+                expanded += (each for passed in inner for each in (passing, passed))
+                continue
         flag, _, joined = word.partition("=")
         follows = bool(expanded) and expanded[-1] in ("--options-file", "-optf")
         name = (

@@ -115,6 +115,8 @@ class Explainer:
             return "an audit found its last result wrong"
         if record and last:
             return "its files were deleted or overwritten"
+        if plan.proper:
+            return "POST_BUILD commands are not cached, though the link before them is"
         if plan.uncacheable and plan.stage != "codegen":
             return f"never cacheable: {plan.uncacheable}"
         if plan.uncacheable:

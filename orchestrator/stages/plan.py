@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import filterfalse
@@ -224,9 +225,12 @@ class Planner:
                 )
         programs = [compile_line.without_launcher(simple.words)[0] for simple in chain]
         programs += [wrapped[1] for name in programs if (wrapped := _GCC_ARCHIVER.search(name))]
+        found = (self._toolchains.program(name, plan.folder) for name in programs)
+        is_wrapped = bool(toolchain and not toolchain.transparent)
         return replace(
             await self._with_proper(plan, chain, line),
-            opaque=not all(simple.is_transparent() for simple in chain if simple.end not in line.ends),
+            opaque=is_wrapped
+            or not all(each.is_transparent() for each in chain if each.end not in line.ends),
             stage="link",
             pure=line.pure,
             retried=not line.pure,
@@ -234,7 +238,7 @@ class Planner:
             link=line,
             mentioned=self._mentioned(plan.step, chain),
             search=tuple(dict.fromkeys((*line.folders, *toolchain.search))) if toolchain else (),
-            named=tuple(dict.fromkeys(self._toolchains.program(name, plan.folder) for name in programs)),
+            named=tuple(dict.fromkeys(path for path in found if path and path not in plan.outputs)),
             uncacheable=self._why_not_cached(line, toolchain),
         )
 
@@ -279,9 +283,9 @@ class Planner:
         )
 
     def _mentioned(self, step: Step, chain: list[shell.Simple]) -> tuple[str, ...]:
-        paths = []
+        paths: list[str] = []
         for simple in chain:
-            words = self._arguments(step, simple)
+            words = self._arguments(step, simple, paths.append)
             paths.append(self._toolchains.program(words[0], simple.folder))
             paths += [
                 posixpath.join(simple.folder, piece)
@@ -290,9 +294,13 @@ class Planner:
             ]
         return tuple(sorted({path for path in paths if path and "\n" not in path}))
 
-    def _arguments(self, step: Step, simple: shell.Simple) -> list[str]:
+    def _arguments(
+        self, step: Step, simple: shell.Simple, note: Callable[[str], None] = lambda _: None
+    ) -> list[str]:
+        """`note` is told of each response file."""
+
         def read(name: str) -> str | None:
-            path = posixpath.normpath(posixpath.join(simple.folder, name))
+            note(path := posixpath.normpath(posixpath.join(simple.folder, name)))
             own = step.rspfile and path == self._manifest.absolute(step.rspfile)
             return step.rspfile_content if own else self._text(path)
 

@@ -90,7 +90,9 @@ def test_links_and_archives_are_cached_unless_they_have_side_effects(project):
     project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/app*", "build/lib*", "build/stamp"]')
     project.submit()
     first, stamp = project.artifacts(), (project.out / "stamp").read_text()
-    links = project.submit("--clean").steps("link")
+    result = project.submit("--clean")
+    links = result.steps("link")
+    assert (result.json["cache"]["link_hits"], result.json["cache"]["link_misses"]) == (5, 0)
     assert (links.cached, links.ran, project.output(), project.artifacts()) == (4, 1, "3", first)
     assert "app.map" in first
     assert (project.out / "libshared.so.1").is_symlink()
@@ -164,6 +166,37 @@ def test_a_changed_file_that_a_flag_names(project, flag, text):
     for value in (1, 2):
         project.write("named", text % value)
         assert project.built() == str(value)
+
+
+def test_files_behind_nested_response_files_and_a_linkers_wrapper(project):
+    project.cmake(
+        """
+        foreach(name compiled passed direct wrapped)
+          add_executable(${name} main.c)
+          file(WRITE ${CMAKE_BINARY_DIR}/${name}.rsp "@${CMAKE_SOURCE_DIR}/${name}.txt")
+        endforeach()
+        target_compile_options(compiled PRIVATE -Wp,@compiled.rsp)
+        target_link_options(passed PRIVATE -Wl,-O1,@passed.rsp)
+        target_link_options(direct PRIVATE @direct.rsp)
+        target_link_options(wrapped PRIVATE -B${CMAKE_SOURCE_DIR}/tools)
+        add_custom_command(TARGET direct POST_BUILD COMMAND direct)
+        """
+    )
+    project.write("main.c", "int MARK; int main(void) { return 0; }")
+    wrapper = '#!/bin/sh\nexec /usr/bin/ld "$@" $(cat $(dirname $0)/../wrapped.txt)\n'
+    project.write("tools/ld", wrapper, executable=True)
+    flags = {
+        "compiled": "-DMARK=%s",
+        "passed": "--defsym=%s=1",
+        "direct": "-Wl,--defsym=%s=1",
+        "wrapped": "--defsym=%s=1",
+    }
+    for symbol in ("first", "second"):
+        for name, flag in flags.items():
+            project.write(f"{name}.txt", flag % symbol)
+        project.submit()
+        assert [name for name in flags if symbol not in run("nm", "-j", project.out / name).split()] == []
+        assert project.submit().steps("link").current == 4
 
 
 def test_a_changed_plugin(project):
