@@ -20,7 +20,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 # These files' runs without the sandbox are left to `make soak`, to keep `make test` under 20 minutes.
-_LONG_WHEN_BARE = {"test_habits", "test_keys", "test_packaging", "test_rewinding", "test_toolchains"}
+_LONG_WHEN_BARE = {
+    "test_generators",
+    "test_habits",
+    "test_keys",
+    "test_packaging",
+    "test_rewinding",
+    "test_toolchains",
+}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -23,7 +23,7 @@ def write_library(project, name, value, body=""):
     project.write(f"{name}/v.h", f"#define V {value}\n")
 
 
-@pytest.mark.parametrize("sandbox", ["on", "off"])
+@pytest.mark.parametrize("sandbox", ["on", pytest.param("off", marks=pytest.mark.long)])
 def test_two_of_them_on_one_slot(lone_project, sandbox):
     project = lone_project
     project.cluster.variables.update(ORCH_SLOTS="1", ORCH_SANDBOX=sandbox)
