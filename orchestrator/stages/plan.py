@@ -25,7 +25,7 @@ _MAX_JOB_ARGUMENTS = 100_000
 _WRAPPED = "goes through a wrapper that may read other files"
 _SELECTS_LINKER = re.compile(r"(-fuse-ld=|-B|--target=|--sysroot=).+|-m(32|x32)")
 _GCC_ARCHIVER = re.compile(r"gcc-(ar|ranlib)(?:-[\d.]+)?$")
-_NOT_ALL_IN_THE_TEXT = re.compile(r"@|--options-file|-optf|=native|-arch(itecture)?\W+native")
+_NOT_ALL_IN_THE_TEXT = re.compile(r"@|--options-file|-optf|=native")
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -89,10 +89,7 @@ class Planner:
             ):
                 return known
         plan = await self._plan(step, discovered)
-        is_plain = plan.need is Need.COMPILER and not (
-            step.dyndep or _NOT_ALL_IN_THE_TEXT.search(step.command)
-        )
-        if is_plain:
+        if plan.need is Need.COMPILER and not (step.dyndep or _NOT_ALL_IN_THE_TEXT.search(step.command)):
             self._lasting[step.index] = plan
         return plan
 
