@@ -101,7 +101,8 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     front = CacheFront(sockets / "front", Breaker(Path(settings.cache_socket or tunnel_to("cache"))))
     program = Path(settings.sccache)
     sccache = Sccache(program, front, Probes(Path(settings.folder, "probes"), program))
-    jobs = Jobs(settings, uplink, Sandbox(settings.bwrap, (*settings.hidden, str(sockets))), sccache)
+    sandbox = Sandbox(settings.bwrap, (*settings.hidden, str(sockets))).tuned(Path(settings.folder))
+    jobs = Jobs(settings, uplink, sandbox, sccache)
     membership = Membership(settings.worker, uplink, jobs, Path(settings.folder))
     stack.callback(pulse.end, Path(settings.folder))
     for number in (signal.SIGTERM, signal.SIGINT):

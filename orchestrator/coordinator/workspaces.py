@@ -9,6 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+import psutil
+
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.stages.context import in_thread
 from orchestrator.store.blobs import BadBlobError, BlobStore
@@ -21,6 +23,7 @@ from orchestrator.workspace.ledger import Holdings, holdings
 from orchestrator.workspace.workspace import Workspace
 
 _KEPT_OPEN = 16
+_UNFLUSHED_NS = 900_000_000_000  # A power cut may lose what was written this long before it.
 _log = logging.getLogger(__name__)
 
 
@@ -108,7 +111,8 @@ class Workspaces:
             try:
                 workspace = Workspace(folder, self._blobs)
                 saved = workspace.ledger.fact("saved", 0)
-                changes.undo(workspace, changes.scan(workspace, saved).indexed)
+                since = saved - _UNFLUSHED_NS * (saved < psutil.boot_time() * 1e9)
+                changes.undo(workspace, changes.scan(workspace, since).indexed)
                 return workspace
             except (BadBlobError, sqlite3.DatabaseError) as error:
                 if is_full(error):

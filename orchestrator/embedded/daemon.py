@@ -41,7 +41,7 @@ def _choose_sandbox(home: Home, bwrap: str) -> tuple[Sandbox, str]:
         return Sandbox("", hidden), _NO_SANDBOX.format(
             why=problem.splitlines()[0][:100], remedy=f"{UNBLOCK} Then run `orch stop`."
         )
-    return Sandbox(bwrap, hidden), ""
+    return Sandbox(bwrap, hidden).tuned(home.cluster), ""
 
 
 async def _serve(

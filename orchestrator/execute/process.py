@@ -63,7 +63,7 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
     """Returns once every process of the tree is gone. Setting `stop` kills them."""
     began, started = time.monotonic(), launch.clock()
     output, peak, sampled = _CappedOutput(), 0, began
-    timed_out = killed = False
+    timed_out = ending = False
     waiting = launch.opens  # The command holds still until its files are watched.
     with contextlib.ExitStack() as stack:
         if launch.opens:
@@ -97,10 +97,9 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
                 held = memory.of_tree(process.pid, launch.in_namespace)
                 peak, sampled = max(peak, held), time.monotonic()
                 launch.gauge(held)
-            if not killed:
-                timed_out = launch.clock() - started > timeout
-                if timed_out or (stop and stop.is_set()):
-                    killed = kill(process, launch.in_namespace)
+            timed_out |= not ending and launch.clock() - started > timeout
+            if ending := ending or timed_out or bool(stop and stop.is_set()):
+                kill(process, launch.in_namespace)
     status = process.returncode if process.returncode >= 0 else 128 - process.returncode
     seconds = launch.clock() - started
     return Finished(
@@ -116,17 +115,15 @@ def _release(process: subprocess.Popen[bytes], launch: Launch, opens: Opens, pip
             pipe.register(descriptor, select.POLLIN)
 
 
-def kill(process: subprocess.Popen[bytes], in_namespace: bool) -> bool:
-    """False if the sandbox has no process yet, or none any more."""
+def kill(process: subprocess.Popen[bytes], in_namespace: bool) -> None:
+    """Call it until the process has ended: the sandbox may still be starting."""
     if not in_namespace:
         process.terminate()
-        return True
+        return
     # Killing the namespace's first process, not bubblewrap, makes bubblewrap wait until all are dead.
     with contextlib.suppress(psutil.NoSuchProcess):
         for first in psutil.Process(process.pid).children():
             first.kill()
-            return True
-    return False
 
 
 class _CappedOutput:

@@ -3,10 +3,11 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.execute import host_view, process
+from orchestrator.execute import host_view, process, volatile
 from orchestrator.execute.host_view import within
 from orchestrator.execute.process import Launch
 from orchestrator.store.folders import remove
@@ -23,7 +24,7 @@ UNBLOCK = (
     "with ORCH_HOME on a volume)."
 )
 
-_NOBODY = "65534"
+_NOBODY = 65534
 # The kernel ends a PID namespace with its first process, and shields that one from its own signals. So a
 # shell stays first, and the command is its child.
 _FIRST_PROCESS = ("/bin/sh", "-c", '"$@"; exit', "orch")
@@ -39,6 +40,7 @@ def prefixes(environment: Environment) -> dict[str, Path]:
 class Sandbox:
     bwrap: str  # empty where user namespaces are blocked: commands then run at the workspace's real path
     hidden: tuple[str, ...]  # Orch's own state, which a mount such as ~/.local would otherwise show
+    volatile: bool = False  # Its overlays are mounted by `volatile`.
 
     def root_of(self, workspace: Path) -> str:
         """Where commands see a workspace."""
@@ -64,9 +66,12 @@ class Sandbox:
         read_only = {**prefixes(environment), **(shipped or {})}
         grafts = {path: source for path, source in read_only.items() if not within(path, [ROOT])}
         options += ["--die-with-parent", *host_view.options(environment.mounts, grafts, self.hidden)]
-        if os.geteuid() == 0:  # Root in a namespace cannot chown, which makes tar and cp -a fail.
-            options += ["--uid", _NOBODY, "--gid", _NOBODY]
-        if overlay:
+        # Root in a namespace cannot chown, which makes tar and cp -a fail.
+        user, group = (os.geteuid(), os.getegid()) if os.geteuid() else (_NOBODY, _NOBODY)
+        options += ["--uid", str(user), "--gid", str(group)]
+        if overlay and self.volatile:
+            options = [*volatile.mounting(workspace, overlay), *options, "--bind", f"{overlay}/upper", ROOT]
+        elif overlay:
             options += [
                 "--overlay-src",
                 str(workspace),
@@ -84,6 +89,14 @@ class Sandbox:
         for inside, outside in (shared or {}).items():
             options += ["--ro-bind" if inside.startswith(ROOT) else "--bind", str(outside), inside]
         return Launch([*options, "--chdir", folder, *_FIRST_PROCESS, *argv], variables, in_namespace=True)
+
+    def tuned(self, scratch: Path) -> "Sandbox":
+        """With volatile overlays, unless util-linux is missing or may not make namespaces."""
+        faster = replace(self, volatile=True)
+        with suppress(OSError):
+            if self.bwrap and not faster.problem(scratch):
+                return faster
+        return self
 
     def problem(self, scratch: Path) -> str:
         """Why the sandbox does not work on this machine; empty if it does."""

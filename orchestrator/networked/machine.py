@@ -24,7 +24,7 @@ def sandbox(home: Home, scratch: Path, *secret: Path) -> Sandbox:
         raise ClusterError(
             f"the sandbox does not work here: {problem}", _UNMASK if "mount proc" in problem else UNBLOCK
         )
-    return found
+    return found.tuned(scratch)
 
 
 def memory(text: str | None) -> int:
