@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from benchmarks import recording, workloads
+from benchmarks import workloads
 from benchmarks.driver import Driver, Result
 from benchmarks.machines import Network
 from benchmarks.real_projects import EXAMPLE, HEADING, TRAIN_LIGHTGBM, audit, report, run
@@ -112,7 +112,7 @@ def check_kernels(orch: Driver, scratch: Path) -> None:
     result = orch.run("submit", checkout(1, other), "--config=gpu-linux")
     if result.status != 1 or "cudaErrorNoKernelImageForDevice" not in result.stderr:
         raise OrchError(f"a build for {other} did not fail its GPU check:\n{result.stderr}")
-    print(f"kernels     a build for {other} fails its GPU check", flush=True)
+    print(f"kernels        a build for {other} fails its GPU check", flush=True)
     orch.run("cache", "prune", "--actions")
     if not (result := build("from sccache", 2, "--clean")).json["cache"]["sccache_hits"]:
         raise OrchError(f"sccache missed:\n{result.stderr}")
@@ -156,11 +156,9 @@ def check_lightgbm(orch: Driver, scratch: Path) -> None:
     flags += [f"-D{key}={value}" for key, value in options.items()]
     source = workloads.copy("lightgbm-cuda", scratch / "source")
     report("lightgbm", "cold", orch.submit(source, *flags, PATH=path))
-    if "--record" in sys.argv:
-        recording.record("lightgbm-cuda", orch.home)
     libraries = f"LD_LIBRARY_PATH={options['NCCL_ROOT']}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"
     run(["env", libraries, sys.executable, "-c", TRAIN_LIGHTGBM, "device_type=cuda"], scratch / "out")
-    print("lightgbm    trains and predicts on the device", flush=True)
+    print("lightgbm       trains and predicts on the device", flush=True)
     audit("lightgbm", orch, source, *flags, PATH=path)
 
 
@@ -176,7 +174,6 @@ CHECKS = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CHECKS))
-    parser.add_argument("--record", action="store_true", help="keep LightGBM's times for the simulator")
     names, failed = parser.parse_args().names, False
     if unknown := set(names) - CHECKS.keys():
         parser.error(f"unknown check {min(unknown)!r}: choose from {', '.join(CHECKS)}")

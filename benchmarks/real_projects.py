@@ -6,6 +6,7 @@ fails, a later build misses, or the audit finds a mismatch.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from benchmarks.driver import Driver, Result
 from orchestrator.errors import OrchError
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
-HEADING = f"{'project':12}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}"
+HEADING = f"{'project':15}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}"
 _SAMPLES = [f"sample{number}_unittest" for number in range(1, 11)]
 
 TRAIN_LIGHTGBM = """
@@ -77,6 +78,14 @@ def _try_z3(out: Path) -> None:
     _python(_Z3)(out)
 
 
+def _try_lightgbm_cuda(out: Path) -> None:
+    """On the CPU: `benchmarks.device` trains on a device."""
+    if b".nv_fatbin" not in (out / "lib_lightgbm.so").read_bytes():
+        raise OrchError("the library has no device code")
+    libraries = f"LD_LIBRARY_PATH={workloads.nvidia('nccl')}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    run(["env", libraries, sys.executable, "-c", TRAIN_LIGHTGBM], out)
+
+
 @dataclass(frozen=True)
 class Project:
     flags: Sequence[str]
@@ -89,6 +98,7 @@ PROJECTS = {
         lambda out: [run([out / "googletest" / name], out) for name in _SAMPLES],
     ),
     "lightgbm": Project(["--target=_lightgbm"], _python(TRAIN_LIGHTGBM)),
+    "lightgbm-cuda": Project(["--config=gpu-linux", "--target=_lightgbm"], _try_lightgbm_cuda),
     "onnx": Project(["--target=install"], _python(_ONNX)),
     "z3": Project(["-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"], _try_z3),  # unoptimised, in half the time
 }
@@ -97,7 +107,7 @@ PROJECTS = {
 def report(name: str, what: str, result: Result) -> None:
     compiles = result.steps("compile")
     numbers = "".join(f"{number:>9}" for number in (compiles.ran, compiles.cached, compiles.current))
-    print(f"{name:12}{what:18}{result.json['seconds']:>9.1f}{numbers}", flush=True)
+    print(f"{name:15}{what:18}{result.json['seconds']:>9.1f}{numbers}", flush=True)
 
 
 def check_project(name: str, orch: Driver, scratch: Path, extras: argparse.Namespace) -> None:
