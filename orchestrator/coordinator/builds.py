@@ -35,6 +35,7 @@ MAX_ACTIVE = 1000
 SUBMIT_AGAIN = "Submit again: finished steps are kept."
 _MAX_RESTARTS = 10  # The build itself may be what brings the coordinator down.
 _JOIN_SECONDS = 10  # for workers that are on their way, whose devices `native` and the GPU check need
+_FETCH_SECONDS = 1  # A client fetches its artifacts before any bookkeeping.
 _log = logging.getLogger(__name__)
 
 
@@ -281,6 +282,11 @@ class Builds:
             self._unstored[id] = active.recorder
         with contextlib.suppress(sqlite3.OperationalError):
             self.actions.add_to_totals(asdict(build.cache))
+            self.actions.commit()
+        asyncio.get_running_loop().call_later(_FETCH_SECONDS, self._save_uses)
+
+    def _save_uses(self) -> None:
+        with contextlib.suppress(sqlite3.Error):  # The disk may be full, or the cache closed by now.
             self.actions.save()
 
 

@@ -20,6 +20,7 @@ from orchestrator.execute.opens import Opens
 OUTPUT_BYTES = 256 << 10
 _POLL_SECONDS = 0.05
 _SAMPLE_SECONDS = 0.09
+_GATHER_SECONDS = 0.002  # To wake this thread for each file that it opens would slow the command.
 HOLD = ("/bin/sh", "-c", 'printf "\\0"; read -r _; exec "$@" </dev/null', "orch")
 
 
@@ -91,8 +92,9 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
                     _release(process, launch, waiting, pipe)
                     chunk, waiting = chunk[:-1], None
                 output.add(chunk)
-            if launch.opens and ready:
+            if launch.opens and ready.keys() - {process.stdout.fileno()}:
                 launch.opens.drain()
+                time.sleep(_GATHER_SECONDS)
             if time.monotonic() - sampled > _SAMPLE_SECONDS:
                 held = memory.of_tree(process.pid, launch.in_namespace)
                 peak, sampled = max(peak, held), time.monotonic()

@@ -49,7 +49,7 @@ class Recorder:
         self._workers: Counter[str] = Counter()
         self._flaky: dict[str, int] = {}
         self._local_compiles: set[str] = set()
-        self._progress: Progress | None = None
+        self._has_progressed = False
         self.accounts: dict[str, Line] = {}  # by the step's name
         self.audit = build.audit
         self.manifest = ""
@@ -57,7 +57,7 @@ class Recorder:
         self.architectures: tuple[str, ...] = ()
         self.unscheduled: dict[str, int] = {}
         self.preview: Preview | None = None
-        self._graphs: dict[str, Progress] = {}
+        self._graphs: dict[str, tuple[int, int, float]] = {}  # the parts of a Progress
         self._faults: Counter[str] = Counter()
         self._settled: list[Settled] = []  # since the last event
         self.unstored: list[Event] = []  # for want of disk space
@@ -165,17 +165,11 @@ class Recorder:
 
     def progress(self, graph: str, done: int, total: int, seconds_left: float | None = None) -> None:
         """With no `seconds_left`, the last estimate stands."""
-        if self._progress is None:
+        if not self._has_progressed:
             asyncio.get_running_loop().call_later(_PROGRESS_SECONDS, self._emit_progress)
         if seconds_left is None:
-            seconds_left = self._graphs[graph].seconds_left if graph in self._graphs else 0
-        self._graphs[graph] = Progress(done, total, seconds_left)
-        graphs = self._graphs.values()
-        self._progress = Progress(
-            sum(each.done for each in graphs),
-            sum(each.total for each in graphs),
-            max(each.seconds_left for each in graphs),
-        )
+            seconds_left = self._graphs[graph][-1] if graph in self._graphs else 0
+        self._graphs[graph], self._has_progressed = (done, total, seconds_left), True
 
     def deliver(self, artifacts: list[Artifact], compile_commands: str) -> None:
         self._history.put_artifacts(self._build.id, artifacts)
@@ -197,13 +191,14 @@ class Recorder:
 
     def suspend(self) -> None:
         """The process is about to end, and another will resume the build."""
-        self._progress = None
+        self._has_progressed = False
         self.store()
 
     def _emit_progress(self) -> None:
-        if self._progress:
-            self._emit(progress=self._progress)
-            self._progress = None
+        if self._has_progressed:
+            done, total, seconds_left = zip(*self._graphs.values(), strict=True)
+            self._emit(progress=Progress(sum(done), sum(total), max(seconds_left)))
+            self._has_progressed = False
 
     def _emit(self, **what: Any) -> None:
         self._events += 1

@@ -113,7 +113,7 @@ class Currency:
             actions.put_run(action.key, self._context.step_id(plan.name), read_set, seconds, action.facts())
         if reusable:
             self.offer(plan, result, action, self.outputs_of(result), seconds)
-        actions.save()
+        actions.commit()
         self._record(plan, result, action.key if reusable else _once(action.key) * sound, read_set, seconds)
         self._workspace.save()
 

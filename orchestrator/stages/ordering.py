@@ -10,6 +10,8 @@ from orchestrator.workspace.index import basename
 
 _NOT_FOUND = re.compile(r"fatal error: (?:(.+): No such file or directory|'(.+)' file not found)")
 
+Writers = dict[Step, str]  # each with a file that it writes
+
 
 class Ordering:
     """Serves one pass over a graph."""
@@ -32,7 +34,7 @@ class Ordering:
         declared = self._manifest.by_output.get(absolute) or self.discovered.get(absolute)
         return declared or self._manifest.by_name.get(self._index.writer(place))
 
-    def unordered(self, step: Step, reads: Iterable[str]) -> dict[Step, str]:
+    def unordered(self, step: Step, reads: Iterable[str]) -> Writers:
         """The writers of these files that the manifest orders neither before nor after `step`."""
         root, outputs = self._files.root, self._manifest.by_output
         near = [path for path in reads if path.startswith(root) or path in outputs]
@@ -46,7 +48,10 @@ class Ordering:
             and not follows(writer.index, step.index)
         }
 
-    def wait_for(self, step: Step, others: Iterable[int]) -> tuple[int, ...]:
+    def wait_for_all(self, step: Step, writers: Writers) -> tuple[int, ...]:
+        return self._wait_for(step, (writer.index for writer in writers)) if writers else ()
+
+    def _wait_for(self, step: Step, others: Iterable[int]) -> tuple[int, ...]:
         """Order `step` after those of the others that are still to settle, where that makes no cycle."""
         waits = tuple(
             other
@@ -61,7 +66,7 @@ class Ordering:
         self, step: Step, output: str, reads: Sequence[str], overtaken: Collection[str]
     ) -> tuple[int, ...] | None:
         """If a compile may have failed only because it ran too early: the steps to wait for, perhaps none."""
-        if waits := self.wait_for(step, (writer.index for writer in self.unordered(step, reads))):
+        if waits := self.wait_for_all(step, self.unordered(step, reads)):
             return waits
         if not (missing := _NOT_FOUND.search(output)):
             return None
@@ -69,4 +74,4 @@ class Ordering:
         if name in map(basename, overtaken):
             return ()
         makers = [maker.index for path, maker in self._manifest.by_output.items() if basename(path) == name]
-        return self.wait_for(step, makers) or self.wait_for(step, self.generating) or None
+        return self._wait_for(step, makers) or self._wait_for(step, self.generating) or None

@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -31,7 +31,7 @@ from orchestrator.stages.gate import Turn
 from orchestrator.stages.link_proper import LinkProper
 from orchestrator.stages.local import LocalAttempt, place_of
 from orchestrator.stages.nested.nesting import Build
-from orchestrator.stages.ordering import Ordering
+from orchestrator.stages.ordering import Ordering, Writers
 from orchestrator.stages.overtaking import Overtaking
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.refusals import Refusals
@@ -79,10 +79,10 @@ class Steps:
             self._ordering.settled.add(step.index)
             return Done()
         discovered = self._discovered(step)
-        if discovered and (
-            waits := self._wait_for_writers(step, map(self._manifest.absolute, discovered.inputs))
-        ):
-            return Recheck(waits)
+        if discovered:
+            unordered = self._ordering.unordered(step, map(self._manifest.absolute, discovered.inputs))
+            if waits := self._ordering.wait_for_all(step, unordered):
+                return Recheck(waits)
         plan = await self._building.planner.plan(step, discovered)
         command = self._keys.command(plan)
         if not self._auditor.suspects(plan) and (
@@ -100,12 +100,13 @@ class Steps:
     def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
         if (reads := self._currency.last_reads(plan.name)) is None:
             return None
-        if plan.pure and (waits := self._wait_for_writers(plan.step, reads)):
+        unordered, waits = self._order(plan, reads)
+        if waits:
             return Recheck(waits)
         action = self._keys.action(plan, reads, command)
         if self._currency.is_current(plan, action):
             self._explainer.current(plan)
-            return self._settle(plan, action, "current", self._index.position)
+            return self._settle(plan, action, unordered, "current", self._index.position)
         unchanged = self._currency.is_unchanged(plan, action)
         (self._unchanged.add if unchanged else self._unchanged.discard)(plan.step.index)
         return None
@@ -113,7 +114,8 @@ class Steps:
     async def _from_cache(self, plan: Plan, command: Command) -> Verdict | None:
         for hit in self._currency.cached(plan, command):
             action, found = hit.action, hit.result
-            if waits := self._wait_for_writers(plan.step, action.reads):
+            unordered, waits = self._order(plan, action.reads)
+            if waits:
                 return Recheck(waits)
             if self._auditor.draws(plan, action.key, "the action cache", found.outputs, found.bare):
                 break
@@ -125,7 +127,7 @@ class Steps:
                 if found.printed:
                     attempt = Attempt(f"hit-{secrets.token_hex(6)}", plan.label, plan.stage, outcome="cached")
                     self._report(attempt, Result(found.printed))
-                return self._settle(plan, action, "cached", position)
+                return self._settle(plan, action, unordered, "cached", position)
         return None
 
     async def attempt(self, start: Start) -> Outcome:
@@ -181,7 +183,7 @@ class Steps:
             plan = await self._building.planner.plan(step, self._discovered(step))
             action = self._keys.action(plan, reads)
             if self._keys.is_affected(plan, action, self._overtaking.changes_to(step, action, late)):
-                self._warn_of_missing_dependencies(plan, action.paths)
+                self._warn_of_missing_dependencies(plan, self._ordering.unordered(step, action.paths))
                 if not self._currency.is_current(plan, action):
                     return plan.label
         return ""
@@ -213,7 +215,7 @@ class Steps:
             unscheduled.note_objects(self._context, plan.label, plan.name, result.written)
         if not plan.pure:
             self._overtaking.generated(plan.step, (*result.written, *result.deleted))
-        waits = self._wait_for_writers(plan.step, reads) if plan.pure else ()
+        unordered, waits = self._order(plan, reads)
         sound = not self._keys.is_affected(plan, action, result.overtaken)
         outputs = self._currency.outputs_of(result)
         again = sound and not waits and self._auditor.wants_again(plan, action.key, result, outputs)
@@ -235,7 +237,7 @@ class Steps:
         if waits:
             self._recorder.count(plan.stage, plan.name, outcome)
             return Recheck(waits)
-        self._settle(plan, action, outcome, self._index.position)
+        self._settle(plan, action, unordered, outcome, self._index.position)
         return Done(attempt.seconds)
 
     def _fail(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
@@ -268,7 +270,7 @@ class Steps:
             self._direct.add(plan.step.index)
         return Recheck(waits)
 
-    def _settle(self, plan: Plan, action: Action, outcome: str, position: int) -> Done:
+    def _settle(self, plan: Plan, action: Action, unordered: Writers, outcome: str, position: int) -> Done:
         index = plan.step.index
         self._keys.settle(plan, action)
         self._plans.pop(index, None)
@@ -276,7 +278,7 @@ class Steps:
         self._ordering.generating.discard(index)
         if plan.pure:
             self._overtaking.checked(plan.step, position)
-            self._warn_of_missing_dependencies(plan, action.reads)
+            self._warn_of_missing_dependencies(plan, unordered)
         self._building.note_settled(plan, action)
         self._recorder.count(plan.stage, plan.name, outcome)
         self._done += 1
@@ -286,15 +288,15 @@ class Steps:
     def _report(self, attempt: Attempt, result: Result) -> None:
         self._recorder.finished(replace(attempt, output=self._context.for_user(result.output)))
 
-    def _warn_of_missing_dependencies(self, plan: Plan, reads: Sequence[str]) -> None:
+    def _warn_of_missing_dependencies(self, plan: Plan, unordered: Writers) -> None:
         if plan.source and not plan.step.dyndep:
-            for writer, path in self._ordering.unordered(plan.step, reads).items():
+            for writer, path in unordered.items():
                 self._building.warn_of_missing_dependency(plan, writer, path)
 
-    def _wait_for_writers(self, step: Step, reads: Iterable[str]) -> tuple[int, ...]:
-        return self._ordering.wait_for(
-            step, (writer.index for writer in self._ordering.unordered(step, reads))
-        )
+    def _order(self, plan: Plan, reads: Sequence[str]) -> tuple[Writers, tuple[int, ...]]:
+        """The writers that a pure step does not declare, and those of them that it must still wait for."""
+        unordered = self._ordering.unordered(plan.step, reads) if plan.pure else {}
+        return unordered, self._ordering.wait_for_all(plan.step, unordered)
 
     def _is_direct(self, plan: Plan) -> bool:
         return plan.step.index in self._direct or not self._context.sandbox.bwrap

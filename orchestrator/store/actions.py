@@ -197,8 +197,12 @@ class ActionCache:
             database.executemany("DELETE FROM read_sets WHERE digest = ?", zip(unused))
         self._read_sets.cache_clear()
 
+    def commit(self) -> None:
+        """Changes reach the disk together."""
+        self._database.commit()
+
     def save(self) -> None:
-        """Changes reach the disk together. A hit itself writes nothing."""
+        """Also when the hits were used, which no step need wait for."""
         now = time.time()
         with self._database as database:
             for table in ("actions", "runs"):

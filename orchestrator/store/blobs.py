@@ -12,11 +12,9 @@ from pathlib import Path
 from blake3 import blake3
 
 from orchestrator.errors import ClusterError
-from orchestrator.store.digests import CHUNK, DIGEST, digest_bytes, digest_file
+from orchestrator.store.digests import CHUNK, DIGEST, PIECE, digest_bytes, digest_file
 from orchestrator.store.folders import empty_folder, remove
 from orchestrator.store.tree import FOLDER, Entry, Kind
-
-_PIECE = 120 << 10  # A larger buffer would be mapped anew for each read.
 
 
 class BadBlobError(ClusterError):
@@ -77,7 +75,7 @@ def _copy(source: str, target: str, mode: int) -> str:
         writer = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         try:
             os.fchmod(writer, mode)
-            while chunk := os.read(reader, _PIECE):
+            while chunk := os.read(reader, PIECE):
                 hasher.update(chunk)
                 while chunk:
                     chunk = chunk[os.write(writer, chunk) :]

@@ -6,6 +6,7 @@ import re
 from blake3 import blake3
 
 CHUNK = 1 << 20
+PIECE = 120 << 10  # A larger buffer would be mapped anew for each read.
 DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
@@ -21,7 +22,7 @@ def digest_text(*parts: str) -> str:
 def digest_file(path: str | os.PathLike[str]) -> str:
     hasher = blake3()
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(CHUNK):
+        while chunk := file.read(PIECE):
             hasher.update(chunk)
     return hasher.hexdigest()
 

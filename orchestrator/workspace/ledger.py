@@ -74,6 +74,7 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self._database = open_database(path, _MIGRATIONS)
         self.records: dict[str, Record] = {}
+        self._unsaved: set[str] = set()
         for step, text in self._database.execute("SELECT step, record FROM records"):
             fields = json.loads(text)
             self.records[step] = Record(
@@ -100,12 +101,11 @@ class Ledger:
 
     def put_record(self, step: str, record: Record) -> None:
         self.records[step] = record
-        self._database.execute(
-            "INSERT OR REPLACE INTO records VALUES (?, ?)", (step, json.dumps(vars(record)))
-        )
+        self._unsaved.add(step)
 
     def drop_record(self, step: str) -> None:
         self.records.pop(step, None)
+        self._unsaved.discard(step)
         self._database.execute("DELETE FROM records WHERE step = ?", (step,))
 
     def fact(self, name: str, default: Any = None) -> Any:
@@ -116,20 +116,25 @@ class Ledger:
         self._database.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
     def save(self, index: Index) -> None:
+        kept = sorted(path for path in index.unsaved if path in index.entries or path in index.owners)
+        gone = map(os.fsencode, index.unsaved.difference(kept))
+        records = [(step, json.dumps(vars(self.records[step]))) for step in sorted(self._unsaved)]
         with self._database as database:
-            for path in index.unsaved:
-                owner = index.owners.get(path, "")
-                if entry := index.entries.get(path):
-                    state = (entry.kind, os.fsencode(entry.content), entry.size, index.mtimes[path])
-                    row = (os.fsencode(path), *state, owner, path in index.private)
-                    database.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-                elif owner:
-                    database.execute(
-                        "INSERT OR REPLACE INTO files (path, owner) VALUES (?, ?)", (os.fsencode(path), owner)
-                    )
-                else:
-                    database.execute("DELETE FROM files WHERE path = ?", (os.fsencode(path),))
+            database.executemany("REPLACE INTO records VALUES (?, ?)", records)
+            database.executemany("DELETE FROM files WHERE path = ?", zip(gone))
+            database.executemany(
+                "REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", (_row(index, path) for path in kept)
+            )
         index.unsaved.clear()
+        self._unsaved.clear()
 
     def close(self) -> None:
         self._database.close()
+
+
+def _row(index: Index, path: str) -> tuple[object, ...]:
+    name, owner = os.fsencode(path), index.owners.get(path, "")
+    if not (entry := index.entries.get(path)):
+        return name, None, None, None, None, owner, None
+    content = os.fsencode(entry.content)
+    return name, str(entry.kind), content, entry.size, index.mtimes[path], owner, int(path in index.private)
