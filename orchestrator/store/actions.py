@@ -76,7 +76,7 @@ class ActionCache:
         self._path = path
         self._database = open_database(path, _MIGRATIONS)
         self._read_sets = lru_cache(maxsize=16_384)(self._load_read_set)
-        self._hit: set[str] = set()
+        self._hit: dict[str, float] = {}  # keys, and when
         self._asked: dict[str, float] = {}  # when each read set was last used
         self._discredited: set[tuple[str, str]] = set(self._database.execute("SELECT * FROM discredited"))
 
@@ -122,7 +122,7 @@ class ActionCache:
         row = self._database.execute(query, (key,)).fetchone()
         if row is None:
             return None
-        self._hit.add(key)
+        self._hit[key] = time.time()
         return ActionResult(_decode_outputs(row[0]), row[1], row[2], bool(row[3]))
 
     def put(self, key: str, command: str, read_set: str, result: ActionResult) -> None:
@@ -203,11 +203,10 @@ class ActionCache:
 
     def save(self) -> None:
         """Also when the hits were used, which no step need wait for."""
-        now = time.time()
         with self._database as database:
             for table in ("actions", "runs"):
-                query = f"UPDATE {table} SET used = ? WHERE key = ?"
-                database.executemany(query, ((now, key) for key in self._hit))
+                query = f"UPDATE {table} SET used = max(used, ?2) WHERE key = ?1"
+                database.executemany(query, self._hit.items())
         self._hit.clear()
 
     def close(self) -> None:
