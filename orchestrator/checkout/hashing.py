@@ -4,21 +4,23 @@ import contextlib
 import marshal
 import os
 import stat
+import subprocess
+import sys
 import tempfile
 import time
-from functools import partial
-from operator import attrgetter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from orchestrator.checkout import stamps
 from orchestrator.errors import UsageError
-from orchestrator.store.digests import digest_bytes, digest_file
+from orchestrator.store.digests import DIGEST, digest_bytes, digest_file
 from orchestrator.store.tree import MAX_FILE_BYTES
 
 MAGIC = f"orch digests 2.{marshal.version}\n".encode()
 # Clocks of file systems tick coarsely, so a file this fresh could change again and keep its ctime.
 SETTLED_NS = 2_000_000_000
 ATTEMPTS = 5
-_STAMP = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
+MANY_FILES = 10_000  # Fewer are not worth a process.
 
 
 class DigestCache:
@@ -48,18 +50,34 @@ class DigestCache:
             write_cache(self._file, MAGIC + digest_bytes(body).encode() + body)
 
 
-def summary(root: Path, paths: list[str], more: str) -> str:
-    """One digest of all the files' stamps. Empty if one is too fresh to trust, or cannot be seen."""
-    settled, folder = time.time_ns() - SETTLED_NS, os.open(root, os.O_PATH)
-    try:
-        stamps = list(map(_STAMP, map(partial(os.lstat, dir_fd=folder), paths)))
-    except OSError:
-        return ""
-    finally:
-        os.close(folder)
-    if stamps and max(stamps)[0] >= settled:
-        return ""
-    return digest_bytes(marshal.dumps((more, "\0".join(paths), stamps), 2))  # Later versions share objects.
+class Survey:
+    """Stamps a checkout's files. While they are listed, another process starts on the last submit's."""
+
+    def __init__(self, root: Path, file: Path) -> None:
+        self._root = str(root)
+        self._file = file
+        self._settled = time.time_ns() - SETTLED_NS
+        pool = ThreadPoolExecutor(1)
+        self._ahead = pool.submit(self._of_last_submit)
+        pool.shutdown(wait=False)
+
+    def digest(self, paths: list[str]) -> str:
+        """Empty if a file is too fresh to trust, or cannot be seen."""
+        names = os.fsencode("\0".join([*paths, ""]))
+        last, digest = self._ahead.result()
+        if last == names:
+            return digest
+        write_cache(self._file, names * (len(paths) >= MANY_FILES))
+        return stamps.digest(self._root, names, self._settled)
+
+    def _of_last_submit(self) -> tuple[bytes | None, str]:
+        with contextlib.suppress(OSError, subprocess.CalledProcessError), self._file.open("rb", 0) as file:
+            if names := file.read():
+                file.seek(0)
+                command = [sys.executable, "-I", "-S", stamps.__file__, self._root, str(self._settled)]
+                done = subprocess.run(command, stdin=file, capture_output=True, text=True, check=True)
+                return names, done.stdout if DIGEST.fullmatch(done.stdout) else ""
+        return None, ""
 
 
 def write_cache(file: Path, data: bytes) -> None:

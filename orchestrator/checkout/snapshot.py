@@ -9,19 +9,20 @@ from functools import cached_property
 from itertools import chain, filterfalse
 from pathlib import Path
 
-from orchestrator.checkout.hashing import DigestCache, summary, write_cache
+from orchestrator.checkout.hashing import DigestCache, Survey, write_cache
 from orchestrator.checkout.listing import EXCLUDE_IT, Listing
 from orchestrator.errors import UsageError
-from orchestrator.store.digests import digest_bytes
+from orchestrator.store.digests import digest_bytes, digest_text
 from orchestrator.store.tree import FOLDER, FORMAT, Entry, Kind, Tree, is_header
 
 
 class Snapshot:
     """What a build of a folder needs. If no file has changed, the tree's digest is known without the tree."""
 
-    def __init__(self, root: Path, listing: Listing, cache: Path) -> None:
+    def __init__(self, root: Path, listing: Listing, survey: Survey, cache: Path) -> None:
         self._root = root
         self._listing = listing
+        self._survey = survey
         self._cache = cache
         self._links = _links(root, listing.symlinks)
         self.repositories = tuple(listing.repositories)  # working trees; "" first if the root is in one
@@ -34,7 +35,8 @@ class Snapshot:
     def digest(self) -> str:
         """Of `encoded`, unless a file changes meanwhile."""
         listing, file = self._listing, self._cache.with_suffix(".tree")
-        state = summary(self._root, listing.files, repr((FORMAT, sorted(listing.folders), self._links)))
+        stamps = self._survey.digest(listing.files)
+        state = stamps and digest_text(stamps, repr((FORMAT, sorted(listing.folders), self._links)))
         with suppress(OSError):
             if state and (last := file.read_text("ascii", "replace")).startswith(state) and len(last) == 128:
                 return last[64:]
@@ -73,9 +75,10 @@ def snapshot(
     root = Path(os.path.realpath(root))
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder", "Name the folder of the project.")
+    survey = Survey(root, cache.with_suffix(".names"))
     listing = Listing(root, include, exclude, skip)
     _require_utf8(filterfalse(str.isascii, chain(listing.files, listing.symlinks, listing.folders)))
-    return Snapshot(root, listing, cache)
+    return Snapshot(root, listing, survey, cache)
 
 
 def _links(root: Path, paths: Iterable[str]) -> dict[str, Entry]:

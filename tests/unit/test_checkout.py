@@ -230,7 +230,12 @@ def test_an_edit_that_keeps_size_and_mtime_is_seen(root, take, hashed):
     assert take().tree.entries["a"].content == digest_bytes(b"new")
 
 
-def test_the_remembered_digest_of_a_tree_follows_every_kind_of_change(root, hashed, tmp_path):
+@pytest.mark.parametrize("many", [1, hashing.MANY_FILES], ids=["in another process", "in this one"])
+def test_the_remembered_digest_of_a_tree_follows_every_kind_of_change(
+    root, hashed, tmp_path, monkeypatch, many
+):
+    monkeypatch.setattr(hashing, "MANY_FILES", many)
+
     def look():
         return snapshot(root, include=(), exclude=(), skip=(), cache=tmp_path / "cache")
 
@@ -244,6 +249,7 @@ def test_the_remembered_digest_of_a_tree_follows_every_kind_of_change(root, hash
         lambda: (root / "link").symlink_to("a"),
         lambda: (root / "link").unlink() or (root / "link").symlink_to("c"),
         lambda: (root / "c").unlink(),
+        lambda: write(root, "new"),
     ):
         time.sleep(0.02)  # a tick of the file system's clock
         change()
@@ -251,6 +257,14 @@ def test_the_remembered_digest_of_a_tree_follows_every_kind_of_change(root, hash
         assert first.digest() == again.digest() == digest_bytes(look().tree.encode()) not in seen
         assert "tree" not in vars(again)
         seen.add(first.digest())
+
+
+def test_the_stamps_of_an_unchanged_list_come_from_the_other_process(root, hashed, take, monkeypatch):
+    monkeypatch.setattr(hashing, "MANY_FILES", 1)
+    write(root, "a", "é")
+    first = take().digest()
+    monkeypatch.delattr(hashing.stamps, "digest")
+    assert take().digest() == first
 
 
 def test_a_fresh_file_is_not_cached(root, take, hashed, monkeypatch):
