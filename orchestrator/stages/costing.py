@@ -1,6 +1,7 @@
 """What to expect of a step, and to reserve for it: what it last took, or else an estimate."""
 
 import os
+from functools import cached_property
 
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Starved, with_headroom
@@ -31,7 +32,7 @@ class Costing:
             return record.seconds
         first = self._manifest.absolute(step.inputs[0]) if step.inputs else ""
         command = step.command if first.endswith(".cu") else ""
-        return self._last(name).seconds or estimates.seconds(self._context.files, first, command)
+        return self._known_seconds.get(name) or estimates.seconds(self._context.files, first, command)
 
     def slots(self, plan: Plan) -> int:
         if not plan.is_cuda:
@@ -65,6 +66,10 @@ class Costing:
         peak = max(starved.peak, self._floors.get(plan.name, 0))
         if peak > (last.memory or reserved) or starved.killed:
             self._put(plan.name, Cost(last.seconds, peak))
+
+    @cached_property
+    def _known_seconds(self) -> dict[str, float]:
+        return self._context.costs.seconds(*self._owner)
 
     def _last(self, name: str) -> Cost:
         return self._context.costs.get(*self._owner, name)

@@ -75,6 +75,7 @@ class ActionCache:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database = open_database(path, _MIGRATIONS)
+        self._database.execute("PRAGMA cache_size = -32768")  # KiB. Keys are scattered over the whole file.
         self._read_sets = lru_cache(maxsize=16_384)(self._load_read_set)
         self._hit: dict[str, float] = {}  # keys, and when
         self._asked: dict[str, float] = {}  # when each read set was last used
