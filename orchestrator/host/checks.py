@@ -32,9 +32,11 @@ def of_programs() -> list[Check]:
 
 def of_sandbox(scratch: Path) -> Check:
     def probe() -> str:
-        if problem := Sandbox(str(_program("bwrap")), ()).problem(scratch):
+        sandbox = Sandbox(str(_program("bwrap")), ())
+        if problem := sandbox.problem(scratch):
             raise ClusterError(problem, UNBLOCK)
-        return "namespaces and overlays work"
+        slow = ", but each step waits for the disk: util-linux's `unshare` and `mount` are missing or blocked"
+        return "namespaces and overlays work" + slow * (not sandbox.tuned(scratch).volatile)
 
     return attempt("sandbox", probe)
 

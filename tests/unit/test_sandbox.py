@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.execute import overlay, process, volatile
 from orchestrator.execute.sandbox import ROOT, Sandbox
-from orchestrator.host import programs
+from orchestrator.host import checks, programs
 from orchestrator.wire.messages import Environment
 
 
@@ -58,6 +58,7 @@ def test_both_kinds_of_overlay_look_the_same_and_can_be_mounted_twice(plain, lay
 def test_without_a_working_util_linux_bubblewrap_mounts(plain, tmp_path, monkeypatch, found):
     monkeypatch.setattr(volatile, "_programs", lambda: found)
     assert plain.tuned(tmp_path) == plain
+    assert "waits for the disk" in checks.of_sandbox(tmp_path).detail
 
 
 def test_a_stop_that_only_hits_the_mounting_is_repeated(plain, layer):
