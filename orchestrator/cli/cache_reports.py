@@ -84,7 +84,7 @@ def of_pruned(pruned: Pruned, cap: int | None) -> str:
     lines = [table([["REMOVED", "COUNT", "SIZE"], *gone]) if gone else "Nothing was removed."]
     lines.append(f"The coordinator keeps {size(pruned.kept)}.")
     if cap is not None and pruned.kept > cap:
-        lines.append("What running builds use stays, and so does what was used in the last minute.")
+        lines.append("The files of running builds stay, and what this coordinator used in the last minute.")
     return "\n".join(lines)
 
 

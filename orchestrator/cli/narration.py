@@ -49,7 +49,7 @@ def _heading(attempt: Attempt) -> str:
         case "retried":
             return f"{what}: attempt {attempt.number} failed ({attempt.reason}), retrying"
         case "dropped":
-            return f"{what}: set aside ({attempt.reason})"
+            return f"{what}: not counted ({attempt.reason})"
         case "cached":
             return f"{what} (cached)"
     return (
