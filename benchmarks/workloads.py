@@ -87,6 +87,9 @@ WORKLOADS = {
                 "USE_CUDA": "ON",
                 "BUILD_WITH_SHARED_NCCL": "ON",
                 "NCCL_ROOT": "{nccl}",
+                # One of its targets includes nccl.h without asking for NCCL's folder.
+                "CMAKE_CXX_FLAGS": "-I{nccl}/include",
+                "CMAKE_CUDA_FLAGS": "-I{nccl}/include",
                 "CMAKE_CUDA_ARCHITECTURES": "80",
             },
             nvidia=("nccl",),
