@@ -159,7 +159,7 @@ def check_lightgbm(orch: Driver, scratch: Path) -> None:
     libraries = f"LD_LIBRARY_PATH={options['NCCL_ROOT']}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"
     run(["env", libraries, sys.executable, "-c", TRAIN_LIGHTGBM, "device_type=cuda"], scratch / "out")
     print("lightgbm       trains and predicts on the device", flush=True)
-    audit("lightgbm", orch, source, *flags, PATH=path)
+    audit("lightgbm-cuda", orch, source, *flags, PATH=path)
 
 
 CHECKS = {

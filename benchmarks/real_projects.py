@@ -20,7 +20,7 @@ from benchmarks.driver import Driver, Result
 from orchestrator.errors import OrchError
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
-HEADING = f"{'project':15}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}"
+HEADING = f"{'project':18}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}"
 _SAMPLES = [f"sample{number}_unittest" for number in range(1, 11)]
 
 TRAIN_LIGHTGBM = """
@@ -59,6 +59,24 @@ solver = z3.Solver()
 solver.add(x * y == 391, 1 < x, x < y)
 assert solver.check() == z3.sat and (solver.model()[x], solver.model()[y]) == (17, 23)
 """
+_LLAMA = """
+import ctypes as c
+base, cpu, llama = (c.CDLL(f"./lib{name}.so") for name in ("ggml-base", "ggml-cpu", "llama"))
+cuda, handle = c.CDLL("./libggml-cuda.so"), c.c_void_p
+def call(function, *arguments):
+    function.restype = handle
+    return handle(function(*arguments))
+class Options(c.Structure):
+    _fields_ = [("bytes", c.c_size_t), ("buffer", handle), ("no_alloc", c.c_bool)]
+llama.llama_backend_init()
+assert c.string_at(call(base.ggml_backend_reg_name, call(cuda.ggml_backend_cuda_reg))) == b"CUDA"
+context = call(base.ggml_init, Options(1 << 24, None, False))
+x, y = (call(cpu.ggml_new_f32, context, c.c_float(value)) for value in (17, 23))
+product, graph = call(base.ggml_mul, context, x, y), call(base.ggml_new_graph, context)
+base.ggml_build_forward_expand(graph, product)
+assert cpu.ggml_graph_compute_with_ctx(context, graph, 1) == 0
+assert c.c_float.from_address(call(base.ggml_get_data, product).value).value == 391
+"""
 
 
 def run(argv: Sequence[str | Path], folder: Path, text: str = "") -> str:
@@ -78,18 +96,24 @@ def _try_z3(out: Path) -> None:
     _python(_Z3)(out)
 
 
-def _try_lightgbm_cuda(out: Path) -> None:
-    """On the CPU: `benchmarks.device` trains on a device."""
-    if b".nv_fatbin" not in (out / "lib_lightgbm.so").read_bytes():
-        raise OrchError("the library has no device code")
-    libraries = f"LD_LIBRARY_PATH={workloads.nvidia('nccl')}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"
-    run(["env", libraries, sys.executable, "-c", TRAIN_LIGHTGBM], out)
+def _with_device_code(library: str, nvidia: str, script: str) -> Callable[[Path], object]:
+    """The script runs on the CPU, beside `library`. `benchmarks.device` uses a device."""
+
+    def try_out(out: Path) -> None:
+        file = min(out.rglob(library), key=lambda path: len(path.parts))
+        if b".nv_fatbin" not in file.read_bytes():
+            raise OrchError(f"{library} has no device code")
+        folders = [str(file.parent), f"{workloads.nvidia(nvidia)}/lib", os.environ.get("LD_LIBRARY_PATH", "")]
+        run(["env", f"LD_LIBRARY_PATH={':'.join(folders)}", sys.executable, "-c", script], file.parent)
+
+    return try_out
 
 
 @dataclass(frozen=True)
 class Project:
     flags: Sequence[str]
     try_out: Callable[[Path], object]
+    has_device_lines: bool = False  # nvcc's line tables hold mtimes, so no audit can compare those objects
 
 
 PROJECTS = {
@@ -98,7 +122,14 @@ PROJECTS = {
         lambda out: [run([out / "googletest" / name], out) for name in _SAMPLES],
     ),
     "lightgbm": Project(["--target=_lightgbm"], _python(TRAIN_LIGHTGBM)),
-    "lightgbm-cuda": Project(["--config=gpu-linux", "--target=_lightgbm"], _try_lightgbm_cuda),
+    "lightgbm-cuda": Project(
+        ["--config=gpu-linux", "--target=_lightgbm"],
+        _with_device_code("lib_lightgbm.so", "nccl", TRAIN_LIGHTGBM),
+        has_device_lines=True,
+    ),
+    "llama-cpp-python": Project(
+        ["--config=gpu-linux", "--target=install"], _with_device_code("libggml-cuda.so", "cublas", _LLAMA)
+    ),
     "onnx": Project(["--target=install"], _python(_ONNX)),
     "z3": Project(["-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"], _try_z3),  # unoptimised, in half the time
 }
@@ -107,7 +138,7 @@ PROJECTS = {
 def report(name: str, what: str, result: Result) -> None:
     compiles = result.steps("compile")
     numbers = "".join(f"{number:>9}" for number in (compiles.ran, compiles.cached, compiles.current))
-    print(f"{name:15}{what:18}{result.json['seconds']:>9.1f}{numbers}", flush=True)
+    print(f"{name:18}{what:18}{result.json['seconds']:>9.1f}{numbers}", flush=True)
 
 
 def check_project(name: str, orch: Driver, scratch: Path, extras: argparse.Namespace) -> None:
@@ -130,7 +161,9 @@ def audit(name: str, orch: Driver, source: Path, *flags: str | Path, **variables
     result = orch.submit(source, *flags, "--clean", "--audit-cache=1", **variables)
     found = result.json["audit"]
     report(name, f"{found['checked']} audited", result)
-    if found["mismatches"] or found["unreproducible"] or found["checked"] < result.steps("compile").ran:
+    excused = name in PROJECTS and PROJECTS[name].has_device_lines
+    varying = [label for label in found["unreproducible"] if not (excused and label.endswith(".cu"))]
+    if found["mismatches"] or varying or found["checked"] < result.steps("compile").ran:
         raise OrchError(f"the audit found {found}")
 
 
