@@ -43,7 +43,7 @@ class Files:
         self._hidden = (*hidden, "/proc", "/sys", "/dev")
         self._own = [str(path) for path in (folder, *mounted.values())]
         self._outside: dict[str, Entry | None] = {}
-        self._has_forgotten = False
+        self.has_forgotten = False
 
     def entry(self, path: str) -> Entry | None:
         """Symlinks are followed."""
@@ -114,11 +114,11 @@ class Files:
 
     def forget_outside(self) -> None:
         self._outside.clear()
-        self._has_forgotten = True
+        self.has_forgotten = True
 
     def seen_outside(self) -> dict[str, Entry | None] | None:
         """Every answer about the machine so far; None if some are forgotten."""
-        return None if self._has_forgotten else dict(self._outside)
+        return None if self.has_forgotten else dict(self._outside)
 
     def on_disk(self, path: str) -> str:
         if path.startswith(self._mount_points) or f"{path}/" in self._mount_points:

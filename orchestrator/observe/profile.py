@@ -2,12 +2,12 @@
 
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator.errors import ClusterError
-from orchestrator.schedule.protocol import Need, Node, Place
+from orchestrator.schedule.protocol import Need, Nodes, Place
 
 _FORMAT = 1
 
@@ -33,7 +33,7 @@ class Profile:
     places: dict[str, Place] = field(default_factory=dict)
 
     def add(
-        self, nodes: Sequence[Node], pools: Mapping[str, int], ran: Mapping[int, Vertex], parent: int | None
+        self, nodes: Nodes, pools: Mapping[str, int], ran: Mapping[int, Vertex], parent: int | None
     ) -> None:
         """Keeps the steps that ran, and those between two such: a small rebuild has a small profile."""
         kept, pending = dict.fromkeys(ran), list(ran)

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -162,6 +163,11 @@ class Recorder:
             self._outcomes[stage, step] = outcome
         if outcome != "current":
             self._settled.append(Settled(stage, step, outcome, self.accounts.get(step)))
+
+    def count_current(self, lines: Mapping[str, Line]) -> None:
+        """For steps that needed no check. Their lines are shared with other builds."""
+        self._outcomes = {(line.stage, name): "current" for name, line in lines.items()} | self._outcomes
+        self.accounts.update({**lines, **self.accounts})
 
     def progress(self, graph: str, done: int, total: int, seconds_left: float | None = None) -> None:
         """With no `seconds_left`, the last estimate stands."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Protocol
 
 DEVICES = "/devices"  # after a worker's name: the place for `Need.DEVICE`
 
@@ -41,6 +42,10 @@ class Node:
     validations: tuple[int, ...] = ()  # wanted whenever this step is, in no order
     seconds: float = 0.0  # an estimate
     pool: str = ""
+
+
+class Nodes(Protocol):
+    def __getitem__(self, step: int, /) -> Node: ...
 
 
 @dataclass(frozen=True)
@@ -133,7 +138,7 @@ class PlaceJudged:
 class GraphAdded:
     graph: int
     build: str
-    nodes: Sequence[Node]  # with no cycle among the wanted ones
+    nodes: Nodes  # with no cycle among the wanted ones
     wanted: Sequence[int]
     pools: Mapping[str, int] = field(default_factory=dict)
     keep_going: bool = False

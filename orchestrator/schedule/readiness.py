@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from orchestrator.schedule.protocol import Node
+from orchestrator.schedule.protocol import Nodes
 
 
 class Readiness:
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
         self._blockers: dict[int, int] = {}
         self._dependents: dict[int, list[int]] = {}

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 from pathspec import GitIgnoreSpec
 
 from orchestrator.graph.model import Step
-from orchestrator.schedule.protocol import Node, Retry, Run
+from orchestrator.schedule.protocol import Retry, Run
 from orchestrator.stages.audit import Auditor
 from orchestrator.stages.context import Context
 from orchestrator.stages.costing import Costing
@@ -14,55 +15,67 @@ from orchestrator.stages.currency import Currency
 from orchestrator.stages.explainer import Explainer
 from orchestrator.stages.facts import Action
 from orchestrator.stages.key import Keys
-from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan, Planner
 from orchestrator.stages.rewind import Rewind
 from orchestrator.stages.shipping import Shipper
+from orchestrator.stages.standing import Standing
 from orchestrator.workspace.ledger import ONCE
 
 _WARNINGS_PER_GENERATOR = 3
 
 
 class Building:
-    def __init__(self, context: Context, manifest: Manifest) -> None:
+    def __init__(self, context: Context, standing: Standing) -> None:
         self.context = context
-        self.manifest = manifest
-        self.planner = Planner(context, manifest)
+        self.standing = standing
+        manifest = self.manifest = standing.manifest
+        self.planner = Planner(context, manifest, standing.texts)
         self.rewind = Rewind(context, manifest)
-        self.keys = Keys(context, self.rewind.seen_by)
+        self.keys = Keys(context, self.rewind.seen_by, standing.lore)
         self.shipper = Shipper(context)
         self.currency = Currency(context, manifest, self.keys, self.rewind)
         self.explainer = Explainer(context, self.keys, self.currency, self.planner.label)
         self.auditor = Auditor(context)
         self.costing = Costing(context, manifest)
-        self.nodes = [self._node(step) for step in manifest.steps]
         self.settled: dict[str, str] = {}  # each step's stage, by name
-        self.architectures: set[str] = set()
         self.paths: set[str] = set()  # for a nested build: what its results stand on
         self.volatile = False  # one of its steps can never be current
-        self._is_restless = False
         self._rules = [
             (GitIgnoreSpec.from_lines([rule.pattern or "*"]), rule) for rule in context.request.retries
         ]
         self._warned: set[tuple[str, str]] = set()
         self._warnings: Counter[str] = Counter()
 
-    def note_settled(self, plan: Plan, action: Action) -> None:
-        made, toolchain = self.context.made, plan.toolchain
-        self.settled[plan.name] = made.settled[plan.name] = plan.stage
-        self._is_restless |= not self.currency.is_current_for_good(plan, action)
-        self.architectures.update(plan.architectures)
+    def note_settled(self, plan: Plan, action: Action, is_sure: bool) -> None:
+        """Unless it `is_sure`, the next pass checks the step again."""
+        context, standing, toolchain = self.context, self.standing, plan.toolchain
+        self.settled[plan.name] = context.made.settled[plan.name] = plan.stage
+        standing.lore.forget(plan.outputs)
+        self.keys.settle(plan, action)
+        if plan.architectures:
+            standing.architectures[plan.step.index] = plan.architectures
         if toolchain and toolchain.name:
-            made.toolchains[toolchain.name] = toolchain.fingerprint
-        if self.context.depth:
+            standing.toolchains[toolchain.name] = toolchain.fingerprint
+        if not context.depth:
+            if plan.pure:  # Its outputs may have a new stamp, though it did not run.
+                standing.touch(map(context.files.locate, plan.outputs))
+            if is_sure and self.currency.is_current_for_good(plan, action):
+                written = self.currency.written(plan)
+                standing.settle(context.files, plan, action, context.recorder.accounts[plan.name], written)
+        else:
             self.paths.update(
                 plan.inputs, plan.named, plan.search, action.paths, toolchain.tools if toolchain else ()
             )
             self.volatile |= self.context.workspace.ledger.records[plan.name].key.startswith(ONCE)
 
-    def is_at_rest(self) -> bool:
-        """Whether another build would have nothing to run, and nothing to warn of."""
-        return not (self._is_restless or self._warned)
+    def count_unchecked(self, unreached: Iterable[int]) -> None:
+        """Each step that stood counts as current, unless the pass ended before its turn."""
+        lines, made = dict(self.standing.lines), self.context.made
+        for step in unreached:
+            lines.pop(self.manifest.name(self.manifest.steps[step]), None)
+        made.settled.update({name: line.stage for name, line in lines.items()})
+        made.toolchains.update(self.standing.toolchains)
+        self.context.recorder.count_current(lines)
 
     def run_of(self, plan: Plan) -> Run:
         alone, costing = not self.context.sandbox.bwrap and not plan.pure, self.costing
@@ -95,8 +108,3 @@ class Building:
                 "Orch orders them; declare it with add_dependencies()."
             )
         self.context.recorder.note(text, warning=True)
-
-    def _node(self, step: Step) -> Node:
-        producers = map(self.manifest.graph.producer, step.validations)
-        validations = tuple(producer.index for producer in producers if producer)
-        return Node(self.manifest.needs[step.index], validations, self.costing.seconds(step), step.pool)

@@ -51,6 +51,11 @@ def cache_entries(context: Context, folder: str) -> dict[str, str]:
     return dict(re.findall(r"(?m)^([^#/:\n][^:\n]*):\w+=(.*)$", text))
 
 
+def last_key(context: Context) -> str:
+    """It covers the names of all the upload's files."""
+    return str(context.workspace.ledger.fact(_FACT)["inputs"])
+
+
 class Configure:
     def __init__(self, context: Context, check_out_git: Callable[[bool], None]) -> None:
         """`check_out_git(force)` brings the workspace's repositories in line with the request."""

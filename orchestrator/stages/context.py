@@ -12,7 +12,7 @@ from orchestrator.errors import DiskFullError, OrchError
 from orchestrator.execute import process, symptoms
 from orchestrator.execute.process import Finished, Launch
 from orchestrator.observe.recorder import Recorder
-from orchestrator.schedule.protocol import Node, Outcome, Place, Start, Verdict
+from orchestrator.schedule.protocol import Nodes, Outcome, Place, Start, Verdict
 from orchestrator.stages.gate import Gate
 from orchestrator.stages.site import Site
 from orchestrator.store.actions import ActionCache
@@ -29,7 +29,7 @@ class Work(Protocol):
     """A graph of steps, as the dispatcher drives it."""
 
     @property
-    def nodes(self) -> Sequence[Node]: ...
+    def nodes(self) -> Nodes: ...
     @property
     def wanted(self) -> Sequence[int]: ...
     @property

@@ -1,10 +1,12 @@
 """What to expect of a step, and to reserve for it: what it last took, or else an estimate."""
 
 import os
+from collections.abc import Container
 from functools import cached_property
+from itertools import filterfalse
 
 from orchestrator.graph.model import Step
-from orchestrator.schedule.protocol import Starved, with_headroom
+from orchestrator.schedule.protocol import Node, Starved, with_headroom
 from orchestrator.stages import estimates
 from orchestrator.stages.context import Context
 from orchestrator.stages.manifest import Manifest
@@ -12,6 +14,22 @@ from orchestrator.stages.plan import Plan
 from orchestrator.store.costs import Cost
 
 _LINK_MEMORY = 3  # times its inputs' size: GNU ld holds those, its tables and the output
+
+
+class LazyNodes(dict[int, Node]):
+    """Made as the scheduler asks for them, less the steps that are settled from the start."""
+
+    def __init__(self, costing: "Costing", manifest: Manifest, settled: Container[int]) -> None:
+        self._costing, self._steps, self._settled = costing, manifest.steps, settled
+
+    def __missing__(self, step: int) -> Node:
+        node, is_settled = self._costing.node(self._steps[step]), self._settled.__contains__
+        if self._settled:
+            needs, validations = (
+                tuple(filterfalse(is_settled, each)) for each in (node.needs, node.validations)
+            )
+            node = Node(needs, validations, node.seconds, node.pool)
+        return self.setdefault(step, node)
 
 
 class Costing:
@@ -24,7 +42,12 @@ class Costing:
         )
         self._floors: dict[str, int] = {}
 
-    def seconds(self, step: Step) -> float:
+    def node(self, step: Step) -> Node:
+        producers = map(self._manifest.graph.producer, step.validations)
+        validations = tuple(producer.index for producer in producers if producer)
+        return Node(self._manifest.needs[step.index], validations, self._seconds(step), step.pool)
+
+    def _seconds(self, step: Step) -> float:
         if step.phony:
             return 0
         name = self._manifest.name(step)

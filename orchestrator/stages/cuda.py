@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from orchestrator.errors import OrchError
@@ -23,6 +24,7 @@ def architectures(flags: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(codes)) or ("default",)
 
 
+@lru_cache(maxsize=2)
 def has_cuda(manifest: Manifest) -> bool:
     return any(
         "cuda_compile" in step.rule.lower() or any(path.endswith(".cu") for path in step.inputs)
@@ -36,8 +38,8 @@ def require_in(context: Context, manifest: Manifest) -> None:
         raise _missing(context)
 
 
-def remember(context: Context, manifest: Manifest, compiled: Iterable[str]) -> None:
-    known, found = _known(context), sorted(compiled)
+def remember(context: Context, manifest: Manifest, compiled: Iterable[Iterable[str]]) -> None:
+    known, found = _known(context), sorted(set().union(*compiled))
     known.pop(manifest.scope, None)
     if found or has_cuda(manifest):
         known[manifest.scope] = found

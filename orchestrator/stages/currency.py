@@ -66,10 +66,14 @@ class Currency:
         )
 
     def is_current_for_good(self, plan: Plan, action: Action) -> bool:
-        """For a step that has just settled: it is not one that runs in every build."""
+        """For a step that has just settled: it stays current for as long as its files stay the same."""
         record, entry = self._ledger.records[plan.name], self._context.files.entry
         has_files = all(map(entry, plan.outputs)) and (plan.pure or all(map(entry, plan.inputs)))
-        return record.key == action.key and has_files and not record.clones
+        is_plain = not (record.under or record.clones or record.stateful or record.scopes or plan.step.dyndep)
+        return record.key == action.key and has_files and is_plain
+
+    def written(self, plan: Plan) -> tuple[str, ...]:
+        return self._ledger.records[plan.name].written
 
     def nests(self, plan: Plan) -> bool:
         """Whether it called ninja last time."""

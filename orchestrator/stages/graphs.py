@@ -1,10 +1,8 @@
 """Builds the wanted steps of one manifest: the project's own, or one that a command calls ninja for."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.errors import ClusterError, OrchError
-from orchestrator.graph.model import Step
 from orchestrator.stages import cuda, preview
 from orchestrator.stages.building import Building
 from orchestrator.stages.configure import cache_entries
@@ -13,6 +11,7 @@ from orchestrator.stages.manifest import load
 from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Answer, Call
 from orchestrator.stages.nested.nesting import Nested
+from orchestrator.stages.standing import Standing
 from orchestrator.stages.steps import Steps
 from orchestrator.workspace.ledger import scope_of
 
@@ -20,15 +19,18 @@ _MAX_PASSES = 8
 _MAX_DEPTH = 16
 
 
-async def run(building: Building, closure: Sequence[Step], parent: int | None = None) -> None:
+async def run(building: Building, parent: int | None = None) -> None:
     """One pass is enough unless a generator turns out to write what a step, already settled, had read."""
     context = building.context
-    for _ in range(_MAX_PASSES):
-        steps = Steps(building, closure, run_nested)
-        if not await context.run_graph(steps, context.request.keep_going, parent):
-            raise _summarised(steps.failures)
-        if not (overtaken := await steps.overtaken()):
-            return cuda.remember(context, building.manifest, building.architectures)
+    try:
+        for _ in range(_MAX_PASSES):
+            steps = Steps(building, run_nested)
+            if not await context.run_graph(steps, context.request.keep_going, parent):
+                raise _summarised(steps.failures)
+            if not (overtaken := await steps.overtaken()):
+                return cuda.remember(context, building.manifest, building.standing.architectures.values())
+    finally:
+        building.count_unchecked(steps.unreached())
     raise OrchError(f"generators keep rewriting what {overtaken} reads", "Declare the missing dependencies.")
 
 
@@ -51,12 +53,12 @@ async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
         workspace.forget_steps(manifest.outdated(workspace))
         nested.folders.add(call.folder)
         nested.restore([manifest.name(step) for step in closure])
-        building = Building(context, manifest)
+        building = Building(context, Standing(workspace.index, manifest, closure))
         building.paths.update(manifest.configure_inputs)
         if request.dry_run:
-            await preview.of_manifest(building, closure)
+            await preview.of_manifest(building)
             raise preview.Stop
-        await run(building, closure, nested.parent)
+        await run(building, nested.parent)
     except ClusterError:
         raise
     except OrchError as error:

@@ -3,7 +3,8 @@
 import posixpath
 import re
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 
 from orchestrator.stages.context import Context
 from orchestrator.stages.facts import Action, Command, Variables
@@ -23,15 +24,32 @@ _NOT_FOR_COMPILERS = re.compile(
 OPTIONS = re.compile(r"(USE|BUILD|WITH)_\w+|TORCH_CUDA_ARCH_LIST")
 
 
+@dataclass
+class Lore:
+    """What settled steps leave for the keys of later ones."""
+
+    stamps: dict[str, str] = field(default_factory=dict)
+    # Outputs whose bytes do not say what they mean, and their keys.
+    stands_for: dict[str, str] = field(default_factory=dict)
+    probed: set[str] = field(
+        default_factory=set
+    )  # base names that any compile asked for without reading them
+
+    def forget(self, outputs: Iterable[str]) -> None:
+        for path in outputs:
+            self.stamps.pop(path, None)
+            self.stands_for.pop(path, None)
+
+
 class Keys:
-    def __init__(self, context: Context, seen_by: Callable[[Plan, str], Entry | None]) -> None:
+    def __init__(self, context: Context, seen_by: Callable[[Plan, str], Entry | None], lore: Lore) -> None:
         """`seen_by` gives a file of the workspace as a step sees it, before later steps edit it."""
         self._context = context
         self._seen_by = seen_by
         self._workspace = context.workspace
         self._index = context.workspace.index
         self._files = context.files
-        self.searcher = Searcher(context.files, self._index)
+        self._searcher = Searcher(context.files, self._index, lore.probed)
         variables = context.environment.variables
         self._whole_environment = Variables(variables, context.environment.packages)
         own = {name: value for name, value in variables.items() if not _NOT_FOR_COMPILERS.fullmatch(name)}
@@ -40,8 +58,8 @@ class Keys:
             {name: own[name] for name in own if not OPTIONS.fullmatch(name)}
         )
         self._once = secrets.token_hex(16)  # stands for what no key can
-        self._stamps: dict[str, str] = {}
-        self._stands_for: dict[str, str] = {}  # outputs whose bytes do not say what they mean, and their keys
+        self._stamps = lore.stamps
+        self._stands_for = lore.stands_for
         self._uploaded_folders: dict[str, str] = {}
 
     def command(self, plan: Plan) -> Command:
@@ -71,7 +89,7 @@ class Keys:
             found = libraries(files, plan, reads) if plan.link else []
             return Action(command, reads, contents, found, (*reads, *found), set(), newest)
         digests = list(map(files.digest, reads))
-        lookups = self.searcher.lookups(plan, reads, digests)
+        lookups = self._searcher.lookups(plan, reads, digests)
         profiles = "reads a folder of profiles" * bool(plan.compile and plan.compile.reads_profiles)
         paths = (*reads, *plan.named, *lookups.holders)
         return Action(

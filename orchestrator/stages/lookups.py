@@ -52,7 +52,8 @@ class _Part:
 class Searcher:
     """Remembers which folders hold a name, until a file of that name comes or goes."""
 
-    def __init__(self, files: Files, index: Index) -> None:
+    def __init__(self, files: Files, index: Index, probed: set[str]) -> None:
+        """It adds to `probed` the base names that a compile asks for without reading them."""
         self._files = files
         self._index = index
         self._position = index.position
@@ -61,7 +62,7 @@ class Searcher:
         self._split: dict[tuple[str, ...], list[_Part]] = {}
         self._shared: dict[tuple[object, ...], _Shared] = {}
         self._shared_names: set[str] = set()
-        self.probed: set[str] = set()  # base names that any compile asked for without reading them
+        self._probed = probed
 
     def lookups(self, plan: Plan, reads: tuple[str, ...], digests: Sequence[str]) -> Lookups:
         """Generated sources come by the thousand with the same headers, and share one answer."""
@@ -148,7 +149,7 @@ class Searcher:
             pairs = [(path, twins.get(self._files.locate(path))) for path in sorted(set(found))]
             facts += [f"{path} is {twin}" for path, twin in pairs if twin and self._same_second(path, twin)]
         unread = {basename(name) for name in probes.union(*[marks.embeds for marks in all_marks])}
-        self.probed |= unread
+        self._probed |= unread
         return Lookups(
             facts,
             found + embedded,
@@ -227,6 +228,12 @@ def _below(folders: Sequence[str], path: str) -> list[str]:
 
 def libraries(files: Files, plan: Plan, reads: Sequence[str]) -> list[str]:
     """The files in a link's search folders that could stand in for a library or start-up file."""
+    names = sorted(library_names(plan, reads))
+    paths = (f"{folder}/{name}" for folder in plan.search for name in names)
+    return [path for path in paths if files.entry(path)]
+
+
+def library_names(plan: Plan, reads: Sequence[str]) -> set[str]:
     declared = set(map(basename, plan.inputs))
     names: set[str] = set()
     for name in set(map(basename, reads)):
@@ -234,5 +241,4 @@ def libraries(files: Files, plan: Plan, reads: Sequence[str]) -> list[str]:
             names.update(f"{library[1]}.{kind}" for kind in ("so", "a", "dll.a"))
         elif name not in declared and (name.endswith((".o", ".ld", ".specs")) or ".so." in name):
             names.add(name)
-    paths = (f"{folder}/{name}" for folder in plan.search for name in sorted(names))
-    return [path for path in paths if files.entry(path)]
+    return names

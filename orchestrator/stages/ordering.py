@@ -16,13 +16,13 @@ Writers = dict[Step, str]  # each with a file that it writes
 class Ordering:
     """Serves one pass over a graph."""
 
-    def __init__(self, context: Context, manifest: Manifest) -> None:
+    def __init__(self, context: Context, manifest: Manifest, settled: Iterable[int]) -> None:
         self._files = context.files
         self._index = context.workspace.index
         self._manifest = manifest
         self._added: dict[int, set[int]] = {}
         self.discovered: dict[str, Step] = {}  # outputs that dyndep files have named
-        self.settled: set[int] = set()
+        self.settled = set(settled)
         self.generating: set[int] = set()  # generators that are queued or running
 
     def writer(self, path: str) -> Step | None:

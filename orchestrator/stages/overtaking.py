@@ -65,4 +65,4 @@ class Overtaking:
             if (target := files.locate(f"{files.root}/{link}")) in paths:
                 by_name[basename(link)].append(target)
         ways = [path for path in paths if path not in entries or self._index.is_public_symlink(path)]
-        return Late(by_name, ways, not by_name.keys().isdisjoint(self._building.keys.searcher.probed))
+        return Late(by_name, ways, not by_name.keys().isdisjoint(self._building.standing.lore.probed))

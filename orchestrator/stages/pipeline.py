@@ -48,20 +48,14 @@ async def _build_with_cmake(context: Context, check_out_git: Callable[[bool], No
     made.project, made.version, made.objcopy = (
         cache.get(f"CMAKE_{name}", "") for name in ("PROJECT_NAME", "PROJECT_VERSION", "OBJCOPY")
     )
-    if await rest.resume(context):
-        return manifest
     cuda.require_in(context, manifest)
-    # The install step is Orch's own, after the build: the project's would write outside the workspace.
-    targets = [("all" if name == "install" else name) for name in context.request.targets]
-    closure = manifest.graph.closure(targets or manifest.graph.defaults)
-    building = Building(context, manifest)
-    building.rewind.forget_unwanted(closure)
-    if context.request.dry_run:
-        await preview.of_manifest(building, closure)
-        return manifest
+    resting = await rest.resume(context, manifest)
+    building = Building(context, resting.standing)
+    building.rewind.forget_unwanted(resting.standing.wanted)
     try:
-        await graphs.run(building, closure)
+        await (preview.of_manifest if context.request.dry_run else graphs.run)(building)
     finally:
-        Downloads(context).keep(complete=False)
-    rest.remember(building)
+        if not context.request.dry_run:
+            Downloads(context).keep(complete=False)
+            rest.remember(context, resting)
     return manifest

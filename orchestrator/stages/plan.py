@@ -74,8 +74,10 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, context: Context, manifest: Manifest) -> None:
+    def __init__(self, context: Context, manifest: Manifest, texts: set[str]) -> None:
+        """It adds to `texts` the workspace's files that it reads."""
         self._context = context
+        self._texts = texts
         self._manifest = manifest
         self._toolchains = Toolchains(context)
         self._lasting = _lasting_plans(manifest)
@@ -305,6 +307,7 @@ class Planner:
 
     def _text(self, path: str) -> str | None:
         files = self._context.files
+        self._texts.add(files.locate(path))
         return os.fsdecode(files.read(path)) if files.digest(path) else None
 
     def label_of(self, step: Step) -> str:

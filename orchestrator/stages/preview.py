@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
-from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Need, Run
 from orchestrator.schedule.simulation import simulate
 from orchestrator.stages import cuda
@@ -21,29 +20,31 @@ class Stop(Exception):
     """Ends the project's own command at its first call of ninja."""
 
 
-async def of_manifest(building: Building, closure: Sequence[Step]) -> None:
+async def of_manifest(building: Building) -> None:
     context, manifest = building.context, building.manifest
     tally: dict[str, Counter[str]] = defaultdict(Counter)
     runs: list[tuple[Run, float] | None] = [None] * len(manifest.steps)
+    nodes = list(map(building.costing.node, manifest.steps))
     plans: list[Plan] = []
+    architectures: set[str] = set()
     changing: set[str] = set()  # the outputs of the steps that would run
     for index in TopologicalSorter(
-        {step.index: manifest.needs[step.index] for step in closure}
+        {step.index: manifest.needs[step.index] for step in building.standing.closure}
     ).static_order():
         if manifest.is_inert(step := manifest.steps[index]):
             continue
         plan = await building.planner.plan(step, None)
-        building.architectures.update(plan.architectures)
+        architectures.update(plan.architectures)
         outcome = _outcome(building, plan) if changing.isdisjoint(plan.inputs) else "ran"
         tally[plan.stage][outcome] += 1
         if outcome != "current":
             changing.update(plan.outputs)
         if outcome == "ran":
             plans.append(plan)
-            runs[index] = (building.run_of(plan), building.nodes[index].seconds)
-    plans.sort(key=lambda plan: -building.nodes[plan.step.index].seconds)
-    seconds = await in_thread(simulate, building.nodes, runs, manifest.graph.pools, context.fleet.places())
-    cuda.report(context, building.architectures)
+            runs[index] = (building.run_of(plan), nodes[index].seconds)
+    plans.sort(key=lambda plan: -nodes[plan.step.index].seconds)
+    seconds = await in_thread(simulate, nodes, runs, manifest.graph.pools, context.fleet.places())
+    cuda.report(context, architectures)
     context.recorder.preview = Preview(
         {stage: Counts(**tally[stage]) for stage in STAGES if stage in tally},
         _homebound(plans),

@@ -1,57 +1,56 @@
-"""Spares a build the check of each step, if nothing that the last build's checks looked at has changed."""
+"""Carries the steps' standing from one build of a workspace to the next."""
 
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
-from orchestrator.observe.accounts import Line
-from orchestrator.stages.building import Building
+from orchestrator.stages import configure
 from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.key import GIT
+from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.standing import Standing
 from orchestrator.store.tree import Entry
+from orchestrator.wire.messages import Source
 from orchestrator.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class _Rest:
+class Rest:
+    standing: Standing
     state: tuple[object, ...]
+    git_state: str
     outside: dict[str, Entry | None]  # also what was looked for and not found
-    toolchains: dict[str, str]
-    lines: dict[str, Line]
 
 
-_rests: WeakKeyDictionary[Workspace, _Rest] = WeakKeyDictionary()
+_rests: WeakKeyDictionary[Workspace, Rest] = WeakKeyDictionary()
 
 
-def remember(building: Building) -> None:
-    """After a graph has succeeded."""
-    context = building.context
-    if building.is_at_rest() and (outside := context.files.seen_outside()) is not None:
-        accounts = context.recorder.accounts
-        lines = {
-            name: Line(line.step, line.stage, line.output, line.cuda, "current")
-            for name in building.settled
-            if (line := accounts.get(name))
-        }
-        _rests[context.workspace] = _Rest(_state(context), outside, context.made.toolchains, lines)
+async def resume(context: Context, manifest: Manifest) -> Rest:
+    """Where anything but the workspace's files has changed, no step stands. Nor does any in an audit."""
+    rest, state, request = _rests.pop(context.workspace, None), _state(context, manifest), context.request
+    if (
+        rest
+        and rest.state == state
+        and not request.audit
+        and await in_thread(
+            lambda: all(context.files.entry(path) == seen for path, seen in rest.outside.items())
+        )
+    ):
+        rest.standing.touch([GIT] * (rest.git_state != context.git_state))
+        return replace(rest, git_state=context.git_state)
+    # The install step is Orch's own, after the build: the project's would write outside the workspace.
+    targets = [("all" if name == "install" else name) for name in request.targets]
+    closure = manifest.graph.closure(targets or manifest.graph.defaults)
+    return Rest(Standing(context.workspace.index, manifest, closure), state, context.git_state, {})
 
 
-async def resume(context: Context) -> bool:
-    """Whether every step is current. If so, it has counted them."""
-    rest, request, recorder = _rests.pop(context.workspace, None), context.request, context.recorder
-    if not rest or request.dry_run or rest.state != _state(context):
-        return False
-    if await in_thread(lambda: any(context.files.entry(path) != seen for path, seen in rest.outside.items())):
-        return False
-    _rests[context.workspace] = rest
-    context.made.settled.update({name: line.stage for name, line in rest.lines.items()})
-    context.made.toolchains.update(rest.toolchains)
-    recorder.accounts.update(rest.lines)
-    for name, line in rest.lines.items():
-        recorder.count(line.stage, name, "current")
-    return True
+def remember(context: Context, rest: Rest) -> None:
+    """Also after a failure: the next submit is likely to mend just that."""
+    if (outside := context.files.seen_outside()) is not None:
+        _rests[context.workspace] = replace(rest, outside=outside)
 
 
-def _state(context: Context) -> tuple[object, ...]:
-    index, request = context.workspace.index, context.request
-    asked = replace(request, nonce="", clean=False, out="", source=replace(request.source, repositories=()))
+def _state(context: Context, manifest: Manifest) -> tuple[object, ...]:
+    request = context.request
+    asked = replace(request, nonce="", clean=False, out="", source=Source(""))
     devices = {name for worker in context.fleet.workers() for name in worker.architectures}  # for `native`
-    return asked, context.git_state, index.epoch, index.position, context.actions.evictions, devices
+    return manifest, configure.last_key(context), asked, context.actions.evictions, devices

@@ -4,10 +4,9 @@ Without this, a patch would be applied twice, and a file that a script stops cop
 """
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from orchestrator.graph.model import Step
 from orchestrator.stages.context import Context
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
@@ -30,18 +29,20 @@ class Rewind:
         self._manifest = manifest
         self._overwriters: dict[str, str] = {}  # also of files that are gone, which have no owner
         for name, record in self._records.items():
-            self.note(name, record)
+            if record.under:
+                self.note(name, record)
 
     def note(self, name: str, record: Record) -> None:
         self._overwriters.update(dict.fromkeys(record.under, name))
 
-    def forget_unwanted(self, wanted: Sequence[Step]) -> None:
+    def forget_unwanted(self, wanted: Container[int]) -> None:
         """A target that is not asked for, such as `format`, must leave no edit behind."""
-        names = set(map(self._manifest.name, wanted))
+        steps = self._manifest.by_name
         self._workspace.forget_steps(
             name
             for name, record in self._records.items()
-            if name not in names and not scope_of(name) and record.under and not record.stateful
+            if record.under and not record.stateful and not scope_of(name)
+            if name not in steps or steps[name].index not in wanted
         )
 
     def seen_by(self, plan: Plan, place: str) -> Entry | None:

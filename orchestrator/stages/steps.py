@@ -26,6 +26,7 @@ from orchestrator.schedule.protocol import (
 from orchestrator.stages import remote, unscheduled
 from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.building import Building
+from orchestrator.stages.costing import LazyNodes
 from orchestrator.stages.facts import Action, Command
 from orchestrator.stages.gate import Turn
 from orchestrator.stages.link_proper import LinkProper
@@ -42,7 +43,7 @@ from orchestrator.workspace import remains
 
 
 class Steps:
-    def __init__(self, building: Building, closure: Sequence[Step], build_nested: Build) -> None:
+    def __init__(self, building: Building, build_nested: Build) -> None:
         self._building = building
         self._build_nested = build_nested
         self._context = building.context
@@ -54,12 +55,20 @@ class Steps:
         self._costing = building.costing
         self._recorder = self._context.recorder
         self._index = self._context.workspace.index
-        self.nodes = building.nodes
-        self.wanted = [step.index for step in closure]
+        self._standing = standing = building.standing
+        self._began = self._index.position
+        if self._context.files.has_forgotten:
+            standing.doubt_all()
+        awake = standing.awake()
+        self._asleep = standing.wanted - awake
+        for step in standing.doubted() if standing.lines else ():
+            standing.lore.forget(self._manifest.outputs(self._manifest.steps[step]))
+        self.nodes = LazyNodes(self._costing, self._manifest, self._asleep)
+        self.wanted = sorted(awake)
         self.pools: Mapping[str, int] = self._manifest.graph.pools
         self.failures: list[OrchError] = []
-        self._total = sum(not self._manifest.is_inert(step) for step in closure)
-        self._ordering = Ordering(self._context, self._manifest)
+        self._total = sum(not self._manifest.is_inert(self._manifest.steps[step]) for step in awake)
+        self._ordering = Ordering(self._context, self._manifest, self._asleep)
         self._refusals = Refusals(self._context)
         self._plans: dict[int, Plan] = {}
         self._dyndeps: dict[str, dict[str, Discovered]] = {}
@@ -74,6 +83,11 @@ class Steps:
         return await self._check(self._manifest.steps[step])
 
     async def _check(self, step: Step) -> Verdict:
+        if self._standing.holds(step.index) and not self._context.files.has_forgotten:
+            self._ordering.settled.add(step.index)
+            if step.index in self._standing.pure:
+                self._overtaking.checked(step, self._index.position)
+            return self._advance()
         self._require_inputs(step)
         if self._manifest.is_inert(step):
             self._ordering.settled.add(step.index)
@@ -179,14 +193,20 @@ class Steps:
 
     async def overtaken(self) -> str:
         """A pure step that settled before a generator, which does not depend on it, changed what it reads."""
+        for index in self._standing.doubted() & self._asleep & self._standing.pure:
+            self._overtaking.checked(self._manifest.steps[index], self._began)
         for step, reads, late in self._overtaking.suspects():
             plan = await self._building.planner.plan(step, self._discovered(step))
             action = self._keys.action(plan, reads)
             if self._keys.is_affected(plan, action, self._overtaking.changes_to(step, action, late)):
                 self._warn_of_missing_dependencies(plan, self._ordering.unordered(step, action.paths))
                 if not self._currency.is_current(plan, action):
+                    self._standing.doubted().add(step.index)
                     return plan.label
         return ""
+
+    def unreached(self) -> set[int]:
+        return set(self.wanted) - self._ordering.settled
 
     async def _run(self, plan: Plan, worker: str, start: Start, turn: Turn) -> Result | Dropped:
         context = self._context
@@ -272,15 +292,19 @@ class Steps:
 
     def _settle(self, plan: Plan, action: Action, unordered: Writers, outcome: str, position: int) -> Done:
         index = plan.step.index
-        self._keys.settle(plan, action)
         self._plans.pop(index, None)
         self._ordering.settled.add(index)
         self._ordering.generating.discard(index)
         if plan.pure:
             self._overtaking.checked(plan.step, position)
             self._warn_of_missing_dependencies(plan, unordered)
-        self._building.note_settled(plan, action)
+        meanwhile = set(self._index.changes_after(position)).difference(self._currency.written(plan))
+        is_sure = not (unordered or self._keys.is_affected(plan, action, meanwhile))
+        self._building.note_settled(plan, action, is_sure)
         self._recorder.count(plan.stage, plan.name, outcome)
+        return self._advance()
+
+    def _advance(self) -> Done:
         self._done += 1
         self._recorder.progress(self._manifest.scope, self._done, max(self._done, self._total))
         return Done()

@@ -7,7 +7,7 @@ from orchestrator.execute.files import Files
 from orchestrator.execute.toolchain import Toolchain
 from orchestrator.graph.parser import parse
 from orchestrator.stages import compile_line
-from orchestrator.stages.key import Keys
+from orchestrator.stages.key import Keys, Lore
 from orchestrator.stages.plan import Plan
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.tree import Entry, Kind
@@ -35,7 +35,11 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
         compile=line,
         named=line.named,
     )
-    return Keys(context, lambda plan, place: None).action(plan, ("/orch/src/a.c", "/orch/src/late/a.h")).key
+    return (
+        Keys(context, lambda plan, place: None, Lore())
+        .action(plan, ("/orch/src/a.c", "/orch/src/late/a.h"))
+        .key
+    )
 
 
 def test_the_key_is_stable_because_stored_caches_depend_on_it(tmp_path):
