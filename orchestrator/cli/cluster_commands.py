@@ -34,7 +34,7 @@ def coordinator(
     ] = None,
     cache: Annotated[
         str | None,
-        typer.Option(metavar="URL", envvar="ORCH_CACHE", help="Redis or S3. Default: its own Redis."),
+        typer.Option(metavar="URL", envvar="ORCH_CACHE", help="Redis, S3 or off. Default: its own Redis."),
     ] = None,
     cache_size: Annotated[
         str | None, typer.Option(metavar="SIZE", envvar="ORCH_CACHE_SIZE", help="The cap on sccache's store.")

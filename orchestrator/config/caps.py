@@ -48,3 +48,8 @@ def age(flag: str, text: str) -> float:
     except ValueError:
         pass
     raise UsageError(f"{flag} is {text[:40]!r}", "Give up to a year, with its unit, such as 12h or 30d.")
+
+
+def store(text: str) -> tuple[str, bool]:
+    """The URL of sccache's store, empty for Orch's own, and whether compiles use sccache at all."""
+    return ("", False) if text.strip().lower() == "off" else (text, True)

@@ -63,6 +63,7 @@ class Builds:
         fleet: Fleet,
         metrics: Metrics,
         networked: bool,
+        sccache: bool,
     ) -> None:
         """`notice` is a warning that every build gets, if it is not empty."""
         self.networked = networked
@@ -79,6 +80,7 @@ class Builds:
         self._costs = Costs(folder / "costs.sqlite")
         self._sandbox = sandbox
         self._notice = notice
+        self._sccache = sccache
         self._dispatcher = dispatcher
         self._fleet = fleet
         self._active: dict[str, _Active] = {}
@@ -232,6 +234,7 @@ class Builds:
                 self._pythons,
                 partial(environments.interpreter_for, request, self._locks, _teller(recorder)),
                 interpreter,
+                self._sccache,
             )
             repositories = request.source.repositories
             check_out = partial(self.sources.check_out, workspace, repositories, context.git_stores_seen_at)

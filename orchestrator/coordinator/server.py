@@ -50,6 +50,7 @@ class Settings:
     sandbox: Sandbox
     notice: str = ""
     shares_slots_with: str = ""  # a worker on the same machine
+    sccache: bool = True  # Without it, its store is only kept.
     secrets: Mapping[str, str] = field(default_factory=dict)  # by role
     tls: grpc.ServerCredentials | None = None
     worker_wait: float = 60
@@ -75,7 +76,14 @@ class Coordinator:
         hosts = {settings.shares_slots_with: _PLACE} if settings.shares_slots_with else {}
         fleet = self._fleet = Fleet(links[0].url, dispatcher, hosts, settings.lease, metrics)
         builds = self._builds = Builds(
-            settings.folder, settings.sandbox, settings.notice, dispatcher, fleet, metrics, not hosts
+            settings.folder,
+            settings.sandbox,
+            settings.notice,
+            dispatcher,
+            fleet,
+            metrics,
+            not hosts,
+            settings.sccache,
         )
         self._calls = Calls()
         collector = self._collector = Collector(builds, settings.cache, settings.caps, self._calls.oldest)

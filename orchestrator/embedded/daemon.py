@@ -97,7 +97,9 @@ async def _serve(
     cache = SccacheStore(options.cache or servers[-1].url, cap, sockets / "gateway")
     common = (folder, record.address, broker.url, cache, options.caps, options.slots, sandbox)
     coordinator = Coordinator(
-        Settings(*common, notice, _WORKER, metrics=options.metrics, memory=options.memory)
+        Settings(
+            *common, notice, _WORKER, metrics=options.metrics, memory=options.memory, sccache=options.sccache
+        )
     )
     await coordinator.start()
     home.publish(record)

@@ -23,6 +23,7 @@ class Options:
     idle_seconds: int
     caps: caps.Caps
     cache: str
+    sccache: bool
     metrics: str
     warning: str
 
@@ -39,10 +40,11 @@ class Options:
             raise UsageError(
                 f"ORCH_METRICS is {metrics[:40]!r}", "Set it to HOST:PORT, or unset it."
             ) from None
-        if (cache := _text("ORCH_CACHE")) and not cache.startswith(("redis://", "rediss://", "s3://")):
+        cache, sccache = caps.store(_text("ORCH_CACHE"))
+        if cache and not cache.startswith(("redis://", "rediss://", "s3://")):
             raise UsageError(
                 "ORCH_CACHE is not a store's URL",
-                "Set it to redis://HOST[:PORT] or s3://BUCKET, or unset it.",
+                "Set it to redis://HOST[:PORT], s3://BUCKET or off, or unset it.",
             )
         usable, warning = caps.memory("ORCH_MEMORY", memory, resources.memory())
         return cls(
@@ -52,6 +54,7 @@ class Options:
                 caps.size("ORCH_CACHE_SIZE", cache_size) if cache_size else None,
             ),
             cache=cache,
+            sccache=sccache,
             metrics=metrics,
             slots=_number("ORCH_SLOTS", resources.cores(), _MAX_SLOTS),
             memory=usable,
@@ -70,6 +73,7 @@ class Options:
             str(self.sandbox),
             str(self.caps),
             self.cache,
+            str(self.sccache),
             self.metrics,
         )
         return digest_text(

@@ -73,10 +73,9 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             children[-1].await_ready()
             return children[-1].url
 
-        cap = options.caps.sccache or (None if options.cache else default_cache_size())
-        cache = SccacheStore(
-            options.cache or own_redis("cache", start_cache, cap or 0), cap, sockets / "gateway"
-        )
+        store, sccache = caps.store(options.cache or "")
+        cap = options.caps.sccache or (None if store else default_cache_size())
+        cache = SccacheStore(store or own_redis("cache", start_cache, cap or 0), cap, sockets / "gateway")
         secured = options.certificate or not is_loopback(host)
         settings = Settings(
             folder=home.coordinator,
@@ -90,6 +89,7 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             lease=options.lease,
             broker=options.broker or own_redis("broker", start_broker),
             cache=cache,
+            sccache=sccache,
             caps=options.caps,
             metrics=options.metrics,
         )

@@ -79,6 +79,7 @@ class Context(Site):
     pythons: Path  # where environments are kept
     interpreter_for: Callable[[str], str]  # a version; it blocks
     interpreter: str  # of the private Python, if there is one
+    uses_sccache: bool
     gate: Gate = field(default_factory=Gate)
     made: Made = field(default_factory=Made)
     depth: int = 0

@@ -122,7 +122,7 @@ def _job(
 def _cache_salt(context: Context, keys: Keys, plan: Plan) -> str:
     """What sccache leaves out of its key: the compiler's inner programs, the source's name, named files."""
     line, toolchain = plan.compile, plan.toolchain
-    if not line or not toolchain or plan.uncacheable or line.beyond_sccache:
+    if not (context.uses_sccache and line and toolchain) or plan.uncacheable or line.beyond_sccache:
         return ""
     if line.has_lines and plan.is_cuda:  # sccache would put a random folder's name in the debug information.
         return ""

@@ -33,6 +33,17 @@ def test_with_the_action_cache_emptied_sccache_serves_and_the_metrics_say_so(lon
     assert "5 hits of 8 (62.5%)" in project.orch("cache", "stats").stdout
 
 
+def test_with_sccache_off_only_the_action_cache_serves(lone_project):
+    project = lone_project
+    project.cluster.variables["ORCH_CACHE"] = "Off"
+    project.program(prints("1"))
+    assert tiers(project.submit()) == (0, 0, 1)
+    assert tiers(project.submit("--clean")) == (1, 0, 0)
+    project.append("main.c", "// a comment")
+    assert (tiers(project.submit()), project.output()) == ((0, 0, 1), "1")
+    assert project.orch("cache", "stats", "--json").json["sccache"]["count"] == 0
+
+
 def test_a_store_that_freezes_or_dies_costs_one_notice_and_is_used_again(lone_project):
     project, port = lone_project, servers.free_port()
     project.cluster.variables["ORCH_CACHE"] = f"redis://127.0.0.1:{port}"
