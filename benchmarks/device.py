@@ -12,9 +12,10 @@ import zipfile
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import Driver, Result
+from benchmarks.driver import Driver, Result, run
 from benchmarks.machines import Network
-from benchmarks.real_projects import EXAMPLE, HEADING, TRAIN_LIGHTGBM, audit, report, run
+from benchmarks.real_projects import HEADING, TRAIN_LIGHTGBM, audit, report
+from benchmarks.subjects import EXAMPLE
 from orchestrator.errors import OrchError
 from orchestrator.host import resources
 

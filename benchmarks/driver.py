@@ -4,17 +4,36 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+import psutil
+
+from orchestrator.client.api import Api
+from orchestrator.client.link import Link
+from orchestrator.embedded import launcher
+from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
 from orchestrator.host import programs
-from orchestrator.wire.messages import Counts
+from orchestrator.wire.messages import Counts, Event
 
 PROGRAM = Path(sys.executable).with_name("orch")
+SLOTS = len(os.sched_getaffinity(0))
+
+
+def run(argv: Sequence[str | Path], folder: Path, text: str = "") -> str:
+    done = subprocess.run(argv, cwd=folder, input=text, capture_output=True, text=True)
+    if done.returncode:
+        raise OrchError(f"{argv[0]} exited with {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}")
+    return done.stdout
+
+
+def peak_memory(process: psutil.Process) -> int:
+    """The kernel keeps each process's highest resident size."""
+    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
 
 
 @dataclass(frozen=True)
@@ -56,6 +75,16 @@ class Driver:
         if result.status:
             raise OrchError(f"orch submit exited with {result.status}:\n{result.stderr[-6000:]}")
         return result
+
+    def daemon(self) -> psutil.Process:
+        """It is started if need be."""
+        self.run("workers")
+        if not (found := launcher.running(Home(str(self.home)))):
+            raise OrchError("the embedded cluster does not start")
+        return psutil.Process(found[1])
+
+    def events(self, result: Result) -> Iterator[Event]:
+        return Api(Link(self.run("cluster", "--json").json["address"])).events(result.json["id"])
 
     def other_user(self, folder: Path) -> "Driver":
         """A client of the same cluster, with another user id and home."""

@@ -1,75 +1,49 @@
-"""Time a cold build of googletest with its samples, by Orch and by CMake with ninja, in turns.
+"""A first submit, with no cluster running: googletest with its samples, against CMake and ninja.
 
 Orch's time is all that a user waits for: the cluster's start with empty caches, the upload, configure, the
-build, the install step and the fetch. Ninja gets the same number of slots.
+build, the install step and the fetch.
 """
 
 import argparse
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import Driver
-from orchestrator.errors import OrchError
+from benchmarks.driver import SLOTS, Driver
+from benchmarks.peers import Peers
+from benchmarks.sheet import Sheet, fill, spread
 
-TARGET = 1.25
 _WORKLOAD = "googletest"
 
 
-def time_ninja(source: Path, scratch: Path, defines: list[str], slots: int) -> tuple[float, float]:
-    """Seconds for configure, and for the build."""
-    times = [time.monotonic()]
-    configure = [
-        "cmake",
-        "-GNinja",
-        "-S",
-        str(source),
-        "-B",
-        str(scratch),
-        "-DCMAKE_BUILD_TYPE=Release",
-        *defines,
-    ]
-    for command in (configure, ["ninja", "-C", str(scratch), f"-j{slots}"]):
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        times.append(time.monotonic())
-    return times[1] - times[0], times[2] - times[1]
+def _time_orch(source: Path, scratch: Path, defines: list[str]) -> tuple[float, float]:
+    """Seconds until configure starts, and until the end."""
+    with Driver(scratch / "home", {"ORCH_SLOTS": str(SLOTS)}) as orch:
+        started = time.time()
+        result = orch.submit(source, *defines, "--out", scratch / "out")
+        ended = time.time()
+        return next(each.time for each in orch.events(result) if each.started) - started, ended - started
 
 
-def time_orch(source: Path, scratch: Path, defines: list[str], slots: int) -> float:
-    with Driver(scratch / "home", {"ORCH_SLOTS": str(slots)}) as orch:
-        started = time.monotonic()
-        orch.submit(source, *defines, "--out", scratch / "out")
-        return time.monotonic() - started
-
-
-def main() -> int:
+def measure(sheet: Sheet) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds, slots = parser.parse_args().rounds, len(os.sched_getaffinity(0))
-    try:
-        source = workloads.fetch(_WORKLOAD)
-        defines = [f"-D{key}={value}" for key, value in workloads.options(_WORKLOAD).items()]
-        whole, bare = [], []
-        for _ in range(rounds):
-            with tempfile.TemporaryDirectory() as scratch:
-                configure, build = time_ninja(source, Path(scratch, "ninja"), defines, slots)
-                seconds = time_orch(source, Path(scratch), defines, slots)
-            whole.append(seconds / (configure + build))
-            bare.append(seconds / build)
-            print(f"cmake {configure:.1f} s, ninja -j{slots} {build:.1f} s, orch {seconds:.1f} s", flush=True)
-    except OrchError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
-    ratio = statistics.median(bare)
-    print(f"cold build: {statistics.median(whole):.2f} of cmake and ninja together")
-    print(f"            {ratio:.2f} of ninja alone (target: at most {TARGET})")
-    return int(ratio > TARGET)
+    rounds, source = parser.parse_args().rounds, workloads.fetch(_WORKLOAD)
+    defines = [*workloads.defines(_WORKLOAD), "-DCMAKE_BUILD_TYPE=Release"]
+    waits, whole, bare = [], [], []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as scratch:
+            configure, build = Peers(source, Path(scratch, "peers"), defines, SLOTS).build("ninja")
+            wait, seconds = _time_orch(source, Path(scratch), defines)
+        waits.append(wait)
+        whole.append(seconds / (configure + build))
+        bare.append(seconds / build)
+    sheet.at_most("until configure starts", waits, 3, " s")
+    sheet.row("against CMake and ninja", spread(whole))
+    sheet.at_most("against ninja alone", bare, 1.25)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(fill(measure))

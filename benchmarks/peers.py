@@ -1,4 +1,4 @@
-"""CMake and ninja with a compiler cache in front, at their best: one path, and a warm local cache."""
+"""CMake and ninja, bare or with a launcher before each compile, at their best: one path and a local cache."""
 
 import json
 import os
@@ -9,17 +9,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from orchestrator.errors import OrchError, UsageError
+from benchmarks.servers import debian_program
+from orchestrator.errors import OrchError
 from orchestrator.host import programs
 
-LAUNCHERS = ("sccache", "ccache")
+CACHES = ("sccache", "ccache")
+PEERS = ("ninja", *CACHES, "distcc")
 
 
 class Peers:
-    def __init__(self, source: Path, scratch: Path, defines: Sequence[str], slots: int, path: str) -> None:
-        if not (ccache := shutil.which("ccache")):
-            raise UsageError("ccache is not installed", "Run: apt-get install ccache")
-        self._programs = {"ccache": ccache, "sccache": str(programs.find({"sccache": ""}, path)["sccache"])}
+    def __init__(
+        self, source: Path, scratch: Path, defines: Sequence[str], slots: int, path: str = "", hosts: str = ""
+    ) -> None:
+        """`hosts` are distcc's."""
+        path = path or os.environ["PATH"]
+        self._programs = {name: debian_program(name, name) for name in ("ccache", "distcc")}
+        self._programs["sccache"] = str(programs.find({"sccache": ""}, path)["sccache"])
         self._source, self._build, self._defines, self._slots = source, scratch / "build", defines, slots
         self._variables = {
             **os.environ,
@@ -28,22 +33,30 @@ class Peers:
             "SCCACHE_DIR": str(scratch / "sccache"),
             "SCCACHE_SERVER_UDS": str(scratch / "s"),
             "SCCACHE_IDLE_TIMEOUT": "0",
+            "DISTCC_DIR": str(scratch / "distcc"),
+            "DISTCC_HOSTS": hosts,
+            "DISTCC_FALLBACK": "0",
+            "DISTCC_NO_REWRITE_CROSS": "1",
         }
         scratch.mkdir(exist_ok=True)
 
     def fill(self) -> None:
         """One cold build fills both caches. Further ones add what only a direct call stores."""
-        self._ninja("ccache", {"CCACHE_PREFIX": self._programs["sccache"]})
-        for launcher in LAUNCHERS:
-            self._ninja(launcher, {})
+        self.build("ccache", {"CCACHE_PREFIX": self._programs["sccache"]})
+        for launcher in CACHES:
+            self.build(launcher)
 
-    def time(self, launcher: str) -> tuple[float, float]:
+    def warm(self, launcher: str) -> tuple[float, float]:
         """Seconds for configure and for the build, in an empty build folder. Raises if a compile missed."""
         self._run([self._programs[launcher], "--zero-stats"])
-        seconds = self._ninja(launcher, {})
+        seconds = self.build(launcher)
         if misses := self._misses(launcher):
             raise OrchError(f"{launcher} missed {misses} times, so this is not its best case")
         return seconds
+
+    def cold(self, peer: str) -> float:
+        """Seconds for both. A cache must not have seen the project."""
+        return sum(self.build(peer))
 
     def _misses(self, launcher: str) -> int:
         if launcher == "ccache":
@@ -52,11 +65,12 @@ class Peers:
         report = self._run([self._programs[launcher], "--show-stats", "--stats-format=json"])
         return int(sum(json.loads(report)["stats"]["cache_misses"]["counts"].values()))
 
-    def _ninja(self, launcher: str, variables: Mapping[str, str]) -> tuple[float, float]:
+    def build(self, peer: str, variables: Mapping[str, str] | None = None) -> tuple[float, float]:
         shutil.rmtree(self._build, ignore_errors=True)
         launchers = [
-            f"-DCMAKE_{language}_COMPILER_LAUNCHER={self._programs[launcher]}"
-            for language in ("C", "CXX", "CUDA")
+            f"-DCMAKE_{language}_COMPILER_LAUNCHER={self._programs[peer]}"
+            for language in ("C", "CXX", *["CUDA"] * (peer != "distcc"))
+            if peer != "ninja"
         ]
         started = time.monotonic()
         self._run(["cmake", "-GNinja", f"-S{self._source}", f"-B{self._build}", *launchers, *self._defines])

@@ -8,7 +8,6 @@ fails, a later build misses, or the audit finds a mismatch.
 import argparse
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -16,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import recording, workloads
-from benchmarks.driver import Driver, Result
+from benchmarks.driver import Driver, Result, run
+from benchmarks.subjects import EXAMPLE
 from orchestrator.errors import OrchError
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
 HEADING = f"{'project':18}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}"
 _SAMPLES = [f"sample{number}_unittest" for number in range(1, 11)]
 
@@ -79,13 +78,6 @@ assert c.c_float.from_address(call(base.ggml_get_data, product).value).value == 
 """
 
 
-def run(argv: Sequence[str | Path], folder: Path, text: str = "") -> str:
-    done = subprocess.run(argv, cwd=folder, input=text, capture_output=True, text=True)
-    if done.returncode:
-        raise OrchError(f"{argv[0]} exited with {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}")
-    return done.stdout
-
-
 def _python(script: str) -> Callable[[Path], object]:
     return lambda out: run([sys.executable, "-B", "-c", script], out)
 
@@ -143,7 +135,7 @@ def report(name: str, what: str, result: Result) -> None:
 
 def check_project(name: str, orch: Driver, scratch: Path, extras: argparse.Namespace) -> None:
     project, path = PROJECTS[name], workloads.environment(name)["PATH"]
-    flags = [*project.flags, *(f"-D{key}={value}" for key, value in workloads.options(name).items())]
+    flags = [*project.flags, *workloads.defines(name)]
     first, second = workloads.copy(name, scratch / "first"), workloads.copy(name, scratch / "second")
     for what, source in (("cold", first), ("again", first), ("second checkout", second)):
         result = orch.submit(source, *flags, "--out", scratch / "out", PATH=path)

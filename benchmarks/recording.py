@@ -32,6 +32,10 @@ class Recording:
     steps: list[Recorded]  # in the manifest's order
 
 
+def names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.json"))
+
+
 def load(name: str) -> Recording:
     stored = json.loads((FOLDER / f"{name}.json").read_text())
     return Recording(stored["pools"], [Recorded(*row) for row in stored["steps"]])

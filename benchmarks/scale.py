@@ -12,14 +12,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from benchmarks.driver import Driver
-from benchmarks.real_projects import run
+from benchmarks.driver import Driver, peak_memory, run
+from benchmarks.sheet import seconds
 
 _MOST_BYTES = 1_500_000_000
 _FILES, _TREE_BYTES, _COMPILES, _COPIES, _LINK_BYTES = 150_000, 2_000_000_000, 10_000, 600, 3_000_000_000
@@ -84,7 +83,6 @@ def write_tree(folder: Path, share: float) -> None:
 
 
 def watch(home: Path, peaks: dict[str, int], stop: threading.Event) -> None:
-    """The kernel keeps each process's highest resident size, so looking now and then is enough."""
     while not stop.wait(1):
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError, IndexError):
@@ -93,14 +91,7 @@ def watch(home: Path, peaks: dict[str, int], stop: threading.Event) -> None:
                     (role for role in ("orch submit", "embedded", "-m workers", "redis") if role in words), ""
                 )
                 if role and (process.environ().get("ORCH_HOME") == str(home) or str(home) in words):
-                    status = Path(f"/proc/{process.pid}/status").read_text()
-                    peaks[role] = max(peaks.get(role, 0), int(status.split("VmHWM:")[1].split()[0]) << 10)
-
-
-def seconds(function: Callable[[], object]) -> float:
-    started = time.monotonic()
-    function()
-    return time.monotonic() - started
+                    peaks[role] = max(peaks.get(role, 0), peak_memory(process))
 
 
 def measure(orch: Driver, source: Path) -> bool:

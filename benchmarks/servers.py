@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.request import urlopen
@@ -11,6 +13,7 @@ from urllib.request import urlopen
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.machines import wait_until
+from orchestrator.errors import UsageError
 from orchestrator.host import programs
 
 
@@ -25,7 +28,9 @@ def serving(argv: Sequence[str | Path], port: int) -> Iterator[subprocess.Popen[
         with socket.socket() as client:
             return not client.connect_ex(("127.0.0.1", port))
 
-    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as process:
         try:
             wait_until(answers)
             yield process
@@ -36,6 +41,34 @@ def serving(argv: Sequence[str | Path], port: int) -> Iterator[subprocess.Popen[
 def redis(port: int) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
     program = programs.find({"redis-server": ""}, os.environ["PATH"])["redis-server"]
     return serving([program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""], port)
+
+
+@contextlib.contextmanager
+def distcc(count: int, slots: int, compilers: Sequence[Path]) -> Iterator[str]:
+    """Servers that run only `compilers`. Yields DISTCC_HOSTS."""
+    program, hosts = debian_program("distccd", "distcc"), []
+    with tempfile.NamedTemporaryFile("w") as allowed, contextlib.ExitStack() as stack:
+        print(*compilers, sep="\n", file=allowed, flush=True)
+        os.chmod(allowed.name, 0o644)
+        for _ in range(count):
+            argv = ["env", f"DISTCC_CMDLIST={allowed.name}", program, "--daemon", "--no-detach", "--nice=0"]
+            argv += [
+                "--listen=127.0.0.1",
+                "--allow=127.0.0.1",
+                f"--port={(port := free_port())}",
+                f"--jobs={slots}",
+            ]
+            server = stack.enter_context(serving([*argv, "--log-file=/dev/null"], port))
+            stack.callback(server.wait)
+            stack.callback(server.terminate)  # which ends its children too
+            hosts.append(f"127.0.0.1:{port}/{slots}")
+        yield " ".join([f"--localslots_cpp={count * slots}", *hosts])
+
+
+def debian_program(name: str, package: str) -> str:
+    if not (path := shutil.which(name)):
+        raise UsageError(f"{name} is not installed", f"Run: apt-get install {package}")
+    return path
 
 
 def metric(address: str, name: str, **labels: str) -> float:

@@ -71,7 +71,7 @@ def lower_bound(steps: Sequence[Recorded], slots: int) -> float:
 
 
 def main() -> int:
-    known = sorted(path.stem for path in recording.FOLDER.glob("*.json"))
+    known = recording.names()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=known)
     parser.add_argument("--slots", type=int, nargs="+", default=[16, 128, 2000])

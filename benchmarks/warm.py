@@ -1,68 +1,34 @@
-"""Builds that the caches should serve, against ninja with sccache and with ccache.
-
-`python -m benchmarks.warm [NAME ...]` exits with 1 if a target is missed.
-"""
+"""Builds that the caches should serve, against ninja with sccache and with ccache."""
 
 import argparse
-import os
-import shutil
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import servers, workloads
-from benchmarks.driver import PROGRAM, Driver, Result
-from benchmarks.peers import LAUNCHERS, Peers
-from benchmarks.real_projects import EXAMPLE
-from orchestrator.client.api import Api
-from orchestrator.client.link import Link
+from benchmarks import servers
+from benchmarks.driver import SLOTS, Driver, Result
+from benchmarks.peers import CACHES, Peers
+from benchmarks.sheet import Sheet, fill, spread
+from benchmarks.subjects import SUBJECTS, Subject
 from orchestrator.errors import OrchError
 
 _SPEEDUPS = {"sccache": 5, "ccache": 2}
 _HITS_AFTER_A_MACRO = 0.95
 _SLOWDOWN_WITH_NO_STORE = 1.1
-_SLOTS = len(os.sched_getaffinity(0))
-_PATH = os.pathsep.join([str(PROGRAM.parent), os.environ["PATH"]])  # for a Python with pybind11
-
-
-@dataclass(frozen=True)
-class Subject:
-    source: Callable[[], Path]
-    defines: Sequence[str]
-    artifacts: Sequence[str]
-    header: str  # every source includes it
-
-
-SUBJECTS = {
-    "googletest": Subject(
-        lambda: workloads.fetch("googletest-all"),
-        [*(f"-D{name}=ON" for name in workloads.WORKLOADS["googletest-all"].defines), "-DCMAKE_BUILD_TYPE="],
-        ["build/lib/*", "build/googletest/sample*"],
-        "googletest/include/gtest/internal/gtest-port-arch.h",
-    ),
-    "example": Subject(
-        lambda: EXAMPLE,
-        ["-DEXTENSION_SOURCES=2000", "-DWITH_GPU=ON", "-DCMAKE_BUILD_TYPE=Release"],
-        ["build/python/**"],
-        "include/tensorops/ops.h",
-    ),
-}
 
 
 class Trial:
-    def __init__(self, subject: Subject, scratch: Path) -> None:
+    def __init__(self, sheet: Sheet, subject: Subject, scratch: Path) -> None:
         self._subject, self._scratch = subject, scratch
         self._metrics = f"127.0.0.1:{servers.free_port()}"
         self._checkouts = 0
-        self.missed = 0
+        self._report = sheet.row
 
     def run(self, rounds: int) -> None:
         port = servers.free_port()
-        variables = {"PATH": _PATH, "ORCH_SLOTS": str(_SLOTS), "ORCH_METRICS": self._metrics}
+        variables = {"PATH": self._subject.path, "ORCH_SLOTS": str(SLOTS), "ORCH_METRICS": self._metrics}
         variables |= {"ORCH_CACHE": f"redis://127.0.0.1:{port}", "ORCH_IDLE_SECONDS": "86400"}
         with Driver(self._scratch / "home", variables) as orch:
             with servers.redis(port):
@@ -80,19 +46,18 @@ class Trial:
                 self._after_a_macro(orch, "-g")
 
     def _against_peers(self, orch: Driver, rounds: int) -> None:
-        times: dict[str, list[tuple[float, float]]] = {name: [] for name in ("orch", *LAUNCHERS)}
-        with Peers(self._checkout(), self._scratch / "peers", self._subject.defines, _SLOTS, _PATH) as peers:
+        times: dict[str, list[tuple[float, float]]] = {name: [] for name in ("orch", *CACHES)}
+        with Peers(
+            self._checkout(), self._scratch / "peers", self._subject.defines, SLOTS, self._subject.path
+        ) as peers:
             peers.fill()
             for _ in range(rounds):
                 times["orch"].append(self._time(orch))
-                for launcher in LAUNCHERS:
-                    times[launcher].append(peers.time(launcher))
+                for launcher in CACHES:
+                    times[launcher].append(peers.warm(launcher))
         for name, pairs in times.items():
-            builds = sorted(build for _, build in pairs)
-            spread, whole = f"{builds[0]:.2f} to {builds[-1]:.2f}", statistics.median(map(sum, pairs))
-            self._report(
-                name, f"{statistics.median(builds):.2f} s after configure ({spread}), {whole:.2f} s in all"
-            )
+            after, whole = spread([build for _, build in pairs], " s"), statistics.median(map(sum, pairs))
+            self._report(name, f"{after} after configure, {whole:.2f} s in all")
         for launcher, target in _SPEEDUPS.items():
             pairs_of_rounds = zip(times[launcher], times["orch"], strict=True)
             ratio = statistics.median(theirs[1] / ours[1] for theirs, ours in pairs_of_rounds)
@@ -109,9 +74,8 @@ class Trial:
             raise OrchError(
                 f"a fresh checkout did not get every compile from the action cache: {result.json}"
             )
-        events = Api(Link(orch.run("cluster", "--json").json["address"])).events(result.json["id"])
         configured = next(
-            each.time for each in events if each.finished and each.finished.stage == "configure"
+            each.time for each in orch.events(result) if each.finished and each.finished.stage == "configure"
         )
         return configured - started, ended - configured
 
@@ -154,37 +118,22 @@ class Trial:
 
     def _checkout(self, commit: int = 1) -> Path:
         self._checkouts += 1
-        folder = self._scratch / f"checkout-{self._checkouts}"
-        shutil.copytree(self._subject.source(), folder, ignore=shutil.ignore_patterns("dist", "build"))
-        (folder / "orch.toml").write_text(f"[config.cpu-linux]\nartifacts = {list(self._subject.artifacts)}")
+        folder = self._subject.check_out(self._scratch / f"checkout-{self._checkouts}")
         with (folder / self._subject.header).open("a") as header:
             header.write(f"#define UNUSED_COMMIT {commit}\n")
         return folder
 
-    def _report(self, what: str, text: str, is_met: bool = True) -> None:
-        self.missed += not is_met
-        print(f"  {what:22}{text}{'' if is_met else '  MISSED'}", flush=True)
 
-
-def main() -> int:
+def measure(sheet: Sheet) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(SUBJECTS))
+    parser.add_argument("--projects", nargs="+", default=["googletest", "example"], choices=SUBJECTS)
     parser.add_argument("--rounds", type=int, default=3)
-    arguments, missed = parser.parse_args(), 0
-    if unknown := set(arguments.names) - set(SUBJECTS):
-        parser.error(f"unknown project {min(unknown)!r}: choose from {', '.join(SUBJECTS)}")
-    for name in arguments.names:
+    arguments = parser.parse_args()
+    for name in arguments.projects:
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            trial = Trial(SUBJECTS[name], Path(scratch))
-            try:
-                trial.run(arguments.rounds)
-            except OrchError as error:
-                print(f"error: {error}", file=sys.stderr)
-                return error.exit_status
-        missed += trial.missed
-    return int(missed > 0)
+            Trial(sheet, SUBJECTS[name], Path(scratch)).run(arguments.rounds)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(fill(measure))

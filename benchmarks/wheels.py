@@ -11,8 +11,8 @@ import zipfile
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import Driver, Result
-from benchmarks.real_projects import HEADING, audit, report, run
+from benchmarks.driver import Driver, Result, run
+from benchmarks.real_projects import HEADING, audit, report
 from orchestrator.errors import OrchError
 from orchestrator.host import conda, programs
 

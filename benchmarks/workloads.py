@@ -168,6 +168,10 @@ def options(name: str) -> dict[str, str]:
     return {key: value.format_map(places) for key, value in workload.defines.items()}
 
 
+def defines(name: str) -> list[str]:
+    return [f"-D{key}={value}" for key, value in options(name).items()]
+
+
 def environment(name: str) -> dict[str, str]:
     """The environment in which the workload configures and builds."""
     if not _workload(name).needs_tools:
@@ -181,7 +185,7 @@ def configure(name: str, source: Path, build: Path) -> None:
         command = ["meson", "setup", str(build), str(source)]
     else:
         command = ["cmake", "-GNinja", "-S", str(source), "-B", str(build)]
-    _run([*command, *(f"-D{key}={value}" for key, value in options(name).items())], environment(name))
+    _run([*command, *defines(name)], environment(name))
 
 
 def tools() -> Path:
