@@ -25,6 +25,8 @@ class Session:
     name: str = field(default_factory=lambda: secrets.token_hex(16))
     held: dict[str, bytes | None] = field(default_factory=dict)
     private: bool = False  # It reads only its own writes.
+    served: bool = False  # A lookup found an entry.
+    missed: bool = False  # A lookup found none, or sccache could not use it.
 
 
 class CacheFront:
@@ -51,22 +53,25 @@ class CacheFront:
 
     def get(self, key: str) -> bytes | None:
         session, key = self._split(key)
-        if session and session.afresh:
+        if not session:
+            return None
+        if session.afresh and len(session.held) < _MOST_HELD:
             session.held.setdefault(key, None)
-        elif session:
-            return session.held.get(key) if session.private else self.store.get(key)
-        return None
+        value = None if session.afresh else session.held.get(key) if session.private else self.store.get(key)
+        session.served |= value is not None
+        session.missed |= value is None
+        return value
 
     def set(self, key: str, value: bytes) -> None:
         session, key = self._split(key)
         if session:
-            session.held[key] = value
+            session.missed = True
+            if len(session.held) < _MOST_HELD:
+                session.held[key] = value
 
     def delete(self, *keys: str) -> None:
         """sccache deletes nothing, and a build's commands can reach this socket."""
 
     def _split(self, key: str) -> tuple[Session | None, str]:
         name, _, key = key.lstrip("/").partition("/")
-        session = self._sessions.get(name)
-        usable = session and key != _SELF_TEST and len(session.held) < _MOST_HELD
-        return session if usable else None, key
+        return None if key == _SELF_TEST else self._sessions.get(name), key

@@ -22,7 +22,7 @@ from orchestrator.store.digests import digest_file
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers.cache_front import Session
-from workers.sccache import STORE_IN_SANDBOX, Sccache, read_statistics
+from workers.sccache import STORE_IN_SANDBOX, Sccache
 
 _SCRATCH = "/run/orch"
 _STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
@@ -118,19 +118,17 @@ class Compile:
         return None
 
     def _compile_under(self, sccache: Sccache) -> JobResult:
-        record = self._layer / "scratch" / "statistics.json"
-        record.unlink(missing_ok=True)
-        finished = self._execute_under(sccache, self._argv, self.session)
-        statistics = read_statistics(record)
+        session = self.session
+        finished = self._execute_under(sccache, self._argv, session)
         notice = "" if sccache.front.store.is_up else _STORE_IS_DOWN
         result = JobResult(self._job.id, "", finished.status, finished.output, notice=notice)
         if self._stop.is_set() or symptoms.starved(finished.status, finished.output):
             return result
-        if finished.status == 0 and statistics and not (statistics.hits and self._doubts_hit()):
-            return replace(result, cache_hit=statistics.hits > 0 and not statistics.misses)
-        if statistics and statistics.compile_errors and "sccache: " not in finished.output:
-            return result
-        self.session.held = dict.fromkeys(self.session.held)
+        if finished.status == 0 and not (session.served and self._doubts_hit()):
+            return replace(result, cache_hit=session.served and not session.missed)
+        if finished.status and session.missed and "sccache: " not in finished.output:
+            return result  # It got as far as the compiler.
+        session.held = dict.fromkeys(session.held)
         bare = self._compile_bare("")
         broken = bool(finished.status and not bare.exit_status)
         return replace(bare, notice=f"sccache fails on {self._job.argv[0]}: compiling without it." * broken)
@@ -163,9 +161,7 @@ class Compile:
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
         job, store = self._job, sccache.front.socket
-        argv = sccache.command(
-            argv, job.has_lines and not session.private, f"{self._scratch}/statistics.json"
-        )
+        argv = sccache.command(argv, job.has_lines and not session.private)
         with sccache.front.serving(session):
             if self._sandbox.bwrap:
                 variables = sccache.variables(job, session, STORE_IN_SANDBOX, "/tmp/sccache.sock")

@@ -7,7 +7,7 @@ import os
 import shutil
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -34,7 +34,7 @@ from workers.compile import Compile, Tree
 from workers.device import Devices
 from workers.sccache import Sccache
 from workers.shelf import Shelf
-from workers.uplink import Uplink
+from workers.uplink import Enclosure, Uplink
 
 _log = logging.getLogger(__name__)
 
@@ -79,9 +79,10 @@ class Jobs:
         try:
             if job := self._uplink.claim(id):
                 with contextlib.ExitStack() as cleanup:  # The next job need not wait for the cleaning.
-                    result = self._result(job, stop, cleanup)
+                    enclosures: list[Enclosure] = []
+                    result = self._result(job, stop, cleanup, enclosures.append)
                     self._tally(job, result)
-                    self._uplink.report(result)
+                    self._uplink.report(result, *enclosures)
                 self._shelf.trim()
         except grpc.RpcError as error:
             _log.warning("a job lost the coordinator: %s", error.code().name, extra={"job": id})
@@ -105,7 +106,13 @@ class Jobs:
         else:
             _log.debug("job %s in %.1f s", result.outcome, result.seconds, extra=_fields(job))
 
-    def _result(self, job: Job, stop: threading.Event, cleanup: contextlib.ExitStack) -> JobResult:
+    def _result(
+        self,
+        job: Job,
+        stop: threading.Event,
+        cleanup: contextlib.ExitStack,
+        enclose: Callable[[Enclosure], None],
+    ) -> JobResult:
         try:
             layer = cleanup.enter_context(overlay.temporary(self._scratch))
             if job.device_seconds:
@@ -125,8 +132,7 @@ class Jobs:
                 if stop.is_set():
                     return JobResult(job.id, fault="the job was aborted")
                 result, blobs = compile.result()
-                if blobs:
-                    self._uplink.send(blobs)
+                enclose(self._uplink.send(blobs))
             if not (result.fault or result.starved):
                 self._sccache.front.commit(compile.session)
             return replace(result, position=position, peak=holding.peak)

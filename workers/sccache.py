@@ -1,6 +1,5 @@
 """Runs a compiler under an sccache server of its own, inside the job's sandbox."""
 
-import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,27 +11,12 @@ from workers.probes import Probes
 
 STORE_IN_SANDBOX = "/run/cache.sock"
 
-# The server runs the compiler, so it lives and dies with the job's process tree. Its statistics then speak of
-# this one compile. With no statistics, the compiler may never have run.
-_SCRIPT = """
-sccache=$0 statistics=$1; shift
-"$sccache" --start-server >/dev/null 2>&1 || exit
-"$sccache" "$@"; status=$?
-"$sccache" --show-stats --stats-format=json >"$statistics" 2>/dev/null
-exit $status
-"""
 # sccache hashes the preprocessor's output without its line markers.
 _WITH_LINES = """
 lines=$(eval "$ORCH_PREPROCESS" 2>/dev/null | command -p sha256sum) || exit
 export SCCACHE_C_CUSTOM_CACHE_BUSTER="$SCCACHE_C_CUSTOM_CACHE_BUSTER $lines"
+exec "$0" "$@"
 """
-
-
-@dataclass(frozen=True)
-class Statistics:
-    hits: int
-    misses: int
-    compile_errors: int
 
 
 @dataclass(frozen=True)
@@ -41,8 +25,9 @@ class Sccache:
     front: CacheFront
     probes: Probes
 
-    def command(self, argv: Sequence[str], with_lines: bool, statistics: str) -> list[str]:
-        return ["/bin/sh", "-c", _WITH_LINES * with_lines + _SCRIPT, str(self.program), statistics, *argv]
+    def command(self, argv: Sequence[str], with_lines: bool) -> list[str]:
+        """It starts the server, which runs the compiler, and so ends with the job's process tree."""
+        return [*("/bin/sh", "-c", _WITH_LINES) * with_lines, str(self.program), *argv]
 
     def variables(self, job: Job, session: Session, store: str, server: str) -> dict[str, str]:
         """`store` and `server` are sockets, as the command sees them."""
@@ -58,12 +43,3 @@ class Sccache:
             output = job.argv.index("-o")
             variables["ORCH_PREPROCESS"] = shlex.join([*job.argv[:output], *job.argv[output + 2 :], "-E"])
         return variables
-
-
-def read_statistics(path: Path) -> Statistics | None:
-    try:
-        stats = json.loads(path.read_bytes())["stats"]
-        hits, misses = (sum(stats[name]["counts"].values()) for name in ("cache_hits", "cache_misses"))
-        return Statistics(hits, misses, stats["compile_fails"])
-    except (OSError, ValueError, KeyError):
-        return None

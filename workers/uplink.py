@@ -14,6 +14,9 @@ from orchestrator.wire.messages import Worker
 from orchestrator.wire.v1 import orch_pb2, orch_pb2_grpc, work_pb2, work_pb2_grpc
 
 _RENEW_SECONDS = 5
+_ENCLOSED_BYTES, _ENCLOSED_FILES = 512 << 10, 16
+
+Enclosure = orch_pb2.BlobBatch | None
 
 
 class Uplink:
@@ -54,8 +57,18 @@ class Uplink:
     def fetch(self, blobs: BlobStore, digests: Sequence[str]) -> None:
         transfer.download(self._remote_blobs, digests, blobs.incoming, blobs.keep)
 
-    def send(self, files: dict[str, Path]) -> None:
+    def send(self, files: dict[str, Path]) -> Enclosure:
+        """Small files are only packed, to go with the report: a call of their own would cost more."""
+        if (
+            sum(file.stat().st_size for file in files.values()) <= _ENCLOSED_BYTES
+            and len(files) <= _ENCLOSED_FILES
+        ):
+            return next(transfer.pack(files.items()), None)
         transfer.upload(self._remote_blobs, files.items())
+        return None
 
-    def report(self, result: JobResult) -> None:
-        self._work.Report(encode(result, work_pb2.JobResult))
+    def report(self, result: JobResult, enclosure: Enclosure = None) -> None:
+        message = encode(result, work_pb2.JobResult)
+        if enclosure:
+            message.enclosed.CopyFrom(enclosure)
+        self._work.Report(message)

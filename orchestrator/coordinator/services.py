@@ -1,6 +1,7 @@
 """The gRPC services. Protobuf's types stop here."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import closing
 
 import grpc
 
@@ -12,11 +13,12 @@ from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.status import Call, Calls
-from orchestrator.errors import UsageError
+from orchestrator.errors import DiskFullError, UsageError
 from orchestrator.observe.accounts import explain
 from orchestrator.observe.headers import costliest
 from orchestrator.stages.context import in_thread
 from orchestrator.store.blobs import BadBlobError
+from orchestrator.store.space import is_full
 from orchestrator.wire import transfer
 from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.codec import decode, encode
@@ -163,13 +165,10 @@ class BlobsService(orch_pb2_grpc.BlobsServicer):
 
     async def Put(self, request_iterator: AsyncIterator[api.BlobBatch], context: Call) -> api.Nothing:
         async with self._serving(context, bad_blob=grpc.StatusCode.DATA_LOSS):
-            unpacker = transfer.Unpacker(self._blobs.incoming, self._blobs.keep)
-            try:
+            with closing(transfer.Unpacker(self._blobs.incoming, self._blobs.keep)) as unpacker:
                 async for batch in request_iterator:
                     self._moved("blobs", "received", len(batch.data))
                     await in_thread(unpacker.feed, batch)
-            finally:
-                unpacker.close()
             return api.Nothing()
 
     async def Get(self, request: api.Digests, context: Call) -> AsyncIterator[api.BlobBatch]:
@@ -193,6 +192,7 @@ class WorkService(work_pb2_grpc.WorkServicer):
     def __init__(self, builds: Builds, fleet: Fleet, links: Sequence[RedisLink]) -> None:
         self._links = {link.name: link for link in links}
         self._workspaces = builds.workspaces.in_use
+        self._blobs = builds.blobs
         self._moved = builds.metrics.moved
         self._fleet = fleet
         self._serving = Calls().serving  # A worker's calls do not keep a cluster from being idle.
@@ -254,7 +254,16 @@ class WorkService(work_pb2_grpc.WorkServicer):
             yield work.JournalPage(reaches=reaches, files=files[start : start + _PAGE])
 
     async def Report(self, request: work.JobResult, context: Call) -> api.Nothing:
-        self._fleet.report(decode(request, JobResult))
+        result = decode(request, JobResult)
+        if request.HasField("enclosed"):
+            self._moved("blobs", "received", len(request.enclosed.data))
+            try:
+                with closing(transfer.Unpacker(self._blobs.incoming, self._blobs.keep)) as unpacker:
+                    unpacker.feed(request.enclosed)
+            except (BadBlobError, OSError) as error:
+                fault = DiskFullError.CAUSE if is_full(error) else str(error).partition("\n")[0]
+                result = JobResult(result.id, fault=fault)
+        self._fleet.report(result)
         return api.Nothing()
 
 

@@ -5,7 +5,6 @@ import os
 import stat
 import time
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 
 from orchestrator.execute.host_view import within
@@ -15,6 +14,8 @@ from orchestrator.store.tree import FOLDER, Entry, Kind
 _MAX_SYMLINKS = 40
 # An edit within one tick of the file system's clock leaves the same ctime.
 _SETTLED_NANOSECONDS = 2_000_000_000
+_REMEMBERED = 100_000
+_settled: dict[tuple[str, tuple[str, ...]], tuple[tuple[int, ...], Entry]] = {}  # files, with their stamps
 
 
 class Files:
@@ -57,7 +58,7 @@ class Files:
         if path not in self._outside:
             file = self.on_disk(path)
             exists = "\0" not in file and os.access(file, os.F_OK)  # Most do not, and an exception is slow.
-            self._outside[path] = _entry_on_disk(file) if exists and not self._is_hidden(file) else None
+            self._outside[path] = self._entry_on_disk(file) if exists else None
         return self._outside[path]
 
     def digest(self, path: str) -> str:
@@ -126,30 +127,29 @@ class Files:
             return f"{self._mounted[point]}{path[len(point) :]}"
         return f"{self._folder}/{path[len(self._prefix) :]}" if path.startswith(self._prefix) else path
 
+    def _entry_on_disk(self, file: str) -> Entry | None:
+        try:
+            status = os.stat(file)
+            signature = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            if (known := _settled.get((file, self._hidden))) and known[0] == signature:
+                return known[1]
+            if self._is_hidden(file):
+                return None
+            is_settled = time.time_ns() - status.st_ctime_ns >= _SETTLED_NANOSECONDS
+            if not stat.S_ISREG(status.st_mode):
+                return FOLDER if stat.S_ISDIR(status.st_mode) else None
+            entry = Entry(
+                Kind.EXECUTABLE if status.st_mode & 0o100 else Kind.FILE, digest_file(file), status.st_size
+            )
+        except (OSError, ValueError):
+            return None
+        if is_settled:
+            if len(_settled) >= _REMEMBERED:
+                _settled.clear()
+            _settled[file, self._hidden] = (signature, entry)
+        return entry
+
     def _is_hidden(self, file: str) -> bool:
         """Orch reads files on a build's behalf, so it must not see more than the build does."""
         real = os.path.realpath(file)
         return within(real, self._hidden) and not within(real, self._own)
-
-
-def _entry_on_disk(path: str) -> Entry | None:
-    try:
-        status = os.stat(path)
-        if stat.S_ISDIR(status.st_mode):
-            return FOLDER
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
-            digest = digest_file(path)
-        else:
-            digest = _settled_digest(
-                path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            )
-    except (OSError, ValueError):
-        return None
-    return Entry(Kind.EXECUTABLE if status.st_mode & 0o100 else Kind.FILE, digest, status.st_size)
-
-
-@lru_cache(maxsize=100_000)
-def _settled_digest(path: str, signature: tuple[int, ...]) -> str:
-    return digest_file(path)

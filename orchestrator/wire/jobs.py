@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 5  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 6  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 

@@ -418,6 +418,7 @@ class JobResult(_message.Message):
     BARE_FIELD_NUMBER: _builtins.int
     PEAK_FIELD_NUMBER: _builtins.int
     STARVED_FIELD_NUMBER: _builtins.int
+    ENCLOSED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fault: _builtins.str
     """Set if the worker could not do the job. That is the cluster's fault, never a compile error."""
@@ -452,6 +453,10 @@ class JobResult(_message.Message):
     def system_headers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The files in `system_folders` that a name which the compile included or probed could mean."""
 
+    @_builtins.property
+    def enclosed(self) -> _orch_pb2.BlobBatch:
+        """The content of small outputs. Others have been sent with Blobs.Put."""
+
     def __init__(
         self,
         *,
@@ -471,10 +476,11 @@ class JobResult(_message.Message):
         bare: _builtins.bool = ...,
         peak: _builtins.int = ...,
         starved: _builtins.str = ...,
+        enclosed: _orch_pb2.BlobBatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["enclosed", b"enclosed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "differs", b"differs", "digests", b"digests", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "peak", b"peak", "position", b"position", "reads", b"reads", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "differs", b"differs", "digests", b"digests", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "peak", b"peak", "position", b"position", "reads", b"reads", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
