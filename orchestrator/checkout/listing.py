@@ -3,12 +3,10 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
-
-from pathspec import GitIgnoreSpec
 
 from orchestrator.checkout.discovery import enclosing_top, git_folder
 from orchestrator.errors import UsageError
@@ -22,22 +20,28 @@ _MARKERS = frozenset({"CMakeCache.txt", "pyvenv.cfg", "conda-meta", ".orch-artif
 
 class _Globs:
     def __init__(self, setting: str, patterns: Sequence[str]) -> None:
-        try:
-            self._spec = GitIgnoreSpec.from_lines(patterns) if patterns else None
-        except (ValueError, re.error) as error:
-            raise UsageError(
-                f"`{setting}` has a bad pattern: {error}", "Write it as a line of .gitignore."
-            ) from error
+        self._matches = _matcher(setting, patterns) if patterns else None
         self.is_empty = not patterns
         self.has_exceptions = any(pattern.startswith("!") for pattern in patterns)
         self._stems = [_stem(pattern) for pattern in patterns if not pattern.startswith("!")]
 
     def match(self, path: str) -> bool:
         """A folder's path ends in a slash."""
-        return self._spec is not None and self._spec.match_file(path)
+        return self._matches is not None and self._matches(path)
 
     def may_match_below(self, folder: str) -> bool:
         return any(folder.startswith(stem) or stem.startswith(folder) for stem in self._stems)
+
+
+def _matcher(setting: str, patterns: Sequence[str]) -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec  # Most submits have no pattern, and need not wait for it.
+
+    try:
+        return GitIgnoreSpec.from_lines(patterns).match_file
+    except (ValueError, re.error) as error:
+        raise UsageError(
+            f"`{setting}` has a bad pattern: {error}", "Write it as a line of .gitignore."
+        ) from error
 
 
 def _stem(pattern: str) -> str:

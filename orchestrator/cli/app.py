@@ -1,6 +1,5 @@
 """The command line, put together."""
 
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -25,6 +24,8 @@ examples.attach(app)
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         show(f"orch {metadata.version('orch')}")
         raise typer.Exit
 

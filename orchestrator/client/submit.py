@@ -8,19 +8,20 @@ import socket
 import tempfile
 from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from orchestrator.checkout.snapshot import snapshot
-from orchestrator.client import upload
+from orchestrator.client import settings_cache, upload
 from orchestrator.client.api import Api
 from orchestrator.client.environment import capture, for_remote, private_python
 from orchestrator.client.fetch import check_destination
 from orchestrator.client.link import StaleUploadError
 from orchestrator.config import starters
-from orchestrator.config.load import load
+from orchestrator.config.load import load, parse_settings
 from orchestrator.config.project import checkout_folder
 from orchestrator.config.resolved import Config
+from orchestrator.config.settings import Settings
 from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.store.digests import digest_text
@@ -65,11 +66,11 @@ def _submit_checkout(
     asked: Submission, home: Home, connect: Callable[[], Api], tell: Callable[[str], None]
 ) -> Build:
     checkout = checkout_folder(asked.folder)
-    config = _config(asked, checkout, tell)
+    state = home.client / digest_text(str(checkout))[:16]
+    config = _config(asked, checkout, tell, partial(settings_cache.parse, state / "settings"))
     out = _out(asked, checkout)
     check_destination(out, checkout)
     home.create()
-    state = home.client / digest_text(str(checkout))[:16]
     state.mkdir(exist_ok=True)
     skip = (out, *map(Path, home.hidden))
     for number in range(_UPLOADS):
@@ -105,7 +106,7 @@ def _submit_commit(
         skeleton = Path(scratch, "checkout")
         tree = _fetch_skeleton(connect(), source, skeleton)
         try:
-            config = _config(asked, skeleton, tell)
+            config = _config(asked, skeleton, tell, parse_settings)
         except UsageError as error:
             raise UsageError(error.cause.replace(str(skeleton), name), error.remedy) from None
         environment, defines = _environment(asked, config, skeleton, tree.entries, ())
@@ -136,7 +137,9 @@ def _fetch_skeleton(api: Api, source: Source, folder: Path) -> Tree:
     return tree
 
 
-def _config(asked: Submission, checkout: Path, tell: Callable[[str], None]) -> Config:
+def _config(
+    asked: Submission, checkout: Path, tell: Callable[[str], None], parse: Callable[[str], Settings]
+) -> Config:
     config = load(
         checkout,
         asked.config,
@@ -145,6 +148,7 @@ def _config(asked: Submission, checkout: Path, tell: Callable[[str], None]) -> C
         targets=asked.targets,
         environ=os.environ,
         remote=asked.remote,
+        parse=parse,
     )
     if asked.remote and (
         ignored := sorted({*_OF_THE_SHELL} & {*filter(os.environ.get, os.environ)} - {*config.env})

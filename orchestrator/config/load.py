@@ -25,6 +25,12 @@ from orchestrator.wire.messages import Package, Verify
 _BUILT_IN = {"cpu-linux": "OFF", "gpu-linux": "ON"}
 
 
+def parse_settings(text: str) -> Settings:
+    from orchestrator.config.orch_toml import parse
+
+    return parse(text)
+
+
 def load(
     checkout: Path,
     name: str,
@@ -34,11 +40,12 @@ def load(
     targets: Sequence[str] = (),
     environ: Mapping[str, str],
     remote: bool = False,
+    parse: Callable[[str], Settings] = parse_settings,
 ) -> Config:
     """`defines` (VAR=VALUE or VAR:TYPE=VALUE), `env` (K=V) and `targets` override the config."""
     checkout = checkout_folder(checkout)
     command_line = _command_line(defines, env, targets)
-    settings = _settings(checkout)
+    settings = _settings(checkout, parse)
     source = source_folder(checkout, settings, needs_cmake=False)
     presets = _presets(source, environ)
     lineage = _lineage(name, settings, presets)
@@ -141,13 +148,11 @@ def _package_and_verify(name: str, stack: Layer) -> tuple[Package | None, Verify
     return package, verify
 
 
-def _settings(checkout: Path) -> Settings:
+def _settings(checkout: Path, parse: Callable[[str], Settings] = parse_settings) -> Settings:
     has_file = os.path.lexists(checkout / FILE_NAME)
     starter = None if has_file else starters.find(checkout)
     if not (has_file or starter):
         return Settings()
-    from orchestrator.config.orch_toml import parse
-
     if starter:
         return replace(parse(starter.text), starter=starter.project)
     return parse(read_settings(checkout / FILE_NAME, FILE_NAME))

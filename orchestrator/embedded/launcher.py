@@ -7,8 +7,7 @@ import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
-
-from filelock import FileLock, Timeout
+from functools import cache
 
 from orchestrator.embedded import standby
 from orchestrator.embedded.home import Home, Record
@@ -39,20 +38,26 @@ def running(home: Home) -> tuple[Record, int] | None:
 def ensure(home: Home, tell: Callable[[str], None], up_to_date: bool) -> Record:
     """With `up_to_date`, a cluster that runs other code or settings is replaced once its builds end."""
     options = Options.from_environment()
-    if not up_to_date and (found := running(home)):
+    identity = cache(options.identity)
+
+    def will_do(record: Record) -> bool:
+        return not up_to_date or (record.identity == identity() and os.path.exists(record.python))
+
+    if (found := running(home)) and will_do(found[0]):
         return found[0]
+    from filelock import FileLock  # It takes a while to load.
+
     home.create()
-    identity = options.identity()
     with FileLock(home.starting_lock):
         if found := running(home):
             record, pid = found
-            if not up_to_date or (record.identity == identity and os.path.exists(record.python)):
+            if will_do(record):
                 return record
             tell("Orch or its settings have changed: restarting the embedded cluster once its builds end.")
             _signal(home, pid, RETIRE)
             _await_end(home, -1)
         _await_end(home, _STOP_SECONDS)
-        return _start(home, options, identity)
+        return _start(home, options, identity())
 
 
 def stop(home: Home) -> bool:
@@ -75,6 +80,8 @@ def _signal(home: Home, pid: int, number: int) -> None:
 
 
 def _await_end(home: Home, seconds: float) -> None:
+    from filelock import FileLock, Timeout
+
     try:
         with FileLock(home.running_lock, timeout=seconds):
             pass
