@@ -85,7 +85,9 @@ class Collector:
             entries = await asyncio.to_thread(self._sccache.holding)
         self.sizes = {kind: each.bytes for kind, each in {**holdings, "sccache": entries}.items() if each}
         caps = (self._caps.disk, self._caps.keep_seconds, self._sccache.cap)
-        return Stored(holdings, *caps, self._sccache.kind, use, entries)
+        return Stored(
+            holdings, *caps, self._sccache.kind + ", but turned off" * (not self._sccache.is_on), use, entries
+        )
 
     async def prune(self, request: PruneRequest) -> Pruned:
         async with self._lock:

@@ -30,6 +30,8 @@ async def diagnose(
         except ClusterError as error:
             remedy = error.remedy if networked or name == "cache" else "Run `orch stop`."
             found.append(Check(name, "failed", error.cause, remedy))
+    if not cache.is_on:
+        found.append(Check("sccache", "ok", "is turned off: only the action cache serves"))
     if networked:
         found += await asyncio.to_thread(checks.of_compilers, "coordinator's ")
     for worker in workers:

@@ -30,8 +30,9 @@ class _Backend(Protocol):
 class SccacheStore:
     """Its methods block, and raise ClusterError if the store fails."""
 
-    def __init__(self, url: str, cap: int | None, gateway: Path) -> None:
+    def __init__(self, url: str, cap: int | None, gateway: Path, is_on: bool) -> None:
         """Workers speak only Redis's protocol. For S3 it is served at `gateway`, so they need no keys."""
+        self.is_on = is_on  # If not, its entries are only kept.
         self.cap = cap or _DEFAULT_CAP
         self._backend: _Backend
         if url.startswith("s3:"):

@@ -50,7 +50,6 @@ class Settings:
     sandbox: Sandbox
     notice: str = ""
     shares_slots_with: str = ""  # a worker on the same machine
-    sccache: bool = True  # Without it, its store is only kept.
     secrets: Mapping[str, str] = field(default_factory=dict)  # by role
     tls: grpc.ServerCredentials | None = None
     worker_wait: float = 60
@@ -83,7 +82,7 @@ class Coordinator:
             fleet,
             metrics,
             not hosts,
-            settings.sccache,
+            settings.cache.is_on,
         )
         self._calls = Calls()
         collector = self._collector = Collector(builds, settings.cache, settings.caps, self._calls.oldest)

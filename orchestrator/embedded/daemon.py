@@ -94,12 +94,10 @@ async def _serve(
     from orchestrator.coordinator.server import Coordinator, Settings
 
     folder = home.cluster / "coordinator"
-    cache = SccacheStore(options.cache or servers[-1].url, cap, sockets / "gateway")
+    cache = SccacheStore(options.cache or servers[-1].url, cap, sockets / "gateway", options.sccache)
     common = (folder, record.address, broker.url, cache, options.caps, options.slots, sandbox)
     coordinator = Coordinator(
-        Settings(
-            *common, notice, _WORKER, metrics=options.metrics, memory=options.memory, sccache=options.sccache
-        )
+        Settings(*common, notice, _WORKER, metrics=options.metrics, memory=options.memory)
     )
     await coordinator.start()
     home.publish(record)

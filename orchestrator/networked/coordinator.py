@@ -75,7 +75,9 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
 
         store, sccache = caps.store(options.cache or "")
         cap = options.caps.sccache or (None if store else default_cache_size())
-        cache = SccacheStore(store or own_redis("cache", start_cache, cap or 0), cap, sockets / "gateway")
+        cache = SccacheStore(
+            store or own_redis("cache", start_cache, cap or 0), cap, sockets / "gateway", sccache
+        )
         secured = options.certificate or not is_loopback(host)
         settings = Settings(
             folder=home.coordinator,
@@ -89,7 +91,6 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             lease=options.lease,
             broker=options.broker or own_redis("broker", start_broker),
             cache=cache,
-            sccache=sccache,
             caps=options.caps,
             metrics=options.metrics,
         )

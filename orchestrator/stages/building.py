@@ -31,7 +31,7 @@ class Building:
         manifest = self.manifest = standing.manifest
         self.planner = Planner(context, manifest, standing.texts)
         self.rewind = Rewind(context, manifest)
-        self.keys = Keys(context, self.rewind.seen_by, standing.lore)
+        self.keys = Keys(context, self.rewind, standing.lore)
         self.shipper = Shipper(context)
         self.currency = Currency(context, manifest, self.keys, self.rewind)
         self.explainer = Explainer(context, self.keys, self.currency, self.planner.label)

@@ -38,7 +38,7 @@ _MAY_BE_LEFT_OUT = (
     "(for files that git ignores), `exclude`, and `mounts` (for those outside the checkout)."
 )
 _SUMMARIES = {
-    "<names>": "a file was added, removed or renamed",
+    "<names>": "a file was added, removed or renamed, or its mode changed",
     "<git>": "git's refs, index or dirty state changed",
     "<programs>": "a compiler, CMake, ninja or Python is another one",
 }

@@ -209,10 +209,7 @@ class Currency:
         for place in sorted(result.opened):
             if "/.git/" in place:
                 found.append(f"{files.root}/{GIT}")
-            elif place == "src/." or (
-                place.removesuffix("/.") in (uploaded if place.endswith("/.") else index.entries)
-                and counts(place)
-            ):
+            elif place.removesuffix("/.") in index.entries and counts(place):
                 found.append(f"{files.root}/{place}")
         return found
 

@@ -3,13 +3,14 @@
 import posixpath
 import re
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from orchestrator.stages.context import Context
 from orchestrator.stages.facts import Action, Command, Variables
 from orchestrator.stages.lookups import Searcher, libraries
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.rewind import Rewind
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import basename
@@ -42,10 +43,9 @@ class Lore:
 
 
 class Keys:
-    def __init__(self, context: Context, seen_by: Callable[[Plan, str], Entry | None], lore: Lore) -> None:
-        """`seen_by` gives a file of the workspace as a step sees it, before later steps edit it."""
+    def __init__(self, context: Context, rewind: Rewind, lore: Lore) -> None:
         self._context = context
-        self._seen_by = seen_by
+        self._rewind = rewind
         self._workspace = context.workspace
         self._index = context.workspace.index
         self._files = context.files
@@ -153,16 +153,17 @@ class Keys:
         return _describe("", entry)
 
     def _read_content(self, plan: Plan, path: str) -> str:
-        """A source folder stands for the user's files in it or, if it was only listed, for their names."""
+        """A source folder stands for the user's files in it, and a listed folder for its names."""
         folder = self._files.locate(path)
         uploaded = self._workspace.uploaded
         if folder == GIT:
             return self._context.git_state
         if path.endswith("/.") and not plan.pure:
-            return digest_text(*sorted(name for name in self._index.children(folder) if name in uploaded))
+            return digest_text(*self._rewind.listed_by(plan, folder))
         if uploaded.get(folder) != FOLDER:
             return _describe(
-                "", self._seen_by(plan, folder) if folder and not plan.pure else self._files.entry(path)
+                "",
+                self._rewind.seen_by(plan, folder) if folder and not plan.pure else self._files.entry(path),
             )
         if folder not in self._uploaded_folders:
             below = [

@@ -33,7 +33,8 @@ from orchestrator.workspace.seeding import Versions, seed_overlay, seed_workspac
 
 _LINKED = "linked"
 _LINK_READS = "link.d"
-_OF_NESTED_BUILDS = (".o", ".obj", "/CACHEDIR.TAG")
+_COMPILED = (".o", ".obj", "/CACHEDIR.TAG")
+_OF_BUILD_TOOLS = ("/Makefile", "/makefile", "/GNUmakefile", "/setup.py", "/SConstruct", "/Cargo.toml")
 _UNWATCHED = (
     "Orch could not watch all that a generator read, so only its declared inputs are sure to rerun it. "
     "Raise the sysctls under fs.inotify."
@@ -241,9 +242,12 @@ class LocalAttempt:
             entry, owner = before.get(path, (None, ""))
             if entry and entry != FOLDER and owner != plan.name:
                 under[path] = (entry, owner)
-        nested = not plan.link and any(
-            path.endswith(_OF_NESTED_BUILDS) and path not in declared for path in written
+        opened = frozenset(self._opens.paths if self._opens else ())
+        compiled = not plan.link and any(
+            path.endswith(_COMPILED) and path not in declared for path in written
         )
+        # A build tool keeps its objects up to date by itself. A script that calls the compiler does not.
+        nested = compiled and bool(plan.make_jobs or any(path.endswith(_OF_BUILD_TOOLS) for path in opened))
         # Only making a repository writes its description.
         clones, checkouts = (
             {item.path.rpartition("/")[0] for item in found.unindexed if item.path.endswith(f"/.git/{name}")}
@@ -252,7 +256,6 @@ class LocalAttempt:
         stateful = nested or bool(checkouts - clones)
         if self._opens and not self._opens.complete:
             self._context.recorder.note(_UNWATCHED, warning=True)
-        opened = frozenset(self._opens.paths if self._opens else ())
         return Result(
             finished.output,
             "",
@@ -263,6 +266,7 @@ class LocalAttempt:
             opened,
             stateful,
             tuple(sorted(clones)),
+            compiled=compiled,
             peak=finished.peak,
         )
 

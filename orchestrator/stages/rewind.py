@@ -49,6 +49,18 @@ class Rewind:
         """A file as it was before any step that comes after this one edited it."""
         return self._before_later_steps(plan, place).entry
 
+    def listed_by(self, plan: Plan, folder: str) -> list[str]:
+        """What a step is sure to find in a folder: not its own files, nor those of unordered steps."""
+
+        def is_there(place: str) -> bool:
+            entry, owner = self._before_later_steps(plan, place)
+            writer = self._manifest.by_name.get(owner)
+            precedes = bool(writer and self._manifest.follows(plan.step.index, writer.index))
+            return bool(entry) and (precedes or bool(self._workspace.base(place)))
+
+        deleted = (place for place in self._overwriters if place.rpartition("/")[0] == folder)
+        return sorted(filter(is_there, {*self._index.children(folder), *deleted}))
+
     def changes(self, plan: Plan, reads: Iterable[str], unchanged: bool) -> dict[str, Earlier]:
         """What to put back before the step runs. It is all or nothing: a stamp may stand for a patch.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import filterfalse
 
 from orchestrator.execute.files import Files
 from orchestrator.graph.model import Step
@@ -69,10 +70,12 @@ class Standing:
         if step not in self._active:
             return
         tools = plan.toolchain.tools if plan.toolchain else ()
-        paths = (*plan.inputs, *plan.named, *tools, *(() if plan.source else action.paths))
+        reads = () if plan.source else action.paths
+        listed = set() if plan.pure else {path for path in reads if path.endswith("/.")}
+        paths = (*plan.inputs, *plan.named, *tools, *filterfalse(listed.__contains__, reads))
         own = {files.locate(path) for path in paths if path.startswith(files.root)}
         own.update([f"{place}/" for place in own if entries.get(place) == FOLDER])
-        own.update(written, map(files.locate, plan.outputs))
+        own.update(written, map(files.locate, plan.outputs), (f"{files.locate(path)}/." for path in listed))
         if plan.source:
             own.add(name := basename(plan.source))
             shared = action.names - {name}

@@ -231,7 +231,7 @@ class Steps:
     def _succeed(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
         reads = self._currency.reads_of(plan, result)
         action = self._keys.action(plan, reads)
-        if plan.stage == "codegen" and (plan.make_jobs or result.stateful):
+        if plan.stage == "codegen" and (plan.make_jobs or result.compiled or result.stateful):
             unscheduled.note_objects(self._context, plan.label, plan.name, result.written)
         if not plan.pure:
             self._overtaking.generated(plan.step, (*result.written, *result.deleted))

@@ -9,7 +9,7 @@ from orchestrator.workspace.index import Index, basename, is_private
 
 
 class Watchlist:
-    """A step watches a path, a folder with all in it ("src/data/"), or a base name in any folder."""
+    """A step watches a path, a folder's files ("a/."), all below a folder ("a/"), or a base name anywhere."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
@@ -36,7 +36,7 @@ class Watchlist:
         """They must be added again before the next change can reach them."""
         subjects: set[str] = set()
         for path in paths:
-            subjects.update((path, basename(path)))
+            subjects.update((path, basename(path), f"{path.rpartition('/')[0]}/."))
             while path and f"{path}/" not in subjects:
                 subjects.add(f"{path}/")
                 path = path.rpartition("/")[0]

@@ -42,6 +42,7 @@ def test_with_sccache_off_only_the_action_cache_serves(lone_project):
     project.append("main.c", "// a comment")
     assert (tiers(project.submit()), project.output()) == ((0, 0, 1), "1")
     assert project.orch("cache", "stats", "--json").json["sccache"]["count"] == 0
+    assert "turned off" in project.orch("cache", "stats").stdout
 
 
 def test_a_store_that_freezes_or_dies_costs_one_notice_and_is_used_again(lone_project):

@@ -275,3 +275,31 @@ def test_a_step_does_not_see_what_later_steps_put_in_its_folder(either_project):
         project.write("a", text)
         project.submit()
         assert (project.artifacts(), (project.out / "list").read_text()) == (["a", "b", "list"], "a\n")
+
+
+def test_a_script_that_calls_the_compiler_is_rewound_like_any_other(project):
+    script = 'for n in $(cat $1); do echo "int $n;" | cc -xc -c - -o $n.o; ar rc lib.a $n.o; done\n'
+    project.write("make.sh", script + 'echo "#define V $(ar t lib.a | wc -l)" > v.h')
+    write(project, "add_custom_command(OUTPUT v.h COMMAND sh ${S}/make.sh ${S}/names DEPENDS names)", "v.h")
+    for names in ("a b", "a"):
+        project.write("names", names)
+        assert project.built() == str(len(names.split()))
+
+
+@pytest.mark.parametrize("cleans_up", [False, True])
+def test_a_generator_reruns_when_an_earlier_one_adds_to_a_folder_that_it_lists(project, cleans_up):
+    project.write("fill.sh", "mkdir -p t; for n in $(cat $1); do touch t/$n; done; touch filled")
+    project.write("count.sh", 'echo "#define V $(ls t | wc -l)" > v.h')
+    body = """
+        add_custom_command(OUTPUT filled COMMAND sh ${S}/fill.sh ${S}/names DEPENDS names)
+        add_custom_target(fill DEPENDS filled)
+        add_custom_command(OUTPUT v.h COMMAND sh ${S}/count.sh)
+    """
+    write(project, body, "v.h")
+    clean_up = "add_custom_command(TARGET app POST_BUILD COMMAND rm -f t/a)"
+    project.append("CMakeLists.txt", f"add_dependencies(make fill)\n{clean_up * cleans_up}\n")
+    for names in ("a", "a b"):
+        project.write("names", names)
+        assert project.built() == str(len(names.split()))
+    project.write("README", "")
+    assert (project.submit().steps("codegen").ran, project.output()) == (0, "2")

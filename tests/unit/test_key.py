@@ -35,11 +35,7 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
         compile=line,
         named=line.named,
     )
-    return (
-        Keys(context, lambda plan, place: None, Lore())
-        .action(plan, ("/orch/src/a.c", "/orch/src/late/a.h"))
-        .key
-    )
+    return Keys(context, None, Lore()).action(plan, ("/orch/src/a.c", "/orch/src/late/a.h")).key
 
 
 def test_the_key_is_stable_because_stored_caches_depend_on_it(tmp_path):

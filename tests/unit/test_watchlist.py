@@ -18,6 +18,8 @@ def link(target):
         ("build/a.c", set()),
         ("src/data/deep/x", {2}),
         ("src/database", set()),
+        ("src/listed/x", {5}),
+        ("src/listed/deep/x", set()),
         ("build/any/where/stdio.h", {3, 4}),
     ],
 )
@@ -27,6 +29,7 @@ def test_a_change_reaches_those_who_watch_its_path_a_folder_above_or_its_name(ch
     watchlist.add(2, ["src/data/"])
     watchlist.add(3, [], ["stdio.h"])
     watchlist.add(4, [], ["stdio.h"])
+    watchlist.add(5, ["src/listed/."])
     assert watchlist.watchers([changed]) == steps
 
 
