@@ -1,36 +1,40 @@
 """The command line, put together."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli import build_commands, cache_commands, cluster_commands, examples, report_command
+from orchestrator.cli import examples
 from orchestrator.cli.terminal import show
 
-app = typer.Typer(
-    help="Build a CMake project's C++ and CUDA on a cluster, with a shared cache.",
-    epilog=examples.epilog(""),
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+PARTS = ("submit_command", "build_commands", "report_command", "cache_commands", "cluster_commands")
 
-app.add_typer(build_commands.app)
-app.add_typer(report_command.app)
-app.add_typer(cache_commands.app)
-app.add_typer(cluster_commands.app)
-examples.attach(app)
+
+def assemble(command: str) -> typer.Typer:
+    """A submit is timed against ninja, and does not wait for the other commands to be set up."""
+    app = typer.Typer(
+        help="Build a CMake project's C++ and CUDA on a cluster, with a shared cache.",
+        epilog=examples.epilog(""),
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for part in PARTS[:1] if command == "submit" else PARTS:
+        app.add_typer(import_module(f"orchestrator.cli.{part}").app)
+    examples.attach(app)
+    return app
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib import metadata
+        from importlib.metadata import version
 
-        show(f"orch {metadata.version('orch')}")
+        show(f"orch {version('orch')}")
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,3 +25,5 @@ Name = Annotated[
         autocompletion=completion.builds,
     ),
 ]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The project's checkout.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="For the artifacts. Default: DIR/dist/CONFIG.")]

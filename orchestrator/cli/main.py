@@ -54,8 +54,9 @@ def _run() -> int:
 
     import typer
 
-    from orchestrator.cli.app import app
+    from orchestrator.cli.app import assemble
 
+    app = assemble("".join(sys.argv[1:2]))
     try:
         return int(app(sys.argv[1:] or ["--help"], prog_name="orch", standalone_mode=False) or 0)
     except typer.TyperException as error:

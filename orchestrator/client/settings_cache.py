@@ -1,4 +1,4 @@
-"""Keeps what an orch.toml came to. Loading its checker takes a quarter of an unchanged submit's time."""
+"""Keeps what an orch.toml came to. Its checker takes long to load, beside an unchanged submit."""
 
 import pickle
 from contextlib import suppress

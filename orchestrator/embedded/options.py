@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 
 from orchestrator import logs
 from orchestrator.config import caps
@@ -66,7 +65,10 @@ class Options:
     def identity(self) -> str:
         """Changes with Orch's code, whatever its version number says, and with what a setting was set to."""
         specs = filter(None, map(find_spec, ("orchestrator", "workers")))
-        sources = sorted(path for spec in specs for path in Path(spec.origin or "").parent.rglob("*.py"))
+        folders = (row for spec in specs for row in os.walk(os.path.dirname(spec.origin or "")))
+        sources = sorted(
+            f"{top}/{name}" for top, _, names in folders for name in names if name.endswith(".py")
+        )
         keys = (value for name, value in sorted(os.environ.items()) if name.startswith("AWS_"))
         settings = (
             *map(_text, ("ORCH_SLOTS", "ORCH_MEMORY")),

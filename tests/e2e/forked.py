@@ -12,10 +12,11 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from benchmarks.driver import PROGRAM, Driver, Result
+from orchestrator.cli.app import PARTS
 from orchestrator.cli.main import main
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["orchestrator.cli.app", "orchestrator.cli.main"])
+_FORKS.set_forkserver_preload([f"orchestrator.cli.{name}" for name in ("app", "main", *PARTS)])
 _REAPING = threading.Lock()  # Starting a process also reaps those of other threads.
 
 

@@ -168,5 +168,6 @@ def test_grpcurl_lists_the_services_and_reads_and_resumes_a_build(project):
 
 
 def test_the_client_never_loads_celery():
-    loaded = run(sys.executable, "-c", "import sys, orchestrator.cli.app; print(*sys.modules)", cwd=os.sep)
+    script = "import sys, orchestrator.cli.app as cli; cli.assemble(''); print(*sys.modules)"
+    loaded = run(sys.executable, "-c", script, cwd=os.sep)
     assert {"celery", "redis", "pydantic"}.isdisjoint(loaded.split())
