@@ -2,16 +2,21 @@
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
+from orchestrator.checkout.hashing import write_cache
 from orchestrator.checkout.history import describe, write_pack
 from orchestrator.checkout.snapshot import Snapshot
 from orchestrator.client.api import Api
 from orchestrator.client.link import StaleUploadError
-from orchestrator.store.digests import digest_bytes, digest_file
+from orchestrator.store.digests import DIGEST, digest_bytes, digest_file
 from orchestrator.wire.messages import Source
+
+_SENT = "sent"
 
 
 def send(api: Api, checkout: Path, found: Snapshot, state: Path, thorough: bool) -> Source:
@@ -26,10 +31,13 @@ def send(api: Api, checkout: Path, found: Snapshot, state: Path, thorough: bool)
             if write_pack(checkout, repository, partial(api.find_history, repository.store), pack):
                 repositories[number] = replace(repository, pack=digest_file(pack))
                 files[repositories[number].pack] = pack
+        names: dict[str, str] = {}
         if thorough or api.find_missing([tree]):
             tree = digest_bytes(found.encoded)
             names = {entry.content: path for path, entry in found.tree.entries.items() if entry.is_file}
-            files.update((digest, checkout / names[digest]) for digest in api.find_missing(list(names)))
+            known = set() if thorough else _sent_before(api, state / _SENT)
+            unknown = list(filterfalse(known.__contains__, names))
+            files.update((digest, checkout / names[digest]) for digest in api.find_missing(unknown))
             files[tree] = Path(scratch, "tree")  # last, so that it stands for all the others
             files[tree].write_bytes(found.encoded)
         try:
@@ -37,4 +45,15 @@ def send(api: Api, checkout: Path, found: Snapshot, state: Path, thorough: bool)
                 api.upload(files.items())
         except OSError as error:
             raise StaleUploadError(f"cannot read {error.filename}: {error.strerror}") from error
+    if names:
+        write_cache(state / _SENT, " ".join([tree, *names]).encode())
     return Source(tree, tuple(repositories))
+
+
+def _sent_before(api: Api, record: Path) -> set[str]:
+    """The files of the last tree that was sent, if the coordinator has that."""
+    with suppress(OSError):
+        tree, *contents = record.read_text("ascii", "replace").split(" ")
+        if DIGEST.fullmatch(tree) and not api.find_missing([tree]):
+            return set(contents)
+    return set()
