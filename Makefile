@@ -5,6 +5,8 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 BIN := .venv/bin
 VENV := .venv/.installed
 DEMO := examples/extension
+BENCHMARKS := first_submit incremental overhead endurance warm cold wide many_headers scale \
+	parser_speed network memory lost_worker simulator report_size
 
 .PHONY: setup tools lint stubs dashboards test demo bench soak workloads gpu lock
 
@@ -54,16 +56,11 @@ demo: $(VENV)
 	PYTHONPATH=.tools/demo/site $(BIN)/python -m tensorops.selftest
 	.tools/demo/bin/cuobjdump --list-elf .tools/demo/site/tensorops/_C*.so
 
+# A missed target fails it, but only after the rest has run.
 bench: tools
-	$(BIN)/python -m benchmarks.cold
-	$(BIN)/python -m benchmarks.warm
-	$(BIN)/python -m benchmarks.parser_speed
-	$(BIN)/python -m benchmarks.network
-	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.lost_worker
-	$(BIN)/python -m benchmarks.simulator
-	$(BIN)/python -m benchmarks.report_size
-	$(BIN)/python -m benchmarks.scale
+	status=0; for name in $(BENCHMARKS); do \
+		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || status=1; \
+	done; exit $$status
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m long

@@ -2,13 +2,20 @@
 
 import re
 from fnmatch import fnmatchcase
+from itertools import chain, takewhile
 
 from orchestrator.store.tree import FOLDER
-from orchestrator.workspace.index import Index
+from orchestrator.workspace.index import Index, basename
 
 
 def in_index(index: Index, glob: str) -> list[str]:
-    below = index.below(fixed_folder(glob))
+    """It looks only where the glob's start can lead: a build folder holds thousands of objects."""
+    found = [""]
+    for part in takewhile("**".__ne__, glob.split("/")):
+        found = sorted(
+            path for folder in found for path in index.children(folder) if fnmatchcase(basename(path), part)
+        )
+    below = chain(filter(None, found), *map(index.below, found))
     return [path for path in below if index.entries[path] != FOLDER and matches(glob, path)]
 
 
