@@ -26,7 +26,8 @@ class Session:
     held: dict[str, bytes | None] = field(default_factory=dict)
     private: bool = False  # It reads only its own writes.
     served: bool = False  # A lookup found an entry.
-    missed: bool = False  # A lookup found none, or sccache could not use it.
+    missed: bool = False  # One found none. That of nvcc's whole command always does: only its parts are kept.
+    stored: bool = False  # Something was compiled.
 
 
 class CacheFront:
@@ -65,7 +66,7 @@ class CacheFront:
     def set(self, key: str, value: bytes) -> None:
         session, key = self._split(key)
         if session:
-            session.missed = True
+            session.stored = True
             if len(session.held) < _MOST_HELD:
                 session.held[key] = value
 

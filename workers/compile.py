@@ -125,7 +125,7 @@ class Compile:
         if self._stop.is_set() or symptoms.starved(finished.status, finished.output):
             return result
         if finished.status == 0 and not (session.served and self._doubts_hit()):
-            return replace(result, cache_hit=session.served and not session.missed)
+            return replace(result, cache_hit=session.served and not session.stored)
         if finished.status and session.missed and "sccache: " not in finished.output:
             return result  # It got as far as the compiler.
         session.held = dict.fromkeys(session.held)

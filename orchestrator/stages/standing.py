@@ -32,11 +32,10 @@ class Standing:
         self.pure: set[int] = set()
         self._index = index
         self._watchlist = Watchlist(index)
-        self._doubted = {step.index for step in closure if not manifest.is_inert(step)}
-        self._active = frozenset(self._doubted)
+        self._doubted = set(self.wanted)
 
     def holds(self, step: int) -> bool:
-        return step in self._active and step not in self.doubted()
+        return step in self.wanted and step not in self.doubted()
 
     def doubted(self) -> set[int]:
         """The wanted steps that need a check."""
@@ -49,8 +48,8 @@ class Standing:
 
     def awake(self) -> set[int]:
         """The doubted steps, and all that wait for one."""
-        if self.doubted() == self._active:
-            return set(self.wanted) if self._active else set()
+        if self.doubted() == self.wanted:
+            return set(self.wanted)
         found, pending = set(self._doubted), list(self._doubted)
         while pending:
             fresh = [step for step in self._followers[pending.pop()] if step not in found]
@@ -59,7 +58,7 @@ class Standing:
         return found
 
     def doubt_all(self) -> None:
-        self._doubted.update(self._active)
+        self._doubted.update(self.wanted)
 
     def touch(self, places: Iterable[str]) -> None:
         self._doubted |= self._watchlist.watchers(places)
@@ -67,7 +66,7 @@ class Standing:
     def settle(self, files: Files, plan: Plan, action: Action, line: Line, written: Sequence[str]) -> None:
         """The step is current now, and stays so until something that it stands on changes."""
         step, entries = plan.step.index, self._index.entries
-        if step not in self._active:
+        if step not in self.wanted:
             return
         tools = plan.toolchain.tools if plan.toolchain else ()
         reads = () if plan.source else action.paths

@@ -83,15 +83,17 @@ class Steps:
         return await self._check(self._manifest.steps[step])
 
     async def _check(self, step: Step) -> Verdict:
+        if self._manifest.is_inert(step):
+            self._require_inputs(step)
+            self._standing.doubted().discard(step.index)
+            self._ordering.settled.add(step.index)
+            return Done()
         if self._standing.holds(step.index) and not self._context.files.has_forgotten:
             self._ordering.settled.add(step.index)
             if step.index in self._standing.pure:
                 self._overtaking.checked(step, self._index.position)
             return self._advance()
         self._require_inputs(step)
-        if self._manifest.is_inert(step):
-            self._ordering.settled.add(step.index)
-            return Done()
         discovered = self._discovered(step)
         if discovered:
             unordered = self._ordering.unordered(step, map(self._manifest.absolute, discovered.inputs))

@@ -91,6 +91,7 @@ def test_a_missing_input_gets_file_and_line(project):
     printed = project.fail().stderr
     assert "build.ninja:" in printed
     assert f"{project.folder}/gone.txt" in printed
+    assert "gone.txt" in project.fail().stderr
 
 
 def test_gpu_linux_without_a_toolkit_exits_with_3(project, tmp_path):
