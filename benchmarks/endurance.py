@@ -41,7 +41,8 @@ def _census(orch: Driver) -> dict[str, int]:
     sockets = Path(orch.run("cluster", "--json").json["address"].removeprefix("unix:")).parent
     stores = [redis.Redis(unix_socket_path=str(sockets / name)) for name in ("broker", "cache")]
     found = {
-        "kilobytes": sum(each.memory_info().rss for each in family) >> 10,
+        "the coordinator's kB": daemon.memory_info().rss >> 10,
+        "the others' kB": sum(each.memory_info().rss for each in family[1:]) >> 10,
         "descriptors": sum(each.num_fds() for each in family),
         "processes": len(family),
         "Redis keys": sum(len(list(store.scan_iter())) for store in stores),
@@ -61,7 +62,7 @@ def measure(sheet: Sheet) -> None:
             counts.append(_census(orch))
     for name, first in counts[0].items():
         text = f"{first:,} before; {counts[1][name]:,} after 50 builds; {counts[2][name]:,} after 100"
-        sheet.row(name, text, counts[2][name] <= first * (_NOISE if name == "kilobytes" else 1))
+        sheet.row(name, text, counts[2][name] <= first * (_NOISE if name.endswith("kB") else 1))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ class Peers:
             "SCCACHE_DIR": str(scratch / "sccache"),
             "SCCACHE_SERVER_UDS": str(scratch / "s"),
             "SCCACHE_IDLE_TIMEOUT": "0",
-            "DISTCC_DIR": str(scratch / "distcc"),
+            "DISTCC_DIR": str(scratch),
             "DISTCC_HOSTS": hosts,
             "DISTCC_FALLBACK": "0",
             "DISTCC_NO_REWRITE_CROSS": "1",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import secrets
 import sqlite3
@@ -36,6 +37,7 @@ SUBMIT_AGAIN = "Submit again: finished steps are kept."
 _MAX_RESTARTS = 10  # The build itself may be what brings the coordinator down.
 _JOIN_SECONDS = 10  # for workers that are on their way, whose devices `native` and the GPU check need
 _FETCH_SECONDS = 1  # A client fetches its artifacts before any bookkeeping.
+_BUILDS_PER_COLLECTION = 10
 _log = logging.getLogger(__name__)
 
 
@@ -80,6 +82,7 @@ class Builds:
         self._costs = Costs(folder / "costs.sqlite")
         self._sandbox = sandbox
         self._notice = notice
+        self._untidy = 0
         self._sccache = sccache
         self._dispatcher = dispatcher
         self._fleet = fleet
@@ -286,11 +289,15 @@ class Builds:
         with contextlib.suppress(sqlite3.OperationalError):
             self.actions.add_to_totals(asdict(build.cache))
             self.actions.commit()
-        asyncio.get_running_loop().call_later(_FETCH_SECONDS, self._save_uses)
+        asyncio.get_running_loop().call_later(_FETCH_SECONDS, self._tidy_up)
 
-    def _save_uses(self) -> None:
+    def _tidy_up(self) -> None:
         with contextlib.suppress(sqlite3.Error):  # The disk may be full, or the cache closed by now.
             self.actions.save()
+        self._untidy += 1
+        if self._untidy >= _BUILDS_PER_COLLECTION:
+            self._untidy = 0
+            gc.collect()  # At the server's thresholds, the oldest objects' turn would hardly ever come.
 
 
 async def _interrupt(task: asyncio.Task[None]) -> None:

@@ -5,6 +5,7 @@ It errs on the side of finding too much: a name in an inactive branch costs at m
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -27,7 +28,7 @@ _PRAGMA_OF_A_MACRO = re.compile(
     rb'(?:pragma\s+|_Pragma\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
 )
 _ONCE = re.compile(rb"pragma[ \t]+once")
-_REMEMBERED = 200_000
+_REMEMBERED = 3_000_000  # names, with ten more for each file: about 200 MB
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,21 +46,32 @@ class Marks:
     hides_macro: bool  # in a pragma, where clang expands it and its preprocessor does not
 
 
-_by_digest: dict[str, Marks] = {}
+class _Remembered(dict[str, Marks]):
+    """By digest."""
+
+    names = 0
+
+    def add(self, digest: str, marks: Marks) -> Marks:
+        if self.names >= _REMEMBERED:
+            self.clear()
+            self.names = 0
+        self.names += 10 + sum(map(len, (marks.includes, marks.quoted, marks.probes, marks.mentions)))
+        return self.setdefault(digest, marks)
+
+
+_by_digest = _Remembered()
 
 
 def marks_of(files: Files, path: str, digest: str) -> Marks:
     marks = _by_digest.get(digest)
     if marks is None:
-        if len(_by_digest) >= _REMEMBERED:
-            _by_digest.clear()
         try:
             text = files.read(path)
         except OSError:
             text = b""
         if digest_bytes(text) != digest:  # A command that writes the workspace itself is at work.
             return replace(scan(b""), volatile="reads a file that was being written")
-        marks = _by_digest[digest] = scan(text)
+        marks = _by_digest.add(digest, scan(text))
     return marks
 
 
@@ -80,7 +92,10 @@ def mentioned(text: bytes) -> frozenset[str]:
 
 
 def scan(text: bytes) -> Marks:
-    found = [(call, os.fsdecode(angled or quoted), quoted) for call, angled, quoted in _INCLUDE.findall(text)]
+    found = [
+        (call, sys.intern(os.fsdecode(angled or quoted)), quoted)
+        for call, angled, quoted in _INCLUDE.findall(text)
+    ]
     embeds: list[bytes] = []
     volatile = ""
     if _CLOCK.search(text) or any(word in text for word in (b".incbin", b".include", b"embed")):
