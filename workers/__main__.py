@@ -103,6 +103,7 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     sccache = Sccache(program, front, Probes(Path(settings.folder, "probes"), program))
     sandbox = Sandbox(settings.bwrap, (*settings.hidden, str(sockets))).tuned(Path(settings.folder))
     jobs = Jobs(settings, uplink, sandbox, sccache)
+    stack.callback(jobs.booths.close)
     membership = Membership(settings.worker, uplink, jobs, Path(settings.folder))
     stack.callback(pulse.end, Path(settings.folder))
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -112,7 +113,7 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     for duty in (membership.attend, membership.renew):
         threading.Thread(target=duty, daemon=True).start()
     while not membership.ended.wait(0.5) and consumer.is_alive():
-        pass
+        jobs.booths.close_if_idle()
     jobs.abort_all()
     deadline = time.monotonic() + _CLEAN_UP_SECONDS
     while jobs.busy and time.monotonic() < deadline:

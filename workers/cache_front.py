@@ -5,7 +5,6 @@ held back until the job is known to be sound, since it hashes a header and then 
 """
 
 import contextlib
-import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,10 +18,9 @@ _MOST_HELD = 1024  # nvcc makes two entries for each architecture
 
 @dataclass
 class Session:
-    """One job's share of the front. sccache starts its keys with `name`."""
+    """One job's share of the front."""
 
     afresh: bool  # Entries are replaced or deleted, and not read.
-    name: str = field(default_factory=lambda: secrets.token_hex(16))
     held: dict[str, bytes | None] = field(default_factory=dict)
     private: bool = False  # It reads only its own writes.
     served: bool = False  # A lookup found an entry.
@@ -38,12 +36,13 @@ class CacheFront:
         entries.serve(socket, self)
 
     @contextlib.contextmanager
-    def serving(self, session: Session) -> Iterator[None]:
-        self._sessions[session.name] = session
+    def serving(self, name: str, session: Session) -> Iterator[None]:
+        """For the server that starts its keys with `name`."""
+        self._sessions[name] = session
         try:
             yield
         finally:
-            del self._sessions[session.name]
+            del self._sessions[name]
 
     def commit(self, session: Session) -> None:
         for key, value in session.held.items():

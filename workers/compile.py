@@ -5,77 +5,48 @@ import os
 import posixpath
 import re
 import stat
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.execute import lexical, overlay, process, symptoms
+from orchestrator.execute import lexical, overlay, symptoms
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.files import Files
 from orchestrator.execute.host_view import within
 from orchestrator.execute.process import Finished
-from orchestrator.execute.sandbox import Sandbox, prefixes
 from orchestrator.store.digests import digest_file
-from orchestrator.store.tree import Entry, Kind
+from orchestrator.store.tree import Kind
 from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
+from workers.booth import Booth
 from workers.cache_front import Session
-from workers.sccache import STORE_IN_SANDBOX, Sccache
+from workers.sccache import Sccache
 
-_SCRATCH = "/run/orch"
 _STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
 _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
 _DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Tree:
-    """The files that a job runs on: a mirror's view or, with no sandbox, the workspace itself."""
-
-    folder: Path
-    entries: Mapping[str, Entry] | None
-    shipped: Mapping[str, Path]  # folders from outside the tree, by the path that the job sees
-
-
 class Compile:
     def __init__(
-        self,
-        job: Job,
-        tree: Tree,
-        layer: Path,
-        sandbox: Sandbox,
-        stop: threading.Event,
-        gauge: Callable[[int], None],
+        self, job: Job, booth: Booth, files: Files, stop: threading.Event, gauge: Callable[[int], None]
     ) -> None:
         self._job = job
-        self._tree = tree
-        self._layer = layer
-        self._sandbox = sandbox
+        self._booth = booth
+        self._files = files
         self._stop = stop
         self._gauge = gauge
-        mounted = {os.path.realpath(path): folder for path, folder in tree.shipped.items()}
-        mounted |= {**prefixes(job.environment), **tree.shipped}
-        self._files = Files(job.root, tree.folder, tree.entries, mounted, sandbox.hidden)
-        self._written = layer / "upper" if sandbox.bwrap else tree.folder
-        self._scratch = _SCRATCH if sandbox.bwrap else str(layer / "scratch")
         # Orch takes the full list of headers itself, whatever the project asked for.
-        self._argv = [*job.argv, *(() if job.depend_file else ("-MD", "-MF", f"{self._scratch}/reads.d"))]
+        self._argv = [
+            *job.argv,
+            *(() if job.depend_file else ("-MD", "-MF", f"{booth.seen_scratch}/reads.d")),
+        ]
         self._started = 0
         self._result = JobResult(job.id)
         self.session = Session(afresh=job.recache)
 
-    def difference(self) -> str:
-        """How this machine's compiler is not the coordinator's, if it is not."""
-        for path, digest in sorted(self._job.tools.items()):
-            if (own := self._files.digest(path)) != digest:
-                return f"its {path} differs from the coordinator's" if own else f"it has no {path}"
-        return ""
-
     def run(self, sccache: Sccache) -> None:
-        for path in self._job.outputs:
-            (self._written / path).parent.mkdir(parents=True, exist_ok=True)
         obstacle = self._obstacle(sccache)
         self._started = time.time_ns()
         result = self._compile_bare(obstacle) if obstacle is not None else self._compile_under(sccache)
@@ -89,7 +60,7 @@ class Compile:
             return JobResult(self._job.id, fault=f"its disk is full: {line}"), {}
         job, files, reads = self._job, self._files, self._reads()
         digests = tuple(map(files.digest, reads))
-        own = (path for path in reads if not within(os.path.normpath(path), list(self._tree.shipped)))
+        own = (path for path in reads if not within(os.path.normpath(path), list(self._booth.tree.shipped)))
         if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
             return JobResult(job.id, fault=f"{changed} changed during the compile"), {}
         result = replace(self._result, reads=reads, digests=digests)
@@ -113,7 +84,7 @@ class Compile:
             finished = self._execute_under(sccache, argv, trial) if under else self._execute(argv)
             return not finished.status and not self._stop.is_set()  # A stopped job's trial shows nothing.
 
-        if not sccache.probes.works(self._job, self._layer / "scratch", self._scratch, run):
+        if not sccache.probes.works(self._job, self._booth.scratch, self._booth.seen_scratch, run):
             return f"This sccache does not work with {self._job.argv[0]}: compiling without it."
         return None
 
@@ -160,43 +131,12 @@ class Compile:
         )
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
-        job, store = self._job, sccache.front.socket
-        argv = sccache.command(argv, job.has_lines and not session.private)
-        with sccache.front.serving(session):
-            if self._sandbox.bwrap:
-                variables = sccache.variables(job, session, STORE_IN_SANDBOX, "/tmp/sccache.sock")
-                return self._execute(
-                    argv, variables, {STORE_IN_SANDBOX: store}, str(sccache.program.parent.parent)
-                )
-            with tempfile.TemporaryDirectory(dir=store.parent) as folder:  # A socket's path must be short.
-                return self._execute(argv, sccache.variables(job, session, str(store), f"{folder}/s"))
+        argv = sccache.command(argv, self._job.has_lines and not session.private)
+        with sccache.front.serving(self._booth.name, session):
+            return self._execute(argv, sccache.variables(self._job, self._booth))
 
-    def _execute(
-        self,
-        argv: Sequence[str],
-        variables: Mapping[str, str] | None = None,
-        shared: Mapping[str, Path] | None = None,
-        *mounts: str,
-    ) -> Finished:
-        job = self._job
-        own = {
-            name: value
-            for name, value in job.environment.variables.items()
-            if not name.startswith("SCCACHE_")
-        }
-        mounts = (*job.environment.mounts, *(mount for mount in mounts if mount != "/"))
-        environment = replace(job.environment, variables={**own, **(variables or {})}, mounts=mounts)
-        shared = {_SCRATCH: self._layer / "scratch", **(shared or {})}
-        launch = self._sandbox.launch(
-            argv,
-            environment,
-            self._tree.folder,
-            job.folder,
-            overlay=self._layer,
-            shared=shared,
-            shipped=self._tree.shipped,
-        )
-        return process.run(replace(launch, gauge=self._gauge), self._stop)
+    def _execute(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> Finished:
+        return self._booth.run(argv, variables or {}, self._stop, self._gauge)
 
     def _reads(self) -> tuple[str, ...]:
         job = self._job
@@ -208,16 +148,16 @@ class Compile:
                     os.fsdecode(self._file(self._files.locate(job.depend_file)).read_bytes())
                 )
             else:
-                names = parse_depfile(os.fsdecode((self._layer / "scratch" / "reads.d").read_bytes()))
+                names = parse_depfile(os.fsdecode((self._booth.scratch / "reads.d").read_bytes()))
         # The assembler writes no list, and reads only its source.
         names = names or [word for word in job.argv if word.endswith(".s")]
         return tuple(posixpath.join(job.folder, name) for name in names)
 
     def _outputs(self) -> list[str]:
-        if self._sandbox.bwrap:
+        if self._booth.is_sandboxed:
             found = [
                 item.path
-                for item in overlay.read(self._layer)
+                for item in overlay.read(self._booth.layer)
                 if item.status
                 and not stat.S_ISDIR(item.status.st_mode)
                 and item.path.startswith(("src/", "build/"))
@@ -227,7 +167,7 @@ class Compile:
             stem = os.path.splitext(name)[0]
             found = [
                 f"{folder}/{item.name}"
-                for item in os.scandir(self._written / folder)
+                for item in os.scandir(self._booth.written / folder)
                 if os.path.splitext(item.name)[0] == stem
                 and item.stat().st_ctime_ns > self._started - 50_000_000
             ]
@@ -236,7 +176,8 @@ class Compile:
         return list(dict.fromkeys([*found, *kept]))
 
     def _file(self, path: str) -> Path:
-        return self._written / path if os.path.lexists(self._written / path) else self._tree.folder / path
+        written = self._booth.written / path
+        return written if os.path.lexists(written) else self._booth.tree.folder / path
 
     def _describe(self, path: str) -> FileState:
         file = self._file(path)

@@ -15,6 +15,7 @@ from pathlib import Path
 import grpc
 
 from orchestrator.execute import overlay
+from orchestrator.execute.files import Files
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import empty_folder
@@ -29,8 +30,10 @@ from orchestrator.wire.jobs import (
     JournalPosition,
     WorkerSettings,
 )
+from workers.booth import Tree
+from workers.booths import Booths
 from workers.budget import Budget, Holding
-from workers.compile import Compile, Tree
+from workers.compile import Compile
 from workers.device import Devices
 from workers.sccache import Sccache
 from workers.shelf import Shelf
@@ -51,6 +54,9 @@ class Jobs:
         empty_folder(self._scratch)
         self._sandbox = sandbox
         self._sccache = sccache
+        self.booths = Booths(
+            self._scratch, sandbox, sccache.program, sccache.front.socket, settings.worker.slots
+        )
         self._budget = Budget(settings.worker.slots, settings.worker.memory)
         self._devices = Devices(len(settings.worker.gpus), sandbox)
         self._stops: dict[str, threading.Event] = {}
@@ -114,17 +120,18 @@ class Jobs:
         enclose: Callable[[Enclosure], None],
     ) -> JobResult:
         try:
-            layer = cleanup.enter_context(overlay.temporary(self._scratch))
             if job.device_seconds:
+                layer = cleanup.enter_context(overlay.temporary(self._scratch))
                 return self._devices.run(job, self._shipped(job, cleanup), layer, stop)
             with self._tree(job) as (tree, position):
-                holding = Holding(job.slots, job.memory, stop)
-                gauge = partial(self._budget.gauge, holding)
-                compile = Compile(job, tree, layer, self._sandbox, stop, gauge)
-                if differs := compile.difference():
+                files = tree.files(job, self._sandbox.hidden)
+                if differs := _difference(job, files):
                     return JobResult(job.id, differs=differs)
+                holding = Holding(job.slots, job.memory, stop)
                 # A staged job fetches inputs, and a finished one sends outputs, while another has the slot.
                 with self._budget.admitting(holding):
+                    booth = cleanup.enter_context(self.booths.lend(job, tree))
+                    compile = Compile(job, booth, files, stop, partial(self._budget.gauge, holding))
                     if not stop.is_set():
                         compile.run(self._sccache)
                 if holding.evicted:
@@ -153,7 +160,7 @@ class Jobs:
             shipped = self._shipped(job, held)
             mirror = held.enter_context(self._shelf.mirror(job.needs.workspace, self._uplink.follow))
             view, position = held.enter_context(mirror.view(job.needs))
-            yield Tree(view.folder, view.entries, shipped), position
+            yield Tree(view.folder, view.entries, shipped, view.edition, view.new_folders), position
 
     def _shipped(self, job: Job, held: contextlib.ExitStack) -> dict[str, Path]:
         shipped = {}
@@ -169,6 +176,14 @@ class Jobs:
         rows = json.loads(self._blobs.get(at.workspace))["files"]
         files = [FileState("src", Kind.FOLDER), *(FileState(f"src/{name}", *rest) for name, *rest in rows)]
         return replace(at, epoch=at.workspace), files
+
+
+def _difference(job: Job, files: Files) -> str:
+    """How this machine's compiler is not the coordinator's, if it is not."""
+    for path, digest in sorted(job.tools.items()):
+        if (own := files.digest(path)) != digest:
+            return f"its {path} differs from the coordinator's" if own else f"it has no {path}"
+    return ""
 
 
 def _fields(job: Job) -> dict[str, str]:

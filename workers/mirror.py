@@ -22,10 +22,10 @@ Fetch = Callable[[Sequence[str]], None]
 class View:
     folder: Path
     entries: dict[str, Entry] = field(default_factory=dict)
-    behind: set[str] = field(
-        default_factory=set
-    )  # paths that have changed since it was last brought up to date
+    behind: set[str] = field(default_factory=set)  # paths that have changed since its last update
     users: int = 0
+    edition: int = 0  # It counts the updates that brought more than new folders.
+    new_folders: list[str] = field(default_factory=list)  # in this edition
 
 
 class Mirror:
@@ -113,6 +113,10 @@ class Mirror:
 
     def _bring_up_to_date(self, view: View) -> None:
         paths = sorted(view.behind)
+        if self._lacks_only_folders(view):
+            new_folders = [path for path in paths if path in self._files]
+        else:
+            view.edition, view.new_folders, new_folders = view.edition + 1, [], []
         # Another view's file at the same path is shared by a hard link. Two paths never share an inode,
         # since GCC's `#pragma once` would take them for one file.
         donors = {path: other for other in self._views for path in paths if path not in other.behind}
@@ -136,6 +140,7 @@ class Mirror:
                 else:
                     os.replace(self._copy_out(file, wanted), target)
                 view.entries[path] = file.entry
+        view.new_folders += new_folders
         view.behind.clear()
 
     def _copy_out(self, file: FileState, wanted: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Runs a compiler under an sccache server of its own, inside the job's sandbox."""
+"""Runs a compiler under an sccache server that lives in the job's booth."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.wire.jobs import Job
-from workers.cache_front import CacheFront, Session
+from workers.booth import Booth
+from workers.cache_front import CacheFront
 from workers.probes import Probes
-
-STORE_IN_SANDBOX = "/run/cache.sock"
 
 # sccache hashes the preprocessor's output without its line markers.
 _WITH_LINES = """
@@ -26,15 +25,14 @@ class Sccache:
     probes: Probes
 
     def command(self, argv: Sequence[str], with_lines: bool) -> list[str]:
-        """It starts the server, which runs the compiler, and so ends with the job's process tree."""
+        """The first one in a booth starts the server, which runs the compiler."""
         return [*("/bin/sh", "-c", _WITH_LINES) * with_lines, str(self.program), *argv]
 
-    def variables(self, job: Job, session: Session, store: str, server: str) -> dict[str, str]:
-        """`store` and `server` are sockets, as the command sees them."""
+    def variables(self, job: Job, booth: Booth) -> dict[str, str]:
         variables = {
-            "SCCACHE_REDIS_ENDPOINT": f"unix://localhost{store}",
-            "SCCACHE_REDIS_KEY_PREFIX": session.name,
-            "SCCACHE_SERVER_UDS": server,
+            "SCCACHE_REDIS_ENDPOINT": f"unix://localhost{booth.store}",
+            "SCCACHE_REDIS_KEY_PREFIX": booth.name,
+            "SCCACHE_SERVER_UDS": booth.server,
             "SCCACHE_IDLE_TIMEOUT": "0",
             "SCCACHE_CONF": "/dev/null",
             "SCCACHE_C_CUSTOM_CACHE_BUSTER": job.cache_salt,

@@ -18,8 +18,8 @@ from orchestrator.execute import memory
 from orchestrator.execute.opens import Opens
 
 OUTPUT_BYTES = 256 << 10
-_POLL_SECONDS = 0.05
-_SAMPLE_SECONDS = 0.09
+POLL_SECONDS = 0.05
+SAMPLE_SECONDS = 0.09
 _GATHER_SECONDS = 0.002  # To wake this thread for each file that it opens would slow the command.
 HOLD = ("/bin/sh", "-c", 'printf "\\0"; read -r _; exec "$@" </dev/null', "orch")
 
@@ -60,31 +60,38 @@ def under_reaper(argv: Sequence[str]) -> list[str]:
     return [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(os.getpid()), *argv]
 
 
+def start(launch: Launch, stdin: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        launch.argv,
+        env=launch.variables,
+        cwd=launch.folder,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+
+
+def status_of(process: subprocess.Popen[bytes]) -> int:
+    """As a shell would give it."""
+    return status if (status := process.wait()) >= 0 else 128 - status
+
+
 def run(launch: Launch, stop: threading.Event | None = None, timeout: float = float("inf")) -> Finished:
     """Returns once every process of the tree is gone. Setting `stop` kills them."""
     began, started = time.monotonic(), launch.clock()
-    output, peak, sampled = _CappedOutput(), 0, began
+    output, peak, sampled = CappedOutput(), 0, began
     timed_out = ending = False
     waiting = launch.opens  # The command holds still until its files are watched.
     with contextlib.ExitStack() as stack:
         if launch.opens:
             stack.callback(launch.opens.close)
-        process = stack.enter_context(
-            subprocess.Popen(
-                launch.argv,
-                env=launch.variables,
-                cwd=launch.folder,
-                stdin=subprocess.PIPE if waiting else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        )
+        process = stack.enter_context(start(launch, subprocess.PIPE if waiting else subprocess.DEVNULL))
         assert process.stdout
         pipe = select.poll()
         pipe.register(process.stdout, select.POLLIN)
         while True:
-            ready = dict(pipe.poll(_POLL_SECONDS * 1000))
+            ready = dict(pipe.poll(POLL_SECONDS * 1000))
             if process.stdout.fileno() in ready:
                 if not (chunk := os.read(process.stdout.fileno(), 1 << 16)):
                     break
@@ -95,15 +102,14 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
             if launch.opens and ready.keys() - {process.stdout.fileno()}:
                 launch.opens.drain()
                 time.sleep(_GATHER_SECONDS)
-            if time.monotonic() - sampled > _SAMPLE_SECONDS:
+            if time.monotonic() - sampled > SAMPLE_SECONDS:
                 held = memory.of_tree(process.pid, launch.in_namespace)
                 peak, sampled = max(peak, held), time.monotonic()
                 launch.gauge(held)
             timed_out |= not ending and launch.clock() - started > timeout
             if ending := ending or timed_out or bool(stop and stop.is_set()):
                 kill(process, launch.in_namespace)
-    status = process.returncode if process.returncode >= 0 else 128 - process.returncode
-    seconds = launch.clock() - started
+    status, seconds = status_of(process), launch.clock() - started
     return Finished(
         status, output.text(), seconds, timed_out and status != 0, time.monotonic() - began - seconds, peak
     )
@@ -128,7 +134,7 @@ def kill(process: subprocess.Popen[bytes], in_namespace: bool) -> None:
             first.kill()
 
 
-class _CappedOutput:
+class CappedOutput:
     """Keeps the start, where the first error is, and the end, where the last words are."""
 
     def __init__(self) -> None:

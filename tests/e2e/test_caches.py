@@ -245,6 +245,14 @@ def test_line_numbers_are_right_after_a_headers_lines_moved(project):
     assert re.search(r"f\.h +77 ", run("objdump", "--dwarf=decodedline", project.out / "app"))
 
 
+def test_sources_of_equal_text_keep_their_own_names_under_one_sccache_server(project):
+    project.program(prints("1"), "file(GLOB more *.c)\ntarget_sources(app PRIVATE ${more})")
+    for number in range(12):
+        project.write(f"twin{number}.c", "__attribute__((used)) static int value = 1;\n")
+    assert tiers(project.submit()) == (0, 0, 13)
+    assert len(set(re.findall(r"twin\d+\.c", run("readelf", "--syms", project.out / "app")))) == 12
+
+
 def test_coverage_notes_exist_after_a_job_and_after_a_hit(project):
     project.program(
         prints("1"), "target_compile_options(app PRIVATE --coverage)\ntarget_link_libraries(app gcov)"
