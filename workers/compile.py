@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import posixpath
 import re
 import stat
 import threading
@@ -59,13 +58,15 @@ class Compile:
         if line := symptoms.no_space(self._result.exit_status, self._result.output):
             return JobResult(self._job.id, fault=f"its disk is full: {line}"), {}
         job, files, reads = self._job, self._files, self._reads()
-        digests = tuple(map(files.digest, reads))
-        own = (path for path in reads if not within(os.path.normpath(path), list(self._booth.tree.shipped)))
+        digests, shipped = tuple(files.digests(reads)), list(self._booth.tree.shipped)
+        own = [path for path, place in zip(reads, files.places(reads), strict=True) if not place]
+        own = [path for path in own if not within(os.path.normpath(path), shipped)] if shipped else own
         if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
             return JobResult(job.id, fault=f"{changed} changed during the compile"), {}
         result = replace(self._result, reads=reads, digests=digests)
         if job.system_folders:
-            result = replace(result, system_headers=lexical.system_headers(files, reads, job.system_folders))
+            found = lexical.system_headers(files, reads, digests, job.system_folders)
+            result = replace(result, system_headers=found)
         if result.exit_status:
             return result, {}
         outputs = tuple(self._describe(path) for path in self._outputs())
@@ -117,17 +118,13 @@ class Compile:
     def _doubts_hit(self) -> bool:
         """sccache sees no embedded file, no macro in a pragma and, unless told of them, no line numbers."""
         reads = self._reads()
-        marks = (
-            lexical.marks_of(self._files, path, digest)
-            for path in reads
-            if (digest := self._files.digest(path))
-        )
+        marked = lexical.marked(self._files, reads, self._files.digests(reads))
         return not reads or any(
             mark.embeds
             or mark.volatile.startswith("embeds")
             or (mark.hides_macro and self._job.probe[-1:] != ("cu",))
             or (mark.uses_position and not self._job.has_lines)
-            for mark in marks
+            for _, _, mark in marked
         )
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
@@ -151,7 +148,7 @@ class Compile:
                 names = parse_depfile(os.fsdecode((self._booth.scratch / "reads.d").read_bytes()))
         # The assembler writes no list, and reads only its source.
         names = names or [word for word in job.argv if word.endswith(".s")]
-        return tuple(posixpath.join(job.folder, name) for name in names)
+        return tuple(name if name.startswith("/") else f"{job.folder}/{name}" for name in names)
 
     def _outputs(self) -> list[str]:
         if self._booth.is_sandboxed:

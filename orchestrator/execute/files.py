@@ -4,7 +4,9 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from itertools import compress, repeat
 from pathlib import Path
 
 from orchestrator.execute.host_view import within
@@ -12,6 +14,7 @@ from orchestrator.store.digests import digest_file
 from orchestrator.store.tree import FOLDER, Entry, Kind
 
 _MAX_SYMLINKS = 40
+_SYMLINK = Kind.SYMLINK  # An enum is slow to give its members.
 # An edit within one tick of the file system's clock leaves the same ctime.
 _SETTLED_NANOSECONDS = 2_000_000_000
 _REMEMBERED = 100_000
@@ -44,13 +47,14 @@ class Files:
         self._hidden = (*hidden, "/proc", "/sys", "/dev")
         self._own = [str(path) for path in (folder, *mounted.values())]
         self._outside: dict[str, Entry | None] = {}
+        self._listings: dict[str, set[str] | None] = {}
         self.has_forgotten = False
 
     def entry(self, path: str) -> Entry | None:
         """Symlinks are followed."""
         if self._entries is not None and path.startswith(self._prefix):
             found = self._entries.get(path[len(self._prefix) :])
-            if found and found.kind is not Kind.SYMLINK:
+            if found and found.kind is not _SYMLINK:
                 return found
             path = self.resolve(path)
             if relative := self.relative(path):
@@ -65,6 +69,34 @@ class Files:
         """Empty unless it is a regular file."""
         entry = self.entry(path)
         return entry.content if entry else ""
+
+    def digests(self, paths: Sequence[str]) -> list[str]:
+        """`digest` of each. A compile reads hundreds, so the usual ones cost no call."""
+        found = map((self._entries or {}).get, map(str.removeprefix, paths, repeat(self._prefix)))
+        return [
+            entry.content if entry and entry.kind is not _SYMLINK else self.digest(path)
+            for path, indexed, outside in zip(paths, found, map(self._outside.get, paths), strict=True)
+            for entry in [indexed or outside]
+        ]
+
+    def places(self, paths: Sequence[str]) -> list[str]:
+        """`locate` of each."""
+        names, entries = list(map(str.removeprefix, paths, repeat(self._prefix))), self._entries or {}
+        return [
+            "" if name == path else name if entry and entry.kind is not _SYMLINK else self.locate(path)
+            for path, name, entry in zip(paths, names, map(entries.get, names), strict=True)
+        ]
+
+    def files_in(self, folders: Sequence[str], names: Collection[str]) -> list[str]:
+        """The paths of those names that are files there. Most are not, and one listing shows that."""
+        starts, paths = list(map(_first_part, names)), []
+        for folder in folders:
+            if folder not in self._listings:
+                self._listings[folder] = self._listing(folder)
+            listing = self._listings[folder]
+            possible = names if listing is None else compress(names, map(listing.__contains__, starts))
+            paths += [f"{folder}/{name}" for name in possible]
+        return list(compress(paths, self.digests(paths)))
 
     def read(self, path: str) -> bytes:
         file = self.on_disk(self.resolve(path))
@@ -85,7 +117,7 @@ class Files:
         if self._entries is None or not path.startswith(self._prefix):
             return path
         found = self._entries.get(path[len(self._prefix) :])
-        if found and found.kind is not Kind.SYMLINK:
+        if found and found.kind is not _SYMLINK:
             return path
         pending = path[len(self._prefix) :].split("/")[::-1]
         reached = self.root
@@ -96,7 +128,7 @@ class Files:
                 reached = reached.rpartition("/")[0]
             elif name not in ("", "."):
                 found = self._entries.get(self.relative(f"{reached}/{name}"))
-                if found and found.kind is Kind.SYMLINK:
+                if found and found.kind is _SYMLINK:
                     links += 1
                     pending += found.content.split("/")[::-1]
                     reached = "" if found.content.startswith("/") else reached
@@ -115,6 +147,7 @@ class Files:
 
     def forget_outside(self) -> None:
         self._outside.clear()
+        self._listings.clear()
         self.has_forgotten = True
 
     def seen_outside(self) -> dict[str, Entry | None] | None:
@@ -126,6 +159,18 @@ class Files:
             point = max((point for point in self._mounted if within(path, [point])), key=len)
             return f"{self._mounted[point]}{path[len(point) :]}"
         return f"{self._folder}/{path[len(self._prefix) :]}" if path.startswith(self._prefix) else path
+
+    def _listing(self, folder: str) -> set[str] | None:
+        """None unless the disk alone says what is there."""
+        related = (self.root, *self._mounted)
+        if self.locate(folder) or any(within(path, [os.path.normpath(folder)]) for path in related):
+            return None
+        try:
+            return {"", ".", "..", *os.listdir(self.on_disk(self.resolve(folder)))}
+        except FileNotFoundError:
+            return set()
+        except OSError:
+            return None
 
     def _entry_on_disk(self, file: str) -> Entry | None:
         try:
@@ -153,3 +198,8 @@ class Files:
         """Orch reads files on a build's behalf, so it must not see more than the build does."""
         real = os.path.realpath(file)
         return within(real, self._hidden) and not within(real, self._own)
+
+
+@lru_cache(maxsize=1 << 16)
+def _first_part(name: str) -> str:
+    return name.partition("/")[0]

@@ -8,6 +8,8 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import compress
 
 from orchestrator.execute.files import Files
 from orchestrator.store.digests import digest_bytes
@@ -28,7 +30,9 @@ _PRAGMA_OF_A_MACRO = re.compile(
     rb'(?:pragma\s+|_Pragma\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
 )
 _ONCE = re.compile(rb"pragma[ \t]+once")
-_REMEMBERED = 3_000_000  # names, with ten more for each file: about 200 MB
+_REMEMBERED = 1_500_000  # names, with ten more for each file: about 100 MB
+PREDEFINED = "stdc-predef.h"  # GCC includes it unasked.
+base = lru_cache(maxsize=1 << 16)(os.path.basename)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,16 +79,26 @@ def marks_of(files: Files, path: str, digest: str) -> Marks:
     return marks
 
 
-def system_headers(files: Files, reads: Sequence[str], folders: Sequence[str]) -> tuple[str, ...]:
+def marked(files: Files, paths: Sequence[str], digests: Sequence[str]) -> list[tuple[str, str, Marks]]:
+    """Those of the paths that are files, each with its digest and its marks."""
+    return [
+        (path, digest, known or marks_of(files, path, digest))
+        for path, digest, known in zip(paths, digests, map(_by_digest.get, digests), strict=True)
+        if digest
+    ]
+
+
+def system_headers(
+    files: Files, reads: Sequence[str], digests: Sequence[str], folders: Sequence[str]
+) -> tuple[str, ...]:
     """The files in `folders` that a compile could have meant. Two machines must agree on these too."""
-    marks = [marks_of(files, path, digest) for path in reads if (digest := files.digest(path))]
-    read = set(map(os.path.basename, reads))
-    names = {name for each in marks for name in each.includes if os.path.basename(name) in read}
-    names.update(*(each.probes for each in marks), ["stdc-predef.h"] * bool(marks))
+    marks = [each for _, _, each in marked(files, reads, digests)]
+    read, included = set(map(base, reads)), set[str]().union(*[each.includes for each in marks])
+    names = set(compress(included, map(read.__contains__, map(base, included))))
+    names.update(*[each.probes for each in marks], [PREDEFINED] * bool(marks))
     if any(each.computes_probe for each in marks):
         names.update(*(each.mentions for each in marks))
-    paths = (f"{folder}/{name}" for folder in folders for name in names)
-    return tuple(path for path in paths if files.digest(path))
+    return tuple(files.files_in(folders, names))
 
 
 def mentioned(text: bytes) -> frozenset[str]:

@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -151,5 +151,6 @@ def _checksums(pairs: Iterable[tuple[str, str]]) -> dict[str, int]:
     return {name: _checksum(value) for name, value in pairs}
 
 
+@lru_cache(maxsize=1 << 15)
 def _checksum(value: str) -> int:
     return zlib.crc32(os.fsencode(value))

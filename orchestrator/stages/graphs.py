@@ -21,14 +21,14 @@ _MAX_DEPTH = 16
 
 async def run(building: Building, parent: int | None = None) -> None:
     """One pass is enough unless a generator turns out to write what a step, already settled, had read."""
-    context = building.context
+    context, steps = building.context, Steps(building, run_nested)
     try:
         for _ in range(_MAX_PASSES):
-            steps = Steps(building, run_nested)
             if not await context.run_graph(steps, context.request.keep_going, parent):
                 raise _summarised(steps.failures)
             if not (overtaken := await steps.overtaken()):
                 return cuda.remember(context, building.manifest, building.standing.architectures.values())
+            steps = Steps(building, run_nested)
     finally:
         building.count_unchecked(steps.unreached())
     raise OrchError(f"generators keep rewriting what {overtaken} reads", "Declare the missing dependencies.")

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from orchestrator.stages.context import Context
 from orchestrator.stages.facts import Action, Command, Variables
@@ -32,9 +33,8 @@ class Lore:
     stamps: dict[str, str] = field(default_factory=dict)
     # Outputs whose bytes do not say what they mean, and their keys.
     stands_for: dict[str, str] = field(default_factory=dict)
-    probed: set[str] = field(
-        default_factory=set
-    )  # base names that any compile asked for without reading them
+    # Base names that any compile asked for without reading them.
+    probed: set[str] = field(default_factory=set)
 
     def forget(self, outputs: Iterable[str]) -> None:
         for path in outputs:
@@ -82,13 +82,12 @@ class Keys:
         """The key for the workspace as it is now, given which files the step reads."""
         command = command or self.command(plan)
         files, mtimes = self._files, self._index.mtimes
-        inside = [files.locate(path) for path in reads if path.startswith(files.root)]
-        newest = max((mtimes.get(path, 0) for path in inside), default=0)
+        newest = max(map(mtimes.get, files.places(reads), repeat(0)), default=0)
         if not plan.source:
             contents = [self._read_content(plan, path) for path in reads]
             found = libraries(files, plan, reads) if plan.link else []
             return Action(command, reads, contents, found, (*reads, *found), set(), newest)
-        digests = list(map(files.digest, reads))
+        digests = files.digests(reads)
         lookups = self._searcher.lookups(plan, reads, digests)
         profiles = "reads a folder of profiles" * bool(plan.compile and plan.compile.reads_profiles)
         paths = (*reads, *plan.named, *lookups.holders)
@@ -109,16 +108,21 @@ class Keys:
         if not changed:
             return False
         files = self._files
-        paths = [path for path in (*plan.inputs, *action.paths) if path.startswith(files.root)]
-        places = list(map(files.locate, paths))
+        paths = list({*plan.inputs, *action.paths})
+        places = set(files.places(paths))
         gone = [path for path in changed if path not in self._index.entries]
         folders = tuple(f"{path}/" for path in gone)
         return (
-            any(place in changed or place.startswith(folders) for place in places)
+            not places.isdisjoint(changed)
+            or (bool(gone) and any(place.startswith(folders) for place in places))
             or any(basename(path) in action.names for path in gone)
             or (
                 any(map(self._index.is_public_symlink, changed))
-                and any(files.resolve(path) != posixpath.normpath(path) for path in paths)
+                and any(
+                    files.resolve(path) != posixpath.normpath(path)
+                    for path in paths
+                    if path.startswith(files.root)
+                )
             )
         )
 

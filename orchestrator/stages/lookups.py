@@ -2,23 +2,23 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import chain, compress
 
 from orchestrator.execute import lexical
 from orchestrator.execute.files import Files
 from orchestrator.execute.host_view import within
+from orchestrator.execute.lexical import PREDEFINED, base
 from orchestrator.stages.plan import Plan
 from orchestrator.store.tree import Kind
 from orchestrator.workspace.index import Index, basename
 
 _SECOND = 1_000_000_000
-_PREDEFINED = "stdc-predef.h"
 _SHARED_KEPT = 256
 _LIBRARY = re.compile(r"(lib.+?)\.(?:so|a|dll\.a)")
-_base = lru_cache(maxsize=1 << 16)(basename)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Searcher:
         self._files = files
         self._index = index
         self._position = index.position
-        self._holders: dict[str, dict[tuple[_Part, str], list[str]]] = {}
+        self._holders: dict[str, dict[tuple[_Part, str], list[str]]] = defaultdict(dict)
         self._known_parts: dict[tuple[str, ...], _Part] = {}
         self._split: dict[tuple[str, ...], list[_Part]] = {}
         self._shared: dict[tuple[object, ...], _Shared] = {}
@@ -68,7 +68,7 @@ class Searcher:
         """Generated sources come by the thousand with the same headers, and share one answer."""
         self._forget_changes()
         if not (plan.compile and reads and all(digests)):
-            return self._search(plan, self._marked(reads, digests))
+            return self._search(plan, lexical.marked(self._files, reads, digests))
         folder, _, own = reads[0].rpartition("/")
         marks, line = lexical.marks_of(self._files, reads[0], digests[0]), plan.compile
         question = (
@@ -84,16 +84,16 @@ class Searcher:
         shared = self._shared.get(question)
         if shared and own not in shared.mentioned and not self._any_twin(shared.once):
             return replace(shared.lookups, names={own, *shared.lookups.names})
-        marked = self._marked(reads, digests)
+        marked = lexical.marked(self._files, reads, digests)
         lookups = self._search(plan, marked)
         once = [digest for _, digest, each in marked if each.once]
         if not (lookups.embeds or marks.once or self._any_twin(once)) and not any(
             each.computes_include or each.computes_probe for _, _, each in marked
         ):
             named = set().union(
-                *(each.includes for *_, each in marked), *(each.probes for *_, each in marked)
+                *[each.includes for _, _, each in marked], *[each.probes for _, _, each in marked]
             )
-            mentioned = set(map(basename, (*named, *line.forced, *reads[1:], _PREDEFINED)))
+            mentioned = set(map(base, (*named, *line.forced, *reads[1:], PREDEFINED)))
             if own not in mentioned:
                 if len(self._shared) >= _SHARED_KEPT:
                     self._shared.clear()
@@ -103,18 +103,12 @@ class Searcher:
                 self._shared_names |= mentioned
         return lookups
 
-    def _marked(self, reads: Sequence[str], digests: Sequence[str]) -> list[tuple[str, str, lexical.Marks]]:
-        pairs = zip(reads, digests, strict=True)
-        return [
-            (path, digest, lexical.marks_of(self._files, path, digest)) for path, digest in pairs if digest
-        ]
-
     def _any_twin(self, digests: Sequence[str]) -> bool:
         return any(len(self._index.twins(digest)) > 1 for digest in digests)
 
     def _search(self, plan: Plan, marked: Sequence[tuple[str, str, lexical.Marks]]) -> Lookups:
         paths, _, all_marks = zip(*marked, strict=True) if marked else ((), (), ())
-        read_names = set(map(_base, paths))
+        read_names = set(map(base, paths))
         # GCC leaves a `#pragma once` header out of the depfile if it took it for one that it had read.
         twins = {
             twin: path
@@ -124,14 +118,14 @@ class Searcher:
         }
         taken = read_names | set(map(basename, twins))
         includes: set[str] = set().union(*[marks.includes for marks in all_marks])
-        includes.update(plan.compile.forced if plan.compile else (), [_PREDEFINED])
+        includes.update(plan.compile.forced if plan.compile else (), [PREDEFINED])
         if any(marks.computes_include for marks in all_marks):
             includes.update(self._spellings(plan.search, paths))
         probes: set[str] = set().union(*[marks.probes for marks in all_marks])
         if any(marks.computes_probe for marks in all_marks):
             defines = os.fsencode(" ".join(plan.compile.defines if plan.compile else ()))
             probes.update(lexical.mentioned(defines), *(marks.mentions for marks in all_marks))
-        asked = probes.union(compress(includes, map(taken.__contains__, map(_base, includes))))
+        asked = probes.union(compress(includes, map(taken.__contains__, map(base, includes))))
         found = self._find(plan.search, asked)
         found += self._find((plan.folder,), plan.compile.forced if plan.compile else ())
         embedded: list[str] = []
@@ -167,11 +161,11 @@ class Searcher:
         found: list[str] = []
         for part in self._parts(folders) if names else ():
             if part.inside:
-                for name in compress(names, map(self._index.names.get, map(_base, names))):
-                    remembered = self._holders.setdefault(_base(name), {})
-                    if (part, name) not in remembered:
-                        remembered[part, name] = self._look(part.folders, name)
-                    found += remembered[part, name]
+                for name in compress(names, map(self._index.names.get, map(base, names))):
+                    remembered = self._holders[base(name)]
+                    if (holders := remembered.get((part, name))) is None:
+                        holders = remembered[part, name] = self._look(part.folders, name)
+                    found += holders
             else:
                 found += chain.from_iterable(map(part.holders, names))
         return found

@@ -25,21 +25,20 @@ class Ordering:
         self.settled = set(settled)
         self.generating: set[int] = set()  # generators that are queued or running
 
-    def writer(self, path: str) -> Step | None:
-        """The step that declares a file as its output or, failing that, the one that last wrote it."""
-        if not path.startswith(self._files.root):
-            return self._manifest.by_output.get(path)
-        place = self._files.locate(path)
-        absolute = f"{self._files.root}/{place}"
-        declared = self._manifest.by_output.get(absolute) or self.discovered.get(absolute)
-        return declared or self._manifest.by_name.get(self._index.writer(place))
-
     def unordered(self, step: Step, reads: Iterable[str]) -> Writers:
-        """The writers of these files that the manifest orders neither before nor after `step`."""
-        root, outputs = self._files.root, self._manifest.by_output
-        near = [path for path in reads if path.startswith(root) or path in outputs]
-        writers = {writer: path for path in near if (writer := self.writer(path))}
-        follows = self._manifest.follows
+        """The writers of these files that the manifest orders neither before nor after `step`.
+
+        A file's writer is the step that declares it as an output, or else the one that last wrote it.
+        """
+        paths, prefix, manifest = tuple(reads), f"{self._files.root}/", self._manifest
+        declared, found, owners = manifest.by_output.get, self.discovered.get, self._index.owners.get
+        writers = {
+            writer: path
+            for path, place in zip(paths, self._files.places(paths), strict=True)
+            for name in [prefix + place if place else path]
+            if (writer := declared(name) or found(name) or manifest.by_name.get(owners(place, "")))
+        }
+        follows = manifest.follows
         return {
             writer: path
             for writer, path in writers.items()

@@ -17,19 +17,20 @@ async def disagreement(
         return Dropped(answer.differs, fault=True, differs=remote)
 
     def first_difference() -> str:
-        pairs = zip(answer.reads, answer.digests, strict=True)
-        return next((path for path, digest in pairs if files.digest(path) != digest), "")
+        rows = zip(answer.reads, files.digests(answer.reads), answer.digests, strict=True)
+        return next((path for path, ours, theirs in rows if ours != theirs), "")
 
-    if first_difference():
-        files.forget_outside()
     if path := first_difference():
+        files.forget_outside()
+        path = first_difference()
+    if path:
         if context.workspace.index.changed_after(files.locate(path), answer.position):
             return Dropped(f"{path} changed meanwhile")
         differs = remote and not files.locate(path)
         return Dropped(f"its {path} differs from the coordinator's", fault=True, differs=differs)
     if not remote:
         return None
-    ours = lexical.system_headers(files, answer.reads, job.system_folders)
+    ours = lexical.system_headers(files, answer.reads, answer.digests, job.system_folders)
     if path := min(set(ours).symmetric_difference(answer.system_headers), default=""):
         what = f"lacks {path}" if path in ours else f"has {path}, which the coordinator lacks"
         return Dropped(f"it {what}", fault=True, differs=True)

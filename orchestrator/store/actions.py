@@ -84,7 +84,8 @@ class ActionCache:
     def put_read_set(self, paths: tuple[str, ...]) -> str:
         digest = digest_text(*paths)
         self._asked[digest] = time.time()
-        self._database.execute("INSERT OR IGNORE INTO read_sets VALUES (?, ?)", (digest, _pack(paths)))
+        if not self._database.execute("SELECT 1 FROM read_sets WHERE digest = ?", (digest,)).fetchone():
+            self._database.execute("INSERT INTO read_sets VALUES (?, ?)", (digest, _pack(paths)))
         return digest
 
     def read_set(self, digest: str) -> tuple[str, ...] | None:
