@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 BIN := .venv/bin
 VENV := .venv/.installed
 DEMO := examples/extension
-BENCHMARKS := first_submit incremental overhead endurance warm cold wide many_headers scale \
+BENCHMARKS := first_submit incremental overhead endurance warm cold finishing wide many_headers scale \
 	parser_speed network memory lost_worker simulator report_size
 
 .PHONY: setup tools lint stubs dashboards test demo bench soak workloads gpu lock

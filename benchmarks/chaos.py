@@ -19,6 +19,7 @@ from random import Random
 
 import psutil
 
+from benchmarks.machines import cut_off
 from benchmarks.unruly import FAULTS, PARTS, TOKEN, WORKERS, Unruly
 from orchestrator.client.api import Api
 from orchestrator.client.client import Submitted
@@ -26,7 +27,6 @@ from orchestrator.client.link import Link
 from orchestrator.client.submit import Submission, submit
 from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
-from orchestrator.host import programs
 
 LEASE = 2
 CHECKOUTS = 2
@@ -145,17 +145,7 @@ def main() -> int:
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if not arguments.inside:
-        bwrap = str(programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"])
-        words = [
-            bwrap,
-            "--unshare-user",
-            "--unshare-net",
-            "--unshare-pid",
-            "--die-with-parent",
-            "--uid",
-            "1000",
-        ]
-        words += ["--dev-bind", "/", "/", "--proc", "/proc", "--tmpfs", "/tmp"]
+        words = cut_off()
         with tempfile.TemporaryDirectory() as folder:
             words += ["--bind", str(arguments.keep or folder), str(_SCRATCH), "--setenv", "TMPDIR", "/tmp"]
             return subprocess.call(

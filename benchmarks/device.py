@@ -5,7 +5,6 @@
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
 import zipfile
@@ -15,7 +14,7 @@ from benchmarks import workloads
 from benchmarks.driver import Driver, Result, run
 from benchmarks.machines import Network
 from benchmarks.real_projects import HEADING, TRAIN_LIGHTGBM, audit, report
-from benchmarks.subjects import EXAMPLE
+from benchmarks.subjects import copy_example
 from orchestrator.errors import OrchError
 from orchestrator.host import resources
 
@@ -120,13 +119,13 @@ def check_kernels(orch: Driver, scratch: Path) -> None:
 
 
 def check_example(orch: Driver, scratch: Path) -> None:
-    source = shutil.copytree(EXAMPLE, scratch / "example", ignore=shutil.ignore_patterns("dist", "build"))
+    source = copy_example(scratch / "example")
     _passed("example", "cold", orch.submit(source, "--config=gpu-linux"))
 
 
 def check_cluster(_: Driver, scratch: Path) -> None:
     """The check must find the one worker that may use the device."""
-    source = shutil.copytree(EXAMPLE, scratch / "example", ignore=shutil.ignore_patterns("dist", "build"))
+    source = copy_example(scratch / "example")
     with Network(scratch / "network") as network:
         network.coordinator(isolated=False)
         network.worker("cpu", "--slots=2", "--no-cuda", CUDA_VISIBLE_DEVICES="")

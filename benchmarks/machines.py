@@ -38,6 +38,13 @@ def wait_until(condition: Callable[[], T | None], seconds: float = 120) -> T:
     return value
 
 
+def cut_off() -> list[str]:
+    """Bubblewrap, for a command with its own user, network, processes and /tmp."""
+    bwrap = str(programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"])
+    words = [bwrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--die-with-parent", "--uid", "1000"]
+    return [*words, "--dev-bind", "/", "/", "--proc", "/proc", "--tmpfs", "/tmp"]
+
+
 class Machine:
     def __init__(self, folder: Path, argv: Sequence[str | Path], variables: dict[str, str]) -> None:
         folder.mkdir(exist_ok=True)
@@ -141,17 +148,7 @@ class Network:
     def _enclosed(
         self, name: str, argv: list[str], relay: list[str], mounts: Sequence[str] = ()
     ) -> list[str]:
-        bwrap = programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]
-        words = [
-            str(bwrap),
-            "--unshare-user",
-            "--unshare-net",
-            "--unshare-pid",
-            "--die-with-parent",
-            "--uid",
-            "1000",
-        ]
-        words += ["--dev-bind", "/", "/", "--proc", "/proc", "--tmpfs", "/tmp", "--tmpfs", str(self.folder)]
+        words = [*cut_off(), "--tmpfs", str(self.folder)]
         checkout = Path(__file__).parents[1]  # which may itself lie in /tmp
         for folder in (checkout, self._wire, self.folder / name):
             words += ["--bind", str(folder), str(folder)]

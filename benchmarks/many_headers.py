@@ -1,6 +1,6 @@
 """A cold build of 50,000 steps that each read another 500 headers, against one of a tenth the size.
 
-It takes about half an hour. sccache is off, since the coordinator is what is measured.
+It takes over half an hour. sccache is off, since the coordinator is what is measured.
 """
 
 import argparse

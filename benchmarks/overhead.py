@@ -9,30 +9,34 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import synthetic
-from benchmarks.driver import run
 from benchmarks.machines import Network
-from benchmarks.sheet import Sheet, fill, seconds, spread
+from benchmarks.peers import Peers
+from benchmarks.sheet import Sheet, fill, spread
 
 _STEPS = 300
+_DEFINES = ["-DCMAKE_BUILD_TYPE=Release"]
 
 
 def _compare(sheet: Sheet, folder: Path, flags: list[str], rounds: int) -> None:
-    source, build = synthetic.write(folder / "source", _STEPS), folder / "build"
-    run(["cmake", "-GNinja", "-B", build, "-DCMAKE_BUILD_TYPE=Release"], source)
-    with Network(folder / "machines") as network:
+    source = synthetic.write(folder / "source", _STEPS)
+    with Network(folder / "machines") as network, Peers(source, folder / "peers", _DEFINES, 1) as peers:
         coordinator = network.coordinator(*flags).program()
         network.worker("one", "--slots=1")
         network.client.submit(source)
-        bare, more, cpu = [], [], []
+        bare, launcher, more, cpu = [], [], [], []
         for value in range(1, rounds + 1):
             synthetic.edit_header(source, value)
-            ninja, before = seconds(lambda: run(["ninja", "-j1"], build)), sum(coordinator.cpu_times()[:2])
+            ninja, before = peers.build("ninja")[1], sum(coordinator.cpu_times()[:2])
             result = network.client.submit(source)
             scale = 1000 / result.steps("compile").ran
             cpu.append((sum(coordinator.cpu_times()[:2]) - before) * scale)
             bare.append(ninja * scale)
             more.append((result.json["seconds"] - ninja) * scale)
+            if not flags:
+                launcher.append((peers.build("sccache")[1] - ninja) * scale)
     sheet.row("a compile under ninja", spread(bare, " ms"))
+    if launcher:
+        sheet.row("more with sccache alone", spread(launcher, " ms"))
     sheet.at_most("more on a worker", more, 30, " ms")
     sheet.at_most("the coordinator's CPU", cpu, 5, " ms")
 

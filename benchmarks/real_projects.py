@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks import recording, workloads
 from benchmarks.driver import Driver, Result, run
-from benchmarks.subjects import EXAMPLE
+from benchmarks.subjects import copy_example
 from orchestrator.errors import OrchError
 
 HEADING = f"{'project':18}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}"
@@ -165,7 +165,7 @@ def check_example(name: str, orch: Driver, scratch: Path, extras: argparse.Names
     def sources() -> dict[Path, bytes]:
         return {path: path.read_bytes() for path in orch.home.glob("*/coordinator/workspaces/*/root/**/*.cc")}
 
-    source = shutil.copytree(EXAMPLE, scratch / "example", ignore=shutil.ignore_patterns("dist", "build"))
+    source = copy_example(scratch / "example")
     report(name, "cold", orch.submit(source, "-DEXTENSION_SOURCES=2000"))
     if extras.record:
         recording.record(name, orch.home)

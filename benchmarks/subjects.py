@@ -12,6 +12,10 @@ from benchmarks.driver import PROGRAM
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
 
 
+def copy_example(folder: Path) -> Path:
+    return shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns("dist", "build"))
+
+
 @dataclass(frozen=True)
 class Subject:
     source: Callable[[], Path]

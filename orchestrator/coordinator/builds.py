@@ -23,8 +23,9 @@ from orchestrator.observe.accounts import Line
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.recorder import Recorder
-from orchestrator.stages import native, pipeline
+from orchestrator.stages import pipeline
 from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.lines import native
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
 from orchestrator.store.costs import Costs

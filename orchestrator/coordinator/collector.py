@@ -17,8 +17,8 @@ from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.inventory import Inventory, Owner, tally
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.errors import ClusterError
-from orchestrator.stages import shipping
 from orchestrator.stages.context import in_thread
+from orchestrator.stages.running import shipping
 from orchestrator.store.actions import Row
 from orchestrator.store.folders import empty_folder
 from orchestrator.wire.caches import Holding, Pruned, PruneRequest, Stored

@@ -8,17 +8,17 @@ from pathspec import GitIgnoreSpec
 
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Retry, Run
-from orchestrator.stages.audit import Auditor
 from orchestrator.stages.context import Context
 from orchestrator.stages.costing import Costing
-from orchestrator.stages.currency import Currency
-from orchestrator.stages.explainer import Explainer
-from orchestrator.stages.facts import Action
-from orchestrator.stages.key import Keys
+from orchestrator.stages.keys.audit import Auditor
+from orchestrator.stages.keys.currency import Currency
+from orchestrator.stages.keys.explainer import Explainer
+from orchestrator.stages.keys.facts import Action
+from orchestrator.stages.keys.key import Keys
+from orchestrator.stages.keys.standing import Standing
 from orchestrator.stages.plan import Plan, Planner
-from orchestrator.stages.rewind import Rewind
-from orchestrator.stages.shipping import Shipper
-from orchestrator.stages.standing import Standing
+from orchestrator.stages.running.rewind import Rewind
+from orchestrator.stages.running.shipping import Shipper
 from orchestrator.workspace.ledger import ONCE
 
 _WARNINGS_PER_GENERATOR = 3

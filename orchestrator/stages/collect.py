@@ -10,9 +10,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from orchestrator.errors import UsageError
-from orchestrator.stages import globs, shell
+from orchestrator.stages import globs
 from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.lines import shell
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.single import Files, Task, as_files, once
 from orchestrator.store.blobs import BadBlobError, BlobStore

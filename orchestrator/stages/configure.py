@@ -15,7 +15,7 @@ from orchestrator.errors import OrchError
 from orchestrator.execute import overlay
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.downloads import Downloads
-from orchestrator.stages.facts import Action, Command, Variables, differences, with_reads
+from orchestrator.stages.keys.facts import Action, Command, Variables, differences, with_reads
 from orchestrator.stages.manifest import NAME, Manifest, load
 from orchestrator.stages.single import Task, count_current, run_single
 from orchestrator.stages.toolchains import Toolchains

@@ -13,7 +13,7 @@ from orchestrator.execute import process, symptoms
 from orchestrator.execute.process import Finished, Launch
 from orchestrator.observe.recorder import Recorder
 from orchestrator.schedule.protocol import Nodes, Outcome, Place, Start, Verdict
-from orchestrator.stages.gate import Gate
+from orchestrator.stages.running.gate import Gate
 from orchestrator.stages.site import Site
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.costs import Costs

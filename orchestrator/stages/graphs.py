@@ -7,11 +7,11 @@ from orchestrator.stages import cuda, preview
 from orchestrator.stages.building import Building
 from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.keys.standing import Standing
 from orchestrator.stages.manifest import load
 from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Answer, Call
 from orchestrator.stages.nested.nesting import Nested
-from orchestrator.stages.standing import Standing
 from orchestrator.stages.steps import Steps
 from orchestrator.workspace.ledger import scope_of
 

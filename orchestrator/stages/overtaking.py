@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from orchestrator.graph.model import Step
 from orchestrator.stages.building import Building
-from orchestrator.stages.facts import Action
+from orchestrator.stages.keys.facts import Action
 from orchestrator.workspace.index import basename
 
 

@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
-from orchestrator.stages import graphs, preview, private_python, unscheduled
+from orchestrator.stages import graphs, preview, unscheduled
 from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.downloads import Downloads
-from orchestrator.stages.gate import Turn
 from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Desk
 from orchestrator.stages.nested.nesting import Nested, Nesting
+from orchestrator.stages.pythons import private_python
+from orchestrator.stages.running.gate import Turn
 from orchestrator.stages.single import Task, count_current, run_single
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 
-from orchestrator.stages import collect, cuda, graphs, preview, private_python, provenance, rest
+from orchestrator.stages import collect, cuda, graphs, preview, provenance
 from orchestrator.stages.building import Building
 from orchestrator.stages.configure import Configure, cache_entries
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.downloads import Downloads
+from orchestrator.stages.keys import rest
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.nested import programs
 from orchestrator.stages.own_command import FACT, OwnCommand
 from orchestrator.stages.package.stage import package
+from orchestrator.stages.pythons import private_python
 from orchestrator.stages.verify.stage import verify
 from orchestrator.workspace import remains
 

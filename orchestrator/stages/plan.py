@@ -13,10 +13,11 @@ from orchestrator.execute.toolchain import Toolchain
 from orchestrator.graph.dyndep import Discovered
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Need
-from orchestrator.stages import compile_line, cuda, findcuda, link_line, make_line, native, shell
-from orchestrator.stages.compile_line import CompileLine
+from orchestrator.stages import cuda
 from orchestrator.stages.context import Context
-from orchestrator.stages.link_line import LinkLine
+from orchestrator.stages.lines import compile_line, findcuda, link_line, make_line, native, shell
+from orchestrator.stages.lines.compile_line import CompileLine
+from orchestrator.stages.lines.link_line import LinkLine
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.toolchains import LINKER, Toolchains
 

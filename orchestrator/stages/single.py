@@ -27,8 +27,8 @@ from orchestrator.schedule.protocol import (
     Start,
     Verdict,
 )
-from orchestrator.stages.attempts import Dropped
 from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.running.attempts import Dropped
 from orchestrator.store.folders import remove
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Attempt

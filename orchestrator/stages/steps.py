@@ -23,19 +23,20 @@ from orchestrator.schedule.protocol import (
     Start,
     Verdict,
 )
-from orchestrator.stages import remote, unscheduled
-from orchestrator.stages.attempts import Dropped, Result
+from orchestrator.stages import unscheduled
 from orchestrator.stages.building import Building
 from orchestrator.stages.costing import LazyNodes
-from orchestrator.stages.facts import Action, Command
-from orchestrator.stages.gate import Turn
-from orchestrator.stages.link_proper import LinkProper
-from orchestrator.stages.local import LocalAttempt, place_of
+from orchestrator.stages.keys.facts import Action, Command
 from orchestrator.stages.nested.nesting import Build
 from orchestrator.stages.ordering import Ordering, Writers
 from orchestrator.stages.overtaking import Overtaking
 from orchestrator.stages.plan import Plan
-from orchestrator.stages.refusals import Refusals
+from orchestrator.stages.running import remote
+from orchestrator.stages.running.attempts import Dropped, Result
+from orchestrator.stages.running.gate import Turn
+from orchestrator.stages.running.link_proper import LinkProper
+from orchestrator.stages.running.local import LocalAttempt, place_of
+from orchestrator.stages.running.refusals import Refusals
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.tree import Entry
 from orchestrator.wire.messages import Attempt

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from orchestrator.execute import overlay, process
 from orchestrator.execute.process import Finished
 from orchestrator.execute.toolchain import Prober, Toolchain, find_program
-from orchestrator.stages.compile_line import LAUNCHERS
 from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.lines.compile_line import LAUNCHERS
 
 LINKER = "linker"
 _PROBE_SECONDS = 120

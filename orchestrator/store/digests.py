@@ -25,6 +25,3 @@ def digest_file(path: str | os.PathLike[str]) -> str:
         while chunk := file.read(PIECE):
             hasher.update(chunk)
     return hasher.hexdigest()
-
-
-EMPTY = digest_bytes(b"")

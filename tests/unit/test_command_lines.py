@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.execute.lexical import scan
-from orchestrator.stages import compile_line, link_line, shell
+from orchestrator.stages.lines import compile_line, link_line, shell
 
 
 def compile_of(command):

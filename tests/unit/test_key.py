@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from orchestrator.execute.files import Files
 from orchestrator.execute.toolchain import Toolchain
 from orchestrator.graph.parser import parse
-from orchestrator.stages import compile_line
-from orchestrator.stages.key import Keys, Lore
+from orchestrator.stages.keys.key import Keys, Lore
+from orchestrator.stages.lines import compile_line
 from orchestrator.stages.plan import Plan
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.tree import Entry, Kind

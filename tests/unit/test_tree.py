@@ -4,9 +4,10 @@ import pytest
 
 from orchestrator.errors import UsageError
 from orchestrator.store import tree as tree_module
-from orchestrator.store.digests import EMPTY
+from orchestrator.store.digests import digest_bytes
 from orchestrator.store.tree import FOLDER, FORMAT, Entry, Kind, Tree
 
+EMPTY = digest_bytes(b"")
 FILE = Entry(Kind.FILE, EMPTY)
 
 

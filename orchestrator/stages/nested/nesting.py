@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from orchestrator.errors import OrchError
 from orchestrator.execute.opens import Opens
 from orchestrator.stages.context import Context, in_thread
-from orchestrator.stages.gate import Turn
 from orchestrator.stages.nested.desk import Answer, Call
+from orchestrator.stages.running.gate import Turn
 from orchestrator.workspace import changes
 from orchestrator.workspace.changes import Changes
 

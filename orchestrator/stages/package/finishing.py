@@ -8,8 +8,9 @@ from pathlib import Path
 
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.package import archive, elf, wheel
-from orchestrator.stages import tool_python, unscheduled
+from orchestrator.stages import unscheduled
 from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.pythons import tool_python
 from orchestrator.stages.single import Files, Task
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.tree import Entry, Kind

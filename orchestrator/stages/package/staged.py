@@ -10,9 +10,9 @@ from functools import partial
 
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.package import elf, metadata, wheel
-from orchestrator.stages import tool_python
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.own_command import ASK_REQUIREMENTS, BUILD_WHEEL
+from orchestrator.stages.pythons import tool_python
 from orchestrator.stages.single import Files, Task, as_files, once
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk

@@ -5,9 +5,9 @@ import secrets
 from dataclasses import replace
 
 from orchestrator.execute.process import Finished
-from orchestrator.stages import shipping
-from orchestrator.stages.attempts import Dropped
 from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.running import shipping
+from orchestrator.stages.running.attempts import Dropped
 from orchestrator.stages.single import Task
 from orchestrator.stages.verify.room import SEES_ONLY, START, TIMEOUT, Room
 from orchestrator.wire.jobs import Job, JournalPosition

@@ -11,9 +11,9 @@ from pathlib import Path
 from orchestrator.execute.process import Finished
 from orchestrator.execute.sandbox import FOLDERS
 from orchestrator.package import wheel
-from orchestrator.stages import tool_python
 from orchestrator.stages.context import Context, in_thread, run_process
 from orchestrator.stages.package.finishing import lay_out
+from orchestrator.stages.pythons import tool_python
 from orchestrator.stages.single import Files, Task
 from orchestrator.store.folders import walk
 from orchestrator.wire.messages import Environment

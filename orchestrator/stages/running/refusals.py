@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from orchestrator.errors import ClusterError
 from orchestrator.schedule.protocol import Need
-from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.running.attempts import Dropped, Result
 from orchestrator.units import size
 from orchestrator.wire.messages import Attempt, Worker
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.stages import shell
+from orchestrator.stages.lines import shell
 
 COMPILER = re.compile(r"(?:.*-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc)(?:-[\w.]+)?")
 OBJECTS = (".o", ".obj", ".gch", ".pch")

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from orchestrator.errors import ClusterError, DiskFullError
 from orchestrator.schedule.protocol import Start
-from orchestrator.stages.attempts import Dropped, Result, for_want_of_memory
-from orchestrator.stages.compile_line import with_macros_unhashed
 from orchestrator.stages.context import Context, in_thread
-from orchestrator.stages.key import Keys
-from orchestrator.stages.local import is_private_to, place_of
+from orchestrator.stages.keys.key import Keys
+from orchestrator.stages.lines.compile_line import with_macros_unhashed
 from orchestrator.stages.plan import Plan
-from orchestrator.stages.proof import disagreement
-from orchestrator.stages.shipping import Shipper
+from orchestrator.stages.running.attempts import Dropped, Result, for_want_of_memory
+from orchestrator.stages.running.local import is_private_to, place_of
+from orchestrator.stages.running.proof import disagreement
+from orchestrator.stages.running.shipping import Shipper
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entry

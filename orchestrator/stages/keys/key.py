@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from orchestrator.stages.context import Context
-from orchestrator.stages.facts import Action, Command, Variables
-from orchestrator.stages.lookups import Searcher, libraries
+from orchestrator.stages.keys.facts import Action, Command, Variables
+from orchestrator.stages.keys.lookups import Searcher, libraries
 from orchestrator.stages.plan import Plan
-from orchestrator.stages.rewind import Rewind
+from orchestrator.stages.running.rewind import Rewind
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import basename

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from orchestrator.execute.toolchain import Toolchain
-from orchestrator.stages import shell
+from orchestrator.stages.lines import shell
 from orchestrator.store.digests import digest_text
 
 FORMAT = "orch action 1"

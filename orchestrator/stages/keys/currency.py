@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from orchestrator.stages.attempts import Result
 from orchestrator.stages.context import Context
-from orchestrator.stages.facts import Action, Command
-from orchestrator.stages.key import GIT, Keys
+from orchestrator.stages.keys.facts import Action, Command
+from orchestrator.stages.keys.key import GIT, Keys
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
-from orchestrator.stages.rewind import Rewind
+from orchestrator.stages.running.attempts import Result
+from orchestrator.stages.running.rewind import Rewind
 from orchestrator.store.actions import ActionResult
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Entry

@@ -4,9 +4,9 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from orchestrator.stages.attempts import Result
 from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.running.attempts import Result
 from orchestrator.store.tree import Entry
 
 _MOST_NAMED = 1000

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from orchestrator.stages.shell import Simple
+from orchestrator.stages.lines.shell import Simple
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from orchestrator.stages.attempts import Dropped, Result
 from orchestrator.stages.building import Building
 from orchestrator.stages.context import in_thread
-from orchestrator.stages.currency import Hit
+from orchestrator.stages.keys.currency import Hit
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.running.attempts import Dropped, Result
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace import changes

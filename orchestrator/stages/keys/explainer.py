@@ -5,9 +5,9 @@ from itertools import chain, islice
 
 from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, SCCACHE, Line
 from orchestrator.stages.context import Context
-from orchestrator.stages.currency import Currency
-from orchestrator.stages.facts import Action, Command, Difference, differences, with_reads
-from orchestrator.stages.key import GIT, Keys
+from orchestrator.stages.keys.currency import Currency
+from orchestrator.stages.keys.facts import Action, Command, Difference, differences, with_reads
+from orchestrator.stages.keys.key import GIT, Keys
 from orchestrator.stages.plan import Plan
 from orchestrator.store.actions import Run
 from orchestrator.workspace.ledger import ONCE

@@ -15,14 +15,14 @@ from orchestrator.execute import overlay, symptoms
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.opens import Opens
 from orchestrator.execute.process import HOLD, Finished
-from orchestrator.stages import link_line
-from orchestrator.stages.attempts import Dropped, Result, for_want_of_memory
 from orchestrator.stages.context import Context, in_thread, run_process
-from orchestrator.stages.gate import Turn
-from orchestrator.stages.link_proper import LinkProper
+from orchestrator.stages.lines import link_line
 from orchestrator.stages.nested.desk import Answer, Call, Desk
 from orchestrator.stages.nested.nesting import Build, Nested, Nesting
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.running.attempts import Dropped, Result, for_want_of_memory
+from orchestrator.stages.running.gate import Turn
+from orchestrator.stages.running.link_proper import LinkProper
 from orchestrator.store.folders import remove
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace import changes, remains

@@ -7,9 +7,9 @@ from itertools import filterfalse
 from orchestrator.execute.files import Files
 from orchestrator.graph.model import Step
 from orchestrator.observe.accounts import Line
-from orchestrator.stages.facts import Action
-from orchestrator.stages.key import Lore
-from orchestrator.stages.lookups import library_names
+from orchestrator.stages.keys.facts import Action
+from orchestrator.stages.keys.key import Lore
+from orchestrator.stages.keys.lookups import library_names
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
 from orchestrator.store.tree import FOLDER

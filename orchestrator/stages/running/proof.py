@@ -1,9 +1,9 @@
 """Checks that a worker compiled what the coordinator would have."""
 
 from orchestrator.execute import lexical, overlay, symptoms
-from orchestrator.stages.attempts import Dropped
 from orchestrator.stages.context import Context, run_process
 from orchestrator.stages.plan import Plan
+from orchestrator.stages.running.attempts import Dropped
 from orchestrator.wire.jobs import Job, JobResult
 from orchestrator.workspace.index import basename
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from orchestrator.execute.depfile import parse_depfile
-from orchestrator.stages.compile_line import COMPILER, OBJECTS, without_launcher
-from orchestrator.stages.shell import Simple
+from orchestrator.stages.lines.compile_line import COMPILER, OBJECTS, without_launcher
+from orchestrator.stages.lines.shell import Simple
 
 _ARCHIVER = re.compile(r"(?:.*-)?(?:ar|ranlib)(?:-[\d.]+)?")
 _THIN = re.compile(r"--thin|-?[a-zA-Z]*T[a-zA-Z]*")

@@ -5,9 +5,9 @@ from weakref import WeakKeyDictionary
 
 from orchestrator.stages import configure
 from orchestrator.stages.context import Context, in_thread
-from orchestrator.stages.key import GIT
+from orchestrator.stages.keys.key import GIT
+from orchestrator.stages.keys.standing import Standing
 from orchestrator.stages.manifest import Manifest
-from orchestrator.stages.standing import Standing
 from orchestrator.store.tree import Entry
 from orchestrator.wire.messages import Source
 from orchestrator.workspace.workspace import Workspace

@@ -1,0 +1,1 @@
+"""Reads command lines: what a step runs, and on which files."""

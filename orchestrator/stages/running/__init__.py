@@ -1,0 +1,1 @@
+"""One attempt of a step, on the coordinator or on a worker."""
