@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import filterfalse
 
 from orchestrator.execute.sandbox import TOOLCHAIN
@@ -210,7 +210,7 @@ class Planner:
         return Need.PINNED_CUDA if is_pinned or self._context.files.locate(nvcc) else Need.CUDA
 
     async def _link(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
-        line = link_line.parse(chain, plan.outputs, lambda simple: self._arguments(plan.step, simple))
+        line = link_line.parse(chain, plan.outputs, partial(self._arguments, plan.step), plan.step.rule)
         if not line:
             return None
         toolchain = None
@@ -226,7 +226,7 @@ class Planner:
         programs = [compile_line.without_launcher(simple.words)[0] for simple in chain]
         programs += [wrapped[1] for name in programs if (wrapped := _GCC_ARCHIVER.search(name))]
         found = (self._toolchains.program(name, plan.folder) for name in programs)
-        is_wrapped = bool(toolchain and not toolchain.transparent)
+        is_wrapped = not toolchain.transparent if toolchain else bool(line.driver)
         return replace(
             await self._with_proper(plan, chain, line),
             opaque=is_wrapped

@@ -91,6 +91,19 @@ def test_cpath_and_a_changed_wrapper_script(project, tmp_path):
         )
 
 
+def test_a_compiler_of_any_name_links_and_what_it_reads_counts(project, tmp_path):
+    project.program(prints("(int) (long) &mark", "extern char mark;"))
+    wrapper = tmp_path / "wrapper/bin/run.sh"
+    wrapper.parent.mkdir(parents=True)
+    extra = "-no-pie -fno-pie -Wl,--defsym=mark=$(cat ../src/mark.txt 2>/dev/null || echo 1)"
+    wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("gcc")} {extra} "$@"\n')
+    wrapper.chmod(0o755)
+    for value in ("7", "8"):
+        project.write("mark.txt", value)
+        assert project.built(CC=str(wrapper)) == value
+    assert project.submit(CC=str(wrapper)).steps("link").current == 1
+
+
 def test_side_files_exist_after_a_job_and_after_a_hit(project):
     project.program(prints("1"), "target_compile_options(app PRIVATE -g -gsplit-dwarf -fstack-usage)")
     project.write("orch.toml", '[config.cpu-linux]\nartifacts = ["build/**/*.dwo", "build/**/*.su"]')

@@ -10,6 +10,8 @@ from orchestrator.stages.lines.compile_line import COMPILER, OBJECTS, without_la
 from orchestrator.stages.lines.shell import Simple
 
 _ARCHIVER = re.compile(r"(?:.*-)?(?:ar|ranlib)(?:-[\d.]+)?")
+_LINKER = re.compile(r"cc|cxx|\+\+|fortran|^ld")
+_LINKER_RULE = re.compile(r"_LINKER(_|$)")  # CMake's and Meson's. Under it, a wrapper may have any name.
 _THIN = re.compile(r"--thin|-?[a-zA-Z]*T[a-zA-Z]*")
 _SYMLINKERS = ("cmake_symlink_library", "cmake_symlink_executable")
 
@@ -26,7 +28,10 @@ class LinkLine:
 
 
 def parse(
-    chain: Sequence[Simple], outputs: Collection[str], arguments: Callable[[Simple], list[str]]
+    chain: Sequence[Simple],
+    outputs: Collection[str],
+    arguments: Callable[[Simple], list[str]],
+    rule: str = "",
 ) -> LinkLine | None:
     """`outputs` are absolute. `arguments` gives a command's words with its response files expanded."""
 
@@ -39,7 +44,8 @@ def parse(
     for simple in chain:
         words = without_launcher(simple.words)
         program = posixpath.basename(words[0])
-        if simple.literal and not driver and _links(words, arguments(simple)):
+        may_link = _LINKER_RULE.search(rule) or COMPILER.fullmatch(program) or _LINKER.search(program)
+        if simple.literal and not driver and may_link and _links(words, arguments(simple)):
             linking = makes_output(simple, [words[words.index("-o") + 1]])
             driver = simple if linking else None
         else:
@@ -74,9 +80,7 @@ def read_dependencies(text: str) -> list[str]:
 def _links(words: Sequence[str], arguments: Sequence[str]) -> bool:
     if "-o" not in words[:-1] or not {"-c", "-E", "-S", "-M", "-ptx", "-cubin"}.isdisjoint(words):
         return False
-    program = posixpath.basename(words[0])
-    has_objects = any(word.endswith(OBJECTS) for word in arguments if word != words[words.index("-o") + 1])
-    return has_objects and bool(COMPILER.fullmatch(program) or re.search(r"cc|cxx|\+\+|fortran|^ld", program))
+    return any(word.endswith(OBJECTS) for word in arguments if word != words[words.index("-o") + 1])
 
 
 def _clears(simple: Simple) -> bool:
