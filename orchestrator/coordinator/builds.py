@@ -280,7 +280,7 @@ class Builds:
         elif error := active.task.exception():
             failure = _failure(id, error)
             if failure.exit_status == ClusterError.exit_status:
-                self.sources.tree.cache_clear()  # A blob may be gone: have the next submit look.
+                self.sources.forget_trees()  # A blob may be gone: have the next submit look.
             active.recorder.end("failed", failure, profile)
         else:
             active.recorder.end("succeeded", None, profile)

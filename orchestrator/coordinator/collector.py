@@ -104,7 +104,7 @@ class Collector:
     async def _prune_disk(self, request: PruneRequest) -> tuple[dict[str, Holding], int]:
         builds, now = self._builds, time.time()
         horizon = max(self._started, min(self._oldest_call(), builds.oldest_active()) - GRACE_SECONDS)
-        builds.sources.tree.cache_clear()  # From here on, every submit asks for its blobs, which keeps them.
+        builds.sources.forget_trees()  # From here on, every submit asks for its blobs, which keeps them.
         builds.actions.save()
         inventory = await in_thread(Inventory, builds, builds.trees_in_use())
         cap = self._caps.disk if request.cap is None else request.cap

@@ -5,9 +5,9 @@ import os
 import re
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -25,6 +25,8 @@ from orchestrator.wire.history import Repository
 from orchestrator.wire.messages import Source
 from orchestrator.workspace.workspace import Workspace
 
+_TREES_KEPT = 4
+
 
 class Sources:
     """Every method blocks, and is safe in a thread."""
@@ -33,7 +35,7 @@ class Sources:
         self._hidden = hidden
         self.git_folder = folder / "git"
         self.history = ObjectStores(self.git_folder)
-        self.tree = lru_cache(maxsize=4)(self._complete_tree)
+        self._complete: deque[tuple[str, Tree]] = deque(maxlen=_TREES_KEPT)
         self._clones = folder / "clones"
         self._blobs = blobs
         self._importing = threading.Lock()
@@ -45,6 +47,24 @@ class Sources:
             self.history.known(repository.store, ())  # which keeps it from the collector
             if repository.pack:
                 self.history.receive(repository.store, self._blobs.verified_path(repository.pack))
+
+    def tree(self, digest: str) -> Tree:
+        """Raises BadBlobError unless the store has its files. Those of the last tree count as there."""
+        complete = self._complete  # If it is forgotten meanwhile, so is what follows from it.
+        known = dict(complete)
+        if digest in known:
+            return known[digest]
+        last = next(reversed(known.values()), Tree())
+        tree = Tree.decode(self._blobs.get(digest), like=last)
+        contents = (entry.content for entry in tree.new_since(last).values() if entry.is_file)
+        if missing := self._blobs.find_missing(contents):
+            raise BadBlobError(missing[0])
+        complete.append((digest, tree))
+        return tree
+
+    def forget_trees(self) -> None:
+        """The next submit then asks the store for every file."""
+        self._complete = deque(maxlen=_TREES_KEPT)
 
     def fetch_commit(self, url: str, ref: str) -> Source:
         if within(os.path.realpath(unquote(re.sub(r"^file://[^/]*", "", url))), self._hidden):
@@ -77,14 +97,6 @@ class Sources:
                 remove(workspace.root / "src" / path / ".git")
             self.history.check_out(repositories, workspace.root / "src", seen_at)
             workspace.ledger.put_fact("git", (state, [repository.path for repository in repositories]))
-
-    def _complete_tree(self, digest: str) -> Tree:
-        tree = Tree.decode(self._blobs.get(digest))
-        if missing := self._blobs.find_missing(
-            entry.content for entry in tree.entries.values() if entry.is_file
-        ):
-            raise BadBlobError(missing[0])
-        return tree
 
     def _copy_history(self, work: Path, repository: Repository) -> None:
         with tempfile.NamedTemporaryFile(dir=self._blobs.incoming) as pack:

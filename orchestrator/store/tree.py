@@ -54,21 +54,32 @@ class Tree:
         rows = [[path, *entry] for path, entry in sorted(self.entries.items())]
         return json.dumps({"format": FORMAT, "entries": rows, "ages": self.ages}, sort_keys=True).encode()
 
+    def new_since(self, other: "Tree") -> dict[str, Entry]:
+        return {path: entry for path, entry in self.entries.items() if other.entries.get(path) != entry}
+
     @classmethod
-    def decode(cls, data: bytes) -> "Tree":
-        """Read a tree that a client sent. No path in the result leaves the root, even through a symlink."""
+    def decode(cls, data: bytes, like: "Tree | None" = None) -> "Tree":
+        """Read a tree that a client sent. No path in the result leaves the root, even through a symlink.
+
+        `like` is one that was decoded before: the entries that the two share need no second check.
+        """
+        known = like.entries if like else {}
         try:
             document = json.loads(data)
             if document["format"] != FORMAT:
                 raise ValueError(f"its format is {document['format']}, not {FORMAT}")
             if len(document["entries"]) > MAX_ENTRIES:
                 raise ValueError(f"it has more than {MAX_ENTRIES:,} entries")
-            entries = {
-                path: Entry(Kind(kind), str(content), int(size))
+            entries: dict[str, Entry] = {
+                path: old
+                if (old := known.get(path)) and old == (kind, content, size)
+                else Entry(Kind(kind), str(content), int(size))
                 for path, kind, content, size in sorted(document["entries"])
             }
+            has_its_folders = all(entries.get(path) == FOLDER for path, old in known.items() if old == FOLDER)
             for path, entry in entries.items():
-                _check(path, entry, entries)
+                if not has_its_folders or entry is not known.get(path):
+                    _check(path, entry, entries)
             return cls(entries, {path: int(age) for path, age in document["ages"].items() if path in entries})
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UsageError(

@@ -56,6 +56,23 @@ def test_a_malformed_blob_is_a_usage_error(blob):
         Tree.decode(blob)
 
 
+@pytest.mark.parametrize("folder", [{}, {"d": Entry(Kind.SYMLINK, "/tmp")}, {"d": FILE}])
+def test_an_unchanged_file_cannot_outlive_its_folder(folder):
+    before = Tree({"d": FOLDER, "d/x": FILE})
+    with pytest.raises(UsageError, match="malformed"):
+        Tree.decode(Tree({**folder, "d/x": FILE}).encode(), like=before)
+
+
+def test_a_similar_tree_changes_nothing_in_the_result():
+    before = Tree({"d": FOLDER, "d/same": FILE, "d/gone": FILE, "mode": FILE, "text": FILE})
+    new = {"mode": Entry(Kind.EXECUTABLE, EMPTY), "text": Entry(Kind.FILE, digest_bytes(b"x"), 1), "z": FILE}
+    after = Tree({"d": FOLDER, "d/same": FILE, **new})
+    assert Tree.decode(after.encode(), like=before) == after
+    assert after.new_since(before) == new
+    with pytest.raises(UsageError, match="no digest"):
+        Tree.decode(Tree({"d": FOLDER, "text": Entry(Kind.FILE, "../blob")}).encode(), like=before)
+
+
 def test_too_many_entries_are_refused(monkeypatch):
     monkeypatch.setattr(tree_module, "MAX_ENTRIES", 1)
     with pytest.raises(UsageError, match="more than 1 entries"):
