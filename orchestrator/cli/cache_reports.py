@@ -27,7 +27,7 @@ def of_explanation(build: Build, file: str, explanation: Explanation) -> str:
         seconds = duration(sum(cause.seconds for cause in rest))
         lines.append(f"and {counted(len(rest), 'more cause')}, {seconds}: --json lists them")
     if len(lines) == 1:
-        lines.append(f"No step ran because of {one_line(file)}." if file else "No step ran.")
+        lines.append(f"No step ran because of {one_line(file)}." if file else "Nothing had to be built.")
     if not file and (hits := build.cache.action_hits + build.cache.link_hits):
         lines.append(f"{counted(hits, 'step')} came from the action cache.")
     return "\n".join(lines)

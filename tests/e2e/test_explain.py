@@ -48,7 +48,7 @@ def test_a_fresh_checkout_is_compared_with_the_others(project, tmp_path):
     second = project.copy(tmp_path / "second")
     second.submit("-DWHEN=2", "--env", "TOKEN=hunter2")
     found = second.orch("explain", "main.c").stdout
-    assert "`-DBUILD_TIME=…` differs" in found
+    assert "`-DBUILD_TIME=…` differs, against the most similar cached run" in found
     assert ("`TOKEN` differs" in found, "hunter2" in found) == (True, False)
     assert causes(second)["never cacheable: uses `__TIME__`"]["compile"] == 1
 

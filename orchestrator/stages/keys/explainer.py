@@ -12,6 +12,8 @@ from orchestrator.stages.plan import Plan
 from orchestrator.store.actions import Run
 from orchestrator.workspace.ledger import ONCE
 
+_ELSEWHERE = ", against the most similar cached run"
+
 
 class Explainer:
     def __init__(self, context: Context, keys: Keys, currency: Currency, label: Callable[[str], str]) -> None:
@@ -78,18 +80,19 @@ class Explainer:
 
     def _compare(self, plan: Plan, command: Command) -> tuple[list[Difference], Run | None]:
         """With the step's last run here or, if there is none, with the most similar one anywhere."""
-        actions, record = self._context.actions, self._records.get(plan.name)
+        actions, record, remark = self._context.actions, self._records.get(plan.name), ""
         if record and (own := actions.run(record.key.removeprefix(ONCE))):
             runs = [own]
         elif self._is_new and plan.uncacheable:
             return [], None
         else:
-            runs = actions.runs_of(self._context.step_id(plan.name))
+            runs, remark = actions.runs_of(self._context.step_id(plan.name)), _ELSEWHERE
         compared = [
             (self._between(run, Run(run.reads, 0, self._keys.action(plan, run.reads, command).facts())), run)
             for run in runs
         ]
-        return min(compared, key=lambda pair: len(pair[0]), default=([], None))
+        found, nearest = min(compared, key=lambda pair: len(pair[0]), default=([], None))
+        return [Difference(each.text + remark, each.path) for each in found], nearest
 
     def _between(self, old: Run, new: Run) -> list[Difference]:
         return differences(with_reads(old.facts, old.reads), with_reads(new.facts, new.reads), self._name)
