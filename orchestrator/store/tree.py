@@ -70,9 +70,9 @@ class Tree:
                 raise ValueError(f"its format is {document['format']}, not {FORMAT}")
             if len(document["entries"]) > MAX_ENTRIES:
                 raise ValueError(f"it has more than {MAX_ENTRIES:,} entries")
-            entries: dict[str, Entry] = {
-                path: old
-                if (old := known.get(path)) and old == (kind, content, size)
+            entries = {
+                path: known[path]
+                if known.get(path) == (kind, content, size)
                 else Entry(Kind(kind), str(content), int(size))
                 for path, kind, content, size in sorted(document["entries"])
             }
