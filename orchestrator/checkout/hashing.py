@@ -8,40 +8,71 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 
 from orchestrator.checkout import stamps
 from orchestrator.errors import UsageError
-from orchestrator.store.digests import DIGEST, digest_bytes, digest_file
-from orchestrator.store.tree import MAX_FILE_BYTES
+from orchestrator.store.digests import digest_bytes, digest_file
+from orchestrator.store.tree import FORMAT, MAX_FILE_BYTES, Entry, Kind, encode_row
 
-MAGIC = f"orch digests 2.{marshal.version}\n".encode()
+MAGIC = f"orch digests 3.{FORMAT}.{marshal.version}\n".encode()
 # Clocks of file systems tick coarsely, so a file this fresh could change again and keep its ctime.
 SETTLED_NS = 2_000_000_000
 ATTEMPTS = 5
 MANY_FILES = 10_000  # Fewer are not worth a process.
 
 
+class Stamps:
+    """Of one list of files."""
+
+    def __init__(self, names: bytes, taken: bytes) -> None:
+        self._names, self._taken = names, taken
+
+    def digest(self) -> str:
+        """Empty if a file is too fresh to trust, or cannot be seen."""
+        return digest_bytes(self._names) + digest_bytes(self._taken) if self._taken[:1] == b"\1" else ""
+
+    def each(self) -> Iterable[bytes]:
+        """All are empty if a file cannot be seen."""
+        if not self._taken:
+            return repeat(b"")
+        return map(marshal.dumps, marshal.loads(self._taken[1:]), repeat(stamps.VERSION))
+
+
 class DigestCache:
+    """Holds each file's stamp, followed by its row of the tree."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._before = _load(file)
-        # A row is a stamp and then a digest. Tuples would cost a large tree a second of allocation.
-        self._now: dict[str, str] = {}
+        self._now: dict[str, bytes] = {}
+        self._fresh: dict[str, bytes] = {}
         self._settled = time.time_ns() - SETTLED_NS
 
-    def digest(self, name: str, path: str) -> tuple[str, os.stat_result]:
-        """The digest of the file at `path`, remembered as `name`, and the status that goes with it."""
-        status = os.lstat(path)
-        row = self._before.get(name)
-        if row is None or not row.startswith(_stamp(status)):
+    def unchanged(self, names: Iterable[str], found: Stamps) -> dict[str, bytes]:
+        """The rows of those files that need no second look."""
+        rows, before = {}, self._before
+        for name, stamp in zip(names, found.each(), strict=False):
+            if stamp and (kept := before.get(name, b"")).startswith(stamp):
+                self._now[name], rows[name] = kept, kept[len(stamp) :]
+        return rows
+
+    def row(self, name: str, path: str) -> bytes:
+        """Of the file at `path`, which the tree calls `name`."""
+        status, kept = os.lstat(path), self._before.get(name, b"")
+        if not kept.startswith(_stamp(status)):
             digest, status = _hash(name, path, status)
-            row = _stamp(status) + digest
-            if status.st_ctime_ns >= self._settled:
-                return digest, status
-        self._now[name] = row
-        return row[-64:], status
+            kind = Kind.EXECUTABLE if status.st_mode & stat.S_IXUSR else Kind.FILE
+            kept = _stamp(status) + encode_row(name, Entry(kind, digest, status.st_size))
+        (self._now if status.st_ctime_ns < self._settled else self._fresh)[name] = kept
+        return kept[len(_stamp(status)) :]
+
+    def second(self, name: str) -> int:
+        """The mtime that goes with a row that was given out."""
+        return int(marshal.loads(self._now.get(name) or self._fresh[name])[1] // 1_000_000_000)
 
     def save(self) -> None:
         """Keep what was asked for since loading, and forget the rest."""
@@ -61,23 +92,21 @@ class Survey:
         self._ahead = pool.submit(self._of_last_submit)
         pool.shutdown(wait=False)
 
-    def digest(self, paths: list[str]) -> str:
-        """Empty if a file is too fresh to trust, or cannot be seen."""
+    def of(self, paths: list[str]) -> Stamps:
         names = os.fsencode("\0".join([*paths, ""]))
-        last, digest = self._ahead.result()
-        if last == names:
-            return digest
-        write_cache(self._file, names * (len(paths) >= MANY_FILES))
-        return stamps.digest(self._root, names, self._settled)
+        last, taken = self._ahead.result()
+        if last != names:
+            write_cache(self._file, names * (len(paths) >= MANY_FILES))
+            taken = stamps.take(self._root, names, self._settled)
+        return Stamps(names, taken)
 
-    def _of_last_submit(self) -> tuple[bytes | None, str]:
+    def _of_last_submit(self) -> tuple[bytes | None, bytes]:
         with contextlib.suppress(OSError, subprocess.CalledProcessError), self._file.open("rb", 0) as file:
             if names := file.read():
                 file.seek(0)
                 command = [sys.executable, "-I", "-S", stamps.__file__, self._root, str(self._settled)]
-                done = subprocess.run(command, stdin=file, capture_output=True, text=True, check=True)
-                return names, done.stdout if DIGEST.fullmatch(done.stdout) else ""
-        return None, ""
+                return names, subprocess.run(command, stdin=file, capture_output=True, check=True).stdout
+        return None, b""
 
 
 def write_cache(file: Path, data: bytes) -> None:
@@ -90,8 +119,8 @@ def write_cache(file: Path, data: bytes) -> None:
             draft.replace(file)
 
 
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} "
+def _stamp(status: os.stat_result) -> bytes:
+    return marshal.dumps(stamps.stamp_of(status), stamps.VERSION)
 
 
 def _hash(name: str, path: str, status: os.stat_result) -> tuple[str, os.stat_result]:
@@ -112,7 +141,7 @@ def _hash(name: str, path: str, status: os.stat_result) -> tuple[str, os.stat_re
     )
 
 
-def _load(file: Path) -> dict[str, str]:
+def _load(file: Path) -> dict[str, bytes]:
     try:
         data = file.read_bytes()
     except OSError:
@@ -121,5 +150,5 @@ def _load(file: Path) -> dict[str, str]:
     body = data[len(MAGIC) + 64 :]
     if not data.startswith(MAGIC + digest_bytes(body).encode()):
         return {}
-    rows: dict[str, str] = marshal.loads(body)
+    rows: dict[str, bytes] = marshal.loads(body)
     return rows

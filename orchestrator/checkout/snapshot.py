@@ -1,19 +1,28 @@
 """A snapshot of the user's working tree. Nothing here writes in it."""
 
 import os
-import stat
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, filterfalse
+from operator import methodcaller
 from pathlib import Path
 
-from orchestrator.checkout.hashing import DigestCache, Survey, write_cache
+from orchestrator.checkout.hashing import DigestCache, Stamps, Survey, write_cache
 from orchestrator.checkout.listing import EXCLUDE_IT, Listing
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import digest_bytes, digest_text
-from orchestrator.store.tree import FOLDER, FORMAT, Entry, Kind, Tree, is_header
+from orchestrator.store.tree import (
+    FOLDER,
+    FORMAT,
+    HEADER_SUFFIXES,
+    Entry,
+    Kind,
+    digest_in,
+    encode_row,
+    join_rows,
+)
 
 
 class Snapshot:
@@ -35,7 +44,7 @@ class Snapshot:
     def digest(self) -> str:
         """Of `encoded`, unless a file changes meanwhile."""
         listing, file = self._listing, self._cache.with_suffix(".tree")
-        stamps = self._survey.digest(listing.files)
+        stamps = self._stamps.digest()
         state = stamps and digest_text(stamps, repr((FORMAT, sorted(listing.folders), self._links)))
         with suppress(OSError):
             if state and (last := file.read_text("ascii", "replace")).startswith(state) and len(last) == 128:
@@ -46,26 +55,33 @@ class Snapshot:
 
     @cached_property
     def encoded(self) -> bytes:
-        return self.tree.encode()
+        rows, ages = self._files
+        others = dict.fromkeys(self._listing.folders, FOLDER) | self._links
+        return join_rows(rows | {path: encode_row(path, entry) for path, entry in others.items()}, ages)
+
+    def contents(self) -> dict[str, str]:
+        """A file's path for each digest."""
+        rows, _ = self._files
+        return dict(zip(map(digest_in, rows.values()), rows, strict=True))
 
     @cached_property
-    def tree(self) -> Tree:
-        listing, digests, base = self._listing, DigestCache(self._cache), f"{self._root}/"
-        entries = dict.fromkeys(listing.folders, FOLDER) | self._links
-        seconds: dict[str, int] = {}
-        for path in listing.files:
+    def _stamps(self) -> Stamps:
+        return self._survey.of(self._listing.files)
+
+    @cached_property
+    def _files(self) -> tuple[dict[str, bytes], dict[str, int]]:
+        """Their rows and their ages."""
+        digests, paths = DigestCache(self._cache), self._listing.files
+        rows = digests.unchanged(paths, self._stamps)
+        for path in filterfalse(rows.__contains__, paths):
             try:
-                digest, status = digests.digest(path, base + path)
+                rows[path] = digests.row(path, f"{self._root}/{path}")
             except FileNotFoundError:
                 continue
             except OSError as error:
                 raise UsageError(f"cannot read {path!r}: {error.strerror}", EXCLUDE_IT) from error
-            kind = Kind.EXECUTABLE if status.st_mode & stat.S_IXUSR else Kind.FILE
-            entries[path] = Entry(kind, digest, status.st_size)
-            if is_header(path, entries[path]):
-                seconds[path] = status.st_mtime_ns // 1_000_000_000
         digests.save()
-        return Tree(entries, _ages(entries, seconds))
+        return rows, _ages(rows, digests.second)
 
 
 def snapshot(
@@ -124,13 +140,14 @@ def _portable_target(root: Path, path: str) -> str:
     return final
 
 
-def _ages(entries: dict[str, Entry], seconds: dict[str, int]) -> dict[str, int]:
+def _ages(rows: dict[str, bytes], second_of: Callable[[str], int]) -> dict[str, int]:
     twins: defaultdict[str, list[str]] = defaultdict(list)
-    for path in seconds:
-        twins[entries[path].content].append(path)
+    for path in filter(methodcaller("endswith", HEADER_SUFFIXES), rows):
+        twins[digest_in(rows[path])].append(path)
+    twins.pop(digest_bytes(b""), None)
     ages: dict[str, int] = {}
     for paths in twins.values():
         if len(paths) > 1:
-            ranks = {second: rank for rank, second in enumerate(sorted({seconds[path] for path in paths}))}
-            ages.update((path, rank) for path in paths if (rank := ranks[seconds[path]]))
+            ranks = {second: rank for rank, second in enumerate(sorted(set(map(second_of, paths))))}
+            ages.update((path, rank) for path in paths if (rank := ranks[second_of(path)]))
     return ages

@@ -1,29 +1,31 @@
-"""One digest of many files' stamps. Also run by path with `python -I -S`, so it imports nothing of Orch's."""
+"""The stamps of many files. Also run by path with `python -I -S`, so it imports nothing of Orch's."""
 
-import hashlib
 import marshal
 import os
 import sys
 from functools import partial
 from operator import attrgetter
 
-_STAMP = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
+VERSION = 2  # Of marshal. Later ones share objects, so equal stamps could differ in their bytes.
+stamp_of = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 
 
-def digest(root: str, names: bytes, settled: int) -> str:
-    """Each name ends in a NUL. Empty if a file cannot be seen, or has changed since the time `settled`."""
+def take(root: str, names: bytes, settled: int) -> bytes:
+    """Each name ends in a NUL. Gives a byte, true if none has changed since `settled`, and their list.
+
+    It is empty if a file cannot be seen.
+    """
     folder = os.open(root, os.O_PATH)
     try:
-        stamps = list(map(_STAMP, map(partial(os.lstat, dir_fd=folder), names.split(b"\0")[:-1])))
+        stamps = list(map(stamp_of, map(partial(os.lstat, dir_fd=folder), names.split(b"\0")[:-1])))
     except OSError:
-        return ""
+        return b""
     finally:
         os.close(folder)
-    if stamps and max(stamps)[0] >= settled:
-        return ""
-    return hashlib.sha256(marshal.dumps((names, stamps), 2)).hexdigest()  # Later versions share objects.
+    return bytes([not stamps or max(stamps)[0] < settled]) + marshal.dumps(stamps, VERSION)
 
 
 if __name__ == "__main__":
-    print(digest(sys.argv[1], sys.stdin.buffer.read(), int(sys.argv[2])), end="", flush=True)
+    sys.stdout.buffer.write(take(sys.argv[1], sys.stdin.buffer.read(), int(sys.argv[2])))
+    sys.stdout.flush()
     os._exit(0)

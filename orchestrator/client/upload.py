@@ -34,7 +34,7 @@ def send(api: Api, checkout: Path, found: Snapshot, state: Path, thorough: bool)
         names: dict[str, str] = {}
         if thorough or api.find_missing([tree]):
             tree = digest_bytes(found.encoded)
-            names = {entry.content: path for path, entry in found.tree.entries.items() if entry.is_file}
+            names = found.contents()
             known = set() if thorough else _sent_before(api, state / _SENT)
             unknown = list(filterfalse(known.__contains__, names))
             files.update((digest, checkout / names[digest]) for digest in api.find_missing(unknown))

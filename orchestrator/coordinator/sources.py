@@ -76,13 +76,13 @@ class Sources:
             folder.touch()  # The collector goes by this time.
             clone(url, ref, work)
             found = snapshot(work, include=(), exclude=(), skip=(), cache=folder / "digests")
-            for path, entry in found.tree.entries.items():
-                if entry.is_file and self._blobs.find_missing([entry.content]):
-                    self._blobs.put_file(work / path, os.lstat(work / path))
+            paths = found.contents()
+            for digest in self._blobs.find_missing(paths):
+                self._blobs.put_file(work / paths[digest], os.lstat(work / paths[digest]))
             repositories = describe(work, found.repositories, folder / "history")
             for repository in repositories:
                 self._copy_history(work, repository)
-        return Source(self._blobs.put(found.tree.encode()), tuple(repositories))
+        return Source(self._blobs.put(found.encoded), tuple(repositories))
 
     def check_out(
         self, workspace: Workspace, repositories: Sequence[Repository], seen_at: str, force: bool

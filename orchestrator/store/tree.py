@@ -1,6 +1,7 @@
 """A tree of files by name, and the blob that describes one."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from orchestrator.store.digests import DIGEST
 FORMAT = 1
 MAX_ENTRIES = 2_000_000
 MAX_FILE_BYTES = 16 << 30
-_HEADER_SUFFIXES = (
+HEADER_SUFFIXES = (
     *(".h", ".H", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".ixx"),
     *(".icc", ".tcc", ".tpp", ".txx", ".def"),
 )
@@ -38,7 +39,22 @@ FOLDER = Entry(Kind.FOLDER)
 
 
 def is_header(path: str, entry: Entry) -> bool:
-    return entry.size > 0 and path.endswith(_HEADER_SUFFIXES)
+    return entry.size > 0 and path.endswith(HEADER_SUFFIXES)
+
+
+def encode_row(path: str, entry: Entry) -> bytes:
+    """An entry as it stands in a tree's blob. A client keeps these, so an edit encodes only one."""
+    return json.dumps([path, *entry]).encode()
+
+
+def digest_in(row: bytes) -> str:
+    """For a file's row."""
+    return row.rsplit(b'"', 2)[1].decode()
+
+
+def join_rows(rows: Mapping[str, bytes], ages: Mapping[str, int]) -> bytes:
+    parts = json.dumps(ages, sort_keys=True).encode(), b", ".join(map(rows.__getitem__, sorted(rows))), FORMAT
+    return b'{"ages": %s, "entries": [%s], "format": %d}' % parts
 
 
 @dataclass(frozen=True)
@@ -51,8 +67,7 @@ class Tree:
     ages: dict[str, int] = field(default_factory=dict)
 
     def encode(self) -> bytes:
-        rows = [[path, *entry] for path, entry in sorted(self.entries.items())]
-        return json.dumps({"format": FORMAT, "entries": rows, "ages": self.ages}, sort_keys=True).encode()
+        return join_rows({path: encode_row(path, entry) for path, entry in self.entries.items()}, self.ages)
 
     def new_since(self, other: "Tree") -> dict[str, Entry]:
         return {path: entry for path, entry in self.entries.items() if other.entries.get(path) != entry}

@@ -25,7 +25,11 @@ def root(tmp_path, monkeypatch):
 def take(root, tmp_path):
     def take(folder=root, include=(), exclude=(), skip=()):
         result = snapshot(folder, include=include, exclude=exclude, skip=skip, cache=tmp_path / "cache")
-        assert Tree.decode(result.tree.encode()) == result.tree
+        result.tree = Tree.decode(result.encoded)
+        assert result.tree.encode() == result.encoded
+        files = {path: entry.content for path, entry in result.tree.entries.items() if entry.is_file}
+        assert {files[path]: path for path in result.contents().values()} == result.contents()
+        assert result.contents().keys() == set(files.values())
         return result
 
     return take
@@ -254,8 +258,8 @@ def test_the_remembered_digest_of_a_tree_follows_every_kind_of_change(
         time.sleep(0.02)  # a tick of the file system's clock
         change()
         first, again = look(), look()
-        assert first.digest() == again.digest() == digest_bytes(look().tree.encode()) not in seen
-        assert "tree" not in vars(again)
+        assert first.digest() == again.digest() == digest_bytes(look().encoded) not in seen
+        assert "encoded" not in vars(again)
         seen.add(first.digest())
 
 
@@ -263,8 +267,21 @@ def test_the_stamps_of_an_unchanged_list_come_from_the_other_process(root, hashe
     monkeypatch.setattr(hashing, "MANY_FILES", 1)
     write(root, "a", "é")
     first = take().digest()
-    monkeypatch.delattr(hashing.stamps, "digest")
+    monkeypatch.delattr(hashing.stamps, "take")
     assert take().digest() == first
+
+
+def test_an_edit_beside_a_vanished_file_reads_only_the_edit(root, hashed, take, tmp_path):
+    write(root, "a", "b", 'c"', "d")
+    take()
+    time.sleep(0.02)  # a tick of the file system's clock
+    write(root, "a", text="y")
+    found = snapshot(root, include=(), exclude=(), skip=(), cache=tmp_path / "cache")
+    (root / "d").unlink()
+    hashed.clear()
+    contents = {path: entry.content for path, entry in Tree.decode(found.encoded).entries.items()}
+    assert contents == {"a": digest_bytes(b"y"), "b": digest_bytes(b"x"), 'c"': digest_bytes(b"x")}
+    assert hashed == ["a"]
 
 
 def test_a_fresh_file_is_not_cached(root, take, hashed, monkeypatch):

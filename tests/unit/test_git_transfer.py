@@ -15,7 +15,7 @@ from orchestrator.coordinator import repositories
 from orchestrator.coordinator.clone import clone
 from orchestrator.coordinator.repositories import ObjectStores
 from orchestrator.errors import ClusterError, UsageError
-from orchestrator.store.tree import Kind
+from orchestrator.store.tree import Kind, Tree
 from orchestrator.wire.pack import PackHeader
 
 QUESTIONS = [
@@ -105,7 +105,7 @@ class Transfer:
                 self.stores.receive(repository.store, self.pack)
         assert stamps(root) == before
         self.src.mkdir(exist_ok=True)
-        for path, entry in sorted(taken.tree.entries.items()):
+        for path, entry in sorted(Tree.decode(taken.encoded).entries.items()):
             if entry.kind is Kind.FOLDER:
                 (self.src / path).mkdir(exist_ok=True)
             elif entry.kind is Kind.SYMLINK:

@@ -22,6 +22,12 @@ def test_a_tree_survives_encoding():
     assert Tree.decode(tree.encode()) == tree
 
 
+def test_the_blob_keeps_its_bytes():
+    tree = Tree({"é": FILE, "d": FOLDER}, {"é": 1})
+    rows = [["d", "folder", "", 0], ["é", "file", EMPTY, 0]]
+    assert tree.encode() == json.dumps({"ages": {"é": 1}, "entries": rows, "format": 1}).encode()
+
+
 def test_the_order_of_listing_does_not_change_the_blob():
     one, other = (
         Tree({"a": FILE, "b": FILE}, {"a": 1, "b": 2}),
