@@ -2,8 +2,8 @@
 
 import posixpath
 import re
+from contextlib import suppress
 
-from orchestrator.execute import lexical
 from orchestrator.execute.files import Files
 
 # Seconds for an empty source, and bytes of source compiled in a second.
@@ -14,6 +14,7 @@ _COMPILE_COSTS = {
     ".cxx": (1, 5_000),
     ".cu": (3, 2_000),
 }
+_INCLUDED_SOURCE = re.compile(rb'\.(?:c|cc|cpp|cxx|cu)[">]')
 _OTHER_SECONDS = 0.2
 _USUAL_BYTES = 10_000
 _FURTHER_ARCHITECTURE = 0.7  # of the time for one, since the host's pass is not repeated
@@ -29,8 +30,8 @@ def seconds(files: Files, first_input: str, command: str = "") -> float:
     source = files.entry(first_input)
     size = source.size if source else 0
     if source and 0 < size < _USUAL_BYTES:  # A unity source is short, and among the slowest.
-        included = lexical.marks_of(files, first_input, source.content).includes
-        size += _USUAL_BYTES * sum(_suffix(name) in _COMPILE_COSTS for name in included)
+        with suppress(OSError):
+            size += _USUAL_BYTES * len(_INCLUDED_SOURCE.findall(files.read(first_input)))
     passes = _architectures(command) / threads(command) if first_input.endswith(".cu") else 1
     return (cost[0] + size / cost[1]) * (1 + _FURTHER_ARCHITECTURE * (passes - 1))
 
