@@ -4,13 +4,15 @@ It takes over half an hour. sccache is off, since the coordinator is what is mea
 """
 
 import argparse
+import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks import synthetic
 from benchmarks.driver import Driver, peak_memory
-from benchmarks.sheet import Sheet, fill, seconds
+from benchmarks.sheet import Sheet, fill
 
 _HEADERS = 500
 
@@ -20,9 +22,13 @@ def _build(sheet: Sheet, steps: int) -> tuple[float, float, float]:
     with tempfile.TemporaryDirectory() as folder, Driver(Path(folder, "home"), {"ORCH_CACHE": "off"}) as orch:
         source = synthetic.write(Path(folder, "source"), steps, _HEADERS)
         daemon = orch.daemon()
-        wall = seconds(lambda: orch.submit(source)) * 1000 / steps
+        started, result = time.monotonic(), orch.submit(source)
+        wall = (time.monotonic() - started) * 1000 / steps
         cpu, peak = sum(daemon.cpu_times()[:2]) * 1000 / steps, peak_memory(daemon) / 1e6
+        attempts = (event.finished for event in orch.events(result) if event.finished)
+        pace = statistics.median(each.seconds for each in attempts if each.stage == "compile") * 1000
     sheet.row(f"{steps:,} steps", f"{wall:.1f} ms a step, {cpu:.1f} of the coordinator's CPU; {peak:,.0f} MB")
+    sheet.row("a compile itself", f"{pace:.1f} ms, which shows the machine's pace")
     return wall, cpu, peak
 
 

@@ -18,7 +18,7 @@ _SOURCES = ("git", "clones", "pythons")
 _HEADROOM = 0.9  # of the cap, so that the next build does not start another collection
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Owner:
     """Something that is dropped whole. A blob or a read set goes with the last owner that refers to it."""
 
@@ -37,8 +37,8 @@ class Inventory:
     def __init__(self, builds: Builds, trees_in_use: Iterable[str]) -> None:
         """It blocks, and is safe in a thread while builds run."""
         self._builds = builds
-        listed = dict(builds.blobs.listing())
-        self.blobs = {digest: status.st_size for digest, status in listed.items()}
+        listed = [(digest, status.st_size, status.st_mtime) for digest, status in builds.blobs.listing()]
+        self.blobs = {digest: size for digest, size, _ in listed}
         rows, self.read_sets = builds.actions.survey()
         self.owners = [*self._workspaces(), *self._sources()]
         # A step that stays current never asks the action cache, but its action is in use all the same.
@@ -56,9 +56,7 @@ class Inventory:
         self._pinned = [digest for tree in trees_in_use for digest in self._tree(tree)]
         held = self._references(self.owners)
         self.owners += (
-            Owner("blobs", digest, status.st_mtime, 0, [digest])
-            for digest, status in listed.items()
-            if digest not in held
+            Owner("blobs", digest, mtime, 0, [digest]) for digest, _, mtime in listed if digest not in held
         )
 
     def holdings(self) -> dict[str, Holding]:

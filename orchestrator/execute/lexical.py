@@ -6,7 +6,7 @@ It errs on the side of finding too much: a name in an inactive branch costs at m
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
@@ -30,18 +30,18 @@ _PRAGMA_OF_A_MACRO = re.compile(
     rb'(?:pragma\s+|_Pragma\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
 )
 _ONCE = re.compile(rb"pragma[ \t]+once")
-_REMEMBERED = 1_500_000  # names, with ten more for each file: about 100 MB
+_REMEMBERED = 1_500_000  # names, with ten more for each file: at most about 50 MB
 PREDEFINED = "stdc-predef.h"  # GCC includes it unasked.
 base = lru_cache(maxsize=1 << 16)(os.path.basename)
 
 
 @dataclass(frozen=True, slots=True)
 class Marks:
-    includes: frozenset[str]
-    quoted: frozenset[str]  # those that are first looked for beside this file
-    probes: frozenset[str]  # names in `__has_include`
-    mentions: frozenset[str]  # names in macros, which a computed probe may use
-    embeds: frozenset[str]  # `.incbin` and `#embed`
+    includes: tuple[str, ...]
+    quoted: tuple[str, ...]  # those that are first looked for beside this file
+    probes: tuple[str, ...]  # names in `__has_include`
+    mentions: tuple[str, ...]  # names in macros, which a computed probe may use
+    embeds: tuple[str, ...]  # `.incbin` and `#embed`
     computes_include: bool
     computes_probe: bool
     volatile: str  # why no result may be reused, if so
@@ -101,8 +101,13 @@ def system_headers(
     return tuple(files.files_in(folders, names))
 
 
-def mentioned(text: bytes) -> frozenset[str]:
-    return frozenset(map(os.fsdecode, _MENTION.findall(text)))
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """A set would take eight times the memory."""
+    return tuple(sorted(set(names)))
+
+
+def mentioned(text: bytes) -> tuple[str, ...]:
+    return _distinct(map(os.fsdecode, _MENTION.findall(text)))
 
 
 def scan(text: bytes) -> Marks:
@@ -120,11 +125,11 @@ def scan(text: bytes) -> Marks:
         elif b"" in embeds:
             volatile = "embeds a file whose name is computed"
     return Marks(
-        includes=frozenset(name for call, name, _ in found if not call),
-        quoted=frozenset(name for call, name, quoted in found if quoted and not call),
-        probes=frozenset(name for call, name, _ in found if call),
+        includes=_distinct(name for call, name, _ in found if not call),
+        quoted=_distinct(name for call, name, quoted in found if quoted and not call),
+        probes=_distinct(name for call, name, _ in found if call),
         mentions=mentioned(b"\n".join(_DIRECTIVE.findall(text))),
-        embeds=frozenset(os.fsdecode(name) for name in embeds if name),
+        embeds=_distinct(os.fsdecode(name) for name in embeds if name),
         computes_include=bool(_COMPUTED_INCLUDE.search(text)),
         computes_probe=bool(_COMPUTED_PROBE.search(text)),
         volatile=volatile,

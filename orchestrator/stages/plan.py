@@ -30,7 +30,7 @@ _NOT_ALL_IN_THE_TEXT = re.compile(r"@|--options-file|-optf|=native")
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Plan:
     """Paths are absolute."""
 

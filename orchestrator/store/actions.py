@@ -59,7 +59,7 @@ class Run:
     facts: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """An action, or what explains a run, as the collector sees it."""
 

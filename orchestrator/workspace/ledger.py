@@ -25,7 +25,7 @@ _MIGRATIONS = [
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     """A step's last successful run."""
 
@@ -118,7 +118,7 @@ class Ledger:
     def save(self, index: Index) -> None:
         kept = sorted(path for path in index.unsaved if path in index.entries or path in index.owners)
         gone = map(os.fsencode, index.unsaved.difference(kept))
-        records = [(step, json.dumps(vars(self.records[step]))) for step in sorted(self._unsaved)]
+        records = [(step, _encode(self.records[step])) for step in sorted(self._unsaved)]
         with self._database as database:
             database.executemany("REPLACE INTO records VALUES (?, ?)", records)
             database.executemany("DELETE FROM files WHERE path = ?", zip(gone))
@@ -130,6 +130,10 @@ class Ledger:
 
     def close(self) -> None:
         self._database.close()
+
+
+def _encode(record: Record) -> str:
+    return json.dumps({name: getattr(record, name) for name in Record.__slots__})
 
 
 def _row(index: Index, path: str) -> tuple[object, ...]:

@@ -1,11 +1,11 @@
 """Tells from a workspace's journal which steps a change could concern."""
 
-from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Iterator
 
-from orchestrator.store.digests import digest_text
 from orchestrator.workspace.index import Index, basename, is_private
+
+_PAGE = 1024  # steps
 
 
 class Watchlist:
@@ -15,22 +15,13 @@ class Watchlist:
         self._index = index
         self._position = index.position
         self._links = {path: index.entries[path].content for path in index.symlinks}
-        self._watchers: dict[str, set[int]] = defaultdict(set)
-        # Compiles come by the thousand with the same headers, and share one entry for each.
-        self._numbers: dict[str, int] = {}
-        self._groups: list[set[int]] = []
-        self._groups_of: dict[str, array[int]] = defaultdict(lambda: array("I"))
+        # For a page of steps, each subject's watchers as bits. Thousands of compiles watch one header.
+        self._pages: dict[int, dict[str, int]] = defaultdict(dict)
 
-    def add(self, step: int, own: Iterable[str], shared: Collection[str] = ()) -> None:
-        for subject in own:
-            self._watchers[subject].add(step)
-        if shared:
-            number = self._numbers.setdefault(digest_text(*shared), len(self._groups))
-            if number == len(self._groups):
-                self._groups.append(set())
-                for subject in shared:
-                    self._groups_of[subject].append(number)
-            self._groups[number].add(step)
+    def add(self, step: int, subjects: Iterable[str]) -> None:
+        page, bit = self._pages[step // _PAGE], 1 << step % _PAGE
+        for subject in subjects:
+            page[subject] = page.get(subject, 0) | bit
 
     def watchers(self, paths: Iterable[str]) -> set[int]:
         """They must be added again before the next change can reach them."""
@@ -41,9 +32,11 @@ class Watchlist:
                 subjects.add(f"{path}/")
                 path = path.rpartition("/")[0]
         found: set[int] = set()
-        for subject in subjects:
-            found.update(self._watchers.pop(subject, ()))
-            found.update(*map(self._groups.__getitem__, self._groups_of.get(subject, ())))
+        for number, page in self._pages.items():
+            bits = 0
+            for subject in page.keys() & subjects:
+                bits |= page.pop(subject)
+            found.update(_positions(bits, number * _PAGE))
         return found
 
     def news(self) -> list[str] | None:
@@ -57,3 +50,9 @@ class Watchlist:
             # A library's other names appear all through a build, and nothing lies behind them.
             is_rerouted |= before != self._links.get(path) and not (before is None and is_private(path))
         return None if is_rerouted else changed
+
+
+def _positions(bits: int, first: int) -> Iterator[int]:
+    while bits:
+        yield first + (highest := bits.bit_length() - 1)
+        bits ^= 1 << highest

@@ -90,10 +90,10 @@ def test_a_link_is_pure_unless_something_rides_along(command, pure):
 def test_the_lexical_scan_finds_what_a_depfile_omits():
     marks = scan(b'#include <a.h>\n# include "b.h"\n#if __has_include(<c.h>)\n#embed "d.bin"\n// __DATE__\n')
     assert (marks.includes, marks.quoted, marks.probes, marks.embeds) == (
-        {"a.h", "b.h"},
-        {"b.h"},
-        {"c.h"},
-        {"d.bin"},
+        ("a.h", "b.h"),
+        ("b.h",),
+        ("c.h",),
+        ("d.bin",),
     )
     assert not marks.volatile
     assert scan(b"char *when = __DATE__;").volatile == "uses `__DATE__`"

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from orchestrator.store.tree import Entry, Kind
@@ -27,8 +29,8 @@ def test_a_change_reaches_those_who_watch_its_path_a_folder_above_or_its_name(ch
     watchlist = Watchlist(Index())
     watchlist.add(1, ["src/a.c"])
     watchlist.add(2, ["src/data/"])
-    watchlist.add(3, [], ["stdio.h"])
-    watchlist.add(4, [], ["stdio.h"])
+    watchlist.add(3, ["stdio.h"])
+    watchlist.add(4, ["stdio.h"])
     watchlist.add(5, ["src/listed/."])
     assert watchlist.watchers([changed]) == steps
 
@@ -61,3 +63,17 @@ def test_a_symlink_that_leads_elsewhere_may_concern_any_step(path, entry, rerout
     watchlist = Watchlist(index)
     index.put(path, entry, 0, "") if entry else index.drop(path)
     assert (watchlist.news() is None) == reroutes
+
+
+def test_a_change_reaches_exactly_the_steps_that_watch_it_once():
+    chance, watchlist, watching = random.Random(0), Watchlist(Index()), {}
+    subjects = ["src/a/x.h", "x.h", "src/a/.", "src/a/", "src/", "y.h", "src/b/y.h", "src/.", "build/"]
+    concerned = {"src/a/x.h": set(subjects[:5]), "src/b/y.h": {"src/", "y.h", "src/b/y.h"}}
+    for _ in range(20):
+        for step in (0, 1023, 1024, *chance.sample(range(5000), 200)):
+            watchlist.add(step, chosen := chance.sample(subjects, 2))
+            watching.setdefault(step, set()).update(chosen)
+        path = chance.choice(list(concerned))
+        assert watchlist.watchers([path]) == {step for step in watching if watching[step] & concerned[path]}
+        assert not watchlist.watchers([path])
+        watching = {step: each - concerned[path] for step, each in watching.items()}

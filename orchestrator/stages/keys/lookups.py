@@ -17,7 +17,7 @@ from orchestrator.store.tree import Kind
 from orchestrator.workspace.index import Index, basename
 
 _SECOND = 1_000_000_000
-_SHARED_KEPT = 256
+_SHARED_KEPT = 64  # each of up to 150 kB at 500 headers
 _LIBRARY = re.compile(r"(lib.+?)\.(?:so|a|dll\.a)")
 
 
@@ -133,7 +133,7 @@ class Searcher:
             if marks.quoted or marks.probes or marks.embeds or marks.computes_probe:
                 beside = (path.rpartition("/")[0],)
                 found += self._find(beside, probes if marks.computes_probe else marks.probes)
-                found += self._find(beside, marks.quoted & asked)
+                found += self._find(beside, asked.intersection(marks.quoted))
                 embedded += (
                     self._find((*beside, plan.folder, *plan.search), marks.embeds) if marks.embeds else []
                 )

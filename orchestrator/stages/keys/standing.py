@@ -72,19 +72,20 @@ class Standing:
         reads = () if plan.source else action.paths
         listed = set() if plan.pure else {path for path in reads if path.endswith("/.")}
         paths = (*plan.inputs, *plan.named, *tools, *filterfalse(listed.__contains__, reads))
-        own = {files.locate(path) for path in paths if path.startswith(files.root)}
-        own.update([f"{place}/" for place in own if entries.get(place) == FOLDER])
-        own.update(written, map(files.locate, plan.outputs), (f"{files.locate(path)}/." for path in listed))
+        watched = {files.locate(path) for path in paths if path.startswith(files.root)}
+        watched.update([f"{place}/" for place in watched if entries.get(place) == FOLDER])
+        watched.update(
+            written, map(files.locate, plan.outputs), (f"{files.locate(path)}/." for path in listed)
+        )
         if plan.source:
-            own.add(name := basename(plan.source))
-            shared = action.names - {name}
+            watched.update(action.names, [basename(plan.source)])
             if self._index.symlinks:
-                shared.update(basename(files.resolve(path)) for path in action.paths)
-                shared.discard(name)
-        else:
-            shared = library_names(plan, action.reads) if plan.link else set()
+                watched.update(basename(files.resolve(path)) for path in action.paths)
+        elif plan.link:
+            watched.update(library_names(plan, action.reads))
+        watched.discard("")
         self.doubted().discard(step)
-        self._watchlist.add(step, own - {""}, shared)
+        self._watchlist.add(step, watched)
         self.lines[plan.name] = Line(line.step, line.stage, line.output, line.cuda, "current")
         (self.pure.add if plan.pure else self.pure.discard)(step)
 

@@ -103,7 +103,7 @@ _BEYOND_SCCACHE = re.compile(
 _MAX_RESPONSE_DEPTH = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class CompileLine:
     """Paths are absolute."""
 
