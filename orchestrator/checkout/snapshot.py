@@ -1,12 +1,10 @@
 """A snapshot of the user's working tree. Nothing here writes in it."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, filterfalse
-from operator import methodcaller
 from pathlib import Path
 
 from orchestrator.checkout.hashing import DigestCache, Stamps, Survey, write_cache
@@ -16,11 +14,11 @@ from orchestrator.store.digests import digest_bytes, digest_text
 from orchestrator.store.tree import (
     FOLDER,
     FORMAT,
-    HEADER_SUFFIXES,
     Entry,
     Kind,
     digest_in,
     encode_row,
+    equal_headers,
     join_rows,
 )
 
@@ -141,13 +139,8 @@ def _portable_target(root: Path, path: str) -> str:
 
 
 def _ages(rows: dict[str, bytes], second_of: Callable[[str], int]) -> dict[str, int]:
-    twins: defaultdict[str, list[str]] = defaultdict(list)
-    for path in filter(methodcaller("endswith", HEADER_SUFFIXES), rows):
-        twins[digest_in(rows[path])].append(path)
-    twins.pop(digest_bytes(b""), None)
     ages: dict[str, int] = {}
-    for paths in twins.values():
-        if len(paths) > 1:
-            ranks = {second: rank for rank, second in enumerate(sorted(set(map(second_of, paths))))}
-            ages.update((path, rank) for path in paths if (rank := ranks[second_of(path)]))
+    for paths in equal_headers(rows):
+        ranks = {second: rank for rank, second in enumerate(sorted(set(map(second_of, paths))))}
+        ages.update((path, rank) for path in paths if (rank := ranks[second_of(path)]))
     return ages

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import threading
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -35,7 +35,8 @@ class Sources:
         self._hidden = hidden
         self.git_folder = folder / "git"
         self.history = ObjectStores(self.git_folder)
-        self._complete: deque[tuple[str, Tree]] = deque(maxlen=_TREES_KEPT)
+        self._complete: OrderedDict[str, Tree] = OrderedDict()  # least recently used first
+        self._reordering = threading.Lock()
         self._clones = folder / "clones"
         self._blobs = blobs
         self._importing = threading.Lock()
@@ -51,20 +52,24 @@ class Sources:
     def tree(self, digest: str) -> Tree:
         """Raises BadBlobError unless the store has its files. Those of the last tree count as there."""
         complete = self._complete  # If it is forgotten meanwhile, so is what follows from it.
-        known = dict(complete)
-        if digest in known:
-            return known[digest]
-        last = next(reversed(known.values()), Tree())
-        tree = Tree.decode(self._blobs.get(digest), like=last)
-        contents = (entry.content for entry in tree.new_since(last).values() if entry.is_file)
-        if missing := self._blobs.find_missing(contents):
-            raise BadBlobError(missing[0])
-        complete.append((digest, tree))
+        with self._reordering:
+            known = dict(complete)
+        if (tree := known.get(digest)) is None:
+            last = next(reversed(known.values()), Tree())
+            tree = Tree.decode(self._blobs.get(digest), like=last)
+            contents = (entry.content for entry in tree.new_since(last).values() if entry.is_file)
+            if missing := self._blobs.find_missing(contents):
+                raise BadBlobError(missing[0])
+        with self._reordering:
+            complete[digest] = tree
+            complete.move_to_end(digest)
+            if len(complete) > _TREES_KEPT:
+                complete.popitem(last=False)
         return tree
 
     def forget_trees(self) -> None:
         """The next submit then asks the store for every file."""
-        self._complete = deque(maxlen=_TREES_KEPT)
+        self._complete = OrderedDict()
 
     def fetch_commit(self, url: str, ref: str) -> Source:
         if within(os.path.realpath(unquote(re.sub(r"^file://[^/]*", "", url))), self._hidden):

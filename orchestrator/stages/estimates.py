@@ -14,7 +14,9 @@ _COMPILE_COSTS = {
     ".cxx": (1, 5_000),
     ".cu": (3, 2_000),
 }
-_INCLUDED_SOURCE = re.compile(rb'\.(?:c|cc|cpp|cxx|cu)[">]')
+_INCLUDED_SOURCE = re.compile(
+    rb'include\s*["<][^">\n]*(?:%b)[">]' % "|".join(map(re.escape, _COMPILE_COSTS)).encode()
+)
 _OTHER_SECONDS = 0.2
 _USUAL_BYTES = 10_000
 _FURTHER_ARCHITECTURE = 0.7  # of the time for one, since the host's pass is not repeated

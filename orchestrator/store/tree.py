@@ -1,18 +1,20 @@
 """A tree of files by name, and the blob that describes one."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import methodcaller
 from typing import NamedTuple
 
 from orchestrator.errors import UsageError
-from orchestrator.store.digests import DIGEST
+from orchestrator.store.digests import DIGEST, digest_bytes
 
 FORMAT = 1
 MAX_ENTRIES = 2_000_000
 MAX_FILE_BYTES = 16 << 30
-HEADER_SUFFIXES = (
+_HEADER_SUFFIXES = (
     *(".h", ".H", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".ixx"),
     *(".icc", ".tcc", ".tpp", ".txx", ".def"),
 )
@@ -39,7 +41,7 @@ FOLDER = Entry(Kind.FOLDER)
 
 
 def is_header(path: str, entry: Entry) -> bool:
-    return entry.size > 0 and path.endswith(HEADER_SUFFIXES)
+    return entry.size > 0 and path.endswith(_HEADER_SUFFIXES)
 
 
 def encode_row(path: str, entry: Entry) -> bytes:
@@ -50,6 +52,15 @@ def encode_row(path: str, entry: Entry) -> bytes:
 def digest_in(row: bytes) -> str:
     """For a file's row."""
     return row.rsplit(b'"', 2)[1].decode()
+
+
+def equal_headers(rows: Mapping[str, bytes]) -> list[list[str]]:
+    """Among files' rows, each group of headers that share their content."""
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for path in filter(methodcaller("endswith", _HEADER_SUFFIXES), rows):
+        groups[digest_in(rows[path])].append(path)
+    groups.pop(digest_bytes(b""), None)
+    return [paths for paths in groups.values() if len(paths) > 1]
 
 
 def join_rows(rows: Mapping[str, bytes], ages: Mapping[str, int]) -> bytes:
@@ -65,9 +76,6 @@ class Tree:
     # GCC's `#pragma once` merges headers that agree in content and in the second of their mtime. For each
     # header that shares its content with another, this is the rank of its second within that group.
     ages: dict[str, int] = field(default_factory=dict)
-
-    def encode(self) -> bytes:
-        return join_rows({path: encode_row(path, entry) for path, entry in self.entries.items()}, self.ages)
 
     def new_since(self, other: "Tree") -> dict[str, Entry]:
         return {path: entry for path, entry in self.entries.items() if other.entries.get(path) != entry}

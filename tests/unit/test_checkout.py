@@ -21,13 +21,15 @@ def root(tmp_path, monkeypatch):
     return folder
 
 
+def tree_of(snapshot):
+    return Tree.decode(snapshot.encoded)
+
+
 @pytest.fixture
 def take(root, tmp_path):
     def take(folder=root, include=(), exclude=(), skip=()):
         result = snapshot(folder, include=include, exclude=exclude, skip=skip, cache=tmp_path / "cache")
-        result.tree = Tree.decode(result.encoded)
-        assert result.tree.encode() == result.encoded
-        files = {path: entry.content for path, entry in result.tree.entries.items() if entry.is_file}
+        files = {path: entry.content for path, entry in tree_of(result).entries.items() if entry.is_file}
         assert {files[path]: path for path in result.contents().values()} == result.contents()
         assert result.contents().keys() == set(files.values())
         return result
@@ -65,7 +67,7 @@ def repository(folder, *names, ignore=""):
 
 
 def paths(result):
-    return set(result.tree.entries)
+    return set(tree_of(result).entries)
 
 
 def test_edits_and_untracked_files_are_sent_but_not_what_git_ignores(root, take):
@@ -75,7 +77,7 @@ def test_edits_and_untracked_files_are_sent_but_not_what_git_ignores(root, take)
     (root / "gone.c").unlink()
     result = take()
     assert paths(result) == {"a.c", "new", "new/b.c", "out", "out/tracked.o"}
-    assert result.tree.entries["a.c"] == Entry(Kind.FILE, digest_bytes(b"edited"), 6)
+    assert tree_of(result).entries["a.c"] == Entry(Kind.FILE, digest_bytes(b"edited"), 6)
     assert result.repositories == ("",)
 
 
@@ -83,7 +85,7 @@ def test_include_overrides_git_and_exclude_overrides_both(root, take):
     repository(root, "a.c", "docs/a.md", "docs/keep.md", ignore="vendor/\n*.a\n")
     write(root, "vendor/lib/x.so", "vendor/lib/x.pdb", "vendor/other/y.so", "deep/z.a")
     result = take(include=["vendor/lib/**", "*.a"], exclude=["docs/**", "!docs/keep.md", "*.pdb"])
-    files = {path for path, entry in result.tree.entries.items() if entry.is_file}
+    files = {path for path, entry in tree_of(result).entries.items() if entry.is_file}
     assert files == {"a.c", "docs/keep.md", "vendor/lib/x.so", "deep/z.a"}
     assert paths(take(exclude=["docs"])) == {"a.c"}
 
@@ -129,14 +131,14 @@ def test_a_subfolder_follows_the_rules_of_its_repository(root, take):
 def test_what_builds_leave_behind_does_not_change_the_tree(root, take, with_git):
     repository(root, "src/a.c") if with_git else write(root, "src/a.c")
     skip = [root / "dist/cpu", root / "state", root.parent, root]
-    before = take(skip=skip).tree
+    before = tree_of(take(skip=skip))
     write(root, "dist/")
-    assert take(skip=skip).tree == before
+    assert tree_of(take(skip=skip)) == before
     write(root, "dist/cpu/a.whl", "dist/gpu/.orch-artifacts.json", "dist/gpu/a.whl", "state/db")
     write(root, "build/debug/CMakeCache.txt", "build/debug/a.o", ".venv/pyvenv.cfg", "env/conda-meta/history")
     write(root, "src/__pycache__/a.pyc", "CMakeCache.txt", "CMakeFiles/a.o", "src/CMakeFiles/a.o")
     repository(root / "build/debug/_deps/fetched", "f.c")
-    assert take(skip=skip).tree == before
+    assert tree_of(take(skip=skip)) == before
     assert paths(take(skip=skip)) == {"src", "src/a.c"}
 
 
@@ -155,8 +157,8 @@ def test_odd_names_empty_folders_and_executables_are_sent_and_pipes_are_not(root
     os.mkfifo(root / "pipe")
     result = take()
     assert paths(result) == {*names, "run", ":(magic)", ":(magic)/deep", ":(magic)/deep/empty"}
-    assert result.tree.entries["run"].kind is Kind.EXECUTABLE
-    assert result.tree.entries[":(magic)/deep/empty"] == FOLDER
+    assert tree_of(result).entries["run"].kind is Kind.EXECUTABLE
+    assert tree_of(result).entries[":(magic)/deep/empty"] == FOLDER
 
 
 def test_symlinks_mean_the_same_wherever_the_tree_lies(root, take, tmp_path):
@@ -174,7 +176,9 @@ def test_symlinks_mean_the_same_wherever_the_tree_lies(root, take, tmp_path):
     for name, (target, _) in links.items():
         (root / name).symlink_to(target)
     result = take()
-    assert {name: result.tree.entries[name].content for name in links} == {n: t[1] for n, t in links.items()}
+    assert {name: tree_of(result).entries[name].content for name in links} == {
+        n: t[1] for n, t in links.items()
+    }
     assert result.outside == (f"{tmp_path}/sdk", f"{tmp_path}/sdk/include")
 
 
@@ -214,14 +218,14 @@ def test_equal_headers_are_ranked_by_the_second_of_their_mtime(root, take):
     write(root, "alone.h", text="other")
     write(root, "empty1.h", "empty2.h", text="")
     os.utime(root / "empty1.h", (1, 1))
-    assert take().tree.ages == {"d.inl": 1, "c.cuh": 2}
+    assert tree_of(take()).ages == {"d.inl": 1, "c.cuh": 2}
 
 
 def test_an_unchanged_tree_is_not_read_and_its_cache_is_not_written(root, take, hashed, tmp_path):
     write(root, "a")
-    first = take().tree
+    first = tree_of(take())
     inode = (tmp_path / "cache").stat().st_ino
-    assert (take().tree, hashed, (tmp_path / "cache").stat().st_ino) == (first, ["a"], inode)
+    assert (tree_of(take()), hashed, (tmp_path / "cache").stat().st_ino) == (first, ["a"], inode)
 
 
 def test_an_edit_that_keeps_size_and_mtime_is_seen(root, take, hashed):
@@ -231,7 +235,7 @@ def test_an_edit_that_keeps_size_and_mtime_is_seen(root, take, hashed):
     while (root / "a").stat().st_ctime_ns == before.st_ctime_ns:
         write(root, "a", text="new")
         os.utime(root / "a", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert take().tree.entries["a"].content == digest_bytes(b"new")
+    assert tree_of(take()).entries["a"].content == digest_bytes(b"new")
 
 
 @pytest.mark.parametrize("many", [1, hashing.MANY_FILES], ids=["in another process", "in this one"])
@@ -293,11 +297,11 @@ def test_a_fresh_file_is_not_cached(root, take, hashed, monkeypatch):
 
 def test_a_corrupt_cache_is_ignored(root, take, hashed, tmp_path):
     write(root, "a")
-    first = take().tree
+    first = tree_of(take())
     good = (tmp_path / "cache").read_bytes()
     for bad in (b"", good[:-5], good.replace(digest_bytes(b"x").encode(), b"0" * 64)):
         (tmp_path / "cache").write_bytes(bad)
-        assert take().tree == first
+        assert tree_of(take()) == first
 
 
 @pytest.mark.parametrize("edits", [2, hashing.ATTEMPTS])
@@ -313,7 +317,7 @@ def test_a_file_edited_while_it_is_read_gives_one_version_or_an_error(root, take
     write(root, "a")
     monkeypatch.setattr(hashing, "digest_file", read_then_edit)
     if edits < hashing.ATTEMPTS:
-        assert take().tree.entries["a"] == Entry(Kind.FILE, digest_bytes(b"yy"), 2)
+        assert tree_of(take()).entries["a"] == Entry(Kind.FILE, digest_bytes(b"yy"), 2)
     else:
         with pytest.raises(UsageError, match="'a' keeps changing"):
             take()
@@ -322,7 +326,7 @@ def test_a_file_edited_while_it_is_read_gives_one_version_or_an_error(root, take
 def test_a_copy_of_the_checkout_has_the_same_tree(root, take, tmp_path):
     repository(root, "a.c", "d/b.c")
     shutil.copytree(root, tmp_path / "copy", ignore=shutil.ignore_patterns(".git"))
-    assert take(tmp_path / "copy").tree.encode() == take().tree.encode()
+    assert take(tmp_path / "copy").encoded == take().encoded
 
 
 def test_the_git_variables_of_a_hook_are_ignored(root, take, tmp_path, monkeypatch):

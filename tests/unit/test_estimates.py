@@ -8,6 +8,7 @@ def test_sources_rank_by_size_and_language_and_a_unity_source_by_what_it_include
     texts = {
         "plain.c": "int a;\n" * 500,
         "small.cc": '#include "a.h"\n#include "b.h"\n',
+        "names.cc": 'const char *names[] = {"a.cc", "b.cc", "c.cc", "d.cc"};\n',
         "kernel.cu": "int a;\n",
         "large.cc": "int a;\n" * 3000,
         "unity.cc": "".join(f'#include "{name}.cc"\n' for name in "abcd"),
