@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.observe.accounts import Line, cache_use
+from orchestrator.observe.beat import Beat
 from orchestrator.observe.event_log import log_event
 from orchestrator.observe.history import History, Settled
 from orchestrator.observe.metrics import Metrics
@@ -30,7 +31,6 @@ from orchestrator.wire.messages import (
 )
 
 LOG_CHARACTERS = 64 << 20
-_PROGRESS_SECONDS = 0.1
 _RESTARTED = "The coordinator has restarted: the build goes on, and finished steps are kept."
 
 
@@ -38,6 +38,7 @@ class Recorder:
     def __init__(self, build: Build, history: History, metrics: Metrics) -> None:
         self.id = build.id
         self.profile = Profile()
+        self.beat = Beat(self._publish)
         self._build = build
         self._metrics = metrics
         self._history = history
@@ -60,7 +61,8 @@ class Recorder:
         self.preview: Preview | None = None
         self._graphs: dict[str, tuple[int, int, float]] = {}  # the parts of a Progress
         self._faults: Counter[str] = Counter()
-        self._settled: list[Settled] = []  # since the last event
+        self._settled: list[Settled] = []  # since the last beat
+        self._unpublished: list[Event] = []
         self.unstored: list[Event] = []  # for want of disk space
 
     def resume(self) -> None:
@@ -113,7 +115,7 @@ class Recorder:
         )
 
     def news(self) -> asyncio.Event:
-        """Set by the next event."""
+        """Set once there are more events to read."""
         return self._news
 
     def begin(self, request: BuildRequest) -> None:
@@ -171,8 +173,7 @@ class Recorder:
 
     def progress(self, graph: str, done: int, total: int, seconds_left: float | None = None) -> None:
         """With no `seconds_left`, the last estimate stands."""
-        if not self._has_progressed:
-            asyncio.get_running_loop().call_later(_PROGRESS_SECONDS, self._emit_progress)
+        self.beat.ask()
         if seconds_left is None:
             seconds_left = self._graphs[graph][-1] if graph in self._graphs else 0
         self._graphs[graph], self._has_progressed = (done, total, seconds_left), True
@@ -185,6 +186,7 @@ class Recorder:
         self._emit_progress()
         self._build = replace(self.summary(), state=state, failure=failure, profile=profile)
         self._emit(ended=self._build)
+        self.beat.strike()
 
     def store(self) -> bool:
         """Whether all events are in the history. A full disk must not hide how the build ended."""
@@ -198,19 +200,30 @@ class Recorder:
     def suspend(self) -> None:
         """The process is about to end, and another will resume the build."""
         self._has_progressed = False
-        self.store()
+        self.beat.strike()
 
     def _emit_progress(self) -> None:
         if self._has_progressed:
             done, total, seconds_left = zip(*self._graphs.values(), strict=True)
-            self._emit(progress=Progress(sum(done), sum(total), max(seconds_left)))
+            self._add(progress=Progress(sum(done), sum(total), max(seconds_left)))
             self._has_progressed = False
 
     def _emit(self, **what: Any) -> None:
+        self._add(**what)
+        self.beat.ask()
+
+    def _add(self, **what: Any) -> None:
         self._events += 1
-        self.unstored.append(event := Event(self._events, time.time(), **what))
+        self._unpublished.append(Event(self._events, time.time(), **what))
+
+    def _publish(self) -> None:
+        """A watcher sees an event only once it is stored, so a restart takes back nothing that was shown."""
+        self._emit_progress()
+        events, self._unpublished = self._unpublished, []
+        self.unstored += events
         self.store()
-        self._metrics.observe(self.id, event)
-        log_event(self.id, event)
+        for event in events:
+            self._metrics.observe(self.id, event)
+            log_event(self.id, event)
         news, self._news = self._news, asyncio.Event()
         news.set()

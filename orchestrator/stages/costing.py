@@ -99,3 +99,4 @@ class Costing:
 
     def _put(self, name: str, cost: Cost) -> None:
         self._context.costs.put(*self._owner, name, cost)
+        self._context.recorder.beat.ask(self._context.costs.save)

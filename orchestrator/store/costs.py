@@ -1,6 +1,8 @@
 """What each step last took, in time and memory. It outlives workspaces and both caches."""
 
+import sqlite3
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,12 +39,15 @@ class Costs:
         return dict(self._database.execute(query, (project, config)))
 
     def put(self, project: str, config: str, step: str, cost: Cost) -> None:
-        now = time.time()
-        with self._database as database:
-            database.execute("DELETE FROM costs WHERE measured < ?", (now - _KEPT_SECONDS,))
-            database.execute(
-                "REPLACE INTO costs VALUES (?, ?, ?, ?, ?, ?)", (project, config, step, *cost, now)
-            )
+        """It lasts once saved."""
+        row = (project, config, step, *cost, time.time())
+        self._database.execute("REPLACE INTO costs VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def save(self) -> None:
+        """If the disk is full, estimates must do."""
+        with suppress(sqlite3.OperationalError), self._database as database:
+            database.execute("DELETE FROM costs WHERE measured < ?", (time.time() - _KEPT_SECONDS,))
 
     def close(self) -> None:
+        self.save()
         self._database.close()

@@ -1,0 +1,38 @@
+"""Saves the action cache and the workspace's ledger: at once, or on the build's next beat."""
+
+import sqlite3
+
+from orchestrator.stages.context import Context
+
+
+class Checkpoint:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._is_due = False
+        self._error: sqlite3.Error | None = None
+
+    def now(self) -> None:
+        """Also raises what a save on the beat could not, since that one's changes were rolled back."""
+        if self._error:
+            raise self._error
+        self._is_due = False
+        self._context.actions.commit()
+        self._context.workspace.save()
+
+    def soon(self) -> None:
+        """Before any watcher hears of the step. A crash until then only makes it run again."""
+        if self._error:
+            raise self._error
+        self._is_due = True
+        self._context.recorder.beat.ask(self._on_beat)
+
+    def finish(self) -> None:
+        """After this, the beat leaves the workspace alone."""
+        if self._is_due or self._error:
+            self.now()
+
+    def _on_beat(self) -> None:
+        try:
+            self.finish()
+        except sqlite3.Error as error:
+            self._error = error
