@@ -12,6 +12,11 @@ class OrchError(Exception):
         self.cause = cause
         self.remedy = remedy
 
+    def reworded(self, cause: str, remedy: str) -> "OrchError":
+        """It keeps its kind, whatever arguments that kind takes."""
+        OrchError.__init__(self, cause, remedy)
+        return self
+
 
 class UsageError(OrchError):
     """The command line, the config or the checkout is wrong."""

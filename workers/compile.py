@@ -120,8 +120,7 @@ class Compile:
         reads = self._reads()
         marked = lexical.marked(self._files, reads, self._files.digests(reads))
         return not reads or any(
-            mark.embeds
-            or mark.volatile.startswith("embeds")
+            mark.embeds_any
             or (mark.hides_macro and self._job.probe[-1:] != ("cu",))
             or (mark.uses_position and not self._job.has_lines)
             for _, _, mark in marked

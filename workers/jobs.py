@@ -182,6 +182,8 @@ def _difference(job: Job, files: Files) -> str:
     """How this machine's compiler is not the coordinator's, if it is not."""
     for path, digest in sorted(job.tools.items()):
         if (own := files.digest(path)) != digest:
+            if not digest:
+                return f"it has {path}, which the coordinator lacks"
             return f"its {path} differs from the coordinator's" if own else f"it has no {path}"
     return ""
 

@@ -31,7 +31,7 @@ class Probes:
 
     def works(self, job: Job, scratch: Path, seen_at: str, run: Runner) -> bool:
         """Commands see `scratch` at `seen_at`."""
-        key = digest_text(self._sccache, *job.probe, *sorted(job.tools.values()))
+        key = digest_text(self._sccache, *job.probe, *sorted(filter(None, job.tools.values())))
         works, broken = self._folder / f"{key}.works", self._folder / f"{key}.broken"
         with self._locks[key]:
             if broken.exists() and time.time() - broken.stat().st_mtime > _BROKEN_SECONDS:

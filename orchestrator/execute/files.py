@@ -43,7 +43,7 @@ class Files:
         self._entries = entries
         self._mounted = mounted
         self._mount_points = tuple(f"{point}/" for point in mounted)
-        self._unindexed = (f"{root}/python/", f"{root}/toolchain/", f"{root}/bin/")
+        self._unindexed = tuple(f"{root}/{name}/" for name in ("python", "toolchain", "bin", "home"))
         self._hidden = (*hidden, "/proc", "/sys", "/dev")
         self._own = [str(path) for path in (folder, *mounted.values())]
         self._outside: dict[str, Entry | None] = {}

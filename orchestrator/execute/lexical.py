@@ -19,8 +19,10 @@ _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
 _COMPUTED_PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[A-Za-z_]")
 _DIRECTIVE = re.compile(rb"#[ \t]*(?:define|if|elif)\b(?:[^\n\\]|\\.)*", re.DOTALL)
 _MENTION = re.compile(rb'[<"]([\w./+-]+)[>"]')
+# A name counts only if it ends as it began. Any other is put together by the compiler or the assembler.
 _EMBED = re.compile(
-    rb'(?:\.incbin|\.include(?=\s+\\?")|#[ \t]*embed|__has_embed\s*\()(?!\w)\s*(?:\\?["<]([^"<>\\\n]+))?'
+    rb'(?:\.incbin|(\.include)(?=\s+\\?")|#[ \t]*embed|__has_embed\s*\()(?!\w)\s*'
+    rb'(?:(\\?")([^"\\\n]+)\2|<([^>\n]+)>)?'
 )
 _COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _STRING = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
@@ -41,13 +43,19 @@ class Marks:
     quoted: tuple[str, ...]  # those that are first looked for beside this file
     probes: tuple[str, ...]  # names in `__has_include`
     mentions: tuple[str, ...]  # names in macros, which a computed probe may use
-    embeds: tuple[str, ...]  # `.incbin` and `#embed`
+    embeds: tuple[str, ...]  # `.incbin`, `#embed` and `.include`
+    assembles: tuple[str, ...]  # those of `.include`, which may embed more
+    computes_embed: bool
     computes_include: bool
     computes_probe: bool
     volatile: str  # why no result may be reused, if so
     uses_position: bool  # line numbers reach the object without passing through the preprocessor
     once: bool
     hides_macro: bool  # in a pragma, where clang expands it and its preprocessor does not
+
+    @property
+    def embeds_any(self) -> bool:
+        return bool(self.embeds) or self.computes_embed
 
 
 class _Remembered(dict[str, Marks]):
@@ -110,26 +118,34 @@ def mentioned(text: bytes) -> tuple[str, ...]:
     return _distinct(map(os.fsdecode, _MENTION.findall(text)))
 
 
+@lru_cache(maxsize=256)
+def of_defines(defines: tuple[str, ...]) -> Marks:
+    """The values of a command's `-D`, which reach the compiler as a source's text does."""
+    return scan(os.fsencode("\n".join(define.partition("=")[2] for define in defines)))
+
+
 def scan(text: bytes) -> Marks:
     found = [
         (call, sys.intern(os.fsdecode(angled or quoted)), quoted)
         for call, angled, quoted in _INCLUDE.findall(text)
     ]
-    embeds: list[bytes] = []
+    embeds: list[tuple[bytes, str]] = []
     volatile = ""
     if _CLOCK.search(text) or any(word in text for word in (b".incbin", b".include", b"embed")):
         code = _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", text)
-        embeds = _EMBED.findall(code)
+        embeds = [(word, os.fsdecode(quoted or angled)) for word, _, quoted, angled in _EMBED.findall(code)]
         if clock := _CLOCK.search(_STRING.sub(b"", code)):
             volatile = f"uses `{clock[0].decode()}`"
-        elif b"" in embeds:
+        elif not all(name for _, name in embeds):
             volatile = "embeds a file whose name is computed"
     return Marks(
         includes=_distinct(name for call, name, _ in found if not call),
         quoted=_distinct(name for call, name, quoted in found if quoted and not call),
         probes=_distinct(name for call, name, _ in found if call),
         mentions=mentioned(b"\n".join(_DIRECTIVE.findall(text))),
-        embeds=_distinct(os.fsdecode(name) for name in embeds if name),
+        embeds=_distinct(name for _, name in embeds if name),
+        assembles=_distinct(name for word, name in embeds if word and name),
+        computes_embed=not all(name for _, name in embeds),
         computes_include=bool(_COMPUTED_INCLUDE.search(text)),
         computes_probe=bool(_COMPUTED_PROBE.search(text)),
         volatile=volatile,

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.execute.files import Files
@@ -21,7 +21,7 @@ _CUDA_PROGRAMS = ("nvcc", "nvcc.profile", "ptxas", "cudafe++", "fatbinary", "nvl
 @dataclass(frozen=True)
 class Toolchain:
     family: str  # gcc, clang or nvcc; empty if it is none of them
-    tools: dict[str, str]  # each program's digest, by path
+    tools: dict[str, str]  # each program's digest, by path; empty where a search for one must find nothing
     fingerprint: str
     search: tuple[str, ...] = ()
     transparent: bool = True  # no script stands between the command and the compiler
@@ -32,8 +32,15 @@ class Toolchain:
 
 def find_program(name: str, folder: str, path: str, files: Files) -> str:
     """Where a shell in `folder` would find a program; empty if it would not."""
-    folders = [folder] if "/" in name else [posixpath.join(folder, entry) for entry in path.split(":")]
-    return next((found for entry in folders if files.digest(found := posixpath.join(entry, name))), "")
+    return next((place for place, digest in _tried(name, folder, path, files) if digest), "")
+
+
+def _tried(name: str, folder: str, path: str, files: Files) -> Iterator[tuple[str, str]]:
+    """Each place where it would look, with the digest of what is there."""
+    for entry in [""] if "/" in name else path.split(":"):
+        yield (place := posixpath.join(folder, entry, name)), (digest := files.digest(place))
+        if digest:
+            return
 
 
 class Prober:
@@ -123,17 +130,16 @@ class Prober:
         search: Sequence[str] = (),
         lists_reads: bool = False,
     ) -> Toolchain:
-        paths = [
-            find_program(program, self._folder, self._path, self._files) for program in programs if program
-        ]
-        tools = {path: self._files.digest(path) for path in paths if path}
-        fingerprint = digest_text(*tools.values(), *facts)
+        tools: dict[str, str] = {}
+        for program in filter(None, programs):
+            tools.update(_tried(program, self._folder, self._path, self._files))
+        fingerprint = digest_text(*filter(None, tools.values()), *facts)
         transparent = not any(map(self._is_opaque_script, tools))
         return Toolchain(family, tools, fingerprint, tuple(search), transparent, lists_reads)
 
     def _is_opaque_script(self, path: str) -> bool:
         entry = self._files.entry(path)
-        if not entry or entry.size > 1 << 18:
+        if not entry or not entry.is_file or entry.size > 1 << 18:
             return False
         text = self._files.read(path)
         return text.startswith(b"#!") and not _PLAIN_WRAPPER.fullmatch(text)

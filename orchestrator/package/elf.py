@@ -40,7 +40,7 @@ def survey(blobs: BlobStore, files: Mapping[str, Entry]) -> dict[str, Elf]:
     found = {}
     for name, entry in files.items():
         try:
-            if entry.is_file and (elf := _read(blobs.path(entry.content), posixpath.basename(name))):
+            if entry.is_file and (elf := _read(blobs.verified_path(entry.content), posixpath.basename(name))):
                 found[name] = elf
         except ELFError as error:
             raise OrchError(

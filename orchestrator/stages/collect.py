@@ -2,28 +2,22 @@
 
 import difflib
 import hashlib
-import json
 import posixpath
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from orchestrator.errors import UsageError
-from orchestrator.stages import globs
-from orchestrator.stages.configure import cache_entries
-from orchestrator.stages.context import Context, in_thread, run_process
-from orchestrator.stages.lines import shell
+from orchestrator.stages import globs, install
+from orchestrator.stages.context import Context
 from orchestrator.stages.manifest import Manifest
-from orchestrator.stages.single import Files, Task, as_files, once
+from orchestrator.stages.single import Files
 from orchestrator.store.blobs import BadBlobError, BlobStore
-from orchestrator.store.folders import walk
 from orchestrator.store.tree import FOLDER, Entry, Kind
 from orchestrator.wire.messages import Artifact
 from orchestrator.workspace.ledger import scope_of
 
 _SHARED_LIBRARY = re.compile(r"\.(so[.\d]*|dll)$")
-_NEEDS_NO_QUOTES = re.compile(r"[\w./:@+-]*", re.ASCII)
 
 
 async def of_cmake(context: Context, manifest: Manifest) -> Files:
@@ -35,7 +29,7 @@ async def of_cmake(context: Context, manifest: Manifest) -> Files:
         return {}
     if request.targets and "install" not in request.targets:
         return _named(context, _of_targets(context, manifest, request.targets))
-    installed = await _installed(context) if manifest.graph.producer("install") else {}
+    installed = await install.run(context) if manifest.graph.producer("install") else {}
     linked = (step for name, step in manifest.by_name.items() if settled.get(name) == "link")
     paths = (path for step in linked for path in manifest.outputs(step) if not path.endswith(".o"))
     made = _named(context, paths)
@@ -105,31 +99,6 @@ def _is_up_to_date(context: Context, path: str) -> bool:
     if path.endswith(".whl") and path not in index.owners:
         return False
     return not writer or writer in context.made.settled or bool(scope_of(writer))
-
-
-def compile_commands(context: Context) -> str:
-    """A blob of CMake's compile_commands.json, with paths that an editor can open; empty if there is none."""
-    path = f"{context.build_folder}/compile_commands.json"
-    if not (digest := context.files.digest(path)):
-        return ""
-    blobs, ledger = context.workspace.blobs, context.workspace.ledger
-    source, result = ledger.fact("compile commands", ("", ""))
-    if source != digest or blobs.find_missing([result]):
-        text = context.files.read(path).decode(errors="replace")
-        roots = ":".join(f"{context.root}/{name}" for name in ("src", "build", "python", "toolchain"))
-        is_plain = _NEEDS_NO_QUOTES.fullmatch(context.for_user(roots)) and "$$" not in text
-        result = blobs.put((context.for_user(text) if is_plain else _requoted(context, text)).encode())
-        ledger.put_fact("compile commands", (digest, result))
-    return str(result)
-
-
-def _requoted(context: Context, text: str) -> str:
-    rows = json.loads(text)
-    for row in rows:
-        words = shell.words_of(row["command"].replace("\\$$", "\\$"))
-        row["command"] = shlex.join(map(context.for_user, words))
-        row.update({key: context.for_user(row[key]) for key in ("directory", "file", "output") if key in row})
-    return json.dumps(rows, indent=1)
 
 
 def _tell_of_omitted(context: Context, made: dict[str, Entry], files: dict[str, Entry]) -> None:
@@ -210,24 +179,6 @@ def _entries(context: Context, names: dict[str, str]) -> dict[str, Entry]:
             context.workspace.restock([place])
             files[place if files.get(name, entry) != entry else name] = entry
     return files
-
-
-async def _installed(context: Context) -> Files:
-    async def install(task: Task) -> Files:
-        argv = [context.environment.cmake, "--install", context.build_folder]
-        stated = cache_entries(context, context.build_folder).get("CMAKE_INSTALL_PREFIX", "")
-        prefix, folder = posixpath.normpath(stated).strip("/"), task.layer / "scratch"
-        task.check(
-            await run_process(context.launch(argv, task.layer, {"DESTDIR": context.scratch_of(task.layer)})),
-            shlex.join(argv),
-            "the project's install rules failed",
-            "Name targets with --target, or set `artifacts` in orch.toml.",
-        )
-        put = context.workspace.blobs.put_file
-        stored = await in_thread(lambda: {path: put(folder / path, status) for path, status in walk(folder)})
-        return {path.removeprefix(f"{prefix}/"): entry for path, entry in stored.items() if entry != FOLDER}
-
-    return as_files(await once(context, "package", "install", context.state(), install))
 
 
 @lru_cache(maxsize=100_000)

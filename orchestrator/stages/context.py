@@ -91,8 +91,8 @@ class Context(Site):
         return digest_text(*map(repr, described))
 
     def state(self) -> str:
-        """A digest of the environment and of every file in the workspace."""
-        return digest_text(repr(self.environment), self.workspace.index.digest())
+        """A digest of the environment, of git's state and of every file in the workspace."""
+        return digest_text(repr(self.environment), self.git_state, self.workspace.index.digest())
 
     def has_device(self) -> bool:
         return any(worker.gpus and not worker.draining for worker in self.fleet.workers())

@@ -31,6 +31,7 @@ async def run(building: Building, parent: int | None = None) -> None:
             steps = Steps(building, run_nested)
     finally:
         building.count_unchecked(steps.unreached())
+        building.currency.checkpoint.finish()
     raise OrchError(f"generators keep rewriting what {overtaken} reads", "Declare the missing dependencies.")
 
 
@@ -87,6 +88,6 @@ def _summarised(failures: list[OrchError]) -> OrchError:
     cause = first.cause + (
         f", and {others} more {'step' if others == 1 else 'steps'} failed" if others else ""
     )
-    return type(first)(
+    return first.reworded(
         cause, first.remedy or "`orch logs` shows the exact command, and `orch shell` opens the workspace."
     )

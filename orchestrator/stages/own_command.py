@@ -47,6 +47,7 @@ _CAUSES = {
     "command": "the command or a -D differs",
     "environment": "its environment differs",
     "outside": "a compiler, or a file or folder outside the checkout, changed",
+    "evictions": "an audit has found a wrong result",
 }
 
 
@@ -87,7 +88,7 @@ class OwnCommand:
         if last["volatile"]:
             return ["one of its steps is never cacheable"]
         inputs = await in_thread(self._inputs, last["outside"])
-        causes = [text for name, text in _CAUSES.items() if inputs[name] != last["inputs"][name]]
+        causes = [text for name, text in _CAUSES.items() if inputs[name] != last["inputs"].get(name, "0")]
         edited = await in_thread(self._edited, last["inputs"]["files"]) if _CAUSES["files"] in causes else []
         return [*edited, *causes[bool(edited) :]]
 
@@ -118,6 +119,7 @@ class OwnCommand:
             "command": digest_text(request.command, request.backend, self._folder, repr(self._defines)),
             "environment": digest_text(repr(context.environment)),
             "outside": digest_text(*map(state, (context.environment.cmake, *outside))),
+            "evictions": str(context.actions.evictions),
         }
 
     async def _remember(self) -> dict[str, Any]:

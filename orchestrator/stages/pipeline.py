@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from orchestrator.stages import collect, cuda, graphs, preview, provenance
+from orchestrator.stages import collect, compile_commands, cuda, graphs, preview, provenance
 from orchestrator.stages.building import Building
 from orchestrator.stages.configure import Configure, cache_entries
 from orchestrator.stages.context import Context, in_thread
@@ -35,7 +35,7 @@ async def build(context: Context, check_out_git: Callable[[bool], None]) -> None
     files = await collect.of_cmake(context, manifest) if manifest else collect.of_command(context)
     packed = await package(context, files)
     artifacts = await in_thread(collect.describe, context.workspace.blobs, packed.artifacts)
-    recorder.deliver(artifacts, await in_thread(collect.compile_commands, context))
+    recorder.deliver(artifacts, await in_thread(compile_commands.store, context))
     try:
         await verify(context, packed)
     finally:

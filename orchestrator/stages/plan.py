@@ -230,10 +230,11 @@ class Planner:
         return replace(
             await self._with_proper(plan, chain, line),
             opaque=is_wrapped
+            or line.compiles
             or not all(each.is_transparent() for each in chain if each.end not in line.ends),
             stage="link",
             pure=line.pure,
-            retried=not line.pure,
+            retried=not (line.pure or line.compiles),
             toolchain=toolchain,
             link=line,
             mentioned=self._mentioned(plan.step, chain),
@@ -255,6 +256,8 @@ class Planner:
         return replace(plan, proper=proper, post_build=command)
 
     def _why_not_cached(self, line: LinkLine, toolchain: Toolchain | None) -> str:
+        if line.compiles:
+            return "compiles a source as it links"
         if not line.pure:
             return "has a PRE_LINK or POST_BUILD command"
         if not self._context.sandbox.bwrap:

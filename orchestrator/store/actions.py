@@ -146,7 +146,7 @@ class ActionCache:
         return len(self._discredited)
 
     def discredits(self, key: str, contents: Iterable[str]) -> bool:
-        return bool(self._discredited) and any((key, content) in self._discredited for content in contents)
+        return any((key, content) in self._discredited for content in contents)
 
     def put_run(self, key: str, step: str, read_set: str, seconds: float, facts: object) -> None:
         row = (key, step, read_set, seconds, time.time(), _pack(facts))

@@ -71,3 +71,27 @@ def test_an_installed_cmakelists_does_not_make_the_output_folder_a_project(proje
     project.cmake("install(FILES CMakeLists.txt DESTINATION .)", "NONE")
     project.submit()
     assert project.submit().steps("package").current == 1
+
+
+def test_what_is_installed_from_outside_the_checkout_is_never_stale(project, tmp_path):
+    project.program(
+        prints("1"), "install(FILES ${DIR}/file TYPE DATA)\ninstall(DIRECTORY ${DIR}/sub TYPE DATA)"
+    )
+    (tmp_path / "outside/sub").mkdir(parents=True)
+    (tmp_path / "outside/sub/file").touch()
+    for name, text in (("file", "one"), ("file", "two"), ("sub/file", "three")):
+        (tmp_path / "outside" / name).write_text(text)
+        project.submit(f"-DDIR={tmp_path}/outside")
+        assert (project.out / "share" / name).read_text() == text
+    assert project.submit(f"-DDIR={tmp_path}/outside").steps("package").ran == 0
+
+
+def test_an_install_rule_sees_a_new_tag(project):
+    rule = 'execute_process(COMMAND sh -c "git -C ../src describe --tags > $DESTDIR/version")'
+    project.program(prints("1"), f"install(CODE [[{rule}]])")
+    project.write(".gitignore", "dist\n")
+    for tag in ("v1", "v2"):
+        project.commit()
+        project.git("tag", tag)
+        project.submit()
+        assert (project.out / "version").read_text() == f"{tag}\n"

@@ -84,6 +84,15 @@ def test_workers_whose_headers_or_compiler_differ_contribute_nothing(network, fa
     assert project.orch("doctor").stdout.count("pin `toolchain`") >= 3
 
 
+def test_a_worker_that_would_find_another_assembler_is_refused(network, far_project, tmp_path):
+    network.coordinator("--worker-wait", "2", PATH=f"/usr/local/sbin:{network.client.variables['PATH']}")
+    (tmp_path / "extra").mkdir()
+    shutil.copy(shutil.which("as"), tmp_path / "extra/as")
+    network.worker("extra", "--slots", "1", mounts=["--ro-bind", tmp_path / "extra", "/usr/local/sbin"])
+    far_project.program(prints("1"))
+    assert "it has /usr/local/sbin/as, which the coordinator lacks" in far_project.fail(status=3).stderr
+
+
 def test_a_system_header_that_was_only_probed_must_agree_too(network, far_project, tmp_path):
     network.coordinator()
     (tmp_path / "extra").mkdir()

@@ -53,13 +53,30 @@ def test_a_fresh_checkout_is_compared_with_the_others(project, tmp_path):
     assert causes(second)["never cacheable: uses `__TIME__`"]["compile"] == 1
 
 
+NESTED = "cmake -GNinja -S/orch/src/inner -B/orch/build/inner && ninja -C/orch/build/inner"
+
+
 @pytest.mark.parametrize(
-    ("output", "step"), [("main.c.o", "main.c"), ("build/app", "build/app")], ids=["object", "link"]
+    ("output", "step", "builder"),
+    [
+        ("main.c.o", "main.c", ""),
+        ("build/app", "build/app", ""),
+        ("main.c.o", "inner/main.c", "command"),
+        ("main.c.o", "inner/main.c", "step"),
+    ],
+    ids=["object", "link", "own command", "nested"],
 )
-def test_the_audit_evicts_a_wrong_result_everywhere(lone_project, tmp_path, output, step):
+def test_the_audit_evicts_a_wrong_result_everywhere(lone_project, tmp_path, output, step, builder):
     """Fault injection: the two actions' files are swapped in the database."""
     project = lone_project
     project.program(prints("V", "v.h"), "add_custom_command(TARGET app POST_BUILD COMMAND strip app)")
+    if builder:
+        project.write("inner/CMakeLists.txt", project.read("CMakeLists.txt") + "include_directories(..)")
+        project.write("inner/main.c", project.read("main.c"))
+        project.cmake(f"add_custom_command(OUTPUT made COMMAND {NESTED} && touch made)")
+        project.append("CMakeLists.txt", "add_custom_target(outer ALL DEPENDS made)")
+        command = f'command = "{NESTED}"' * (builder == "command")
+        project.write("orch.toml", f'[config.cpu-linux]\nartifacts = ["build/inner/app"]\n{command}')
     for value in (1, 2):
         project.write("v.h", f"#define V {value}\n")
         project.submit()

@@ -130,3 +130,94 @@ def test_damaged_blobs_are_detected_and_made_again(lone_project, damage):
         blob.write_bytes(blob.read_bytes()[:-1] + b"?") if damage == "truncate" else blob.unlink()
     shutil.rmtree(project.out)
     assert project.built("--clean") == "7"
+
+
+@pytest.mark.parametrize("rule", ["custom", "link"])
+def test_a_header_of_a_source_that_is_compiled_in_a_link(project, rule):
+    project.write("value.c", '#include "v.h"\nint value = V;')
+    project.program(prints("value", "extern int value;"), "target_link_options(app PRIVATE ../src/value.c)")
+    if rule == "custom":
+        project.cmake("""
+            add_library(main OBJECT main.c)
+            add_custom_command(OUTPUT app DEPENDS main
+              COMMAND cc ../src/value.c $<TARGET_OBJECTS:main> -o app)
+            add_custom_target(linked ALL DEPENDS app)
+        """)
+    for value in "12":
+        project.write("v.h", f"#define V {value}\n")
+        assert project.built() == value
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r'".incbin \"../src/" "data\""',
+        r'".incbin \"../src/" "data\"\n#" __DATE__',
+        r'".include \"../src/outer.inc\""',
+        r'".include \"../src/macro.inc\""',
+    ],
+)
+def test_a_file_that_is_embedded_in_a_roundabout_way(project, text):
+    blob = rf'__asm__(".data\n.globl blob\nblob: " {text} "\n.byte 0\n.text"); extern char blob[];'
+    project.program(prints("blob", blob, form="%s"))
+    project.write("outer.inc", '.include "../src/inner.inc"\n')
+    project.write("inner.inc", '.incbin "../src/data"\n')
+    project.write("macro.inc", '.macro take name\n.incbin "../src/\\name"\n.endm\ntake data\n')
+    for value in ("one", "two"):
+        project.write("data", value)
+        assert project.built() == value
+
+
+def test_a_file_that_a_flag_embeds(project):
+    blob = r'__asm__(".data\n.globl blob\nblob: " TAKE "\n.byte 0\n.text"); extern char blob[];'
+    flag = r'target_compile_definitions(app PRIVATE [[TAKE=".incbin \"../src/data\""]])'
+    project.program(prints("blob", blob, form="%s"), flag)
+    for value in ("one", "two"):
+        project.write("data", value)
+        assert project.built() == value
+
+
+def test_a_new_header_beside_a_computed_include(project):
+    project.program(
+        prints("V", '#define NAME "v.h"', "#include NAME"), "target_include_directories(app PRIVATE late)"
+    )
+    project.write("late/v.h", "#define V 1\n")
+    project.submit()
+    project.write("v.h", "#define V 2\n")
+    assert project.built() == "2"
+
+
+def test_the_clock_in_a_flag_is_never_stale(project):
+    project.program(prints("STAMP", form="%s"), "add_definitions(-DSTAMP=__TIME__)")
+    first = project.built()
+    time.sleep(1)
+    assert project.built() != first
+
+
+def test_an_assembler_that_appears_earlier_on_the_path(project, tmp_path):
+    project.program(prints("mark", '__asm__(".data\\nmark: .long MARK\\n.text"); extern int mark;'))
+    path = project.cluster.variables["PATH"]
+    folders = [tmp_path / name / "bin" for name in ("early", "late")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    for value, folder in enumerate(reversed(folders), 1):
+        (folder / "as").write_text(f'#!/bin/sh\nexec {shutil.which("as")} --defsym MARK={value} "$@"\n')
+        (folder / "as").chmod(0o755)
+        assert project.built(PATH=f"{folders[0]}:{folders[1]}:{path}") == str(value)
+
+
+def test_a_dependency_that_configure_installs_in_the_home_folder(project):
+    body = """
+        configure_file(v.h $ENV{HOME}/dependency/v.h COPYONLY)
+        configure_file(w.c $ENV{HOME}/dependency/w.c COPYONLY)
+        execute_process(COMMAND sh -c "cc -c w.c && ar rcs libw.a w.o"
+          WORKING_DIRECTORY $ENV{HOME}/dependency)
+        target_include_directories(app PRIVATE $ENV{HOME}/dependency)
+        target_link_directories(app PRIVATE $ENV{HOME}/dependency)
+        target_link_libraries(app w)
+    """
+    project.program(prints("V + w", "#include <v.h>", "extern int w;"), body)
+    for v, w in ((1, 10), (2, 10), (2, 20)):
+        project.write("v.h", f"#define V {v}\n")
+        project.write("w.c", f"int w = {w};\n")
+        assert project.built() == str(v + w)

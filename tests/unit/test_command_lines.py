@@ -80,11 +80,15 @@ def test_response_files_nest_and_a_cycle_ends():
         (": && cc a.o -o out && :", True),
         (": && cmake -E rm -f out && ar qc out a.o && ranlib out && :", True),
         (": && cc a.o -o out && cd /b && cp out elsewhere", False),
+        ("cc a.o b.cpp -o out", False),
+        ("cc a.o -xc generated.txt -o out", False),
+        ("cc a.o -Wl,--version-script=x.c -o out", True),
         ("cd /b && touch before && cc a.o -o out", False),
     ],
 )
 def test_a_link_is_pure_unless_something_rides_along(command, pure):
-    assert link_line.parse(shell.split(command, "/b"), ["/b/out"], lambda simple: simple.words).pure is pure
+    line = link_line.parse(shell.split(command, "/b"), ["/b/out"], lambda simple: simple.words, "CUSTOM")
+    assert line.pure is pure
 
 
 def test_the_lexical_scan_finds_what_a_depfile_omits():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from orchestrator.stages.context import Context
+from orchestrator.stages.keys.checkpoint import Checkpoint
 from orchestrator.stages.keys.facts import Action, Command
 from orchestrator.stages.keys.key import GIT, Keys
 from orchestrator.stages.manifest import Manifest
@@ -33,6 +34,7 @@ class Currency:
         self._manifest = manifest
         self._keys = keys
         self._ran: set[str] = set()
+        self.checkpoint = Checkpoint(context)
 
     def last_reads(self, name: str) -> tuple[str, ...] | None:
         record = self._ledger.records.get(name)
@@ -58,7 +60,14 @@ class Currency:
         )
 
     def is_discredited(self, record: Record) -> bool:
-        """Whether an audit has found its result wrong."""
+        """Whether an audit has found its result wrong, or one in a build that it nested."""
+        if not self._context.actions.evictions:
+            return False
+        records = self._ledger.records.items() if record.scopes else ()
+        nested = (each for name, each in records if scope_of(name) in record.scopes)
+        return any(map(self._is_wrong, (record, *nested)))
+
+    def _is_wrong(self, record: Record) -> bool:
         actions, entries = self._context.actions, self._workspace.index.entries
         contents = (entries[path].content for path in record.written if path in entries)
         return actions.discredits(record.key, contents) or (
@@ -117,9 +126,8 @@ class Currency:
             actions.put_run(action.key, self._context.step_id(plan.name), read_set, seconds, action.facts())
         if reusable:
             self.offer(plan, result, action, self.outputs_of(result), seconds)
-        actions.commit()
         self._record(plan, result, action.key if reusable else _once(action.key) * sound, read_set, seconds)
-        self._workspace.save()
+        (self.checkpoint.soon if plan.pure else self.checkpoint.now)()
 
     def offer(
         self, plan: Plan, result: Result, action: Action, outputs: Mapping[str, Entry], seconds: float

@@ -75,7 +75,7 @@ class Action:
         return {
             "words": command.words,
             "fingerprint": toolchain.fingerprint if toolchain else "",
-            "tools": _checksums(toolchain.tools.items() if toolchain else ()),
+            "tools": _checksums(row for row in (toolchain.tools.items() if toolchain else ()) if row[1]),
             "variables": _checksums((name, f"={value}") for name, value in command.variables.values.items()),
             "packages": _checksum(command.variables.packages or ""),
             "files": _checksums(command.files),

@@ -128,29 +128,44 @@ class Searcher:
         asked = probes.union(compress(includes, map(taken.__contains__, map(base, includes))))
         found = self._find(plan.search, asked)
         found += self._find((plan.folder,), plan.compile.forced if plan.compile else ())
-        embedded: list[str] = []
         for path, _, marks in marked:
-            if marks.quoted or marks.probes or marks.embeds or marks.computes_probe:
+            if marks.quoted or marks.probes or marks.computes_probe or marks.computes_include:
                 beside = (path.rpartition("/")[0],)
                 found += self._find(beside, probes if marks.computes_probe else marks.probes)
-                found += self._find(beside, asked.intersection(marks.quoted))
-                embedded += (
-                    self._find((*beside, plan.folder, *plan.search), marks.embeds) if marks.embeds else []
+                found += self._find(
+                    beside, asked if marks.computes_include else asked.intersection(marks.quoted)
                 )
+        texts = [(path, marks) for path, _, marks in marked if marks.embeds_any or marks.volatile]
+        texts.append((plan.source, lexical.of_defines(plan.compile.defines if plan.compile else ())))
+        embedded = self._embedded(plan, texts)
         facts = sorted(set(found))
         facts += [f"{path} holds {self._files.digest(path)}" for path in sorted(embedded)]
         if twins:
             pairs = [(path, twins.get(self._files.locate(path))) for path in sorted(set(found))]
             facts += [f"{path} is {twin}" for path, twin in pairs if twin and self._same_second(path, twin)]
-        unread = {basename(name) for name in probes.union(*[marks.embeds for marks in all_marks])}
+        unread = {basename(name) for name in probes.union(*[marks.embeds for _, marks in texts])}
         self._probed |= unread
         return Lookups(
             facts,
             found + embedded,
             taken | unread,
-            next((marks.volatile for marks in all_marks if marks.volatile), ""),
-            any(marks.embeds or marks.volatile.startswith("embeds") for marks in all_marks),
+            next((marks.volatile for _, marks in texts if marks.volatile), ""),
+            any(marks.embeds_any for _, marks in texts),
         )
+
+    def _embedded(self, plan: Plan, texts: list[tuple[str, lexical.Marks]]) -> list[str]:
+        """It adds to `texts` those that the assembler includes, which are in no depfile."""
+        embedded: list[str] = []
+        seen: set[str] = set()
+        for path, marks in texts:
+            if marks.embeds:
+                folders = (path.rpartition("/")[0], plan.folder, *plan.search)
+                embedded += self._find(folders, marks.embeds)
+                for found in self._find(folders, marks.assembles):
+                    if (place := os.path.normpath(found)) not in seen:
+                        seen.add(place)
+                        texts.append((found, lexical.marks_of(self._files, found, self._files.digest(found))))
+        return embedded
 
     def _same_second(self, one: str, other: str) -> bool:
         first, second = self._files.locate(one), self._files.locate(other)

@@ -233,6 +233,13 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
     )
 
 
+def names_source(words: Sequence[str]) -> bool:
+    return any(
+        word.startswith("-x") if word.startswith("-") else posixpath.splitext(word)[1] in _LANGUAGES
+        for word in words[1:]
+    )
+
+
 def with_nvcc_variables(line: CompileLine, variables: Mapping[str, str], folder: str) -> CompileLine | None:
     """nvcc takes further flags from its environment, and they may name files or ask for line numbers."""
     before, after = (shell.words_of(variables.get(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from orchestrator.execute.depfile import parse_depfile
-from orchestrator.stages.lines.compile_line import COMPILER, OBJECTS, without_launcher
+from orchestrator.stages.lines.compile_line import COMPILER, OBJECTS, names_source, without_launcher
 from orchestrator.stages.lines.shell import Simple
 
 _ARCHIVER = re.compile(r"(?:.*-)?(?:ar|ranlib)(?:-[\d.]+)?")
@@ -18,7 +18,8 @@ _SYMLINKERS = ("cmake_symlink_library", "cmake_symlink_executable")
 
 @dataclass(frozen=True)
 class LinkLine:
-    pure: bool  # no PRE_LINK or POST_BUILD command
+    pure: bool  # no PRE_LINK or POST_BUILD command, and no source
+    compiles: bool  # It is given a source, whose headers no linker lists.
     ends: tuple[int, ...]  # in the command's text, where each command of the link proper ends
     driver: Simple | None  # the compiler that links, if one does
     candidates: tuple[str, ...]  # where each -l library could be, given the -L folders
@@ -31,20 +32,20 @@ def parse(
     chain: Sequence[Simple],
     outputs: Collection[str],
     arguments: Callable[[Simple], list[str]],
-    rule: str = "",
+    rule: str,
 ) -> LinkLine | None:
     """`outputs` are absolute. `arguments` gives a command's words with its response files expanded."""
 
     def makes_output(simple: Simple, names: Sequence[str]) -> bool:
         return any(posixpath.normpath(posixpath.join(simple.folder, name)) in outputs for name in names)
 
-    driver = None
+    driver, is_linker_rule = None, _LINKER_RULE.search(rule)
     ends = []
     pure, cleared, thin, appends = True, False, False, False
     for simple in chain:
         words = without_launcher(simple.words)
         program = posixpath.basename(words[0])
-        may_link = _LINKER_RULE.search(rule) or COMPILER.fullmatch(program) or _LINKER.search(program)
+        may_link = is_linker_rule or COMPILER.fullmatch(program) or _LINKER.search(program)
         if simple.literal and not driver and may_link and _links(words, arguments(simple)):
             linking = makes_output(simple, [words[words.index("-o") + 1]])
             driver = simple if linking else None
@@ -64,7 +65,8 @@ def parse(
         return None
     folders, names = _search(arguments(driver), driver.folder) if driver else ((), ())
     candidates = tuple(posixpath.join(folder, name) for folder in folders for name in names)
-    return LinkLine(pure, tuple(ends), driver, candidates, folders, thin, appends)
+    compiles = bool(driver and names_source(arguments(driver)))
+    return LinkLine(pure and not compiles, compiles, tuple(ends), driver, candidates, folders, thin, appends)
 
 
 def read_dependencies(text: str) -> list[str]:

@@ -322,7 +322,7 @@ class LocalAttempt:
                 # LTO's temporary files are gone by now.
                 reads += filter(files.digest, (posixpath.join(folder, name) for name in names))
             reads += plan.link.candidates
-        elif plan.step.depfile:
+        if plan.step.depfile and (not plan.link or plan.step.rule == "CUSTOM_COMMAND"):
             try:
                 names = parse_depfile(os.fsdecode(files.read(posixpath.join(plan.folder, plan.step.depfile))))
             except (OSError, ValueError):

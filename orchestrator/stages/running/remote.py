@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.errors import ClusterError, DiskFullError
+from orchestrator.execute import lexical
 from orchestrator.schedule.protocol import Start
 from orchestrator.stages.context import Context, in_thread
 from orchestrator.stages.keys.key import Keys
@@ -28,7 +29,7 @@ async def run_job(
 ) -> Result | Dropped:
     """`afresh` makes sccache replace its entry, and not read it."""
     index, is_remote = context.workspace.index, context.fleet.is_remote(start.place)
-    folders = await shipper.folders(plan) if is_remote else {}
+    folders = await shipper.folders(plan, is_remote)
     for path in (*plan.inputs, *plan.named):
         index.publish(context.files.locate(path))
     sent_at, job = index.position, _job(context, keys, plan, is_remote, folders, afresh)
@@ -125,6 +126,8 @@ def _cache_salt(context: Context, keys: Keys, plan: Plan) -> str:
     if not (context.uses_sccache and line and toolchain) or plan.uncacheable or line.beyond_sccache:
         return ""
     if line.has_lines and plan.is_cuda:  # sccache would put a random folder's name in the debug information.
+        return ""
+    if lexical.of_defines(line.defines).embeds_any:  # The worker looks for that only in files.
         return ""
     named = map(context.files.digest, line.named)
     return digest_text(

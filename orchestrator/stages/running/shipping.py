@@ -1,4 +1,4 @@
-"""Lists the folders outside the tree that a compile needs, for a worker on another machine."""
+"""Lists the folders outside the tree that a compile needs and its worker lacks."""
 
 import asyncio
 import json
@@ -34,11 +34,14 @@ class Shipper:
         self._folders: dict[tuple[str, ...], list[str]] = {}
         self._lock = asyncio.Lock()
 
-    async def folders(self, plan: Plan) -> dict[str, str]:
-        """By path, the blob that lists each."""
+    async def folders(self, plan: Plan, is_remote: bool) -> dict[str, str]:
+        """By path, the blob that lists each. A worker on this machine lacks only the workspace's HOME."""
+        if not self._context.sandbox.bwrap and not is_remote:
+            return {}
         line, builtin = plan.compile, plan.toolchain.search if plan.toolchain else ()
         named = (*plan.search, *map(posixpath.dirname, (plan.source, *(line.forced if line else ()))))
-        outside = tuple(path for path in named if path.startswith("/") and not self._files.locate(path))
+        start = "/" if is_remote else f"{self._files.root}/home/"
+        outside = tuple(path for path in named if path.startswith(start) and not self._files.locate(path))
         if outside not in self._folders:
             self._folders[outside] = self._choose(outside, builtin)
         shipped = {}
@@ -47,7 +50,7 @@ class Shipper:
                 if path not in self._listings:
                     self._listings[path] = await in_thread(self._list_headers, path)
                 shipped[path] = self._listings[path]
-            if prefix := self._context.environment.toolchain:
+            if is_remote and (prefix := self._context.environment.toolchain):
                 self._context.recorder.note("A worker that lacks the pinned toolchain fetches it first.")
                 if prefix not in _toolchains:
                     _toolchains[prefix] = await in_thread(list_installed, self._blobs, prefix)

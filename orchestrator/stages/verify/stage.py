@@ -65,7 +65,7 @@ async def verify(context: Context, packed: Packed) -> None:
                     await once(context, "verify", f"{subject.label} on a GPU", key, run, Need.DEVICE)
                     gpu = "passed"
     except OrchError as error:
-        raise type(error)(error.cause, f"{error.remedy} {_FETCH}".strip()) from None
+        raise error.reworded(error.cause, f"{error.remedy} {_FETCH}".strip()) from None
     for text in found["untried"]:
         recorder.note(text, warning=True)
     recorder.verification = Verification(tuple(found["imported"]), tuple(found["external"]), gpu)

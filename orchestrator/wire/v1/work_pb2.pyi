@@ -350,11 +350,13 @@ class Job(_message.Message):
 
     @_builtins.property
     def tools(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The compiler's programs and their digests. A worker whose files differ refuses the job."""
+        """The compiler's programs and their digests, empty for a file that must not exist. A worker whose files
+        differ refuses the job.
+        """
 
     @_builtins.property
     def folders(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Folders outside the tree, for a worker on another machine. By path, a blob of JSON:
+        """Folders outside the tree, which the worker lacks. By path, a blob of JSON:
         {"format": 1, "files": [[path, kind, content, size, mtime], ...]}.
         """
 

@@ -1,0 +1,35 @@
+"""CMake's compile_commands.json, with paths that an editor can open."""
+
+import json
+import re
+import shlex
+
+from orchestrator.stages.context import Context
+from orchestrator.stages.lines import shell
+
+_NEEDS_NO_QUOTES = re.compile(r"[\w./:@+-]*", re.ASCII)
+
+
+def store(context: Context) -> str:
+    """Its blob's digest; empty if there is none."""
+    path = f"{context.build_folder}/compile_commands.json"
+    if not (digest := context.files.digest(path)):
+        return ""
+    blobs, ledger = context.workspace.blobs, context.workspace.ledger
+    source, result = ledger.fact("compile commands", ("", ""))
+    if source != digest or blobs.find_missing([result]):
+        text = context.files.read(path).decode(errors="replace")
+        roots = ":".join(f"{context.root}/{name}" for name in ("src", "build", "python", "toolchain"))
+        is_plain = _NEEDS_NO_QUOTES.fullmatch(context.for_user(roots)) and "$$" not in text
+        result = blobs.put((context.for_user(text) if is_plain else _requoted(context, text)).encode())
+        ledger.put_fact("compile commands", (digest, result))
+    return str(result)
+
+
+def _requoted(context: Context, text: str) -> str:
+    rows = json.loads(text)
+    for row in rows:
+        words = shell.words_of(row["command"].replace("\\$$", "\\$"))
+        row["command"] = shlex.join(map(context.for_user, words))
+        row.update({key: context.for_user(row[key]) for key in ("directory", "file", "output") if key in row})
+    return json.dumps(rows, indent=1)
