@@ -57,7 +57,7 @@ def _reach(address: str) -> grpc.Channel:
 
 class _Consumer(Consumer):
     def ensure_connected(self, conn: Connection) -> Connection:
-        """Celery's own waits ever longer, up to 30 s, for which jobs would lie unclaimed."""
+        """Celery would back off for up to 30 s between tries, while jobs lie unclaimed."""
         return conn.ensure_connection(interval_start=1, interval_step=1, interval_max=0)
 
 

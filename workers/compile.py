@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.execute import lexical, overlay, symptoms
+from orchestrator.execute import lexical, nvcc, overlay, symptoms
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.files import Files
 from orchestrator.execute.host_view import within
@@ -109,9 +109,9 @@ class Compile:
         """nvcc names its temporary files at random, and puts those names in the object, unless told where."""
         job, variables = self._job, {}
         if job.depend_file or job.probe[-1:] == ("cu",):
-            own = [job.environment.variables.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND")]
+            own = nvcc.added_flags(job.environment.variables)
             if not any(map(_NAMES_TEMPORARIES.search, (*job.argv, *own))):
-                variables["NVCC_APPEND_FLAGS"] = f"{own[1]} --objdir-as-tempdir"
+                variables[nvcc.APPENDED] = f"{own[1]} --objdir-as-tempdir"
         finished = self._execute(self._argv, variables)
         return JobResult(job.id, "", finished.status, finished.output, notice=notice, bare=True)
 
@@ -180,6 +180,4 @@ class Compile:
         status = file.lstat()
         if stat.S_ISLNK(status.st_mode):
             return FileState(path, Kind.SYMLINK, os.readlink(file))
-        return FileState(
-            path, Kind.EXECUTABLE if status.st_mode & 0o100 else Kind.FILE, digest_file(file), status.st_size
-        )
+        return FileState(path, Kind.of_file(status.st_mode), digest_file(file), status.st_size)

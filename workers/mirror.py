@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator.execute.sandbox import FOLDERS
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.folders import empty_folder, remove
-from orchestrator.store.tree import FOLDER, Entry, Kind
+from orchestrator.store.tree import FOLDER, Entry, Kind, is_plain
 from orchestrator.wire.jobs import FileState, JournalPosition
 
 Follow = Callable[[JournalPosition], tuple[JournalPosition, list[FileState]]]
@@ -74,7 +74,7 @@ class Mirror:
         for path, file in news.items():
             if file == self._files.get(path, FileState(path)):
                 continue
-            if not path.startswith(("src", "build")) or {"", ".", ".."} & set(path.split("/")):
+            if not (f"{path}/".startswith(("src/", "build/")) and is_plain(path)):
                 raise ValueError(f"{path!r} is not a plain path in a workspace")
             self.bytes += file.size - self._files.get(path, _GONE).size
             if file.kind:

@@ -65,7 +65,7 @@ class DigestCache:
         status, kept = os.lstat(path), self._before.get(name, b"")
         if not kept.startswith(_stamp(status)):
             digest, status = _hash(name, path, status)
-            kind = Kind.EXECUTABLE if status.st_mode & stat.S_IXUSR else Kind.FILE
+            kind = Kind.of_file(status.st_mode)
             kept = _stamp(status) + encode_row(name, Entry(kind, digest, status.st_size))
         (self._now if status.st_ctime_ns < self._settled else self._fresh)[name] = kept
         return kept[len(_stamp(status)) :]

@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from orchestrator.checkout.discovery import enclosing_top, git_folder
 from orchestrator.checkout.hashing import write_cache
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import digest_text
-from orchestrator.store.git import git, lines
+from orchestrator.store.git import filtered, git, lines
 from orchestrator.wire.git_rules import OBJECT_ID, REF_FOLDERS, harmless_setting, is_path, is_ref_name
 from orchestrator.wire.history import SYMLINK_MODE, Repository, tips
 from orchestrator.wire.pack import PackHeader
@@ -50,11 +51,7 @@ def _describe(root: Path, path: str, cache: Path) -> Repository:
     kind = (settings.get("extensions.objectformat", "sha1"), "partial" if _is_partial(settings) else "full")
     edited = [name for name, mode in status.modified.items() if mode == SYMLINK_MODE]
     if status.modified and any(key.startswith("filter.") for key in config):
-        rows = git(top, "check-attr", "-z", "--stdin", "filter", stdin=lines(status.modified, "\0"))
-        cells = rows.split("\0")
-        edited += [
-            name for name, value in zip(cells[::3], cells[2::3], strict=False) if value != "unspecified"
-        ]
+        edited += filtered(partial(git, top), status.modified)
 
     def below(names: Collection[str]) -> dict[str, str]:
         start = f"{prefix}/" if prefix else ""

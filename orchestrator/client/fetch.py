@@ -13,7 +13,7 @@ from orchestrator.checkout.hashing import SETTLED_NS
 from orchestrator.client.api import Api
 from orchestrator.errors import ClusterError, UsageError
 from orchestrator.store.digests import digest_file
-from orchestrator.store.tree import Kind
+from orchestrator.store.tree import Kind, is_plain
 from orchestrator.wire.messages import Artifact, Build
 
 # Lists what Orch put here, so that the next fetch removes only that. A folder with it is not uploaded.
@@ -61,7 +61,7 @@ def fetch_paths(api: Api, build: Build, globs: Sequence[str], out: Path) -> list
 
 def _deliver(api: Api, build: Build, files: Mapping[str, Artifact], out: Path, replaces: bool) -> None:
     for name in files:
-        if not _is_plain(name) or any(str(parent) in files for parent in PurePosixPath(name).parents):
+        if not is_plain(name) or any(str(parent) in files for parent in PurePosixPath(name).parents):
             raise ClusterError(f"the coordinator named an artifact {name!r}, which is not a plain path")
     try:
         _write(api, list(files.values()), out, replaces)
@@ -113,10 +113,6 @@ def _write(api: Api, files: Sequence[Artifact], out: Path, replaces: bool) -> No
         _list(out, scratch, names)
 
 
-def _is_plain(name: str) -> bool:
-    return "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))
-
-
 def _is_in_place(file: Artifact, out: Path) -> bool:
     path = out / file.path
     if path.parent.resolve() != path.parent:  # below a symlink that is about to go
@@ -148,7 +144,7 @@ def _stamp(path: Path, digest: str) -> bytes:
 
 def _listed(out: Path) -> set[str]:
     try:
-        return set(filter(_is_plain, json.loads((out / _MARKER).read_bytes())["files"]))
+        return set(filter(is_plain, json.loads((out / _MARKER).read_bytes())["files"]))
     except (OSError, ValueError, KeyError, TypeError):
         return set()
 

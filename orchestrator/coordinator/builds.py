@@ -19,12 +19,13 @@ from orchestrator.coordinator.sources import Sources
 from orchestrator.coordinator.workspaces import Workspaces, name_of
 from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageError
 from orchestrator.execute.sandbox import Sandbox
+from orchestrator.execute.threads import in_thread
 from orchestrator.observe.accounts import Line
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.recorder import Recorder
 from orchestrator.stages import pipeline
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.lines import native
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError, WatchedBlobStore

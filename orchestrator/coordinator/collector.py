@@ -17,7 +17,7 @@ from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.inventory import Inventory, Owner, tally
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.errors import ClusterError
-from orchestrator.stages.context import in_thread
+from orchestrator.execute.threads import in_thread
 from orchestrator.stages.running import shipping
 from orchestrator.store.actions import Row
 from orchestrator.store.folders import empty_folder

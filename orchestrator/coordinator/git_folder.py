@@ -1,12 +1,12 @@
 """A workspace's `.git`, made from the client's description so that git answers as in the checkout."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from orchestrator.store.git import NO_USER_CONFIG, GitError, git, lines
+from orchestrator.store.folders import remove
+from orchestrator.store.git import NO_USER_CONFIG, GitError, filtered, git, lines
 from orchestrator.wire.history import SUBMODULE_MODE, SYMLINK_MODE, Repository
 
 # Staged when the checkout is dirty only in files that were not sent, for the sake of `describe --dirty`.
@@ -30,7 +30,7 @@ _SETTINGS = {
 def remove_if_ours(top: Path) -> None:
     """Remove a `.git` that an earlier upload brought, but not one that the build cloned."""
     if os.path.realpath(top) == str(top) and os.path.exists(top / ".git" / _MARKER):
-        _remove(top / ".git")
+        remove(top / ".git")
 
 
 class GitFolder:
@@ -72,7 +72,7 @@ class GitFolder:
                 old = self._folder / name
                 if os.path.realpath(old) == str(old) and os.path.exists(old):
                     old.rename(fresh / name)
-            _remove(self._folder)
+            remove(self._folder)
             fresh.rename(self._folder)
 
     def _configure(self, settings: Mapping[str, str]) -> None:
@@ -130,7 +130,7 @@ class GitFolder:
         try:
             self._git(*arguments)
         except GitError:  # the build left the old index unusable
-            _remove(self._folder / "index")
+            remove(self._folder / "index")
             self._git(*arguments)
         rows = self._git("ls-files", "-z", "-t", "--stage").split("\0")
         self.submodules = [row.partition("\t")[2] for row in rows if row.startswith(SUBMODULE_MODE, 2)]
@@ -162,10 +162,7 @@ class GitFolder:
             if change.endswith("D") or change.startswith(f":{SYMLINK_MODE} {SYMLINK_MODE}")
         }
         if rest := suspects.keys() - false:
-            cells = self._git("check-attr", "-z", "--stdin", "filter", stdin=lines(rest, "\0")).split("\0")
-            false |= {
-                path for path, value in zip(cells[::3], cells[2::3], strict=False) if value != "unspecified"
-            }
+            false.update(filtered(self._git, rest))
         if repository.dirty and not repository.staged and changes.keys() == false:
             self._git("update-index", "--add", "--cacheinfo", f"100644,{self._blob('')},{UNSENT_CHANGES}")
             false.add(UNSENT_CHANGES)
@@ -189,10 +186,3 @@ class GitFolder:
 
 def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

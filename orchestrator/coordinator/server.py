@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 from orchestrator.config.caps import Caps
 from orchestrator.coordinator import exporter
 from orchestrator.coordinator.builds import Builds
+from orchestrator.coordinator.calls import Calls
 from orchestrator.coordinator.collector import Collector
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
@@ -22,7 +23,6 @@ from orchestrator.coordinator.gauges import ClusterGauges
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.services import BlobsService, BuildsService, WorkService
-from orchestrator.coordinator.status import Calls
 from orchestrator.errors import ClusterError
 from orchestrator.execute.sandbox import Sandbox
 from orchestrator.host import resources

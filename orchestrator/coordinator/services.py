@@ -7,16 +7,16 @@ import grpc
 
 from orchestrator.coordinator import shell, visits
 from orchestrator.coordinator.builds import Builds
+from orchestrator.coordinator.calls import Call, Calls
 from orchestrator.coordinator.collector import Collector
 from orchestrator.coordinator.diagnosis import diagnose
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.sccache_store import SccacheStore
-from orchestrator.coordinator.status import Call, Calls
 from orchestrator.errors import DiskFullError, UsageError
+from orchestrator.execute.threads import in_thread
 from orchestrator.observe.accounts import explain
 from orchestrator.observe.headers import costliest
-from orchestrator.stages.context import in_thread
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.space import is_full
 from orchestrator.wire import transfer

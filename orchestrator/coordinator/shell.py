@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from orchestrator.execute import overlay
 from orchestrator.execute.console import Console
 from orchestrator.execute.process import Launch
-from orchestrator.stages.context import in_thread
+from orchestrator.execute.threads import in_thread
 from orchestrator.stages.site import Site
 from orchestrator.store.folders import remove
 from orchestrator.wire.v1 import orch_pb2 as api

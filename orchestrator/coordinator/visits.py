@@ -11,8 +11,8 @@ from google.protobuf import json_format
 from orchestrator.coordinator.workspaces import Workspaces
 from orchestrator.errors import UsageError
 from orchestrator.execute.sandbox import Sandbox
+from orchestrator.execute.threads import in_thread
 from orchestrator.stages import collect, globs
-from orchestrator.stages.context import in_thread
 from orchestrator.stages.site import Site
 from orchestrator.store.tree import Entry
 from orchestrator.wire.codec import decode, encode

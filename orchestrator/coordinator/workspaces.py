@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from orchestrator.errors import ClusterError, OrchError
-from orchestrator.stages.context import in_thread
+from orchestrator.execute.threads import in_thread
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove

@@ -84,9 +84,9 @@ class Console:
             self._input = -1
 
     async def status(self) -> int:
-        while (code := self._process.poll()) is None:
+        while self._process.poll() is None:
             await asyncio.sleep(0.02)
-        return code if code >= 0 else 128 - code
+        return process.status_of(self._process)
 
     def close(self) -> None:
         """Returns once every process of the tree is gone. It blocks."""

@@ -183,9 +183,7 @@ class Files:
             is_settled = time.time_ns() - status.st_ctime_ns >= _SETTLED_NANOSECONDS
             if not stat.S_ISREG(status.st_mode):
                 return FOLDER if stat.S_ISDIR(status.st_mode) else None
-            entry = Entry(
-                Kind.EXECUTABLE if status.st_mode & 0o100 else Kind.FILE, digest_file(file), status.st_size
-            )
+            entry = Entry(Kind.of_file(status.st_mode), digest_file(file), status.st_size)
         except (OSError, ValueError):
             return None
         if is_settled:

@@ -13,7 +13,6 @@ _NEEDS_VERSION = "expected 'ninja_dyndep_version = 1'"
 class Discovered:
     outputs: tuple[str, ...]
     inputs: tuple[str, ...]
-    restat: bool
 
 
 def parse_dyndep(name: str, text: str) -> dict[str, Discovered]:
@@ -39,8 +38,8 @@ def parse_dyndep(name: str, text: str) -> dict[str, Discovered]:
         found[outputs[0]] = Discovered(
             outputs=_paths(line, *header.span(syntax.IMPLICIT_OUTPUTS)),
             inputs=_paths(line, *header.span(syntax.IMPLICIT_INPUTS)),
-            restat=_restat(name, block),
         )
+        _check_block(name, block)
     return found
 
 
@@ -53,15 +52,13 @@ def _check_version(line: Line, block: syntax.Block) -> None:
         raise Line(line.file, *block[0]).error(0, "unexpected indent")
 
 
-def _restat(file: str, block: syntax.Block) -> bool:
-    restat = False
+def _check_block(file: str, block: syntax.Block) -> None:
+    """`restat` changes nothing, since Orch always compares content."""
     for position, (number, text) in enumerate(block):
         line = Line(file, number, text)
-        name, value = _binding(line)
+        name, _ = _binding(line)
         if position or name != "restat":
             raise line.error(text.index(name), "a dyndep statement sets only 'restat', once")
-        restat = bool(value)
-    return restat
 
 
 def _binding(line: Line) -> tuple[str, str]:

@@ -38,10 +38,6 @@ class Step:
         return "" if self.phony else self._variables.final("command")
 
     @property
-    def description(self) -> str:
-        return self._variables.final("description")
-
-    @property
     def depfile(self) -> str:
         return self._variables.final("depfile")
 
@@ -52,14 +48,6 @@ class Step:
     @property
     def rspfile_content(self) -> str:
         return self._variables.final("rspfile_content")
-
-    @property
-    def generator(self) -> bool:
-        return bool(self._variables.final("generator"))
-
-    @property
-    def restat(self) -> bool:
-        return bool(self._variables.final("restat"))
 
     @property
     def where(self) -> str:

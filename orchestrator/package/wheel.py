@@ -4,6 +4,7 @@ import base64
 import csv
 import hashlib
 import io
+import shutil
 import stat
 import tempfile
 import zipfile
@@ -15,7 +16,7 @@ from pathlib import Path
 from orchestrator.errors import OrchError
 from orchestrator.store.blobs import BlobStore, Incoming
 from orchestrator.store.digests import CHUNK
-from orchestrator.store.tree import Entry, Kind
+from orchestrator.store.tree import Entry, Kind, is_plain
 
 MAX_BYTES = 64 << 30  # unpacked
 
@@ -41,9 +42,9 @@ def unpack(blobs: BlobStore, name: str, wheel: Entry) -> dict[str, Entry]:
             if sum(member.file_size for member in members) > MAX_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES >> 30} GiB")
             for member in members:
-                if {"", ".", ".."} & set(member.filename.split("/")):
+                if not is_plain(member.filename):
                     raise ValueError(f"{member.filename!r} is not a plain path")
-                kind = Kind.EXECUTABLE if member.external_attr >> 16 & 0o100 else Kind.FILE
+                kind = Kind.of_file(member.external_attr >> 16)
                 files[member.filename] = Entry(kind, _store(blobs, archive, member), member.file_size)
         metadata_folder(files)
     except (zipfile.BadZipFile, zlib.error, ValueError, NotImplementedError) as error:
@@ -89,8 +90,7 @@ def _store(blobs: BlobStore, archive: zipfile.ZipFile, member: zipfile.ZipInfo) 
     incoming = Incoming(blobs.incoming)
     try:
         with archive.open(member) as source:
-            while chunk := source.read(CHUNK):
-                incoming.write(chunk)
+            shutil.copyfileobj(source, incoming, CHUNK)
         blobs.keep(digest := incoming.finish(), incoming.path)
     finally:
         incoming.discard()

@@ -84,7 +84,7 @@ class Building:
         )
 
     def retry_of(self, plan: Plan) -> tuple[Retry, float]:
-        """How a step is retried, and each attempt's timeout. A link or make has none: it may take hours."""
+        """How a step is retried, and its timeout. A link has none, nor has make unless a rule names it."""
         if plan.retried:
             names = [plan.label, *map(self.context.files.relative, plan.outputs)]
             for pattern, rule in self._rules:

@@ -11,16 +11,15 @@ from orchestrator.errors import UsageError
 from orchestrator.stages import globs, install
 from orchestrator.stages.context import Context
 from orchestrator.stages.manifest import Manifest
-from orchestrator.stages.single import Files
 from orchestrator.store.blobs import BadBlobError, BlobStore
-from orchestrator.store.tree import FOLDER, Entry, Kind
+from orchestrator.store.tree import FOLDER, Entries, Entry, Kind
 from orchestrator.wire.messages import Artifact
 from orchestrator.workspace.ledger import scope_of
 
 _SHARED_LIBRARY = re.compile(r"\.(so[.\d]*|dll)$")
 
 
-async def of_cmake(context: Context, manifest: Manifest) -> Files:
+async def of_cmake(context: Context, manifest: Manifest) -> Entries:
     """The config's globs; else the named targets' files; else the install tree; else all that was linked."""
     request, settled = context.request, context.made.settled
     if request.artifacts:
@@ -37,7 +36,7 @@ async def of_cmake(context: Context, manifest: Manifest) -> Files:
     return installed or made
 
 
-def of_command(context: Context) -> Files:
+def of_command(context: Context) -> Entries:
     """The config's globs; else the wheels that it wrote; else all that was linked."""
     request, index = context.request, context.workspace.index
     if request.artifacts:
@@ -57,7 +56,7 @@ def of_command(context: Context) -> Files:
     return _named(context, (f"{context.root}/{path}" for path, name in index.owners.items() if name in links))
 
 
-def below(context: Context, folder: str) -> Files:
+def below(context: Context, folder: str) -> Entries:
     place = context.files.locate(f"{context.root}/{folder}")
     paths = [path for path in context.workspace.index.below(place) if _is_up_to_date(context, path)]
     if not (files := _entries(context, {path: path[len(place) + 1 :] for path in paths})):
@@ -71,7 +70,7 @@ def below(context: Context, folder: str) -> Files:
     return files
 
 
-def for_checks(context: Context, patterns: Sequence[str]) -> Files:
+def for_checks(context: Context, patterns: Sequence[str]) -> Entries:
     """They keep their names below src/ or build/."""
     places = {}
     for glob in patterns:
@@ -81,7 +80,7 @@ def for_checks(context: Context, patterns: Sequence[str]) -> Files:
     return _entries(context, places)
 
 
-def describe(blobs: BlobStore, files: Files) -> list[Artifact]:
+def describe(blobs: BlobStore, files: Entries) -> list[Artifact]:
     try:
         return [
             Artifact(name, *entry, _sha256(blobs, entry.content) if entry.is_file else "")

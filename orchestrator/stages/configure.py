@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 
 from orchestrator.errors import OrchError
 from orchestrator.execute import overlay
-from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.execute.threads import in_thread, run_process
+from orchestrator.stages.context import Context
 from orchestrator.stages.downloads import Downloads
 from orchestrator.stages.keys.facts import Action, Command, Variables, differences, with_reads
 from orchestrator.stages.manifest import NAME, Manifest, load
@@ -68,9 +69,14 @@ class Configure:
         request = context.request
         stated = {name.partition(":")[0] for name in request.defines}
         defines = {name: value for name, value in _DEFAULTS.items() if name not in stated} | request.defines
-        self._project = f"src/{request.project}".rstrip("/")
         self._argv = [
-            *(request.environment.cmake, "-S", f"{context.root}/{self._project}", "-B", context.build_folder),
+            *(
+                request.environment.cmake,
+                "-S",
+                f"{context.root}/{context.project}",
+                "-B",
+                context.build_folder,
+            ),
             *("-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={context.ninja}"),
             *(f"-D{name}={context.for_commands(value)}" for name, value in defines.items()),
         ]
@@ -137,7 +143,7 @@ class Configure:
 
         def conclude(pristine: Pristine) -> None:
             self._used, self._used_git = pristine.sources_used(), pristine.git_used()
-            if f"{self._project}/CMakeLists.txt" not in self._used:
+            if f"{self._context.project}/CMakeLists.txt" not in self._used:
                 # This file system keeps no atimes, so anything may have been read.
                 self._used, self._used_git = list(workspace.uploaded), True
             pristine.finish()

@@ -1,16 +1,12 @@
 """What the stages of one build share."""
 
-import asyncio
-import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ParamSpec, Protocol, TypeVar
+from typing import Protocol
 
-from orchestrator.errors import DiskFullError, OrchError
-from orchestrator.execute import process, symptoms
-from orchestrator.execute.process import Finished, Launch
+from orchestrator.errors import OrchError
 from orchestrator.observe.recorder import Recorder
 from orchestrator.schedule.protocol import Nodes, Outcome, Place, Start, Verdict
 from orchestrator.stages.running.gate import Gate
@@ -20,9 +16,6 @@ from orchestrator.store.costs import Costs
 from orchestrator.store.digests import digest_text
 from orchestrator.wire.jobs import Job, JobResult
 from orchestrator.wire.messages import Worker
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Work(Protocol):
@@ -100,33 +93,3 @@ class Context(Site):
     def step_id(self, name: str) -> str:
         """What a step has in common with its runs in other checkouts, whatever its command has become."""
         return digest_text(self.made.project, self.request.config, name)
-
-
-async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Like `asyncio.to_thread`, but a cancelled caller waits for it, so nothing outlives its build."""
-    return await _finish(asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs)), None)
-
-
-async def run_process(launch: Launch, timeout: float = float("inf")) -> Finished:
-    """Cancelling kills the process tree, and returns once it is gone."""
-    stop = threading.Event()
-    running = asyncio.ensure_future(asyncio.to_thread(process.run, launch, stop, timeout))
-    finished = await _finish(running, stop)
-    if line := symptoms.no_space(finished.status, finished.output):
-        raise DiskFullError(line)
-    return finished
-
-
-async def _finish(future: asyncio.Future[T], stop: threading.Event | None) -> T:
-    cancelled = False
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError:
-            cancelled = True
-            if stop:
-                stop.set()
-    if cancelled:
-        future.exception()
-        raise asyncio.CancelledError
-    return future.result()

@@ -5,6 +5,7 @@ from collections.abc import Container
 from functools import cached_property
 from itertools import filterfalse
 
+from orchestrator.execute import nvcc
 from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Node, Starved, with_headroom
 from orchestrator.stages import estimates
@@ -60,8 +61,7 @@ class Costing:
     def slots(self, plan: Plan) -> int:
         if not plan.is_cuda:
             return plan.make_jobs or 1
-        variables = self._context.environment.variables
-        before, after = (variables.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
+        before, after = nvcc.added_flags(self._context.environment.variables)
         return estimates.threads(" ".join((before, *plan.argv, after)))
 
     def memory(self, plan: Plan) -> int:

@@ -25,7 +25,7 @@ class Downloads:
         """Make it before the steps' files are set aside: a step that has its own download keeps that."""
         self._context = context
         self._workspace = workspace = context.workspace
-        top = f"{context.root}/src/{context.request.project}/CMakeLists.txt"
+        top = f"{context.root}/{context.project}/CMakeLists.txt"
         text = os.fsdecode(context.files.read(top)) if context.files.digest(top) else ""
         name = re.search(r"(?im)^\s*project\s*\(\s*([^\s)]+)", text)
         self._key = digest_text(_FORMAT, name[1] if name else "", context.request.config)

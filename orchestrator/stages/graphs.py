@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from orchestrator.errors import ClusterError, OrchError
+from orchestrator.execute.threads import in_thread
 from orchestrator.stages import cuda, preview
 from orchestrator.stages.building import Building
 from orchestrator.stages.configure import cache_entries
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.keys.standing import Standing
 from orchestrator.stages.manifest import load
 from orchestrator.stages.nested import programs
@@ -49,7 +50,7 @@ async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
         manifest = await in_thread(load, context.files, call.folder, call.manifest)
         closure = manifest.graph.closure(call.targets or manifest.graph.defaults)
         home = cache_entries(context, call.folder).get("CMAKE_HOME_DIRECTORY") if request.cuda else ""
-        if home == f"{context.root}/src/{request.project}".rstrip("/"):
+        if home == f"{context.root}/{context.project}":
             cuda.require_in(context, manifest)
         workspace.forget_steps(manifest.outdated(workspace))
         nested.folders.add(call.folder)

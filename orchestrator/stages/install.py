@@ -7,20 +7,21 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
+from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.stages.configure import cache_entries
-from orchestrator.stages.context import Context, in_thread, run_process
-from orchestrator.stages.single import Files, Task, as_files, once
+from orchestrator.stages.context import Context
+from orchestrator.stages.single import Task, once
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk
-from orchestrator.store.tree import FOLDER
+from orchestrator.store.tree import FOLDER, Entries, as_entries
 
 _SCRIPT = "cmake_install.cmake"
 _COPIED = re.compile(rb'^ *file\(INSTALL .*? FILES((?:\s+"[^"\n]*")+)', re.MULTILINE)
 _OUTSIDE = "installed from outside"
 
 
-async def run(context: Context) -> Files:
-    async def install(task: Task) -> Files:
+async def run(context: Context) -> Entries:
+    async def install(task: Task) -> Entries:
         argv = [context.environment.cmake, "--install", context.build_folder]
         stated = cache_entries(context, context.build_folder).get("CMAKE_INSTALL_PREFIX", "")
         prefix, folder = posixpath.normpath(stated).strip("/"), task.layer / "scratch"
@@ -35,7 +36,7 @@ async def run(context: Context) -> Files:
         return {path.removeprefix(f"{prefix}/"): entry for path, entry in stored.items() if entry != FOLDER}
 
     key = digest_text(context.state(), *await in_thread(list, _stamps(context, _outside(context))))
-    return as_files(await once(context, "package", "install", key, install))
+    return as_entries(await once(context, "package", "install", key, install))
 
 
 def _outside(context: Context) -> list[str]:

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import OrchError
+from orchestrator.execute.threads import in_thread
 from orchestrator.stages import graphs, preview, unscheduled
 from orchestrator.stages.configure import cache_entries
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.downloads import Downloads
 from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Desk
@@ -59,7 +60,7 @@ class OwnCommand:
         self._check_out_git = check_out_git
         self._label = "backend" if self._request.backend else "command"
         self._defines = {name: context.for_commands(value) for name, value in self._request.defines.items()}
-        self._folder = f"{context.root}/src/{self._request.project * bool(self._request.backend)}".rstrip("/")
+        self._folder = f"{context.root}/{context.project if self._request.backend else 'src'}"
         self._nested = Nested(0)
 
     async def run(self) -> None:
@@ -212,4 +213,4 @@ class OwnCommand:
             )
 
     def _has_cmake_project(self) -> bool:
-        return f"src/{self._request.project}/CMakeLists.txt".replace("//", "/") in self._workspace.uploaded
+        return f"{self._context.project}/CMakeLists.txt" in self._workspace.uploaded

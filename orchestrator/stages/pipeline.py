@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from orchestrator.execute.threads import in_thread
 from orchestrator.stages import collect, compile_commands, cuda, graphs, preview, provenance
 from orchestrator.stages.building import Building
 from orchestrator.stages.configure import Configure, cache_entries
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.downloads import Downloads
 from orchestrator.stages.keys import rest
 from orchestrator.stages.manifest import Manifest

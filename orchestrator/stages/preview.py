@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
+from orchestrator.execute.threads import in_thread
 from orchestrator.schedule.protocol import Need, Run
 from orchestrator.schedule.simulation import simulate
 from orchestrator.stages import cuda
 from orchestrator.stages.building import Building
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
 from orchestrator.wire.messages import STAGES, Counts, Fitness, Homebound, Preview, Worker
 

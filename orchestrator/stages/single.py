@@ -12,6 +12,7 @@ from typing import Any
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.execute import overlay, symptoms
 from orchestrator.execute.process import Finished
+from orchestrator.execute.threads import in_thread
 from orchestrator.observe.accounts import MOST_CAUSES, Line
 from orchestrator.schedule.protocol import (
     DEVICES,
@@ -27,13 +28,11 @@ from orchestrator.schedule.protocol import (
     Start,
     Verdict,
 )
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.running.attempts import Dropped
 from orchestrator.store.folders import remove
-from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Attempt
 
-Files = dict[str, Entry]
 _DOWNLOADS = Retry(attempts=3, wait=3, give_up_after=math.inf)
 _STORED_FILE = re.compile(r"\['(?:file|executable)', '([0-9a-f]{64})'")
 
@@ -109,10 +108,6 @@ def _name(stage: str, label: str) -> str:
     return f"<{stage} {label}>"
 
 
-def as_files(rows: Mapping[str, Sequence[Any]]) -> Files:
-    return {name: Entry(Kind(kind), *rest) for name, (kind, *rest) in rows.items()}
-
-
 @dataclass
 class _SingleStep:
     context: Context
@@ -153,9 +148,8 @@ class _SingleStep:
             return Refused() if task.dropped.differs else Lost()
         seconds = time.monotonic() - started - sum(finished.waited for finished in task.ran)
         output = "".join(finished.output for finished in task.ran)
-        output = (
-            output if attempt.stage == "verify" else self.context.for_user(output)
-        )  # It has no workspace.
+        if attempt.stage != "verify":  # That runs outside the workspace, so its paths stay.
+            output = self.context.for_user(output)
         outcome = "failed" if reason else "ran"
         may_retry = task.downloads and task.failed_command and start.number < _DOWNLOADS.attempts
         if may_retry and symptoms.download_failed(task.ran[-1].output):
@@ -186,8 +180,7 @@ class _SingleStep:
         """It has no estimate."""
 
     def stranded(self, step: int, patience: float) -> OrchError:
-        if self.need is Need.COORDINATOR:
-            return ClusterError("the coordinator has no slot", "Start it with --slots 1 or more.")
+        """Only one that needs a device can be."""
         if patience:
             self.context.recorder.note(f"Waiting up to {patience:g} s for a worker with a device.")
         refusal = f" ({self.error.cause})" * ("cannot run" in self.error.cause)

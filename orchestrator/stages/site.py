@@ -41,6 +41,11 @@ class Site:
         )
 
     @property
+    def project(self) -> str:
+        """Its folder in the workspace."""
+        return f"src/{self.request.project}".rstrip("/")
+
+    @property
     def build_folder(self) -> str:
         return f"{self.root}/build"
 

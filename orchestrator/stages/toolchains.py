@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from orchestrator.execute import overlay, process
 from orchestrator.execute.process import Finished
+from orchestrator.execute.threads import in_thread
 from orchestrator.execute.toolchain import Prober, Toolchain, find_program
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.lines.compile_line import LAUNCHERS
 
 LINKER = "linker"

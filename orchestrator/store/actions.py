@@ -16,7 +16,7 @@ from typing import Any
 
 from orchestrator.store.database import open_database, reading
 from orchestrator.store.digests import digest_text
-from orchestrator.store.tree import Entry, Kind
+from orchestrator.store.tree import Entry, as_entries
 
 _READ_SETS_TRIED = 8
 _RUNS_COMPARED = 4
@@ -125,7 +125,7 @@ class ActionCache:
         if row is None:
             return None
         self._hit[key] = time.time()
-        return ActionResult(_decode_outputs(row[0]), row[1], row[2], bool(row[3]))
+        return ActionResult(as_entries(json.loads(row[0])), row[1], row[2], bool(row[3]))
 
     def put(self, key: str, command: str, read_set: str, result: ActionResult) -> None:
         made = (json.dumps(result.outputs), result.printed, result.seconds, time.time(), result.bare)
@@ -183,7 +183,9 @@ class ActionCache:
             ]
             query = "SELECT key, used, length(outputs) + length(printed), read_set, outputs FROM actions"
             for key, used, size, reads, outputs in database.execute(query):
-                blobs = tuple(entry.content for entry in _decode_outputs(outputs).values() if entry.is_file)
+                blobs = tuple(
+                    entry.content for entry in as_entries(json.loads(outputs)).values() if entry.is_file
+                )
                 rows.append(Row("actions", key, used, size + _ROW_BYTES, reads, blobs))
         return rows, sizes
 
@@ -214,10 +216,6 @@ class ActionCache:
     def close(self) -> None:
         self.save()
         self._database.close()
-
-
-def _decode_outputs(text: str) -> dict[str, Entry]:
-    return {path: Entry(Kind(kind), *rest) for path, (kind, *rest) in json.loads(text).items()}
 
 
 def _pack(value: object) -> bytes:

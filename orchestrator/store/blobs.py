@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import stat
 import threading
 import time
@@ -52,8 +53,7 @@ class Incoming:
         """Take all of `source` and finish."""
         try:
             with open(source, "rb", buffering=0) as file:
-                while chunk := file.read(CHUNK):
-                    self.write(chunk)
+                shutil.copyfileobj(file, self, CHUNK)
             return self.finish()
         except BaseException:
             self.discard()
@@ -133,7 +133,7 @@ class BlobStore:
             incoming = Incoming(self.incoming)
             digest = incoming.copy(path)
             self.keep(digest, incoming.path)
-        return Entry(Kind.EXECUTABLE if status.st_mode & 0o100 else Kind.FILE, digest, status.st_size)
+        return Entry(Kind.of_file(status.st_mode), digest, status.st_size)
 
     def get(self, digest: str) -> bytes:
         try:

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -62,3 +62,9 @@ def git(
 def lines(items: Collection[str], end: str = "\n") -> str:
     """Input for git's `--stdin` options."""
     return "".join(item + end for item in items)
+
+
+def filtered(run: Callable[..., str], paths: Collection[str]) -> list[str]:
+    """Those that pass through a filter, such as LFS's. `run` is `git` for their repository."""
+    cells = run("check-attr", "-z", "--stdin", "filter", stdin=lines(paths, "\0")).split("\0")
+    return [path for path, value in zip(cells[::3], cells[2::3], strict=False) if value != "unspecified"]

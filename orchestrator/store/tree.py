@@ -1,12 +1,13 @@
 """A tree of files by name, and the blob that describes one."""
 
 import json
+import stat
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import methodcaller
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import DIGEST, digest_bytes
@@ -26,6 +27,10 @@ class Kind(StrEnum):
     SYMLINK = "symlink"
     FOLDER = "folder"
 
+    @classmethod
+    def of_file(cls, mode: int) -> "Kind":
+        return cls.EXECUTABLE if mode & stat.S_IXUSR else cls.FILE
+
 
 class Entry(NamedTuple):
     kind: Kind
@@ -38,6 +43,17 @@ class Entry(NamedTuple):
 
 
 FOLDER = Entry(Kind.FOLDER)
+Entries = dict[str, Entry]  # by path
+
+
+def as_entries(rows: Mapping[str, Sequence[Any]]) -> Entries:
+    """From what JSON made of them."""
+    return {path: Entry(Kind(kind), *rest) for path, (kind, *rest) in rows.items()}
+
+
+def is_plain(path: str) -> bool:
+    """Whether it names something below a folder, and in only one way."""
+    return "\0" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
 
 
 def is_header(path: str, entry: Entry) -> bool:

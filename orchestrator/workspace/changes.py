@@ -149,8 +149,8 @@ def scan(workspace: Workspace, since: int, only: Iterable[str] | None = None) ->
 
 def adopt(
     workspace: Workspace, changes: list[Change], owner: str, private: Callable[[str], bool] = lambda _: False
-) -> tuple[list[str], dict[str, str]]:
-    """Record what a scan found as the work of `owner`. Returns what `commit` does."""
+) -> dict[str, str]:
+    """Record a scan as the work of `owner`. Returns the deleted paths and whose they were."""
     index = workspace.index
     deleted = {change.path: index.writer(change.path) for change in changes if not change.entry}
     for change in changes:
@@ -164,7 +164,7 @@ def adopt(
             )
         else:
             index.drop(change.path, owner if workspace.base(change.path) else UPLOAD)
-    return [change.path for change in changes if change.entry], deleted
+    return deleted
 
 
 def undo(workspace: Workspace, changes: list[Change]) -> None:

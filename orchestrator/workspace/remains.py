@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.store.folders import walk
-from orchestrator.store.tree import Entry, Kind
+from orchestrator.store.tree import Entry, as_entries
 from orchestrator.workspace.workspace import Workspace
 
 MOST_FILES = 1000
@@ -37,6 +37,4 @@ def clear(workspace: Workspace) -> None:
 
 
 def read(workspace: Workspace) -> dict[str, Entry]:
-    return {
-        path: Entry(Kind(kind), *rest) for path, (kind, *rest) in workspace.ledger.fact(_FACT, {}).items()
-    }
+    return as_entries(workspace.ledger.fact(_FACT, {}))

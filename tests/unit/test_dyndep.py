@@ -20,10 +20,10 @@ def ninja(tmp_path):
     return run
 
 
-def test_a_statement_adds_outputs_inputs_and_restat(ninja, tmp_path):
+def test_a_statement_adds_outputs_and_inputs(ninja, tmp_path):
     text = "# modules\nninja_dyndep_version = 1.0\n\n"
     text += "build ./out | a$ b.mod: dyndep | x/../c.mod $\n d$:e$v\n  restat = 0\n"
-    assert parse_dyndep("dd", text) == {"out": Discovered(("a b.mod",), ("c.mod", "d:e"), restat=True)}
+    assert parse_dyndep("dd", text) == {"out": Discovered(("a b.mod",), ("c.mod", "d:e"))}
     assert "    | c.mod\n    | d:e\n" in ninja(text, "-t", "query", "out").stdout
     (tmp_path / "a b.mod").touch()
     assert "Remove a b.mod" in ninja(text, "-v", "-t", "clean").stdout
@@ -31,7 +31,7 @@ def test_a_statement_adds_outputs_inputs_and_restat(ninja, tmp_path):
 
 def test_a_statement_may_add_nothing(ninja):
     text = VERSION + "build out: dyndep\n"
-    assert parse_dyndep("dd", text) == {"out": Discovered((), (), restat=False)}
+    assert parse_dyndep("dd", text) == {"out": Discovered((), ())}
     assert ninja(text, "-n").returncode == 0
 
 

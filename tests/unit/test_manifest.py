@@ -57,9 +57,7 @@ def test_only_explicit_paths_reach_the_command(load):
     assert (step.outputs, step.inputs) == (("o1", "o2", "o3"), ("i1", "i2", "i3"))
     assert (step.order_only, step.validations) == (("i4",), ("v",))
     assert (step.index, step.rule, step.where, step.phony) == (0, "cat", "build.ninja:3", False)
-    assert {step.description, step.depfile, step.rspfile, step.rspfile_content, step.dyndep, step.pool} == {
-        ""
-    }
+    assert {step.depfile, step.rspfile, step.rspfile_content, step.dyndep, step.pool} == {""}
 
 
 def test_bindings_expand_at_once_and_rules_at_the_end(load):
@@ -112,7 +110,7 @@ def test_paths_are_quoted_in_commands_and_bare_in_file_names(load):
         "  rspfile_content = $in_newline\n  description = CC $out\nbuild a$ b: r it's x=y é\udcff\n"
     ).steps
     assert step.command == "cc 'it'\\''s' 'x=y' 'é\udcff' @'a b'.rsp"
-    assert (step.depfile, step.rspfile, step.description) == ("a b.d", "a b.rsp", "CC 'a b'")
+    assert (step.depfile, step.rspfile) == ("a b.d", "a b.rsp")
     assert step.rspfile_content == "'it'\\''s'\n'x=y'\n'é\udcff'"
 
 
@@ -123,11 +121,6 @@ def test_the_response_file_is_the_one_that_ninja_writes(load, ninja, tmp_path):
     ).steps[1:]
     assert ninja("-d", "keeprsp").returncode == 0
     assert (tmp_path / step.rspfile).read_text() == step.rspfile_content
-
-
-def test_any_value_is_true(load):
-    on, off = load(CAT + "build a: cat\n  restat = 0\n  generator = false\nbuild b: cat\n  restat =\n").steps
-    assert (on.restat, on.generator, off.restat, off.generator) == (True, True, False, False)
 
 
 @pytest.mark.parametrize(

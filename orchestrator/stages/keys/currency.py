@@ -198,7 +198,6 @@ class Currency:
     def _undeclared_inputs(self, plan: Plan, result: Result) -> list[str]:
         """The files that a command names or opens are its inputs too, whether or not the manifest says so."""
         files, index, uploaded = self._context.files, self._workspace.index, self._workspace.uploaded
-        project = f"src/{self._context.request.project}".rstrip("/")
         own = set(result.written)
 
         def counts(place: str) -> bool:
@@ -209,7 +208,7 @@ class Currency:
         for path in plan.mentioned:
             place, entry = files.locate(path), files.entry(path)
             if entry == FOLDER:
-                wanted = place in uploaded and place != project and not plan.pure
+                wanted = place in uploaded and place != self._context.project and not plan.pure
             else:
                 wanted = bool(entry) or (place.startswith("src/") and path.startswith(f"{files.root}/src/"))
             is_own_link = files.relative(os.path.normpath(path)) in own

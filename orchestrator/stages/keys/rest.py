@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
+from orchestrator.execute.threads import in_thread
 from orchestrator.stages import configure
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.keys.key import GIT
 from orchestrator.stages.keys.standing import Standing
 from orchestrator.stages.manifest import Manifest

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from orchestrator.execute import nvcc
 from orchestrator.stages.lines import shell
 
 COMPILER = re.compile(r"(?:.*-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc)(?:-[\w.]+)?")
@@ -242,7 +243,7 @@ def names_source(words: Sequence[str]) -> bool:
 
 def with_nvcc_variables(line: CompileLine, variables: Mapping[str, str], folder: str) -> CompileLine | None:
     """nvcc takes further flags from its environment, and they may name files or ask for line numbers."""
-    before, after = (shell.words_of(variables.get(f"NVCC_{end}_FLAGS", "")) for end in ("PREPEND", "APPEND"))
+    before, after = map(shell.words_of, nvcc.added_flags(variables))
     if not before and not after:
         return line
     lead = line.argv.index(line.driver) + 1

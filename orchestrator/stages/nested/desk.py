@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.execute.process import Finished, Launch
-from orchestrator.stages.context import Context, run_process
+from orchestrator.execute.threads import run_process
+from orchestrator.stages.context import Context
 
 _MAX_CALL_BYTES = 16 << 20
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from orchestrator.errors import OrchError
 from orchestrator.execute.opens import Opens
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.execute.threads import in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.nested.desk import Answer, Call
 from orchestrator.stages.running.gate import Turn
 from orchestrator.workspace import changes

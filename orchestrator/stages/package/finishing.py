@@ -7,13 +7,14 @@ import shlex
 from pathlib import Path
 
 from orchestrator.errors import OrchError, UsageError
+from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.package import archive, elf, wheel
 from orchestrator.stages import unscheduled
-from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.context import Context
 from orchestrator.stages.pythons import tool_python
-from orchestrator.stages.single import Files, Task
+from orchestrator.stages.single import Task
 from orchestrator.store.blobs import BlobStore
-from orchestrator.store.tree import Entry, Kind
+from orchestrator.store.tree import Entries, Entry, Kind
 from orchestrator.wire.messages import Package
 
 _SPLIT = """
@@ -26,7 +27,7 @@ done
 _NAME = re.compile(r"([^-]+-[^-]+)(?:-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
 
 
-async def finish(context: Context, asked: Package, name: str, made: Entry, task: Task) -> Files:
+async def finish(context: Context, asked: Package, name: str, made: Entry, task: Task) -> Entries:
     blobs = context.workspace.blobs
     if not (parts := _NAME.fullmatch(name)):
         raise OrchError(f"{name} is not named as a wheel is", "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl.")
@@ -53,8 +54,8 @@ async def finish(context: Context, asked: Package, name: str, made: Entry, task:
 
 
 async def split_debug(
-    context: Context, asked: Package, stem: str, files: Files, task: Task
-) -> tuple[Files, Files]:
+    context: Context, asked: Package, stem: str, files: Entries, task: Task
+) -> tuple[Entries, Entries]:
     """The stripped files, and an archive of their debug symbols if there are any."""
     if not asked.split_debug:
         return files, {}
@@ -90,7 +91,7 @@ async def split_debug(
     return files | stripped, {f"{stem}-debug.tar.gz": await in_thread(archive.pack, blobs, stem, symbols)}
 
 
-def lay_out(blobs: BlobStore, files: Files, folder: Path) -> None:
+def lay_out(blobs: BlobStore, files: Entries, folder: Path) -> None:
     for name, entry in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         os.replace(blobs.copy_out(entry, 0), folder / name)
@@ -125,7 +126,7 @@ def _library_path(context: Context) -> str:
     return ":".join(filter(None, [*folders, context.environment.variables.get("LD_LIBRARY_PATH")]))
 
 
-def _retagged(blobs: BlobStore, files: Files, platform: str) -> Files:
+def _retagged(blobs: BlobStore, files: Entries, platform: str) -> Entries:
     name = f"{wheel.metadata_folder(files)}/WHEEL"
     lines = blobs.get(files[name].content).decode(errors="replace").splitlines()
     starts = dict.fromkeys(line.rpartition("-")[0] for line in lines if line.startswith("Tag:"))

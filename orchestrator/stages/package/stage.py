@@ -7,23 +7,25 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.errors import UsageError
+from orchestrator.execute.threads import in_thread
 from orchestrator.package import archive, elf
 from orchestrator.stages import collect
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.package import finishing, staged
-from orchestrator.stages.single import Files, Task, as_files, once
+from orchestrator.stages.single import Task, once
 from orchestrator.store.digests import digest_text
+from orchestrator.store.tree import Entries, as_entries
 from orchestrator.wire.messages import Package
 
 
 @dataclass(frozen=True)
 class Packed:
-    artifacts: Files
+    artifacts: Entries
     wheels: tuple[str, ...] = ()
-    tree: Files | None = None  # what the archive holds
+    tree: Entries | None = None  # what the archive holds
 
 
-async def package(context: Context, collected: Files) -> Packed:
+async def package(context: Context, collected: Entries) -> Packed:
     """A folder that `package` names is packed beside the artifacts. Otherwise they are what is packed."""
     request, asked = context.request, context.request.package or Package()
     if not (asked.kind or request.artifacts or request.command or request.backend):
@@ -36,7 +38,7 @@ async def package(context: Context, collected: Files) -> Packed:
             )
         make = partial(_archive, context, asked, tree)
         key = digest_text(repr(asked), repr(tree), context.made.project, context.made.version)
-        return Packed(files | as_files(await once(context, "package", "archive", key, make)), tree=tree)
+        return Packed(files | as_entries(await once(context, "package", "archive", key, make)), tree=tree)
     if asked.kind and (asked.folder or asked.command or not _wheels(collected)):
         files = files | await staged.wheel_of(context, asked, tree)
     else:
@@ -47,12 +49,12 @@ async def package(context: Context, collected: Files) -> Packed:
         make = partial(finishing.finish, context, asked, posixpath.basename(name), files[name])
         grafts = repr(context.request.verify) + context.state() if asked.repair else ""
         key = digest_text(repr(asked), name, files[name].content, grafts)
-        made = as_files(await once(context, "package", label_of(name), key, make))
+        made = as_entries(await once(context, "package", label_of(name), key, make))
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
     return Packed(finished, _wheels(finished))
 
 
-def _wheels(files: Files) -> tuple[str, ...]:
+def _wheels(files: Entries) -> tuple[str, ...]:
     return tuple(name for name, entry in files.items() if name.endswith(".whl") and entry.is_file)
 
 
@@ -61,7 +63,7 @@ def label_of(wheel: str) -> str:
     return re.sub(r"-[^-/]*(-[^/]*)$", r"\1", wheel)
 
 
-async def _archive(context: Context, asked: Package, tree: Files, task: Task) -> Files:
+async def _archive(context: Context, asked: Package, tree: Entries, task: Task) -> Entries:
     blobs = context.workspace.blobs
     machines = {each.machine for each in (await in_thread(elf.survey, blobs, tree)).values()}
     name, version = asked.name or context.made.project or "package", asked.version or context.made.version

@@ -9,19 +9,20 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from orchestrator.errors import OrchError, UsageError
+from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.package import elf, metadata, wheel
-from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.context import Context
 from orchestrator.stages.own_command import ASK_REQUIREMENTS, BUILD_WHEEL
 from orchestrator.stages.pythons import tool_python
-from orchestrator.stages.single import Files, Task, as_files, once
+from orchestrator.stages.single import Task, once
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk
-from orchestrator.store.tree import Entry, Kind
+from orchestrator.store.tree import Entries, Entry, Kind, as_entries
 from orchestrator.wire.messages import Package
 from orchestrator.workspace import changes
 
 
-async def wheel_of(context: Context, asked: Package, tree: Files) -> Files:
+async def wheel_of(context: Context, asked: Package, tree: Entries) -> Entries:
     blobs = context.workspace.blobs
     pyproject = blobs.get(tree["pyproject.toml"].content) if "pyproject.toml" in tree else b""
     try:
@@ -35,10 +36,10 @@ async def wheel_of(context: Context, asked: Package, tree: Files) -> Files:
     else:
         make = partial(_by_orch, context, asked, tree)
     key = digest_text(repr(asked), context.environment.python_version, context.state())
-    return as_files(await once(context, "package", "wheel", key, make))
+    return as_entries(await once(context, "package", "wheel", key, make))
 
 
-async def _by_command(context: Context, asked: Package, task: Task) -> Files:
+async def _by_command(context: Context, asked: Package, task: Task) -> Entries:
     """Whatever it strips or patches is discarded with its overlay, or undone."""
     workspace, argv = context.workspace, ["/bin/sh", "-c", context.for_commands(asked.command)]
     async with _discarding_writes(context):
@@ -58,7 +59,7 @@ async def _by_command(context: Context, asked: Package, task: Task) -> Files:
     return wheels
 
 
-async def _by_backend(context: Context, asked: Package, requires: list[str], task: Task) -> Files:
+async def _by_backend(context: Context, asked: Package, requires: list[str], task: Task) -> Entries:
     scratch, seen_at = task.layer / "scratch", context.scratch_of(task.layer)
     requires = [*context.request.requires, "build", *map(str, requires)]
 
@@ -83,8 +84,8 @@ async def _by_backend(context: Context, asked: Package, requires: list[str], tas
     }
 
 
-async def _by_orch(context: Context, asked: Package, tree: Files, task: Task) -> Files:
-    blobs, files, request = context.workspace.blobs, context.files, context.request
+async def _by_orch(context: Context, asked: Package, tree: Entries, task: Task) -> Entries:
+    blobs, files = context.workspace.blobs, context.files
     tree = {
         name: entry
         for name in tree
@@ -98,9 +99,7 @@ async def _by_orch(context: Context, asked: Package, tree: Files, task: Task) ->
             f"the wheel would install {stray} at the top of site-packages",
             "Set `package.from` to the folder that holds your package's folder, and nothing else.",
         )
-    folders = (
-        f"{context.root}/{folder}" for folder in (asked.folder, f"src/{request.project}", "src") if folder
-    )
+    folders = (f"{context.root}/{folder}" for folder in (asked.folder, context.project, "src") if folder)
     beside = next((folder for folder in folders if files.digest(f"{folder}/pyproject.toml")), "")
     described = metadata.describe(
         files.read(f"{beside}/pyproject.toml") if beside else b"",
@@ -132,7 +131,7 @@ async def _discarding_writes(context: Context) -> AsyncIterator[None]:
             changes.undo(context.workspace, found.indexed)
 
 
-def _followed(tree: Files, name: str) -> Entry | None:
+def _followed(tree: Entries, name: str) -> Entry | None:
     """A wheel cannot hold a symlink."""
     for _ in range(40):
         if not (entry := tree.get(name)) or entry.is_file:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import UsageError
-from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.execute.threads import in_thread, run_process
+from orchestrator.stages.context import Context
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove
 

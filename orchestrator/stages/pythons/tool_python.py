@@ -10,7 +10,8 @@ from pathlib import Path
 
 from orchestrator.execute.process import Launch
 from orchestrator.execute.sandbox import FOLDERS
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.execute.threads import in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.pythons import private_python
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from orchestrator.execute.threads import in_thread
 from orchestrator.stages.building import Building
-from orchestrator.stages.context import in_thread
 from orchestrator.stages.keys.currency import Hit
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.running.attempts import Dropped, Result

@@ -15,7 +15,8 @@ from orchestrator.execute import overlay, symptoms
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.opens import Opens
 from orchestrator.execute.process import HOLD, Finished
-from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.execute.threads import in_thread, run_process
+from orchestrator.stages.context import Context
 from orchestrator.stages.lines import link_line
 from orchestrator.stages.nested.desk import Answer, Call, Desk
 from orchestrator.stages.nested.nesting import Build, Nested, Nesting
@@ -159,7 +160,7 @@ class LocalAttempt:
         def absorb(found: Changes) -> None:
             self._keep_times(found.indexed, workspace.root)
             before.update({**self._before(found.indexed, {}), **before})
-            deleted.update(changes.adopt(workspace, found.indexed, plan.name, self._is_private)[1] | deleted)
+            deleted.update(changes.adopt(workspace, found.indexed, plan.name, self._is_private) | deleted)
             everything.indexed.extend(found.indexed)
             everything.unindexed.extend(found.unindexed)
 

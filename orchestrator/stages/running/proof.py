@@ -1,7 +1,8 @@
 """Checks that a worker compiled what the coordinator would have."""
 
 from orchestrator.execute import lexical, overlay, symptoms
-from orchestrator.stages.context import Context, run_process
+from orchestrator.execute.threads import run_process
+from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.running.attempts import Dropped
 from orchestrator.wire.jobs import Job, JobResult

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from orchestrator.errors import ClusterError, DiskFullError
 from orchestrator.execute import lexical
+from orchestrator.execute.threads import in_thread
 from orchestrator.schedule.protocol import Start
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.keys.key import Keys
 from orchestrator.stages.lines.compile_line import with_macros_unhashed
 from orchestrator.stages.plan import Plan
@@ -18,7 +19,7 @@ from orchestrator.stages.running.proof import disagreement
 from orchestrator.stages.running.shipping import Shipper
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
-from orchestrator.store.tree import Entry
+from orchestrator.store.tree import Entry, is_plain
 from orchestrator.wire.jobs import KILLED, Job, JournalPosition
 
 _COPIED_AT_ONCE = 1 << 20  # bytes; less is not worth a thread
@@ -74,7 +75,7 @@ async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) ->
     """Copy a step's outputs from the store into the workspace: all of them, or none."""
     workspace = context.workspace
     for path in outputs:
-        if not path.startswith(("src/", "build/")) or {"", ".", "..", ".git"} & set(path.split("/")):
+        if not (path.startswith(("src/", "build/")) and is_plain(path)) or ".git" in path.split("/"):
             raise ClusterError(f"a worker returned the output {path!r}, which is outside the workspace")
     now = time.time_ns()
 

@@ -3,8 +3,8 @@
 Without this, a patch would be applied twice, and a file that a script stops copying would stay.
 """
 
-import posixpath
 from collections.abc import Container, Iterable
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from orchestrator.stages.context import Context
@@ -87,7 +87,9 @@ class Rewind:
                 if place not in undo and self._is_later(plan, self._index.writer(place)):
                     undo[place] = Earlier(None, UPLOAD)
         undo.update(dict.fromkeys(record.clones, Earlier(None, UPLOAD)))
-        needed = {folder for output in plan.outputs for folder in _above(self._files.relative(output))}
+        needed = {
+            str(up) for path in plan.outputs for up in PurePosixPath(self._files.relative(path)).parents
+        }
         for place in sorted(undo, reverse=True):
             goes = self._index.entries.get(place) == FOLDER and undo[place].entry != FOLDER
             if goes and (place in needed or any(below not in undo for below in self._index.children(place))):
@@ -124,8 +126,3 @@ class Rewind:
         return Earlier(
             self._workspace.base(place), CONFIGURE if place in self._workspace.configured else UPLOAD
         )
-
-
-def _above(path: str) -> Iterable[str]:
-    while path := posixpath.dirname(path):
-        yield path

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from orchestrator.execute.host_view import within
 from orchestrator.execute.sandbox import TOOLCHAIN
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.execute.threads import in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.tree import FOLDER, Entry

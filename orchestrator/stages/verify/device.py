@@ -5,7 +5,8 @@ import secrets
 from dataclasses import replace
 
 from orchestrator.execute.process import Finished
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.execute.threads import in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.running import shipping
 from orchestrator.stages.running.attempts import Dropped
 from orchestrator.stages.single import Task

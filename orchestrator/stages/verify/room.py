@@ -10,12 +10,14 @@ from pathlib import Path
 
 from orchestrator.execute.process import Finished
 from orchestrator.execute.sandbox import FOLDERS
+from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.package import wheel
-from orchestrator.stages.context import Context, in_thread, run_process
+from orchestrator.stages.context import Context
 from orchestrator.stages.package.finishing import lay_out
 from orchestrator.stages.pythons import tool_python
-from orchestrator.stages.single import Files, Task
+from orchestrator.stages.single import Task
 from orchestrator.store.folders import walk
+from orchestrator.store.tree import Entries
 from orchestrator.wire.messages import Environment
 
 TIMEOUT = 1800
@@ -32,9 +34,9 @@ class Subject:
     """One wheel, or else a tree of files."""
 
     label: str
-    files: Files
+    files: Entries
     is_wheel: bool
-    checks: Files  # the files that its commands start among
+    checks: Entries  # the files that its commands start among
 
     @property
     def name(self) -> str:
@@ -77,7 +79,7 @@ class Room:
         return {name: (folder / name, status) for folder in folders for name, status in walk(folder)}
 
 
-async def furnish(context: Context, subject: Subject, contents: Files, task: Task) -> Room:
+async def furnish(context: Context, subject: Subject, contents: Entries, task: Task) -> Room:
     blobs, own = context.workspace.blobs, task.layer / "root"
     if not subject.is_wheel:
         for name in FOLDERS:

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from functools import partial
 
 from orchestrator.errors import OrchError
+from orchestrator.execute.threads import in_thread
 from orchestrator.package import elf, wheel
 from orchestrator.package.elf import Elf
 from orchestrator.schedule.protocol import Need
 from orchestrator.stages import collect
-from orchestrator.stages.context import Context, in_thread
+from orchestrator.stages.context import Context
 from orchestrator.stages.package.stage import Packed, label_of
-from orchestrator.stages.single import Files, Task, once
+from orchestrator.stages.single import Task, once
 from orchestrator.stages.verify import device, libraries
 from orchestrator.stages.verify.room import SEES_ONLY, Room, Subject, furnish
 from orchestrator.store.digests import digest_text
+from orchestrator.store.tree import Entries
 from orchestrator.wire.messages import Verification, Verify
 
 _IMPORT = """
@@ -71,7 +73,7 @@ async def verify(context: Context, packed: Packed) -> None:
     recorder.verification = Verification(tuple(found["imported"]), tuple(found["external"]), gpu)
 
 
-async def _contents(context: Context, subject: Subject) -> Files:
+async def _contents(context: Context, subject: Subject) -> Entries:
     if not subject.is_wheel:
         return subject.files
     return await in_thread(wheel.unpack, context.workspace.blobs, *next(iter(subject.files.items())))
@@ -104,7 +106,7 @@ async def _check(context: Context, asked: Verify, subject: Subject, task: Task) 
     return {"imported": modules, "external": needs.external, "untried": untried}
 
 
-def _modules(contents: Files, binaries: Mapping[str, Elf]) -> list[str]:
+def _modules(contents: Entries, binaries: Mapping[str, Elf]) -> list[str]:
     """Its extension modules or, if it has none, its top packages, which may load a library themselves."""
 
     def dotted(path: str) -> str:

@@ -1,4 +1,4 @@
-"""Turns Orch's errors into gRPC statuses."""
+"""Tracks clients' open calls, and turns their errors into gRPC statuses."""
 
 import contextlib
 import logging
