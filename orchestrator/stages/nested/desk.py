@@ -37,11 +37,12 @@ class Desk:
         self._answer = answer
         self._calls: set[asyncio.Task[None]] = set()
         self._error: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self._unanswered = contextlib.ExitStack()  # Hung up on too early, a command would go on for a moment.
         self._pause = (0.0, 0.0)  # the seconds waited so far, and since when it waits now
 
     async def run(self, launch: Launch, timeout: float = float("inf")) -> Finished:
         """The command's clock stops during a call. What `answer` raises ends it, and is raised here."""
-        with socket.socket(socket.AF_UNIX) as listener:
+        with socket.socket(socket.AF_UNIX) as listener, self._unanswered:
             folder = os.open(self._scratch, os.O_PATH)
             try:
                 listener.bind(f"/proc/self/fd/{folder}/ninja.sock")  # Its path may be too long.
@@ -69,7 +70,10 @@ class Desk:
             self._calls.discard(task)
             if not self._calls:
                 self._pause = (self._pause[0] + time.monotonic() - self._pause[1], 0)
-            writer.close()
+            if task.cancelled() or task.exception():
+                self._unanswered.callback(writer.close)
+            else:
+                writer.close()
             if not task.cancelled() and (error := task.exception()) and not self._error.done():
                 self._error.set_result(error)
 
