@@ -19,6 +19,7 @@ from random import Random
 
 import psutil
 
+from benchmarks.driver import write_files
 from benchmarks.machines import cut_off
 from benchmarks.unruly import FAULTS, PARTS, TOKEN, WORKERS, Unruly
 from orchestrator.client.api import Api
@@ -56,9 +57,7 @@ def _write_project(folder: Path) -> None:
     )
     files |= {"CMakeLists.txt": _CMAKE, "generate.sh": _GENERATE, "value.txt": "0\n"}
     files["orch.toml"] = '[config.cpu-linux]\nartifacts = ["build/out/app"]\n'
-    folder.mkdir()
-    for name, text in files.items():
-        (folder / name).write_text(text)
+    write_files(folder, files)
 
 
 def _build_all(api: Api, checkout: Path, values: range, tally: Counter[str]) -> None:

@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import Driver, Result, run
+from benchmarks.driver import Driver, Result, run, write_files
 from benchmarks.machines import Network
 from benchmarks.real_projects import HEADING, TRAIN_LIGHTGBM, audit, report
 from benchmarks.subjects import copy_example
@@ -76,13 +76,6 @@ verify.external = ["libtorch*", "libc10*", "libcudart*"]
 }
 
 
-def _write(folder: Path, files: dict[str, str]) -> Path:
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
-
-
 def _passed(name: str, what: str, result: Result) -> Result:
     report(name, what, result)
     if result.json["verify"]["gpu"] != "passed":
@@ -98,7 +91,7 @@ def check_kernels(orch: Driver, scratch: Path) -> None:
         command = f"for each in plain linked old; do test $(./$each) = {value} || exit; done"
         config = f'[config.gpu-linux]\ncuda-archs = ["{architecture}"]\nartifacts = ["build/out/*"]\n'
         files = {**_KERNELS, "value.h": header, "orch.toml": f"{config}verify.gpu = '{command}'\n"}
-        return _write(scratch / "kernels", files)
+        return write_files(scratch / "kernels", files)
 
     def build(what: str, value: int, *flags: str) -> Result:
         return _passed("kernels", what, orch.submit(checkout(value), "--config=gpu-linux", *flags))
@@ -140,7 +133,7 @@ def check_torch(orch: Driver, scratch: Path) -> None:
     """The `python` on PATH must have a PyTorch with CUDA."""
     number = resources.devices()[0][1]
     architecture = f"--env=TORCH_CUDA_ARCH_LIST={number[:-1]}.{number[-1]}"
-    result = orch.submit(_write(scratch / "twice", _TORCH), "--config=gpu-linux", architecture)
+    result = orch.submit(write_files(scratch / "twice", _TORCH), "--config=gpu-linux", architecture)
     report("torch", "cold", result)
     if result.json["local_compiles"] or result.steps("compile").ran != 2:
         raise OrchError(f"not every compile ran on a worker: {result.json}")

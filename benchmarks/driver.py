@@ -24,11 +24,25 @@ PROGRAM = Path(sys.executable).with_name("orch")
 SLOTS = len(os.sched_getaffinity(0))
 
 
-def run(argv: Sequence[str | Path], folder: Path, text: str = "") -> str:
-    done = subprocess.run(argv, cwd=folder, input=text, capture_output=True, text=True)
+def run(
+    argv: Sequence[str | Path], folder: Path, text: str = "", variables: Mapping[str, str] | None = None
+) -> str:
+    done = subprocess.run(argv, cwd=folder, input=text, env=variables, capture_output=True, text=True)
     if done.returncode:
         raise OrchError(f"{argv[0]} exited with {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}")
     return done.stdout
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> Path:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def inherited_variables() -> dict[str, str]:
+    """None of them may lead to the user's own cluster."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("ORCH_")}
 
 
 def peak_memory(process: psutil.Process) -> int:
@@ -56,8 +70,7 @@ class Driver:
     ) -> None:
         self.home = home
         self._under = under
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("ORCH_")}
-        self.variables = {**inherited, "ORCH_HOME": str(home), **(variables or {})}
+        self.variables = {**inherited_variables(), "ORCH_HOME": str(home), **(variables or {})}
 
     def run(self, *arguments: str | Path, cwd: Path | None = None, **variables: str) -> Result:
         done = subprocess.run(

@@ -1,6 +1,6 @@
 """What a killed or frozen worker adds to a build, beyond redoing its jobs. The compilers sleep.
 
-`python -m benchmarks.lost_worker` exits with 1 if that is 15 s or more, with the default lease.
+`python -m benchmarks.lost_worker` exits with 1 if that is over 15 s, with the default lease.
 """
 
 import signal
@@ -9,7 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.driver import write_files
 from benchmarks.machines import Network, wait_until
+from benchmarks.sheet import Sheet, fill
 from orchestrator.errors import OrchError
 
 JOB_SECONDS, MOST_SECONDS = 4, 15
@@ -37,33 +39,18 @@ def _seconds(network: Network, project: Path, fault: signal.Signals | None) -> f
     return float(result["seconds"])
 
 
-def main() -> int:
+def measure(sheet: Sheet) -> None:
+    files = {"CMakeLists.txt": _CMAKE, "slow.sh": f'sleep {JOB_SECONDS}; exec "$@"', "one.c": "", "two.c": ""}
     with tempfile.TemporaryDirectory() as folder, Network(Path(folder, "machines")) as network:
-        (project := Path(folder, "project")).mkdir()
-        files = {
-            "CMakeLists.txt": _CMAKE,
-            "slow.sh": f'sleep {JOB_SECONDS}; exec "$@"',
-            "one.c": "",
-            "two.c": "",
-        }
-        for name, text in files.items():
-            (project / name).write_text(text)
-        try:
-            network.coordinator()
-            network.worker("other", "--slots=1")
-            network.client.submit(project)
-            usual = _seconds(network, project, None)
-            added = {
-                name: _seconds(network, project, fault) - usual - JOB_SECONDS
-                for name, fault in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP))
-            }
-        except OrchError as error:
-            print(f"error: {error}", file=sys.stderr)
-            return 1
-    for name, seconds in added.items():
-        print(f"a {name} worker adds {seconds:.1f} s to {usual:.1f} s (target: under {MOST_SECONDS})")
-    return int(max(added.values()) >= MOST_SECONDS)
+        project = write_files(Path(folder, "project"), files)
+        network.coordinator()
+        network.worker("other", "--slots=1")
+        network.client.submit(project)
+        usual = _seconds(network, project, None)
+        for name, fault in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP)):
+            added = _seconds(network, project, fault) - usual - JOB_SECONDS
+            sheet.at_most(f"a {name} worker adds", [added], MOST_SECONDS, " s")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(fill(measure))

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.machines import Network
-from orchestrator.errors import OrchError
+from benchmarks.sheet import Sheet, fill
 
 HEAVY, LIGHT, MEGABYTES, BUDGET = 8, 40, 600, 2 << 30
 _CMAKE = "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nfile(GLOB all *.c)\nadd_library(parts ${all})\n"
@@ -34,8 +34,8 @@ def _held(worker: psutil.Process) -> int:
     return total
 
 
-def _build(network: Network, worker: psutil.Process, project: Path, what: str) -> bool:
-    """Whether it stayed within the budget with no retry."""
+def _build(network: Network, worker: psutil.Process, project: Path, what: str) -> tuple[int, int]:
+    """The most that its jobs held, and its retries."""
     peak = 0
     with ThreadPoolExecutor(1) as pool:
         building = pool.submit(network.client.submit, project, "--clean", "--no-cache")
@@ -50,10 +50,10 @@ def _build(network: Network, worker: psutil.Process, project: Path, what: str) -
         f"at most {peak >> 20:,} of {BUDGET >> 20:,} MB, the largest compile {largest >> 20:,} MB",
         flush=True,
     )
-    return peak <= BUDGET and not retries
+    return peak, retries
 
 
-def main() -> int:
+def measure(sheet: Sheet) -> None:
     with tempfile.TemporaryDirectory() as folder, Network(Path(folder, "machines")) as network:
         (project := Path(folder, "project")).mkdir()
         (project / "CMakeLists.txt").write_text(_CMAKE)
@@ -62,15 +62,13 @@ def main() -> int:
             (project / f"{name}.c").write_text(
                 heavy_source(name, MEGABYTES) if number < HEAVY else f"int {name};\n"
             )
-        try:
-            network.coordinator()
-            worker = network.worker("one", "--slots=8", f"--memory={BUDGET >> 30}G").program()
-            _build(network, worker, project, "first build")
-            return int(not _build(network, worker, project, "second build"))
-        except OrchError as error:
-            print(f"error: {error}", file=sys.stderr)
-            return 1
+        network.coordinator()
+        worker = network.worker("one", "--slots=8", f"--memory={BUDGET >> 30}G").program()
+        _build(network, worker, project, "first build")
+        peak, retries = _build(network, worker, project, "second build")
+    sheet.at_most("its memory", [peak / 2**20], BUDGET >> 20, " MB")
+    sheet.row("its retries", f"{retries}; target: none", not retries)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(fill(measure))

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.machines import Network
+from benchmarks.sheet import Sheet, fill
 from orchestrator.client.api import Api
 from orchestrator.client.link import Link
 from orchestrator.errors import OrchError
@@ -71,23 +72,17 @@ def busy_share(scratch: Path, delay: float) -> tuple[float, float, float]:
     return held / (2 * seconds), held / len(jobs), seconds
 
 
-def main() -> int:
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            moved = bytes_for_an_edit(Path(folder))
-            print(
-                f"a one-line edit among {FILES:,} files: {moved} bytes (target: under {MOST_BYTES:,})",
-                flush=True,
-            )
-            near, far = busy_share(Path(folder), 0), busy_share(Path(folder), DELAY)
-    except OrchError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
+def measure(sheet: Sheet) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"a one-line edit among {FILES:,} files", flush=True)
+        moved = max(bytes_for_an_edit(Path(folder)).values())
+        sheet.at_most("sent to a worker", [moved / 1000], MOST_BYTES / 1000, " kB")
+        near, far = busy_share(Path(folder), 0), busy_share(Path(folder), DELAY)
     for name, (share, each, seconds) in (("no delay", near), (f"{DELAY * 1000:.0f} ms each way", far)):
         print(f"{name}: slots {share:.1%} busy, {each:.2f} s a job, {seconds:.1f} s in all")
-    print(f"throughput behind the delay: {near[2] / far[2]:.1%} (target for both: at least {LEAST_BUSY:.0%})")
-    return int(max(moved.values()) >= MOST_BYTES or min(far[0], near[2] / far[2]) < LEAST_BUSY)
+    for what, share in (("slots busy behind the delay", far[0]), ("throughput behind it", near[2] / far[2])):
+        sheet.row(what, f"{share:.1%}; target: at least {LEAST_BUSY:.0%}", share >= LEAST_BUSY)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(fill(measure))

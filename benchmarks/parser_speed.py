@@ -8,16 +8,21 @@ line a step; `ninja -t commands` does neither, and is the closer match for the w
 import argparse
 import multiprocessing
 import os
-import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import psutil
+
+from benchmarks.driver import peak_memory
+from benchmarks.sheet import Sheet, fill
 from orchestrator.graph.parser import parse
 
+_MOST_TIMES = 5
 _SOURCES_A_LIBRARY = 48  # with its link and its order-only phony, a library is 50 steps
 
 _RULES = """\
@@ -87,8 +92,7 @@ def time_orch(folder: Path) -> tuple[float, float, float]:
     commands = [step.command for step in graph.closure(graph.defaults)]
     expanded = time.perf_counter()
     assert len(commands) == len(graph.steps)
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return parsed - start, expanded - start, int(peak[0]) / 1024
+    return parsed - start, expanded - start, peak_memory(psutil.Process()) / 2**20
 
 
 def time_ninja(folder: Path, *arguments: str) -> float:
@@ -97,7 +101,7 @@ def time_ninja(folder: Path, *arguments: str) -> float:
     return time.perf_counter() - start
 
 
-def measure(steps: int, runs: int) -> None:
+def _compare(sheet: Sheet, steps: int, runs: int) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -109,22 +113,19 @@ def measure(steps: int, runs: int) -> None:
                 rows.append((*ninja, *fresh.submit(time_orch, folder).result()))
     dry_run, listing, parsed, expanded, peak = map(statistics.median, zip(*rows, strict=True))
     print(f"{steps:,} steps, {size / 2**20:.1f} MiB of manifest, Orch's peak memory {peak:.0f} MiB")
-    print(f"  ninja -n           {dry_run:6.3f} s")
-    print(f"  ninja -t commands  {listing:6.3f} s")
-    for label, seconds in (("parse", parsed), ("parse + expand", expanded)):
-        ratios = f"{seconds / dry_run:4.1f}x -n  {seconds / listing:4.1f}x -t commands"
-        print(f"  {label:19}{seconds:6.3f} s  {ratios}")
+    sheet.row("ninja -n; -t commands", f"{dry_run:.3f} s; {listing:.3f} s")
+    sheet.at_most("parse, against -n", [parsed / dry_run], _MOST_TIMES)
+    sheet.at_most("with every command", [expanded / dry_run], _MOST_TIMES)
 
 
-def main() -> None:
+def measure(sheet: Sheet) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("steps", nargs="*", type=int, default=[5_000, 50_000])
     parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
-    print("ninja", subprocess.check_output(["ninja", "--version"], text=True).strip())
     for steps in arguments.steps:
-        measure(steps, arguments.runs)
+        _compare(sheet, steps, arguments.runs)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(fill(measure))

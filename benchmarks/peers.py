@@ -3,12 +3,12 @@
 import json
 import os
 import shutil
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from benchmarks.driver import run
 from benchmarks.servers import debian_program
 from orchestrator.errors import OrchError
 from orchestrator.host import programs
@@ -79,14 +79,7 @@ class Peers:
         return configured - started, time.monotonic() - configured
 
     def _run(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
-        done = subprocess.run(
-            argv, env={**self._variables, **(variables or {})}, capture_output=True, text=True
-        )
-        if done.returncode:
-            raise OrchError(
-                f"{argv[0]} exited with {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}"
-            )
-        return done.stdout
+        return run(argv, self._build.parent, variables={**self._variables, **(variables or {})})
 
     def __enter__(self) -> Self:
         self._run([self._programs["sccache"], "--start-server"])

@@ -11,6 +11,8 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.browser import visit
+from benchmarks.sheet import Sheet, fill
+from orchestrator.errors import OrchError
 from orchestrator.observe.profile import Pass, Profile, Vertex
 from orchestrator.report import page
 from orchestrator.report.findings import examine
@@ -35,7 +37,7 @@ def simulated(steps: int) -> tuple[Build, list[Event], Profile]:
     return build, sorted(moments, key=lambda event: event.time), Profile("", [Pass("", {}, vertices)], places)
 
 
-def main() -> int:
+def measure(sheet: Sheet) -> None:
     making, opening = {}, {}
     with tempfile.TemporaryDirectory() as folder:
         for steps in (1, 1, 2000, 20_000):  # The first warms the browser up.
@@ -45,14 +47,14 @@ def main() -> int:
             document, console = visit(path)
             opening[steps] = time.monotonic() - began - making[steps]
             if console or f"{steps} attempts in" not in document:
-                print(f"error: the page was not drawn: {console}", file=sys.stderr)
-                return 1
+                raise OrchError(f"the page was not drawn: {console}")
             print(
                 f"{steps:>6} steps: {making[steps]:.1f} s to make, {opening[steps]:.1f} s to open, "
                 f"{path.stat().st_size >> 10:,} kB"
             )
-    return int(making[20_000] > 20 * making[2000] or opening[20_000] > 3 * opening[1])
+    sheet.at_most("a step, against 2,000", [making[20_000] / making[2000] / 10], 2)
+    sheet.at_most("opening, against one step", [opening[20_000] / opening[1]], 3)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(fill(measure))

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.driver import Driver, peak_memory, run
-from benchmarks.sheet import seconds
+from benchmarks.sheet import Sheet, fill, seconds, spread
 
 _MOST_BYTES = 1_500_000_000
 _FILES, _TREE_BYTES, _COMPILES, _COPIES, _LINK_BYTES = 150_000, 2_000_000_000, 10_000, 600, 3_000_000_000
@@ -94,7 +94,7 @@ def watch(home: Path, peaks: dict[str, int], stop: threading.Event) -> None:
                     peaks[role] = max(peaks.get(role, 0), peak_memory(process))
 
 
-def measure(orch: Driver, source: Path) -> bool:
+def _build(sheet: Sheet, orch: Driver, source: Path) -> None:
     peaks: dict[str, int] = {}
     stop = threading.Event()
     threading.Thread(target=watch, args=(orch.home, peaks, stop), daemon=True).start()
@@ -111,20 +111,20 @@ def measure(orch: Driver, source: Path) -> bool:
         (seconds(lambda: run(["git", "status"], source)), seconds(lambda: orch.submit(source)))
         for _ in range(_ROUNDS)
     ]
-    git, ours = (statistics.median(column) for column in zip(*rounds, strict=True))
-    each = ", ".join(f"{took:.2f}" for _, took in rounds)
-    print(f"unchanged: {ours:.2f} s ({each}); git status {git:.2f} s, so the target is {3 * git + 1:.2f} s")
-    return max(peaks.values()) <= _MOST_BYTES and ours < 3 * git + 1
+    git, ours = zip(*rounds, strict=True)
+    sheet.at_most("the largest process", [max(peaks.values()) / 1e6], _MOST_BYTES / 1e6, " MB")
+    sheet.row("git status", spread(git, " s"))
+    sheet.at_most("unchanged", ours, round(3 * statistics.median(git) + 1, 2), " s")
 
 
-def main() -> int:
+def measure(sheet: Sheet) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--share", type=float, default=1, help="of the full size")
     share = parser.parse_args().share
     with tempfile.TemporaryDirectory() as folder, Driver(Path(folder, "home")) as orch:
         write_tree(Path(folder, "source"), share)
-        return int(not measure(orch, Path(folder, "source")))
+        _build(sheet, orch, Path(folder, "source"))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(fill(measure))

@@ -10,10 +10,11 @@ from benchmarks import workloads
 from benchmarks.driver import PROGRAM
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
+_BUILT = shutil.ignore_patterns("dist", "build")
 
 
 def copy_example(folder: Path) -> Path:
-    return shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns("dist", "build"))
+    return shutil.copytree(EXAMPLE, folder, ignore=_BUILT)
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Subject:
         return os.pathsep.join([str(self.programs()), os.environ["PATH"]])
 
     def check_out(self, folder: Path) -> Path:
-        shutil.copytree(self.source(), folder, ignore=shutil.ignore_patterns("dist", "build"))
+        shutil.copytree(self.source(), folder, ignore=_BUILT)
         (folder / "orch.toml").write_text(f"[config.cpu-linux]\nartifacts = {list(self.artifacts)}")
         return folder
 

@@ -1,7 +1,6 @@
 """A real cluster whose parts can be killed, frozen and cut off. It needs a network namespace of its own."""
 
 import contextlib
-import os
 import signal
 import sys
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.driver import PROGRAM
+from benchmarks.driver import PROGRAM, inherited_variables
 from benchmarks.machines import Machine
 from orchestrator.errors import OrchError
 
@@ -30,8 +29,7 @@ FAULTS = ("kill", "freeze", "partition", "reset")
 
 class Service:
     def __init__(self, folder: Path, argv: Sequence[str | Path]) -> None:
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("ORCH_")}
-        self._variables = {**variables, "ORCH_HOME": str(folder / "home"), "ORCH_TOKEN": TOKEN}
+        self._variables = {**inherited_variables(), "ORCH_HOME": str(folder / "home"), "ORCH_TOKEN": TOKEN}
         self._argv = argv
         self._logs = ""
         self.machine = Machine(folder, argv, self._variables)

@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import Driver, Result, run
+from benchmarks.driver import Driver, Result, run, write_files
 from benchmarks.real_projects import HEADING, audit, report
 from orchestrator.errors import OrchError
 from orchestrator.host import conda, programs
@@ -120,9 +120,7 @@ def check_torch(orch: Driver, scratch: Path) -> None:
         "torch", ("python=3.11", "pytorch-cpu", "libblas * *openblas", "setuptools", "pip")
     )
     prefix = conda.provide([wanted], workloads.CACHE, programs.cache_folder() / "downloads")[wanted.name]
-    (source := scratch / "twice").mkdir()
-    for name, text in _TORCH_PROJECT.items():
-        (source / name).write_text(text)
+    source = write_files(scratch / "twice", _TORCH_PROJECT)
     path = os.pathsep.join([str(prefix / "bin"), os.environ["PATH"]])
     report("torch", "cold", result := orch.submit(source, PATH=path))
     _require_workers(result)
