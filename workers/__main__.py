@@ -57,7 +57,7 @@ def _reach(address: str) -> grpc.Channel:
 
 class _Consumer(Consumer):
     def ensure_connected(self, conn: Connection) -> Connection:
-        """Celery would back off for up to 30 s between tries, while jobs lie unclaimed."""
+        """Celery would back off for up to 30 s between tries, while jobs wait."""
         return conn.ensure_connection(interval_start=1, interval_step=1, interval_max=0)
 
 
@@ -114,9 +114,9 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
         threading.Thread(target=duty, daemon=True).start()
     while not membership.ended.wait(0.5) and consumer.is_alive():
         jobs.booths.close_if_idle()
-    jobs.abort_all()
+    jobs.docket.stop_all()
     deadline = time.monotonic() + _CLEAN_UP_SECONDS
-    while jobs.busy and time.monotonic() < deadline:
+    while jobs.docket.started() and time.monotonic() < deadline:
         time.sleep(0.05)
     if membership.refusal or not consumer.is_alive():
         raise membership.refusal or OrchError("Celery stopped", "Start the worker again.")

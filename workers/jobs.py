@@ -35,10 +35,12 @@ from workers.booths import Booths
 from workers.budget import Budget, Holding
 from workers.compile import Compile
 from workers.device import Devices
+from workers.docket import Docket
 from workers.sccache import Sccache
 from workers.shelf import Shelf
 from workers.uplink import Enclosure, Uplink
 
+_ABORTED = "the job was aborted"
 _log = logging.getLogger(__name__)
 
 
@@ -59,17 +61,10 @@ class Jobs:
         )
         self._budget = Budget(settings.worker.slots, settings.worker.memory)
         self._devices = Devices(len(settings.worker.gpus), sandbox)
-        self._stops: dict[str, threading.Event] = {}
+        self.docket = Docket()
         self._tallying = threading.Lock()
         self._outcomes: Counter[str] = Counter()
         self._busy_seconds = 0.0
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._stops)
-
-    def in_hand(self) -> list[str]:
-        return list(self._stops)
 
     def figures(self) -> Figures:
         disk = shutil.disk_usage(self._scratch)
@@ -79,29 +74,24 @@ class Jobs:
             )
 
     def perform(self, id: str) -> None:
-        stop = threading.Event()
-        if self._stops.setdefault(id, stop) is not stop:
+        if not (started := self.docket.start(id)):
             return
+        job, stop = started
         try:
-            if job := self._uplink.claim(id):
-                with contextlib.ExitStack() as cleanup:  # The next job need not wait for the cleaning.
-                    enclosures: list[Enclosure] = []
-                    result = self._result(job, stop, cleanup, enclosures.append)
-                    self._tally(job, result)
-                    self._uplink.report(result, *enclosures)
-                self._shelf.trim()
+            with contextlib.ExitStack() as cleanup:  # The next job need not wait for the cleaning.
+                enclosures: list[Enclosure] = []
+                result = self._result(job, stop, cleanup, enclosures.append)
+                self._tally(job, result)
+                self._uplink.report(result, *enclosures)
+            self._shelf.trim()
         except grpc.RpcError as error:
             _log.warning("a job lost the coordinator: %s", error.code().name, extra={"job": id})
         finally:
-            del self._stops[id]
+            self.docket.finish(id)
 
     def abort(self, id: str) -> None:
-        if stop := self._stops.get(id):
-            stop.set()
-
-    def abort_all(self) -> None:
-        for id in self.in_hand():
-            self.abort(id)
+        if self.docket.stop(id):
+            self._uplink.report(JobResult(id, fault=_ABORTED))
 
     def _tally(self, job: Job, result: JobResult) -> None:
         with self._tallying:
@@ -137,7 +127,7 @@ class Jobs:
                 if holding.evicted:
                     return JobResult(job.id, peak=holding.peak, starved=EVICTED)
                 if stop.is_set():
-                    return JobResult(job.id, fault="the job was aborted")
+                    return JobResult(job.id, fault=_ABORTED)
                 result, blobs = compile.result()
                 enclose(self._uplink.send(blobs))
             if not (result.fault or result.starved):

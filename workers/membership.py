@@ -10,12 +10,12 @@ import grpc
 
 from orchestrator.errors import ClusterError
 from orchestrator.host import pulse
+from orchestrator.wire.jobs import renewal_seconds
 from orchestrator.wire.messages import Worker
 from workers.jobs import Jobs
 from workers.uplink import Uplink
 
 _RETRY_SECONDS = 0.5
-_RENEWALS_PER_LEASE = 5
 _NAME_SECONDS = 20  # for the coordinator to notice that an earlier holder of the name is dead
 _REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_ARGUMENT", "UNIMPLEMENTED")
 _log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Membership:
                 if self._joined and not self._draining:
                     _log.warning("lost the coordinator: trying until it is back")
                 self._joined = False
-                self._jobs.abort_all()  # The coordinator has given them up.
+                self._jobs.docket.stop_all()  # The coordinator has given them up.
                 time.sleep(_RETRY_SECONDS * (not self._draining))
         finally:
             self.ended.set()
@@ -60,9 +60,11 @@ class Membership:
             pause = _RETRY_SECONDS / 2
             if self._joined:
                 with contextlib.suppress(grpc.RpcError, OSError):
-                    lease = self._uplink.renew(self._worker.name, self._jobs.in_hand(), self._jobs.figures())
+                    lease = self._uplink.renew(
+                        self._worker.name, self._jobs.docket.started(), self._jobs.figures()
+                    )
                     pulse.beat(self._folder)
-                    pause = min(2, lease / _RENEWALS_PER_LEASE)
+                    pause = renewal_seconds(lease)
 
     def drain(self) -> None:
         """Take no new job, and end once those in hand are done. Asked twice, end at once."""
@@ -75,9 +77,11 @@ class Membership:
         self.ended.set()
 
     def _listen(self) -> None:
-        for id in self._uplink.attend(self._worker):
-            if id:
-                self._jobs.abort(id)
+        for order in self._uplink.attend(self._worker):
+            if order.job:
+                self._jobs.docket.add(order.job)
+            elif order.abort:
+                self._jobs.abort(order.abort)
             else:
                 self._joined = self._has_joined = True
                 _log.info(

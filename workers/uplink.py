@@ -9,7 +9,7 @@ import grpc
 from orchestrator.store.blobs import BlobStore
 from orchestrator.wire import transfer
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.jobs import Figures, FileState, Job, JobResult, JournalPosition
+from orchestrator.wire.jobs import Figures, FileState, JobResult, JournalPosition, Order
 from orchestrator.wire.messages import Worker
 from orchestrator.wire.v1 import orch_pb2, orch_pb2_grpc, work_pb2, work_pb2_grpc
 
@@ -24,9 +24,10 @@ class Uplink:
         self._work = work_pb2_grpc.WorkStub(channel)
         self._remote_blobs = orch_pb2_grpc.BlobsStub(channel)
 
-    def attend(self, worker: Worker) -> Iterator[str]:
-        """An empty id once the worker is in, and then those of jobs to abort, for as long as it stays in."""
-        return (job.id for job in self._work.Attend(encode(worker, orch_pb2.Worker), wait_for_ready=True))
+    def attend(self, worker: Worker) -> Iterator[Order]:
+        """An empty one once the worker is in, and then more for as long as it stays in."""
+        orders = self._work.Attend(encode(worker, orch_pb2.Worker), wait_for_ready=True)
+        return (decode(order, Order) for order in orders)
 
     def renew(self, worker: str, jobs: Sequence[str], figures: Figures) -> float:
         """The lease's length in seconds."""
@@ -39,14 +40,6 @@ class Uplink:
     def tunnel(self, service: str, sent: Iterator[bytes]) -> Iterator[bytes]:
         messages = chain([work_pb2.Bytes(service=service)], (work_pb2.Bytes(data=data) for data in sent))
         return (message.data for message in self._work.Tunnel(messages, wait_for_ready=True))
-
-    def claim(self, id: str) -> Job | None:
-        try:
-            return decode(self._work.Claim(work_pb2.JobName(id=id)), Job)
-        except grpc.RpcError as error:
-            if error.code() is grpc.StatusCode.NOT_FOUND:
-                return None
-            raise
 
     def follow(self, at: JournalPosition) -> tuple[JournalPosition, list[FileState]]:
         pages = list(self._work.Follow(encode(at, work_pb2.JournalPosition)))

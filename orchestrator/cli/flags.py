@@ -26,4 +26,6 @@ Name = Annotated[
     ),
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The project's checkout.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="For the artifacts. Default: DIR/dist/CONFIG.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="For the artifacts. Default: dist/CONFIG in the checkout.")
+]

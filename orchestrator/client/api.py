@@ -32,10 +32,10 @@ class Api:
         request = proto.WatchRequest(id=id, past_only=past_only)
         while True:
             try:
-                for event in self._link.builds.Watch(request):
-                    request.after = event.number
+                for page in self._link.builds.Watch(request):
+                    request.after = page.events[-1].number
                     self._link.answered()
-                    yield decode(event, Event)
+                    yield from (decode(event, Event) for event in page.events)
                 return
             except grpc.RpcError as error:
                 self._link.recover(error)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
 from orchestrator.coordinator.broker import Broker
@@ -12,13 +13,14 @@ from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.errors import UsageError
 from orchestrator.observe.metrics import Metrics
 from orchestrator.schedule.protocol import DEVICES, Need, Place, PlaceJoined, PlaceJudged, PlaceLeft
-from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, Figures, Job, JobResult
+from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, Figures, Job, JobResult, Order, renewal_seconds
 from orchestrator.wire.messages import Worker
 
 _TICKS_PER_LEASE = 20
 _FAULTS_IN_A_ROW = 3
 _SET_ASIDE_SECONDS = 60
 _ABORT_SECONDS = 2.5
+_PICK_UP_SECONDS = 20
 _log = logging.getLogger(__name__)
 
 
@@ -29,7 +31,7 @@ class NameTakenError(UsageError):
 @dataclass
 class _Member:
     worker: Worker
-    aborts: asyncio.Queue[str] = field(default_factory=asyncio.Queue)
+    orders: asyncio.Queue[Order | None] = field(default_factory=asyncio.Queue)  # None dismisses it
     differences: dict[str, str] = field(default_factory=dict)  # by toolchain
     silent_ticks: int = 0
     faults: int = 0  # in a row
@@ -41,8 +43,8 @@ class _Held:
     job: Job
     worker: str
     result: asyncio.Future[JobResult]
-    claimed: bool = False
-    taken: asyncio.Event = field(default_factory=asyncio.Event)  # claimed, or given up before that
+    offer: Future[bool]
+    has_started: bool = False
     unlisted: int = 0  # renewals in a row that left it out
 
 
@@ -101,14 +103,31 @@ class Fleet:
             self._dispatcher.send(PlaceJudged(member.worker.name, bool(fault)))
 
     def renew(self, worker: str, jobs: Collection[str], figures: Figures) -> None:
-        """One renewal may have been on its way when a job was claimed. Two cannot."""
+        """One renewal may have been on its way when a job started. Two cannot."""
         if member := self._members.get(worker):
             member.silent_ticks, member.figures = 0, figures
-        for id, held in self._jobs.items():
-            if held.worker == worker and held.claimed:
-                held.unlisted = 0 if id in jobs else held.unlisted + 1
-                if held.unlisted > 1:
-                    self.report(JobResult(id, fault=f"the worker {worker} lost the job"))
+            for id, held in self._jobs.items():
+                if held.worker == worker:
+                    held.has_started |= id in jobs
+                    held.unlisted = 0 if id in jobs else held.unlisted + 1
+                    if held.unlisted > 1 and not held.result.done():
+                        self._chase(member, held)
+
+    def _chase(self, member: _Member, held: _Held) -> None:
+        """A job is offered again and again, since a broker may lose all that it holds."""
+        id, name = held.job.id, held.worker
+        if held.has_started:
+            fault = f"the worker {name} lost the job"
+        elif held.unlisted * renewal_seconds(self.lease) < _PICK_UP_SECONDS:
+            if held.offer.done():
+                held.offer = self._broker.offer(name, id)
+            return
+        elif held.offer.done() and held.offer.result():
+            fault = f"the worker {name} did not pick up the job"
+        else:
+            fault = "the broker cannot be reached"
+        member.orders.put_nowait(Order(abort=id))
+        self.report(JobResult(id, fault=fault))
 
     async def _expire(self, member: _Member) -> None:
         """It counts ticks, not time, so that a coordinator which stood still blames no worker."""
@@ -121,11 +140,11 @@ class Fleet:
             self.lease,
             extra={"worker": member.worker.name},
         )
-        member.aborts.put_nowait("")
+        member.orders.put_nowait(None)
 
     @contextlib.contextmanager
-    def attending(self, worker: Worker) -> Iterator[asyncio.Queue[str]]:
-        """The worker gets jobs until this ends. Yields the ids of those to abort, and "" to dismiss it."""
+    def attending(self, worker: Worker) -> Iterator[asyncio.Queue[Order | None]]:
+        """The worker gets jobs until this ends."""
         self._admit(worker)
         member = self._members[worker.name] = _Member(replace(worker, draining=False, set_aside=""))
         offers = {Need.COMPILER: True, Need.CUDA: worker.cuda, Need.PINNED_CUDA: worker.installs_cuda}
@@ -144,7 +163,7 @@ class Fleet:
         _log.info("%s joined (slots: %d)", worker.name, worker.slots, extra={"worker": worker.name})
         expiring = asyncio.create_task(self._expire(member))
         try:
-            yield member.aborts
+            yield member.orders
         finally:
             expiring.cancel()
             _log.info("%s left", worker.name, extra={"worker": worker.name})
@@ -168,7 +187,7 @@ class Fleet:
     def _release_if_drained(self, worker: str) -> None:
         member = self._members.get(worker)
         if member and member.worker.draining and all(held.worker != worker for held in self._jobs.values()):
-            member.aborts.put_nowait("")
+            member.orders.put_nowait(None)
 
     def _admit(self, worker: Worker) -> None:
         if worker.protocol != PROTOCOL:
@@ -187,7 +206,7 @@ class Fleet:
 
     def dismiss(self) -> None:
         for member in self._members.values():
-            member.aborts.put_nowait("")
+            member.orders.put_nowait(None)
 
     async def run(self, worker: str, job: Job) -> JobResult:
         """Cancelling aborts the job, and waits briefly for the worker to have killed it."""
@@ -196,30 +215,21 @@ class Fleet:
                 k: v for k, v in job.environment.variables.items() if not k.lower().endswith("_proxy")
             }
             job = replace(job, environment=replace(job.environment, variables=variables))
-        if worker not in self._members:
+        if not (member := self._members.get(worker)):
             return JobResult(job.id, fault=f"the worker {worker} went away")
-        held = self._jobs[job.id] = _Held(job, worker, asyncio.get_running_loop().create_future())
+        member.orders.put_nowait(Order(job))
+        result = asyncio.get_running_loop().create_future()
+        held = self._jobs[job.id] = _Held(job, worker, result, self._broker.offer(worker, job.id))
         try:
-            if fault := await self._broker.offer(worker, job.id, held.taken):
-                self.report(JobResult(job.id, fault=fault))
             return await asyncio.shield(held.result)
         except asyncio.CancelledError:
-            if held.claimed and worker in self._members:
-                self._members[worker].aborts.put_nowait(job.id)
-                await asyncio.wait([held.result], timeout=_ABORT_SECONDS)
+            member.orders.put_nowait(Order(abort=job.id))
+            await asyncio.wait([held.result], timeout=_ABORT_SECONDS)
             raise
         finally:
+            held.offer.cancel()
             del self._jobs[job.id]
             self._release_if_drained(worker)
-
-    def claim(self, id: str) -> Job | None:
-        """Only once, so that a message which the broker delivers twice runs once."""
-        held = self._jobs.get(id)
-        if not held or held.claimed or held.result.done():
-            return None
-        held.claimed = True
-        held.taken.set()
-        return held.job
 
     def has_jobs_in(self, workspace: str) -> bool:
         return any(held.job.needs.workspace == workspace for held in self._jobs.values())
@@ -227,4 +237,3 @@ class Fleet:
     def report(self, result: JobResult) -> None:
         if (held := self._jobs.get(result.id)) and not held.result.done():
             held.result.set_result(result)
-            held.taken.set()

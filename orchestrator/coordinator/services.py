@@ -53,18 +53,17 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
         async with self._serving(context, bad_blob=grpc.StatusCode.FAILED_PRECONDITION):
             return encode(await self._builds.submit(decode(request, BuildRequest)), api.Build)
 
-    async def Watch(self, request: api.WatchRequest, context: Call) -> AsyncIterator[api.Event]:
+    async def Watch(self, request: api.WatchRequest, context: Call) -> AsyncIterator[api.EventList]:
         async with self._serving(context):
             id, after = self._builds.get(request.id).id, min(request.after, 1 << 62)
             while True:
                 news = self._builds.news(id)
                 if page := self._builds.history.events(id, after):
-                    for event in page:
-                        yield api.Event.FromString(event)
+                    yield api.EventList(events=map(api.Event.FromString, page))
                     after += len(page)
                 elif unstored := self._builds.unstored(id, after):
                     for late in unstored:
-                        yield encode(late, api.Event)
+                        yield api.EventList(events=[encode(late, api.Event)])
                     after += len(unstored)
                 elif news and not request.past_only:
                     await news.wait()
@@ -197,12 +196,12 @@ class WorkService(work_pb2_grpc.WorkServicer):
         self._fleet = fleet
         self._serving = Calls().serving  # A worker's calls do not keep a cluster from being idle.
 
-    async def Attend(self, request: api.Worker, context: Call) -> AsyncIterator[work.JobName]:
+    async def Attend(self, request: api.Worker, context: Call) -> AsyncIterator[work.Order]:
         async with self._serving(context):
-            with self._fleet.attending(decode(request, Worker)) as aborts:
-                yield work.JobName()
-                while id := await aborts.get():
-                    yield work.JobName(id=id)
+            with self._fleet.attending(decode(request, Worker)) as orders:
+                yield work.Order()
+                while order := await orders.get():
+                    yield encode(order, work.Order)
 
     async def Renew(self, request: work.Renewal, context: Call) -> work.Lease:
         self._fleet.renew(request.worker, set(request.jobs), decode(request.figures, Figures))
@@ -229,11 +228,6 @@ class WorkService(work_pb2_grpc.WorkServicer):
             async for data in self._links[first.service].tunnel(received()):
                 self._moved(first.service, "sent", len(data))
                 yield work.Bytes(data=data)
-
-    async def Claim(self, request: work.JobName, context: Call) -> work.Job:
-        if not (job := self._fleet.claim(request.id)):
-            await context.abort(grpc.StatusCode.NOT_FOUND, "the job was withdrawn or has been claimed")
-        return encode(job, work.Job)
 
     async def Follow(self, request: work.JournalPosition, context: Call) -> AsyncIterator[work.JournalPage]:
         if not self._fleet.has_jobs_in(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ _MIGRATIONS = [
         PRIMARY KEY (build, stage, step)) WITHOUT ROWID
     """,
 ]
-_PAGE = 256
+_PAGE_BYTES = 1 << 20
 
 
 class Settled(NamedTuple):
@@ -94,8 +95,13 @@ class History:
 
     def events(self, build: str, after: int) -> list[bytes]:
         """The next page, still encoded."""
-        query = "SELECT event FROM events WHERE build = ? AND number > ? ORDER BY number LIMIT ?"
-        return [event for (event,) in self._database.execute(query, (build, after, _PAGE))]
+        query = "SELECT event FROM events WHERE build = ? AND number > ? ORDER BY number"
+        page, size = [], 0
+        with closing(self._database.execute(query, (build, after))) as rows:
+            while size < _PAGE_BYTES and (row := rows.fetchone()):
+                page.append(row[0])
+                size += len(row[0])
+        return page
 
     def replay(self, build: str) -> Iterator[Event]:
         for (event,) in self._database.execute(

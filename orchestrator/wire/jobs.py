@@ -7,9 +7,14 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 6  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 7  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+
+
+def renewal_seconds(lease: float) -> float:
+    """How often a worker renews a lease."""
+    return min(1, lease / 5)
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,12 @@ class Job:
     memory: int = 0
     build: str = ""
     step: str = ""
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job | None = None
+    abort: str = ""
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ def test_grpcurl_lists_the_services_and_reads_and_resumes_a_build(project):
     assert {"orch.v1.Builds", "orch.v1.Blobs", "grpc.health.v1.Health"} <= set(call("list").split())
     assert json.loads(call("orch.v1.Builds/Get", id=id))["state"] == "succeeded"
     assert json.loads(call("grpc.health.v1.Health/Check"))["status"] == "SERVING"
-    assert call("orch.v1.Builds/Watch", id=id, after=2).split()[:3] == ["{", '"number":', '"3",']
+    assert json.loads(call("orch.v1.Builds/Watch", id=id, after=2))["events"][0]["number"] == "3"
 
 
 def test_the_client_never_loads_celery():

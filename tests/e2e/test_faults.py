@@ -4,13 +4,16 @@ import json
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import redis
 
 from benchmarks import servers
 from benchmarks.driver import PROGRAM, Driver
 from benchmarks.machines import Machine, wait_until
 from orchestrator.host import programs
+from orchestrator.wire.broker import queue_of
 from tests.e2e.support import Project, compiles, launcher, many_sources, prints, slow_sources
 
 
@@ -55,6 +58,22 @@ def test_a_compile_that_outlasts_many_leases_runs_once(network, far_project):
     slow_sources(far_project, 0, seconds=10)
     assert far_project.built() == "1"
     assert outcomes(far_project) == ["ran"]
+
+
+def test_a_job_whose_message_is_lost_is_offered_again(network, far_project):
+    """Fault injection: another client waits on the queue first, and Redis serves that one."""
+    port = servers.free_port()
+    with (
+        servers.redis(port),
+        redis.Redis(port=port, socket_timeout=None) as thief,
+        ThreadPoolExecutor() as pool,
+    ):
+        network.coordinator(f"--broker=redis://127.0.0.1:{port}", isolated=False)
+        stolen = pool.submit(thief.brpop, [queue_of("one")], 120)
+        network.worker("one")
+        far_project.program(prints("1"))
+        assert (far_project.built(), outcomes(far_project)) == ("1", ["ran"])
+        assert stolen.result()
 
 
 def test_a_build_outlasts_redis_and_a_killed_coordinator_and_repeats_nothing(network, far_project):

@@ -42,7 +42,7 @@ class BuildsStub:
         self.Watch = channel.unary_stream(
                 '/orch.v1.Builds/Watch',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.WatchRequest.SerializeToString,
-                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Event.FromString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.EventList.FromString,
                 _registered_method=True)
         self.Get = channel.unary_unary(
                 '/orch.v1.Builds/Get',
@@ -122,7 +122,7 @@ class BuildsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """Streams a build's events, past ones first, and closes after the one that holds `ended`.
+        """Streams a build's events in pages, past ones first, and closes after the one that holds `ended`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -229,7 +229,7 @@ def add_BuildsServicer_to_server(servicer, server):
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.WatchRequest.FromString,
-                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Event.SerializeToString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.EventList.SerializeToString,
             ),
             'Get': grpc.unary_unary_rpc_method_handler(
                     servicer.Get,
@@ -350,7 +350,7 @@ class Builds:
             target,
             '/orch.v1.Builds/Watch',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.WatchRequest.SerializeToString,
-            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Event.FromString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.EventList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,8 +40,8 @@ class BuildsStub:
     def __new__(cls, channel: _aio.Channel) -> BuildsAsyncStub: ...
     Submit: _grpc.UnaryUnaryMultiCallable[_orch_pb2.BuildRequest, _orch_pb2.Build]
     """Starts a build and returns at once. FAILED_PRECONDITION: a blob of the tree has not been sent."""
-    Watch: _grpc.UnaryStreamMultiCallable[_orch_pb2.WatchRequest, _orch_pb2.Event]
-    """Streams a build's events, past ones first, and closes after the one that holds `ended`."""
+    Watch: _grpc.UnaryStreamMultiCallable[_orch_pb2.WatchRequest, _orch_pb2.EventList]
+    """Streams a build's events in pages, past ones first, and closes after the one that holds `ended`."""
     Get: _grpc.UnaryUnaryMultiCallable[_orch_pb2.BuildName, _orch_pb2.Build]
     """NOT_FOUND: there is no such build."""
     List: _grpc.UnaryUnaryMultiCallable[_orch_pb2.ListRequest, _orch_pb2.BuildList]
@@ -74,8 +74,8 @@ class BuildsAsyncStub(BuildsStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Submit: _aio.UnaryUnaryMultiCallable[_orch_pb2.BuildRequest, _orch_pb2.Build]  # type: ignore[assignment]
     """Starts a build and returns at once. FAILED_PRECONDITION: a blob of the tree has not been sent."""
-    Watch: _aio.UnaryStreamMultiCallable[_orch_pb2.WatchRequest, _orch_pb2.Event]  # type: ignore[assignment]
-    """Streams a build's events, past ones first, and closes after the one that holds `ended`."""
+    Watch: _aio.UnaryStreamMultiCallable[_orch_pb2.WatchRequest, _orch_pb2.EventList]  # type: ignore[assignment]
+    """Streams a build's events in pages, past ones first, and closes after the one that holds `ended`."""
     Get: _aio.UnaryUnaryMultiCallable[_orch_pb2.BuildName, _orch_pb2.Build]  # type: ignore[assignment]
     """NOT_FOUND: there is no such build."""
     List: _aio.UnaryUnaryMultiCallable[_orch_pb2.ListRequest, _orch_pb2.BuildList]  # type: ignore[assignment]
@@ -117,8 +117,8 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _orch_pb2.WatchRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_orch_pb2.Event], _abc.AsyncIterator[_orch_pb2.Event]]:
-        """Streams a build's events, past ones first, and closes after the one that holds `ended`."""
+    ) -> _typing.Union[_abc.Iterator[_orch_pb2.EventList], _abc.AsyncIterator[_orch_pb2.EventList]]:
+        """Streams a build's events in pages, past ones first, and closes after the one that holds `ended`."""
 
     @_abc_1.abstractmethod
     def Get(

@@ -28,7 +28,9 @@ class Renewal(_message.Message):
     FIGURES_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     @_builtins.property
-    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that it has started and not yet reported."""
+
     @_builtins.property
     def figures(self) -> Global___Figures: ...
     def __init__(
@@ -148,23 +150,30 @@ class Bytes(_message.Message):
 Global___Bytes: _TypeAlias = Bytes  # noqa: Y015
 
 @_typing.final
-class JobName(_message.Message):
+class Order(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
+    JOB_FIELD_NUMBER: _builtins.int
+    ABORT_FIELD_NUMBER: _builtins.int
+    abort: _builtins.str
+    """The id of a job to end or to forget."""
+    @_builtins.property
+    def job(self) -> Global___Job:
+        """To keep until a Celery message with its id starts it."""
+
     def __init__(
         self,
         *,
-        id: _builtins.str = ...,
+        job: Global___Job | None = ...,
+        abort: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "job", b"job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___JobName: _TypeAlias = JobName  # noqa: Y015
+Global___Order: _TypeAlias = Order  # noqa: Y015
 
 @_typing.final
 class JournalPosition(_message.Message):

@@ -38,7 +38,7 @@ class WorkStub:
         self.Attend = channel.unary_stream(
                 '/orch.v1.Work/Attend',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
-                response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.FromString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Order.FromString,
                 _registered_method=True)
         self.Renew = channel.unary_unary(
                 '/orch.v1.Work/Renew',
@@ -54,11 +54,6 @@ class WorkStub:
                 '/orch.v1.Work/Tunnel',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.FromString,
-                _registered_method=True)
-        self.Claim = channel.unary_unary(
-                '/orch.v1.Work/Claim',
-                request_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.SerializeToString,
-                response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Job.FromString,
                 _registered_method=True)
         self.Follow = channel.unary_stream(
                 '/orch.v1.Work/Follow',
@@ -76,16 +71,16 @@ class WorkServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Attend(self, request, context):
-        """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
-        in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+        """A worker belongs to the cluster for as long as this stream is open. It receives an empty order once it is
+        in. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Renew(self, request, context):
-        """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up, as is a
-        claimed job that two renewals in a row leave out.
+        """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up. A job that
+        two renewals in a row leave out is offered again through Celery or, if it had started, given up.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -100,13 +95,6 @@ class WorkServicer:
 
     def Tunnel(self, request_iterator, context):
         """A connection to the broker's or the cache's Redis, already logged in.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Claim(self, request, context):
-        """NOT_FOUND: the job was withdrawn or has been claimed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -132,7 +120,7 @@ def add_WorkServicer_to_server(servicer, server):
             'Attend': grpc.unary_stream_rpc_method_handler(
                     servicer.Attend,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.FromString,
-                    response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.SerializeToString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Order.SerializeToString,
             ),
             'Renew': grpc.unary_unary_rpc_method_handler(
                     servicer.Renew,
@@ -148,11 +136,6 @@ def add_WorkServicer_to_server(servicer, server):
                     servicer.Tunnel,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.SerializeToString,
-            ),
-            'Claim': grpc.unary_unary_rpc_method_handler(
-                    servicer.Claim,
-                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.FromString,
-                    response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Job.SerializeToString,
             ),
             'Follow': grpc.unary_stream_rpc_method_handler(
                     servicer.Follow,
@@ -191,7 +174,7 @@ class Work:
             target,
             '/orch.v1.Work/Attend',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
-            orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.FromString,
+            orchestrator_dot_wire_dot_v1_dot_work__pb2.Order.FromString,
             options,
             channel_credentials,
             insecure,
@@ -273,33 +256,6 @@ class Work:
             '/orch.v1.Work/Tunnel',
             orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_work__pb2.Bytes.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Claim(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/orch.v1.Work/Claim',
-            orchestrator_dot_wire_dot_v1_dot_work__pb2.JobName.SerializeToString,
-            orchestrator_dot_wire_dot_v1_dot_work__pb2.Job.FromString,
             options,
             channel_credentials,
             insecure,

@@ -32,20 +32,18 @@ class WorkStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkAsyncStub: ...
-    Attend: _grpc.UnaryStreamMultiCallable[_orch_pb2.Worker, _work_pb2.JobName]
-    """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
-    in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+    Attend: _grpc.UnaryStreamMultiCallable[_orch_pb2.Worker, _work_pb2.Order]
+    """A worker belongs to the cluster for as long as this stream is open. It receives an empty order once it is
+    in. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
     """
     Renew: _grpc.UnaryUnaryMultiCallable[_work_pb2.Renewal, _work_pb2.Lease]
-    """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up, as is a
-    claimed job that two renewals in a row leave out.
+    """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up. A job that
+    two renewals in a row leave out is offered again through Celery or, if it had started, given up.
     """
     Drain: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]
     """The worker gets no more jobs, and its Attend stream ends once it has finished those that it holds."""
     Tunnel: _grpc.StreamStreamMultiCallable[_work_pb2.Bytes, _work_pb2.Bytes]
     """A connection to the broker's or the cache's Redis, already logged in."""
-    Claim: _grpc.UnaryUnaryMultiCallable[_work_pb2.JobName, _work_pb2.Job]
-    """NOT_FOUND: the job was withdrawn or has been claimed."""
     Follow: _grpc.UnaryStreamMultiCallable[_work_pb2.JournalPosition, _work_pb2.JournalPage]
     """What changed in a workspace after a position in its journal."""
     Report: _grpc.UnaryUnaryMultiCallable[_work_pb2.JobResult, _orch_pb2.Nothing]
@@ -54,20 +52,18 @@ class WorkStub:
 @_typing.type_check_only
 class WorkAsyncStub(WorkStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Attend: _aio.UnaryStreamMultiCallable[_orch_pb2.Worker, _work_pb2.JobName]  # type: ignore[assignment]
-    """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
-    in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+    Attend: _aio.UnaryStreamMultiCallable[_orch_pb2.Worker, _work_pb2.Order]  # type: ignore[assignment]
+    """A worker belongs to the cluster for as long as this stream is open. It receives an empty order once it is
+    in. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
     """
     Renew: _aio.UnaryUnaryMultiCallable[_work_pb2.Renewal, _work_pb2.Lease]  # type: ignore[assignment]
-    """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up, as is a
-    claimed job that two renewals in a row leave out.
+    """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up. A job that
+    two renewals in a row leave out is offered again through Celery or, if it had started, given up.
     """
     Drain: _aio.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]  # type: ignore[assignment]
     """The worker gets no more jobs, and its Attend stream ends once it has finished those that it holds."""
     Tunnel: _aio.StreamStreamMultiCallable[_work_pb2.Bytes, _work_pb2.Bytes]  # type: ignore[assignment]
     """A connection to the broker's or the cache's Redis, already logged in."""
-    Claim: _aio.UnaryUnaryMultiCallable[_work_pb2.JobName, _work_pb2.Job]  # type: ignore[assignment]
-    """NOT_FOUND: the job was withdrawn or has been claimed."""
     Follow: _aio.UnaryStreamMultiCallable[_work_pb2.JournalPosition, _work_pb2.JournalPage]  # type: ignore[assignment]
     """What changed in a workspace after a position in its journal."""
     Report: _aio.UnaryUnaryMultiCallable[_work_pb2.JobResult, _orch_pb2.Nothing]  # type: ignore[assignment]
@@ -79,9 +75,9 @@ class WorkServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _orch_pb2.Worker,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_work_pb2.JobName], _abc.AsyncIterator[_work_pb2.JobName]]:
-        """A worker belongs to the cluster for as long as this stream is open. It receives an empty id once it is
-        in, and then jobs to abort. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
+    ) -> _typing.Union[_abc.Iterator[_work_pb2.Order], _abc.AsyncIterator[_work_pb2.Order]]:
+        """A worker belongs to the cluster for as long as this stream is open. It receives an empty order once it is
+        in. ALREADY_EXISTS: its name is in use. INVALID_ARGUMENT: its protocol differs.
         """
 
     @_abc_1.abstractmethod
@@ -90,8 +86,8 @@ class WorkServicer(metaclass=_abc_1.ABCMeta):
         request: _work_pb2.Renewal,
         context: _ServicerContext,
     ) -> _typing.Union[_work_pb2.Lease, _abc.Awaitable[_work_pb2.Lease]]:
-        """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up, as is a
-        claimed job that two renewals in a row leave out.
+        """Keeps a worker's lease. When that runs out, its Attend stream ends and its jobs are given up. A job that
+        two renewals in a row leave out is offered again through Celery or, if it had started, given up.
         """
 
     @_abc_1.abstractmethod
@@ -109,14 +105,6 @@ class WorkServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_work_pb2.Bytes], _abc.AsyncIterator[_work_pb2.Bytes]]:
         """A connection to the broker's or the cache's Redis, already logged in."""
-
-    @_abc_1.abstractmethod
-    def Claim(
-        self,
-        request: _work_pb2.JobName,
-        context: _ServicerContext,
-    ) -> _typing.Union[_work_pb2.Job, _abc.Awaitable[_work_pb2.Job]]:
-        """NOT_FOUND: the job was withdrawn or has been claimed."""
 
     @_abc_1.abstractmethod
     def Follow(
