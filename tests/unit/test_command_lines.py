@@ -80,6 +80,7 @@ def test_response_files_nest_and_a_cycle_ends():
         (": && cc a.o -o out && :", True),
         (": && cmake -E rm -f out && ar qc out a.o && ranlib out && :", True),
         (": && cc a.o -o out && cd /b && cp out elsewhere", False),
+        ("cc -include config.h a.o -Xlinker -x -o out", True),
         ("cc a.o b.cpp -o out", False),
         ("cc a.o -xc generated.txt -o out", False),
         ("cc a.o -Wl,--version-script=x.c -o out", True),

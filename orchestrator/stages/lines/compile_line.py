@@ -236,8 +236,8 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
 
 def names_source(words: Sequence[str]) -> bool:
     return any(
-        word.startswith("-x") if word.startswith("-") else posixpath.splitext(word)[1] in _LANGUAGES
-        for word in words[1:]
+        flag == "-x" if flag else posixpath.splitext(value)[1] in _LANGUAGES
+        for flag, value, _ in _options(words[1:])
     )
 
 
