@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import compress, repeat
 from pathlib import Path
@@ -48,7 +48,7 @@ class Files:
         self._own = [str(path) for path in (folder, *mounted.values())]
         self._outside: dict[str, Entry | None] = {}
         self._listings: dict[str, set[str] | None] = {}
-        self.has_forgotten = False
+        self.forgettings = 0
 
     def entry(self, path: str) -> Entry | None:
         """Symlinks are followed."""
@@ -148,11 +148,17 @@ class Files:
     def forget_outside(self) -> None:
         self._outside.clear()
         self._listings.clear()
-        self.has_forgotten = True
+        self.forgettings += 1
+
+    def forget_if_seen(self, folders: Iterable[str]) -> None:
+        """A command may have written in these folders of the workspace, which no index describes."""
+        starts = tuple(f"{self._prefix}{folder}/" for folder in folders)
+        if starts and any(f"{path}/".startswith(starts) for path in list(self._outside)):
+            self.forget_outside()
 
     def seen_outside(self) -> dict[str, Entry | None] | None:
         """Every answer about the machine so far; None if some are forgotten."""
-        return None if self.has_forgotten else dict(self._outside)
+        return None if self.forgettings else dict(self._outside)
 
     def on_disk(self, path: str) -> str:
         if path.startswith(self._mount_points) or f"{path}/" in self._mount_points:

@@ -18,10 +18,16 @@ _INCLUDE = re.compile(rb'include(?:_next)?(?:\s|\\\n|/\*.*?\*/)*(\(?)\s*(?:<([^>
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
 _COMPUTED_PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[A-Za-z_]")
 _DIRECTIVE = re.compile(rb"#[ \t]*(?:define|if|elif)\b(?:[^\n\\]|\\.)*", re.DOTALL)
-_MENTION = re.compile(rb'[<"]([\w./+-]+)[>"]')
+_MENTION = re.compile(rb'[<"]([\w./+-]+)[>"]|\(\s*([\w/+-]+\.[\w.]+)\s*\)')  # A macro may quote the second.
+# As in `__has_include(STRING(NAME.h))` and `#define HAS(x) __has_include(<x.h>)`.
+_ASSEMBLED_PROBE = re.compile(
+    rb"__has_include(?:_next)?\s*\(\s*\w+\s*\(|"
+    rb"define[ \t]+\w+\([^)\n]+\)(?:[^\n\\]|\\\n){0,500}?__has_include(?:_next)?\s*\(\s*[<#]"
+)
 # A name counts only if it ends as it began. Any other is put together by the compiler or the assembler.
 _EMBED = re.compile(
-    rb'(?:\.incbin|(\.include)(?=\s+\\?")|#[ \t]*embed|__has_embed\s*\()(?!\w)\s*'
+    rb'(?:(?i:\.incbin)|\(\s*incbin(?=\s*\))|((?i:\.include))(?=\s+\\?")|'
+    rb"#[ \t]*embed|__has_embed\s*\()(?!\w)\s*"
     rb'(?:(\\?")([^"\\\n]+)\2|<([^>\n]+)>)?'
 )
 _COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
@@ -115,7 +121,7 @@ def _distinct(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def mentioned(text: bytes) -> tuple[str, ...]:
-    return _distinct(map(os.fsdecode, _MENTION.findall(text)))
+    return _distinct(os.fsdecode(quoted or bare) for quoted, bare in _MENTION.findall(text))
 
 
 @lru_cache(maxsize=256)
@@ -131,13 +137,15 @@ def scan(text: bytes) -> Marks:
     ]
     embeds: list[tuple[bytes, str]] = []
     volatile = ""
-    if _CLOCK.search(text) or any(word in text for word in (b".incbin", b".include", b"embed")):
+    if _CLOCK.search(text) or any(map(text.lower().__contains__, (b"incbin", b".include", b"embed"))):
         code = _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", text)
         embeds = [(word, os.fsdecode(quoted or angled)) for word, _, quoted, angled in _EMBED.findall(code)]
         if clock := _CLOCK.search(_STRING.sub(b"", code)):
             volatile = f"uses `{clock[0].decode()}`"
         elif not all(name for _, name in embeds):
             volatile = "embeds a file whose name is computed"
+    if b"__has_include" in text and _ASSEMBLED_PROBE.search(_COMMENT_OR_STRING.sub(b" ", text)):
+        volatile = "probes for a header whose name a macro puts together"
     return Marks(
         includes=_distinct(name for call, name, _ in found if not call),
         quoted=_distinct(name for call, name, quoted in found if quoted and not call),

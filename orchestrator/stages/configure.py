@@ -111,6 +111,7 @@ class Configure:
         workspace.ledger.put_fact(_FACT, None)
         workspace.save()
         await run_single(context, "configure", "cmake", causes, self._run_cmake)
+        context.look_again()
         cache = cache_entries(context, context.build_folder)
         manifest = _manifests[workspace] = await in_thread(self._read_manifest)
         listed = [context.files.locate(path) or path for path in manifest.configure_inputs]

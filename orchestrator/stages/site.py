@@ -68,6 +68,10 @@ class Site:
             return self._real_paths(text, self.request.checkout)
         return text.replace(f"{self.root}/src", self.request.checkout)
 
+    def look_again(self) -> None:
+        """After a command that wrote the workspace itself, with no overlay to show where."""
+        self.files.forget_if_seen(["home", *["python"] * bool(self.request.python)])
+
     def scratch_of(self, layer: Path) -> str:
         """Where a command sees its attempt's scratch folder."""
         return _SCRATCH if self.sandbox.bwrap else str(layer / "scratch")

@@ -58,7 +58,7 @@ class Steps:
         self._index = self._context.workspace.index
         self._standing = standing = building.standing
         self._began = self._index.position
-        if self._context.files.has_forgotten:
+        if self._context.files.forgettings:
             standing.doubt_all()
         awake = standing.awake()
         self._asleep = standing.wanted - awake
@@ -89,7 +89,7 @@ class Steps:
             self._standing.doubted().discard(step.index)
             self._ordering.settled.add(step.index)
             return Done()
-        if self._standing.holds(step.index) and not self._context.files.has_forgotten:
+        if self._standing.holds(step.index) and not self._context.files.forgettings:
             self._ordering.settled.add(step.index)
             if step.index in self._standing.pure:
                 self._overtaking.checked(step, self._index.position)

@@ -19,10 +19,19 @@ def test_a_new_header_that_shadows_another_is_used(either_project):
     assert (project.submit().steps("compile").cached, project.output()) == (1, "1")
 
 
-def test_a_file_that_has_include_now_finds(either_project):
+@pytest.mark.parametrize(
+    "probe",
+    [
+        '#if __has_include("maybe.h")',
+        "#define HAS(x) __has_include(<x.h>)\n#if HAS(maybe)",
+        "#define STRING(x) #x\n#if __has_include(STRING(maybe.h))",
+        "#define STRING(x) #x\n#define NAME STRING(maybe.h)\n#if __has_include(NAME)",
+    ],
+)
+def test_a_file_that_has_include_now_finds(either_project, probe):
     project = either_project
     project.program(
-        prints("V", '#if __has_include("maybe.h")', "#define V 1", "#else", "#define V 0", "#endif")
+        prints("V", probe, "#define V 1", "#else", "#define V 0", "#endif"), "include_directories(.)"
     )
     assert project.built() == "0"
     project.write("maybe.h", "")
@@ -153,13 +162,15 @@ def test_a_header_of_a_source_that_is_compiled_in_a_link(project, rule):
     [
         r'".incbin \"../src/" "data\""',
         r'".incbin \"../src/" "data\"\n#" __DATE__',
-        r'".include \"../src/outer.inc\""',
+        r'".INCBIN \"../src/data\""',
+        r'DIRECTIVE(incbin) "\"../src/data\""',
+        r'".Include \"../src/outer.inc\""',
         r'".include \"../src/macro.inc\""',
     ],
 )
 def test_a_file_that_is_embedded_in_a_roundabout_way(project, text):
     blob = rf'__asm__(".data\n.globl blob\nblob: " {text} "\n.byte 0\n.text"); extern char blob[];'
-    project.program(prints("blob", blob, form="%s"))
+    project.program(prints("blob", '#define DIRECTIVE(x) "." #x " "', blob, form="%s"))
     project.write("outer.inc", '.include "../src/inner.inc"\n')
     project.write("inner.inc", '.incbin "../src/data"\n')
     project.write("macro.inc", '.macro take name\n.incbin "../src/\\name"\n.endm\ntake data\n')
@@ -221,3 +232,38 @@ def test_a_dependency_that_configure_installs_in_the_home_folder(project):
         project.write("v.h", f"#define V {v}\n")
         project.write("w.c", f"int w = {w};\n")
         assert project.built() == str(v + w)
+
+
+def test_a_dependency_that_a_generator_installs_in_the_home_folder(either_project):
+    project = either_project
+    project.program(
+        prints("V + w", "#include <v.h>", "extern int w;"),
+        """
+        add_custom_command(OUTPUT stamp DEPENDS v.h w.c install.sh
+          COMMAND sh ../src/install.sh && touch stamp)
+        add_custom_target(dependency DEPENDS stamp)
+        add_dependencies(app dependency)
+        target_include_directories(app PRIVATE $ENV{HOME}/include)
+        target_link_directories(app PRIVATE $ENV{HOME})
+        target_link_libraries(app w)
+        """,
+    )
+    script = "mkdir -p ~/include; cp ../src/*.h ~/include; cc -c ../src/w.c; ar rcs ~/libw.a w.o"
+    project.write("install.sh", script)
+    for v, w in ((1, 10), (2, 10), (2, 20)):
+        project.write("v.h", f"#define V {v}\n")
+        project.write("w.c", f"int w = {w};\n")
+        assert project.built() == str(v + w)
+
+
+def test_a_file_that_a_linker_script_includes(project):
+    flags = "-no-pie -L../src/early -L../src ../src/outer.ld"
+    project.program(
+        prints("(int) (long) mark", "extern char mark[];"), f"target_link_options(app PRIVATE {flags})"
+    )
+    project.append("CMakeLists.txt", "add_definitions(-fno-pie)")
+    project.write("outer.ld", 'INCLUDE "middle.ld"\n')
+    project.write("middle.ld", "INCLUDE inner.ld\n")
+    for name, value in (("inner.ld", "1"), ("inner.ld", "2"), ("early/inner.ld", "3")):
+        project.write(name, f"mark = {value};\n")
+        assert project.built() == value

@@ -63,6 +63,7 @@ class Searcher:
         self._shared: dict[tuple[object, ...], _Shared] = {}
         self._shared_names: set[str] = set()
         self._probed = probed
+        self._forgettings = files.forgettings
 
     def lookups(self, plan: Plan, reads: tuple[str, ...], digests: Sequence[str]) -> Lookups:
         """Generated sources come by the thousand with the same headers, and share one answer."""
@@ -221,14 +222,17 @@ class Searcher:
         for path in self._index.changes_after(self._position):
             entry = self._index.entries.get(path)
             if not entry or entry.kind is Kind.SYMLINK:  # It may be, or have been, the way into a folder.
-                self._holders.clear()
-                self._split.clear()
-                self._known_parts.clear()
-                self._shared.clear()
+                self._forget_all()
             elif basename(path) in self._shared_names:
                 self._shared.clear()
             self._holders.pop(basename(path), None)
-        self._position = self._index.position
+        if self._forgettings != self._files.forgettings:
+            self._forget_all()
+        self._position, self._forgettings = self._index.position, self._files.forgettings
+
+    def _forget_all(self) -> None:
+        for remembered in (self._holders, self._split, self._known_parts, self._shared):
+            remembered.clear()
 
 
 def _below(folders: Sequence[str], path: str) -> list[str]:

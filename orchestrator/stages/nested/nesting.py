@@ -74,6 +74,7 @@ class Nesting:
         await self._turn.take()
         position = workspace.index.position
         found = await in_thread(changes.scan, workspace, self._since)
+        self._context.look_again()
         own = [change for change in found.indexed if not workspace.index.changed_after(change.path, position)]
         return Changes(own, found.unindexed)
 

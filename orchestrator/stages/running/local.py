@@ -17,6 +17,7 @@ from orchestrator.execute.opens import Opens
 from orchestrator.execute.process import HOLD, Finished
 from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.stages.context import Context
+from orchestrator.stages.keys import linker_scripts
 from orchestrator.stages.lines import link_line
 from orchestrator.stages.nested.desk import Answer, Call, Desk
 from orchestrator.stages.nested.nesting import Build, Nested, Nesting
@@ -140,6 +141,8 @@ class LocalAttempt:
         written, deleted = changes.commit(
             workspace, layer, found, self._plan.name, started_at, self._is_private
         )
+        others = (each.path for each in found.unindexed if "/__pycache__" not in each.path)
+        self._context.files.forget_if_seen({path.partition("/")[0] for path in others} & {"home", "python"})
         result = self._result(finished, layer, found, before, written, deleted)
         reads = link.reads or result.reads
         return replace(result, reads=reads, overtaken=overtaken, linked=link.linked, spared=link.spared)
@@ -322,6 +325,7 @@ class LocalAttempt:
                 folder = plan.link.driver.folder if plan.link.driver else plan.folder
                 # LTO's temporary files are gone by now.
                 reads += filter(files.digest, (posixpath.join(folder, name) for name in names))
+                reads += linker_scripts.included(files, dict.fromkeys(reads), (folder, *plan.search))
             reads += plan.link.candidates
         if plan.step.depfile and (not plan.link or plan.step.rule == "CUSTOM_COMMAND"):
             try:

@@ -34,6 +34,7 @@ class Shipper:
         self._listings: dict[str, str] = {}
         self._folders: dict[tuple[str, ...], list[str]] = {}
         self._lock = asyncio.Lock()
+        self._forgettings = context.files.forgettings
 
     async def folders(self, plan: Plan, is_remote: bool) -> dict[str, str]:
         """By path, the blob that lists each. A worker on this machine lacks only the workspace's HOME."""
@@ -43,10 +44,12 @@ class Shipper:
         named = (*plan.search, *map(posixpath.dirname, (plan.source, *(line.forced if line else ()))))
         start = "/" if is_remote else f"{self._files.root}/home/"
         outside = tuple(path for path in named if path.startswith(start) and not self._files.locate(path))
-        if outside not in self._folders:
-            self._folders[outside] = self._choose(outside, builtin)
         shipped = {}
         async with self._lock:
+            if self._forgettings != self._files.forgettings:
+                self._forgettings, self._folders, self._listings = self._files.forgettings, {}, {}
+            if outside not in self._folders:
+                self._folders[outside] = self._choose(outside, builtin)
             for path in self._folders[outside]:
                 if path not in self._listings:
                     self._listings[path] = await in_thread(self._list_headers, path)
