@@ -18,7 +18,7 @@ _INCLUDE = re.compile(rb'include(?:_next)?(?:\s|\\\n|/\*.*?\*/)*(\(?)\s*(?:<([^>
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
 _COMPUTED_PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[A-Za-z_]")
 _DIRECTIVE = re.compile(rb"#[ \t]*(?:define|if|elif)\b(?:[^\n\\]|\\.)*", re.DOTALL)
-_MENTION = re.compile(rb'[<"]([\w./+-]+)[>"]|\(\s*([\w/+-]+\.[\w.]+)\s*\)')  # A macro may quote the second.
+_MENTION = re.compile(rb'[<"]([\w./+-]+)[>"]|\(\s*([\w/+-]+\.(?:h|in|cuh)\w*)\s*\)')  # or one to be quoted
 # As in `__has_include(STRING(NAME.h))` and `#define HAS(x) __has_include(<x.h>)`.
 _ASSEMBLED_PROBE = re.compile(
     rb"__has_include(?:_next)?\s*\(\s*\w+\s*\(|"
