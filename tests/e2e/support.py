@@ -84,12 +84,14 @@ class Project:
         self.cluster = cluster
         self.out = folder / "dist" / "cpu-linux"
         # It keeps other tests' cache entries away: sccache hashes a -D with a reserved name, used or not.
+        # The objects stay the same, so links need it too.
         self.mark = f"_TEST_{digest_text(str(folder))[:12]}"
         folder.mkdir(parents=True, exist_ok=True)
 
     def cmake(self, body, languages="C"):
         head = f"cmake_minimum_required(VERSION 3.20)\nproject(test {languages})\n"
-        self.write("CMakeLists.txt", f"{head}add_definitions(-D{self.mark})\n{dedent(body)}\n")
+        marks = f"add_definitions(-D{self.mark})\nadd_link_options(-D{self.mark})\n"
+        self.write("CMakeLists.txt", f"{head}{marks}{dedent(body)}\n")
 
     def program(self, text, body=""):
         """One executable, `app`, from main.c."""
