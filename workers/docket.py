@@ -1,7 +1,6 @@
 """The jobs that a worker has been told of. Each waits for its Celery message, and starts only once."""
 
 import threading
-from collections import deque
 
 from orchestrator.wire.jobs import Job
 
@@ -14,7 +13,7 @@ class Docket:
         self._changed = threading.Condition()
         self._waiting: dict[str, Job] = {}
         self._started: dict[str, threading.Event] = {}
-        self._known: deque[str] = deque(maxlen=_REMEMBERED)  # so that a repeated message need not wait
+        self._known: dict[str, None] = {}  # the latest, so that a repeated message need not wait
 
     def started(self) -> list[str]:
         return list(self._started)
@@ -22,7 +21,9 @@ class Docket:
     def add(self, job: Job) -> None:
         with self._changed:
             self._waiting[job.id] = job
-            self._known.appendleft(job.id)
+            self._known[job.id] = None
+            if len(self._known) > _REMEMBERED:
+                del self._known[next(iter(self._known))]
             self._changed.notify_all()
 
     def start(self, id: str) -> tuple[Job, threading.Event] | None:

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.config.layer import Layer
+from orchestrator.option_names import ARCHITECTURES, SWITCH
 
-_OPTION = re.compile(r"(USE|BUILD|WITH)_\w+")
-_ALWAYS = "TORCH_CUDA_ARCH_LIST"
 _READ = ("setup.py", "CMakeLists.txt")
 _MOST_BYTES = 1 << 20
 
@@ -18,9 +17,10 @@ def notes(source: Path, stack: Layer, environ: Mapping[str, str], own_build: boo
     unheard = sorted(
         name for name, value in environ.items() if value != stack.env.get(name, stack.value_of(name))
     )
-    options = [name for name in unheard if _OPTION.fullmatch(name)]
+    options = [name for name in unheard if SWITCH.fullmatch(name)]
     words = {word for name in _READ if options for word in _words(source / name)}
-    known = [name for name in options if name in words] + [_ALWAYS] * (own_build and _ALWAYS in unheard)
+    known = [name for name in options if name in words]
+    known += [ARCHITECTURES] * (own_build and ARCHITECTURES in unheard)
     if not known:
         return []
     return [

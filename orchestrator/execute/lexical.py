@@ -37,6 +37,8 @@ _POSITION = re.compile(rb"__builtin_(?:LINE|COLUMN|FILE|source_location)\s*\(")
 _PRAGMA_OF_A_MACRO = re.compile(
     rb'(?:pragma\s+|_Pragma\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
 )
+# Stripping comments is slow, and only a file with one of these, or with the clock, needs it.
+_RARE_WORDS = (b"incbin", b".include", b"embed", b"__has_include")
 _ONCE = re.compile(rb"pragma[ \t]+once")
 _REMEMBERED = 1_500_000  # names, with ten more for each file: at most about 50 MB
 PREDEFINED = "stdc-predef.h"  # GCC includes it unasked.
@@ -135,17 +137,10 @@ def scan(text: bytes) -> Marks:
         (call, sys.intern(os.fsdecode(angled or quoted)), quoted)
         for call, angled, quoted in _INCLUDE.findall(text)
     ]
-    embeds: list[tuple[bytes, str]] = []
-    volatile = ""
-    if _CLOCK.search(text) or any(map(text.lower().__contains__, (b"incbin", b".include", b"embed"))):
-        code = _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", text)
-        embeds = [(word, os.fsdecode(quoted or angled)) for word, _, quoted, angled in _EMBED.findall(code)]
-        if clock := _CLOCK.search(_STRING.sub(b"", code)):
-            volatile = f"uses `{clock[0].decode()}`"
-        elif not all(name for _, name in embeds):
-            volatile = "embeds a file whose name is computed"
-    if b"__has_include" in text and _ASSEMBLED_PROBE.search(_COMMENT_OR_STRING.sub(b" ", text)):
-        volatile = "probes for a header whose name a macro puts together"
+    is_plain = not (_CLOCK.search(text) or any(map(text.lower().__contains__, _RARE_WORDS)))
+    code = b"" if is_plain else _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", text)
+    embeds = [(word, os.fsdecode(quoted or angled)) for word, _, quoted, angled in _EMBED.findall(code)]
+    computes_embed = not all(name for _, name in embeds)
     return Marks(
         includes=_distinct(name for call, name, _ in found if not call),
         quoted=_distinct(name for call, name, quoted in found if quoted and not call),
@@ -153,11 +148,19 @@ def scan(text: bytes) -> Marks:
         mentions=mentioned(b"\n".join(_DIRECTIVE.findall(text))),
         embeds=_distinct(name for _, name in embeds if name),
         assembles=_distinct(name for word, name in embeds if word and name),
-        computes_embed=not all(name for _, name in embeds),
+        computes_embed=computes_embed,
         computes_include=bool(_COMPUTED_INCLUDE.search(text)),
         computes_probe=bool(_COMPUTED_PROBE.search(text)),
-        volatile=volatile,
+        volatile=_volatile(code) or "embeds a file whose name is computed" * computes_embed,
         uses_position=bool(_POSITION.search(text)),
         once=bool(_ONCE.search(text)),
         hides_macro=bool(_PRAGMA_OF_A_MACRO.search(text)),
     )
+
+
+def _volatile(code: bytes) -> str:
+    bare = _STRING.sub(b" ", code)
+    if _ASSEMBLED_PROBE.search(bare):
+        return "probes for a header whose name a macro puts together"
+    clock = _CLOCK.search(bare)
+    return f"uses `{clock[0].decode()}`" if clock else ""

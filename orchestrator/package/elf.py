@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSegment
@@ -40,7 +40,7 @@ def survey(blobs: BlobStore, files: Mapping[str, Entry]) -> dict[str, Elf]:
     found = {}
     for name, entry in files.items():
         try:
-            if entry.is_file and (elf := _read(blobs.verified_path(entry.content), posixpath.basename(name))):
+            if entry.is_file and (elf := _read(blobs, entry.content, posixpath.basename(name))):
                 found[name] = elf
         except ELFError as error:
             raise OrchError(
@@ -49,8 +49,9 @@ def survey(blobs: BlobStore, files: Mapping[str, Entry]) -> dict[str, Elf]:
     return found
 
 
-def _read(path: Path, name: str) -> Elf | None:
-    with path.open("rb") as file:
+@lru_cache(maxsize=1 << 14)  # Packaging and verifying ask about each file several times.
+def _read(blobs: BlobStore, digest: str, name: str) -> Elf | None:
+    with blobs.verified_path(digest).open("rb") as file:
         if file.read(4) != b"\x7fELF":
             return None
         elf = ELFFile(file)

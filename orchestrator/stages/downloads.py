@@ -12,7 +12,7 @@ from orchestrator.stages.context import Context
 from orchestrator.store.actions import ActionResult
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
-from orchestrator.store.tree import FOLDER, Entry
+from orchestrator.store.tree import FOLDER, Entry, is_plain
 from orchestrator.workspace.index import CONFIGURE, basename
 
 _FORMAT = "orch downloads 1"
@@ -80,6 +80,4 @@ class Downloads:
         places = (
             files.relative(place) for text in scripts if _HASH.search(text) for place in _PLACE.findall(text)
         )
-        return {
-            place for place in places if place.startswith(("src/", "build/")) and ".." not in place.split("/")
-        }
+        return {place for place in places if place.startswith(("src/", "build/")) and is_plain(place)}

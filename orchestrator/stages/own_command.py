@@ -89,7 +89,8 @@ class OwnCommand:
         if last["volatile"]:
             return ["one of its steps is never cacheable"]
         inputs = await in_thread(self._inputs, last["outside"])
-        causes = [text for name, text in _CAUSES.items() if inputs[name] != last["inputs"].get(name, "0")]
+        before = {"evictions": "0", **last["inputs"]}  # An older record does not count them.
+        causes = [text for name, text in _CAUSES.items() if inputs[name] != before[name]]
         edited = await in_thread(self._edited, last["inputs"]["files"]) if _CAUSES["files"] in causes else []
         return [*edited, *causes[bool(edited) :]]
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -68,9 +68,10 @@ class Site:
             return self._real_paths(text, self.request.checkout)
         return text.replace(f"{self.root}/src", self.request.checkout)
 
-    def look_again(self) -> None:
-        """After a command that wrote the workspace itself, with no overlay to show where."""
-        self.files.forget_if_seen(["home", *["python"] * bool(self.request.python)])
+    def look_again(self, written: Container[str] | None = None) -> None:
+        """After a command that wrote in these top folders or, with no overlay to show where, in any."""
+        unindexed = ["home", *["python"] * bool(self.request.python)]
+        self.files.forget_if_seen(name for name in unindexed if written is None or name in written)
 
     def scratch_of(self, layer: Path) -> str:
         """Where a command sees its attempt's scratch folder."""

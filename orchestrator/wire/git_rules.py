@@ -4,6 +4,7 @@ import re
 
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import DIGEST
+from orchestrator.store.tree import is_plain
 from orchestrator.wire.history import Repository
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -27,8 +28,9 @@ def is_ref_name(name: str) -> bool:
 
 
 def is_path(path: str) -> bool:
-    parts = path.lower().split("/")
-    return not re.search(r"[\x00\ud800-\udfff]", path) and {"", ".", "..", ".git"}.isdisjoint(parts)
+    return (
+        is_plain(path) and ".git" not in path.lower().split("/") and not re.search(r"[\ud800-\udfff]", path)
+    )
 
 
 def is_plain_url(url: str) -> bool:

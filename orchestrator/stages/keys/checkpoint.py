@@ -12,17 +12,14 @@ class Checkpoint:
         self._error: sqlite3.Error | None = None
 
     def now(self) -> None:
-        """Also raises what a save on the beat could not, since that one's changes were rolled back."""
-        if self._error:
-            raise self._error
+        self._raise_missed()
         self._is_due = False
         self._context.actions.commit()
         self._context.workspace.save()
 
     def soon(self) -> None:
         """Before any watcher hears of the step. A crash until then only makes it run again."""
-        if self._error:
-            raise self._error
+        self._raise_missed()
         self._is_due = True
         self._context.recorder.beat.ask(self._on_beat)
 
@@ -30,6 +27,11 @@ class Checkpoint:
         """After this, the beat leaves the workspace alone."""
         if self._is_due or self._error:
             self.now()
+
+    def _raise_missed(self) -> None:
+        """What a save on the beat could not raise. That one's changes were rolled back."""
+        if self._error:
+            raise self._error
 
     def _on_beat(self) -> None:
         try:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import repeat
 
+from orchestrator.option_names import is_option
 from orchestrator.stages.context import Context
 from orchestrator.stages.keys.facts import Action, Command, Variables
 from orchestrator.stages.keys.lookups import Searcher, libraries
@@ -22,8 +23,6 @@ _NOT_FOR_COMPILERS = re.compile(
     r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F|MAKE)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|(?i:\w+_proxy)|MAX_JOBS|"
     r"(PYTHON|NINJA|CMAKE_|SKBUILD_|_?PIP_|_PYPROJECT_)\w*|SSL_CERT_\w+|\w+_CA_BUNDLE|GIT_SSL_CAINFO"
 )
-# A project's options. No compiler reads them, though a script around one might.
-OPTIONS = re.compile(r"(USE|BUILD|WITH)_\w+|TORCH_CUDA_ARCH_LIST")
 
 
 @dataclass
@@ -54,9 +53,8 @@ class Keys:
         self._whole_environment = Variables(variables, context.environment.packages)
         own = {name: value for name, value in variables.items() if not _NOT_FOR_COMPILERS.fullmatch(name)}
         self._wrapper_environment = Variables(own)
-        self.compiler_environment = Variables(
-            {name: own[name] for name in own if not OPTIONS.fullmatch(name)}
-        )
+        # No compiler reads a project's options, though a script around one might.
+        self.compiler_environment = Variables({name: own[name] for name in own if not is_option(name)})
         self._once = secrets.token_hex(16)  # stands for what no key can
         self._stamps = lore.stamps
         self._stands_for = lore.stands_for

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from orchestrator.execute.files import Files
-from orchestrator.workspace.index import is_private
 
 _INCLUDE = re.compile(rb'\bINCLUDE\s+(?:"([^"\n]+)"|([^\s;"]+))')
+_LIBRARY = re.compile(r"\.(a|lib|dll|obj|so[.\d]*)$")
 _BINARY = (b"\x7fELF", b"!<arch>", b"!<thin>")
 _MOST_BYTES = 16 << 20
 _MOST_AS_A_LIBRARY = 4096  # A script under such a name, as libc.so is, has a few lines.
@@ -28,7 +28,7 @@ def included(files: Files, reads: Iterable[str], folders: Sequence[str]) -> list
 
 
 def _names(files: Files, path: str) -> list[str]:
-    most = _MOST_AS_A_LIBRARY if is_private(path) else _MOST_BYTES
+    most = _MOST_AS_A_LIBRARY if _LIBRARY.search(path) else _MOST_BYTES
     if (entry := files.entry(path)) and 0 < entry.size < most:
         with suppress(OSError):
             if not (text := files.read(path)).startswith(_BINARY):

@@ -40,13 +40,14 @@ def parse(
         return any(posixpath.normpath(posixpath.join(simple.folder, name)) in outputs for name in names)
 
     driver, is_linker_rule = None, _LINKER_RULE.search(rule)
-    ends = []
+    ends: list[int] = []
+    expanded: list[str] = []  # the driver's words
     pure, cleared, thin, appends = True, False, False, False
     for simple in chain:
         words = without_launcher(simple.words)
         program = posixpath.basename(words[0])
         may_link = is_linker_rule or COMPILER.fullmatch(program) or _LINKER.search(program)
-        if simple.literal and not driver and may_link and _links(words, arguments(simple)):
+        if simple.literal and not driver and may_link and _links(words, expanded := arguments(simple)):
             linking = makes_output(simple, [words[words.index("-o") + 1]])
             driver = simple if linking else None
         else:
@@ -63,9 +64,9 @@ def parse(
             pure = False
     if not ends:
         return None
-    folders, names = _search(arguments(driver), driver.folder) if driver else ((), ())
+    folders, names = _search(expanded, driver.folder) if driver else ((), ())
     candidates = tuple(posixpath.join(folder, name) for folder in folders for name in names)
-    compiles = bool(driver and names_source(arguments(driver)))
+    compiles = bool(driver and names_source(expanded))
     return LinkLine(pure and not compiles, compiles, tuple(ends), driver, candidates, folders, thin, appends)
 
 

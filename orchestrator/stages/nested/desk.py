@@ -70,12 +70,14 @@ class Desk:
             self._calls.discard(task)
             if not self._calls:
                 self._pause = (self._pause[0] + time.monotonic() - self._pause[1], 0)
-            if task.cancelled() or task.exception():
+            if task.cancelled():
                 self._unanswered.callback(writer.close)
+            elif error := task.exception():
+                self._unanswered.callback(writer.close)
+                if not self._error.done():
+                    self._error.set_result(error)
             else:
                 writer.close()
-            if not task.cancelled() and (error := task.exception()) and not self._error.done():
-                self._error.set_result(error)
 
         if not self._calls:
             self._pause = (self._pause[0], time.monotonic())

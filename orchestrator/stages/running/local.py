@@ -142,7 +142,7 @@ class LocalAttempt:
             workspace, layer, found, self._plan.name, started_at, self._is_private
         )
         others = (each.path for each in found.unindexed if "/__pycache__" not in each.path)
-        self._context.files.forget_if_seen({path.partition("/")[0] for path in others} & {"home", "python"})
+        self._context.look_again({path.partition("/")[0] for path in others})
         result = self._result(finished, layer, found, before, written, deleted)
         reads = link.reads or result.reads
         return replace(result, reads=reads, overtaken=overtaken, linked=link.linked, spared=link.spared)
