@@ -98,6 +98,10 @@ class Project:
         self.cmake(f"add_executable(app main.c)\n{dedent(body)}")
         self.write("main.c", text)
 
+    def mark_kernel(self, name):
+        """sccache keys nvcc's parts by their text alone, which an unused -D does not reach."""
+        self.append(name, f"__device__ int {self.mark}_own;\n")
+
     def write(self, name, text, executable=False):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -42,6 +42,7 @@ def cuda_program(project, body=""):
         #endif
         """,
     )
+    project.mark_kernel("k.cu")
 
 
 def device_code(project):

@@ -16,6 +16,7 @@ def write_kernels(project):
         int host() { return HOST; }
         """,
     )
+    project.mark_kernel("kernel.cu")
 
 
 def kernels(project):
