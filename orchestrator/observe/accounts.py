@@ -33,11 +33,15 @@ class Line:
 
 
 as_row = attrgetter(*Line.__slots__)
+_as_short_row = attrgetter("step", "stage", "output", "cuda", "outcome")
 
 
 def encode(lines: Iterable[Line]) -> bytes:
-    rows = list(map(as_row, lines))
-    return zlib.compress(json.dumps({"format": _FORMAT, "lines": rows}).encode(), 1)
+    """Most steps of a rebuild were current, and their rows leave out the defaults."""
+    rows = [
+        as_row(line) if line.causes or line.outcome != "current" else _as_short_row(line) for line in lines
+    ]
+    return zlib.compress(json.dumps({"format": _FORMAT, "lines": rows}, check_circular=False).encode(), 1)
 
 
 def decode(data: bytes | None) -> list[Line]:

@@ -35,7 +35,7 @@ class Workspace:
             self.index.put(name, FOLDER, 0, UPLOAD)
         self.tree: str = self.ledger.fact("tree", "")
         self.uploaded, self._ages = _under_src(Tree.decode(blobs.get(self.tree)) if self.tree else Tree())
-        self._names = ("none yet", "")
+        self._names = ""
         self.configured: dict[str, Entry | None] = {
             path: row and Entry(Kind(row[0]), *row[1:])
             for path, row in self.ledger.fact("configured", {}).items()
@@ -51,10 +51,13 @@ class Workspace:
             return
         entries, ages = _under_src(tree)
         previous, self.uploaded = self.uploaded, entries
-        for path in sorted(previous.keys() - entries.keys(), reverse=True):
+        gone = previous.keys() - entries.keys()
+        changed = {path for path in entries if previous.get(path) != entries[path]}
+        if gone or not all(_is_edit(previous.get(path), entries[path]) for path in changed):
+            self._names = ""
+        for path in sorted(gone, reverse=True):
             self.configured.pop(path, None)
             self.revert(path)
-        changed = {path for path in entries if previous.get(path) != entries[path]}
         changed |= {path for path, _ in ages.items() ^ self._ages.items() if path in entries}
         # Equal headers are rewritten together, so that their mtimes agree exactly where the user's do.
         equal = {entries[path].content for path in changed if is_header(path, entries[path])}
@@ -72,11 +75,11 @@ class Workspace:
 
     def names(self) -> str:
         """A digest of the upload, less its files' content."""
-        if self._names[0] != self.tree:
+        if not self._names:
             rows = self.uploaded.items()
             names = (f"{path} {entry.kind} {'' if entry.is_file else entry.content}" for path, entry in rows)
-            self._names = (self.tree, digest_text(*names))
-        return self._names[1]
+            self._names = digest_text(*names)
+        return self._names
 
     def base(self, path: str) -> Entry | None:
         """What a path holds in a freshly configured workspace."""
@@ -168,6 +171,10 @@ class Workspace:
 
     def _is_uploaded(self, path: str) -> bool:
         return path not in self.index.owners
+
+
+def _is_edit(old: Entry | None, new: Entry) -> bool:
+    return bool(old and new.is_file and old.kind is new.kind)
 
 
 def _under_src(tree: Tree) -> tuple[dict[str, Entry], dict[str, int]]:
