@@ -14,15 +14,17 @@ from itertools import compress
 from orchestrator.execute.files import Files
 from orchestrator.store.digests import digest_bytes
 
-_INCLUDE = re.compile(rb'include(?:_next)?(?:\s|\\\n|/\*.*?\*/)*(\(?)\s*(?:<([^>\n]+)>|"([^"\n]+)")')
+_SPLICE = re.compile(rb"\\[ \t\r]*\n")
+_INCLUDE = re.compile(rb'include(?:_next)?\s*+(\(?)\s*+(?:<([^>\n]+)>|"([^"\n]+)")')
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
 _COMPUTED_PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[A-Za-z_]")
-_DIRECTIVE = re.compile(rb"#[ \t]*(?:define|if|elif)\b(?:[^\n\\]|\\.)*", re.DOTALL)
+_PROBE_ALIAS = re.compile(rb"^[ \t]*#[ \t]*define\b.*__has_include(?:_next)?[ \t\r]*$", re.MULTILINE)
+_DIRECTIVE = re.compile(rb"#[ \t]*(?:define|if|elif)\b.*")
 _MENTION = re.compile(rb'[<"]([\w./+-]+)[>"]|\(\s*([\w/+-]+\.(?:h|in|cuh)\w*)\s*\)')  # or one to be quoted
 # As in `__has_include(STRING(NAME.h))` and `#define HAS(x) __has_include(<x.h>)`.
 _ASSEMBLED_PROBE = re.compile(
     rb"__has_include(?:_next)?\s*\(\s*\w+\s*\(|"
-    rb"define[ \t]+\w+\([^)\n]+\)(?:[^\n\\]|\\\n){0,500}?__has_include(?:_next)?\s*\(\s*[<#]"
+    rb"define[ \t]+\w+\([^)\n]+\).{0,500}?__has_include(?:_next)?\s*\(\s*[<#]"
 )
 # A name counts only if it ends as it began. Any other is put together by the compiler or the assembler.
 _EMBED = re.compile(
@@ -30,15 +32,22 @@ _EMBED = re.compile(
     rb"#[ \t]*embed|__has_embed\s*\()(?!\w)\s*"
     rb'(?:(\\?")([^"\\\n]+)\2|<([^>\n]+)>)?'
 )
-_COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_STRING = re.compile(rb'"(?:[^"\\\n]|\\.)*"')
+# A string, a raw one, or the character that would be taken for the start of one.
+_LITERAL = re.compile(
+    rb'"(?:[^"\\\n]|\\.)*"|'
+    rb'\b(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)|'
+    rb"'\\?\"'",
+    re.DOTALL,
+)
+_COMMENT_OR_LITERAL = re.compile(rb"(%s)|//[^\n]*|/\*.*?(?:\*/|\Z)" % _LITERAL.pattern, re.DOTALL)
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _POSITION = re.compile(rb"__builtin_(?:LINE|COLUMN|FILE|source_location)\s*\(")
 _PRAGMA_OF_A_MACRO = re.compile(
     rb'(?:pragma\s+|_Pragma\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
 )
-# Stripping comments is slow, and only a file with one of these, or with the clock, needs it.
+# Stripping comments is slow. Only a file with one of these, or with the clock, needs it.
 _RARE_WORDS = (b"incbin", b".include", b"embed", b"__has_include")
+_COMMENT_IN_INCLUDE = re.compile(rb"#[ \t]*+(?:include(?:_next)?[ \t]*+)?/\*")
 _ONCE = re.compile(rb"pragma[ \t]+once")
 _REMEMBERED = 1_500_000  # names, with ten more for each file: at most about 50 MB
 PREDEFINED = "stdc-predef.h"  # GCC includes it unasked.
@@ -111,10 +120,16 @@ def system_headers(
     marks = [each for _, _, each in marked(files, reads, digests)]
     read, included = set(map(base, reads)), set[str]().union(*[each.includes for each in marks])
     names = set(compress(included, map(read.__contains__, map(base, included))))
-    names.update(*[each.probes for each in marks], [PREDEFINED] * bool(marks))
-    if any(each.computes_probe for each in marks):
-        names.update(*(each.mentions for each in marks))
+    names.update(probed(marks), [PREDEFINED] * bool(marks))
     return tuple(files.files_in(folders, names))
+
+
+def probed(marks: Sequence[Marks]) -> set[str]:
+    """The names that a compile of these texts may ask `__has_include` about."""
+    names = set[str]().union(*[each.probes for each in marks])
+    if any(each.computes_probe for each in marks):
+        names.update(*[each.mentions for each in marks])
+    return names
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
@@ -122,35 +137,39 @@ def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def mentioned(text: bytes) -> tuple[str, ...]:
-    return _distinct(os.fsdecode(quoted or bare) for quoted, bare in _MENTION.findall(text))
-
-
 @lru_cache(maxsize=256)
 def of_defines(defines: tuple[str, ...]) -> Marks:
     """The values of a command's `-D`, which reach the compiler as a source's text does."""
-    return scan(os.fsencode("\n".join(define.partition("=")[2] for define in defines)))
+    macros = (define.partition("=") for define in defines)
+    # Without its name: `-D__DATE__=0` does not use the clock.
+    lines = (f"#define _{''.join(head.partition('(')[1:])} {value}" for head, _, value in macros)
+    return scan(os.fsencode("\n".join(lines)))
 
 
 def scan(text: bytes) -> Marks:
+    text = _SPLICE.sub(b"", text)
+    is_rare = any(map(text.lower().__contains__, _RARE_WORDS))
+    code = b""
+    if is_rare or _CLOCK.search(text) or _COMMENT_IN_INCLUDE.search(text):
+        code = _COMMENT_OR_LITERAL.sub(lambda match: match[1] or b" ", text)
+        text += b"\n" + code  # Both count: `<a//b.h>` only looks like a comment.
     found = [
         (call, sys.intern(os.fsdecode(angled or quoted)), quoted)
         for call, angled, quoted in _INCLUDE.findall(text)
     ]
-    is_plain = not (_CLOCK.search(text) or any(map(text.lower().__contains__, _RARE_WORDS)))
-    code = b"" if is_plain else _COMMENT_OR_STRING.sub(lambda match: match[1] or b" ", text)
+    mentions = _MENTION.findall(b"\n".join(_DIRECTIVE.findall(text)))
     embeds = [(word, os.fsdecode(quoted or angled)) for word, _, quoted, angled in _EMBED.findall(code)]
     computes_embed = not all(name for _, name in embeds)
     return Marks(
         includes=_distinct(name for call, name, _ in found if not call),
         quoted=_distinct(name for call, name, quoted in found if quoted and not call),
         probes=_distinct(name for call, name, _ in found if call),
-        mentions=mentioned(b"\n".join(_DIRECTIVE.findall(text))),
+        mentions=_distinct(os.fsdecode(quoted or bare) for quoted, bare in mentions),
         embeds=_distinct(name for _, name in embeds if name),
         assembles=_distinct(name for word, name in embeds if word and name),
         computes_embed=computes_embed,
         computes_include=bool(_COMPUTED_INCLUDE.search(text)),
-        computes_probe=bool(_COMPUTED_PROBE.search(text)),
+        computes_probe=bool(_COMPUTED_PROBE.search(text) or _PROBE_ALIAS.search(code)),
         volatile=_volatile(code) or "embeds a file whose name is computed" * computes_embed,
         uses_position=bool(_POSITION.search(text)),
         once=bool(_ONCE.search(text)),
@@ -159,7 +178,7 @@ def scan(text: bytes) -> Marks:
 
 
 def _volatile(code: bytes) -> str:
-    bare = _STRING.sub(b" ", code)
+    bare = _LITERAL.sub(b" ", code)
     if _ASSEMBLED_PROBE.search(bare):
         return "probes for a header whose name a macro puts together"
     clock = _CLOCK.search(bare)

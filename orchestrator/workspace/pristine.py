@@ -136,4 +136,6 @@ class Pristine:
             status = os.lstat(f"{self._workspace.root}/{path}")
         except (FileNotFoundError, NotADirectoryError):
             return True
+        if status.st_nlink > 1:  # A hard link is a copy that was made without reading.
+            return True
         return status.st_atime_ns != 0 or status.st_mtime_ns != self._workspace.index.mtimes.get(path)

@@ -26,6 +26,7 @@ def test_a_new_header_that_shadows_another_is_used(either_project):
         "#define HAS(x) __has_include(<x.h>)\n#if HAS(maybe)",
         "#define STRING(x) #x\n#if __has_include(STRING(maybe.h))",
         "#define STRING(x) #x\n#define NAME STRING(maybe.h)\n#if __has_include(NAME)",
+        "#define HAS __has_include\n#if HAS(<maybe.h>)",
     ],
 )
 def test_a_file_that_has_include_now_finds(either_project, probe):
@@ -36,6 +37,33 @@ def test_a_file_that_has_include_now_finds(either_project, probe):
     assert project.built() == "0"
     project.write("maybe.h", "")
     assert project.built() == "1"
+
+
+@pytest.mark.parametrize(
+    ("macro", "use"), [('HAVE=__has_include("maybe.h")', "HAVE"), ("HAS=__has_include", 'HAS("maybe.h")')]
+)
+@pytest.mark.parametrize("in_a_header", [True, False])
+def test_a_probe_that_is_defined_elsewhere_looks_beside_its_user(project, macro, use, in_a_header):
+    project.write("far/probe.h", f"#define {macro.replace('=', ' ')}\n" * in_a_header)
+    project.program(
+        prints("V", "far/probe.h", f"#if {use}", "#define V 1", "#else", "#define V 0", "#endif"),
+        "" if in_a_header else f"target_compile_options(app PRIVATE [[-D{macro}]])",
+    )
+    assert project.built() == "0"
+    project.write("maybe.h", "")
+    assert project.built() == "1"
+
+
+def test_a_header_that_configure_hard_links(either_project):
+    project = either_project
+    project.program(
+        prints("V", "#include <linked.h>"),
+        "file(CREATE_LINK ${CMAKE_SOURCE_DIR}/v.h ${CMAKE_BINARY_DIR}/linked.h)\n"
+        "include_directories(${CMAKE_BINARY_DIR})",
+    )
+    for value in "12":
+        project.write("v.h", f"#define V {value}\n")
+        assert project.built() == value
 
 
 def test_the_clock_is_never_stale(project):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.execute.lexical import scan
+from orchestrator.execute.lexical import of_defines, probed, scan
 from orchestrator.stages.lines import compile_line, link_line, shell
 
 
@@ -102,6 +102,51 @@ def test_the_lexical_scan_finds_what_a_depfile_omits():
     )
     assert not marks.volatile
     assert scan(b"char *when = __DATE__;").volatile == "uses `__DATE__`"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"#if __has_include(\\\n<a.h>)",
+        b"#if __has_\\\r\ninclude(<a.h>)",
+        b"#if __has_include( /* one\ntwo */ <a.h>)",
+        b"#if __has_include /**/ (<a.h>)",
+        b"#define HAS __has_include // short\n#if HAS(<a.h>)",
+    ],
+)
+def test_a_probe_is_found_however_it_is_laid_out(text):
+    assert "a.h" in probed([scan(text)])
+
+
+def test_an_include_is_found_around_comments():
+    assert scan(b"#include /* one\ntwo */ <a.h>\n#include <b//c.h>\n").includes == ("a.h", "b//c.h")
+    assert scan(b"#include /**/ NAME").computes_include
+    assert scan(b"# /**/ include NAME").computes_include
+
+
+@pytest.mark.parametrize(
+    ("text", "is_volatile"),
+    [
+        (b"""f('"', __TIME__, '"');""", True),
+        (rb"""f('\"', __TIME__, "");""", True),
+        (b'f(R"(")", __TIME__, "");', True),
+        (b'f(u8R"x(\n/*)x", __TIME__);', True),
+        (b"f(__TI\\\nME__);", True),
+        (b'f(R"(\n__TIME__)");', False),
+        (b"// one \\\n__TIME__", False),
+    ],
+)
+def test_no_literal_hides_the_clock_or_passes_for_it(text, is_volatile):
+    assert bool(scan(text).volatile) is is_volatile
+
+
+def test_a_macro_on_the_command_line_is_read_like_one_in_a_file():
+    assert of_defines(("HAS(x)=__has_include(<x.h>)",)).volatile
+    assert not of_defines(('__DATE__="never"',)).volatile
+
+
+def test_a_script_in_an_argument_names_files():
+    assert {"a.txt", "b c.txt"} <= {*shell.pieces("n=`stat -c %s a.txt`"), *shell.pieces("--in=b c.txt")}
 
 
 def test_macros_are_hidden_from_sccache_in_the_order_in_which_gcc_takes_them():

@@ -88,12 +88,11 @@ class Searcher:
         marked = lexical.marked(self._files, reads, digests)
         lookups = self._search(plan, marked)
         once = [digest for _, digest, each in marked if each.once]
+        all_marks = [lexical.of_defines(line.defines), *[each for _, _, each in marked]]
         if not (lookups.embeds or marks.once or self._any_twin(once)) and not any(
-            each.computes_include or each.computes_probe for _, _, each in marked
+            each.computes_include or each.computes_probe for each in all_marks
         ):
-            named = set().union(
-                *[each.includes for _, _, each in marked], *[each.probes for _, _, each in marked]
-            )
+            named = set().union(*[each.includes for each in all_marks], *[each.probes for each in all_marks])
             mentioned = set(map(base, (*named, *line.forced, *reads[1:], PREDEFINED)))
             if own not in mentioned:
                 if len(self._shared) >= _SHARED_KEPT:
@@ -122,10 +121,8 @@ class Searcher:
         includes.update(plan.compile.forced if plan.compile else (), [PREDEFINED])
         if any(marks.computes_include for marks in all_marks):
             includes.update(self._spellings(plan.search, paths))
-        probes: set[str] = set().union(*[marks.probes for marks in all_marks])
-        if any(marks.computes_probe for marks in all_marks):
-            defines = os.fsencode(" ".join(plan.compile.defines if plan.compile else ()))
-            probes.update(lexical.mentioned(defines), *(marks.mentions for marks in all_marks))
+        defined = lexical.of_defines(plan.compile.defines if plan.compile else ())
+        probes = lexical.probed([defined, *all_marks])
         asked = probes.union(compress(includes, map(taken.__contains__, map(base, includes))))
         found = self._find(plan.search, asked)
         found += self._find((plan.folder,), plan.compile.forced if plan.compile else ())
@@ -136,8 +133,12 @@ class Searcher:
                 found += self._find(
                     beside, asked if marks.computes_include else asked.intersection(marks.quoted)
                 )
+        # A probe in a macro looks beside the file that uses the macro, which may be any.
+        if present := list(compress(probes, map(self._index.names.get, map(base, probes)))):
+            for folder in {path.rpartition("/")[0] for path in paths}:
+                found += self._find((folder,), present)
         texts = [(path, marks) for path, _, marks in marked if marks.embeds_any or marks.volatile]
-        texts.append((plan.source, lexical.of_defines(plan.compile.defines if plan.compile else ())))
+        texts.append((plan.source, defined))
         embedded = self._embedded(plan, texts)
         facts = sorted(set(found))
         facts += [f"{path} holds {self._files.digest(path)}" for path in sorted(embedded)]

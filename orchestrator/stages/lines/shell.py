@@ -23,6 +23,7 @@ _TRANSPARENT = frozenset(
         "true",
     )
 )
+_IN_A_SCRIPT = re.compile(r"""[\s=,;&|<>()`'"]+""")  # what parts the words of `sh -c`'s argument
 _EXPANDS = re.compile(r"[$`*?]|^[~#]")
 
 
@@ -86,11 +87,8 @@ def words_of(response_file: str) -> list[str]:
 
 def pieces(word: str) -> list[str]:
     """What in an argument could be a file's name: `-Wl,--version-script=x.map` holds `x.map`."""
-    return [
-        piece.removeprefix("@")
-        for piece in dict.fromkeys([word, *re.split("[=,;]", word)])
-        if piece[:1] not in "-"
-    ]
+    found = dict.fromkeys([word, *re.split("[=,;]", word), *_IN_A_SCRIPT.split(word)])
+    return [piece.removeprefix("@") for piece in found if piece[:1] not in "-"]
 
 
 def _unquote(match: re.Match[str]) -> str:
