@@ -29,7 +29,8 @@ async def run(context: Context) -> Entries:
             await run_process(context.launch(argv, task.layer, {"DESTDIR": context.scratch_of(task.layer)})),
             shlex.join(argv),
             "the project's install rules failed",
-            "Name targets with --target, or set `artifacts` in orch.toml.",
+            "If a built file is missing, try --clean. "
+            "To skip the rules, name targets with --target, or set `artifacts` in orch.toml.",
         )
         put = context.workspace.blobs.put_file
         stored = await in_thread(lambda: {path: put(folder / path, status) for path, status in walk(folder)})
