@@ -14,13 +14,20 @@ from itertools import compress
 from orchestrator.execute.files import Files
 from orchestrator.store.digests import digest_bytes
 
-_SPLICE = re.compile(rb"\\[ \t\r]*\n")
+_SPLICE = re.compile(rb"\\[ \t]*\n")
 _INCLUDE = re.compile(rb'include(?:_next)?\s*+(\(?)\s*+(?:<([^>\n]+)>|"([^"\n]+)")')
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
 _COMPUTED_PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[A-Za-z_]")
-_PROBE_ALIAS = re.compile(rb"^[ \t]*#[ \t]*define\b.*__has_include(?:_next)?[ \t\r]*$", re.MULTILINE)
-_DIRECTIVE = re.compile(rb"#[ \t]*(?:define|if|elif)\b.*")
-_MENTION = re.compile(rb'[<"]([\w./+-]+)[>"]|\(\s*([\w/+-]+\.(?:h|in|cuh)\w*)\s*\)')  # or one to be quoted
+# Where it is neither called nor tested for, a macro stands for it.
+_UNCALLED_PROBE = re.compile(
+    rb"(\b(?:(?:el)?ifn?def|undef|defined)[\s(]++)?__has_include(?:_next)?\b(?!\s*\()"
+)
+_DIRECTIVE = re.compile(rb"(?:#|%:)[ \t]*(?:define|if|elif)\b.*")
+_MENTION = re.compile(
+    rb'[<"]([\w./+-]+|[^<>"\n\0]{1,255}\.\w+)(?=[>"])|'
+    rb"\(\s*([\w/+-]+\.(?:h|in|cuh)\w*)\s*\)"  # to be quoted by a macro
+)
+_PASSES_A_NAME = re.compile(rb"define[ \t]+\w+\([^)\n]+\).{0,500}?\([ \t]*<[^<>\n]+>[ \t]*\)")
 # As in `__has_include(STRING(NAME.h))` and `#define HAS(x) __has_include(<x.h>)`.
 _ASSEMBLED_PROBE = re.compile(
     rb"__has_include(?:_next)?\s*\(\s*\w+\s*\(|"
@@ -32,14 +39,15 @@ _EMBED = re.compile(
     rb"#[ \t]*embed|__has_embed\s*\()(?!\w)\s*"
     rb'(?:(\\?")([^"\\\n]+)\2|<([^>\n]+)>)?'
 )
-# A string, a raw one, or the character that would be taken for the start of one.
-_LITERAL = re.compile(
-    rb'"(?:[^"\\\n]|\\.)*"|'
-    rb'\b(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)|'
-    rb"'\\?\"'",
+# As the preprocessor reads them, an unclosed quote takes the rest of its line. What the file never
+# closes was misread, and stays as code.
+_TOKEN = re.compile(
+    rb'(?P<string>"(?:[^"\\\n]|\\.)*+"|\b(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?\)(?P=fence)")|'
+    rb"(?P<comment>//[^\n]*|/\*.*?\*/)|"
+    rb"\b\d(?:'?\w|\.)*+|'(?:[^'\\\n]|\\.)*+'?|"
+    rb'"[^\n]*|/\*.*|\b(?:u8|[uUL])?R"[^\s()\\]{0,16}\(.*',
     re.DOTALL,
 )
-_COMMENT_OR_LITERAL = re.compile(rb"(%s)|//[^\n]*|/\*.*?(?:\*/|\Z)" % _LITERAL.pattern, re.DOTALL)
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _POSITION = re.compile(rb"__builtin_(?:LINE|COLUMN|FILE|source_location)\s*\(")
 _PRAGMA_OF_A_MACRO = re.compile(
@@ -50,6 +58,7 @@ _RARE_WORDS = (b"incbin", b".include", b"embed", b"__has_include")
 _COMMENT_IN_INCLUDE = re.compile(rb"#[ \t]*+(?:include(?:_next)?[ \t]*+)?/\*")
 _ONCE = re.compile(rb"pragma[ \t]+once")
 _REMEMBERED = 1_500_000  # names, with ten more for each file: at most about 50 MB
+_ASSEMBLED = "probes for a header whose name a macro puts together"
 PREDEFINED = "stdc-predef.h"  # GCC includes it unasked.
 base = lru_cache(maxsize=1 << 16)(os.path.basename)
 
@@ -65,6 +74,7 @@ class Marks:
     computes_embed: bool
     computes_include: bool
     computes_probe: bool
+    passes_name: bool  # from one macro to another, as in `#define HAS_OP(x) HAS(<ops/x.h>)`
     volatile: str  # why no result may be reused, if so
     uses_position: bool  # line numbers reach the object without passing through the preprocessor
     once: bool
@@ -132,6 +142,13 @@ def probed(marks: Sequence[Marks]) -> set[str]:
     return names
 
 
+def volatile(marks: Sequence[Marks]) -> str:
+    """Why no compile of these texts may be reused, if so."""
+    if any(each.passes_name for each in marks) and any(each.computes_probe for each in marks):
+        return _ASSEMBLED
+    return next((each.volatile for each in marks if each.volatile), "")
+
+
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     """A set would take eight times the memory."""
     return tuple(sorted(set(names)))
@@ -147,39 +164,44 @@ def of_defines(defines: tuple[str, ...]) -> Marks:
 
 
 def scan(text: bytes) -> Marks:
-    text = _SPLICE.sub(b"", text)
+    text = _SPLICE.sub(b"", text.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
     is_rare = any(map(text.lower().__contains__, _RARE_WORDS))
-    code = b""
+    code = bare = b""
     if is_rare or _CLOCK.search(text) or _COMMENT_IN_INCLUDE.search(text):
-        code = _COMMENT_OR_LITERAL.sub(lambda match: match[1] or b" ", text)
+        code = _without("comment", text)
+        bare = _without("string", code)
         text += b"\n" + code  # Both count: `<a//b.h>` only looks like a comment.
     found = [
         (call, sys.intern(os.fsdecode(angled or quoted)), quoted)
         for call, angled, quoted in _INCLUDE.findall(text)
     ]
-    mentions = _MENTION.findall(b"\n".join(_DIRECTIVE.findall(text)))
+    directives = b"\n".join(_DIRECTIVE.findall(text))
     embeds = [(word, os.fsdecode(quoted or angled)) for word, _, quoted, angled in _EMBED.findall(code)]
     computes_embed = not all(name for _, name in embeds)
     return Marks(
         includes=_distinct(name for call, name, _ in found if not call),
         quoted=_distinct(name for call, name, quoted in found if quoted and not call),
         probes=_distinct(name for call, name, _ in found if call),
-        mentions=_distinct(os.fsdecode(quoted or bare) for quoted, bare in mentions),
+        mentions=_distinct(os.fsdecode(quoted or plain) for quoted, plain in _MENTION.findall(directives)),
         embeds=_distinct(name for _, name in embeds if name),
         assembles=_distinct(name for word, name in embeds if word and name),
         computes_embed=computes_embed,
         computes_include=bool(_COMPUTED_INCLUDE.search(text)),
-        computes_probe=bool(_COMPUTED_PROBE.search(text) or _PROBE_ALIAS.search(code)),
-        volatile=_volatile(code) or "embeds a file whose name is computed" * computes_embed,
+        computes_probe=bool(_COMPUTED_PROBE.search(text)) or not all(_UNCALLED_PROBE.findall(bare)),
+        passes_name=bool(_PASSES_A_NAME.search(directives)),
+        volatile=_volatile(bare) or "embeds a file whose name is computed" * computes_embed,
         uses_position=bool(_POSITION.search(text)),
         once=bool(_ONCE.search(text)),
         hides_macro=bool(_PRAGMA_OF_A_MACRO.search(text)),
     )
 
 
-def _volatile(code: bytes) -> str:
-    bare = _LITERAL.sub(b" ", code)
+def _without(kind: str, text: bytes) -> bytes:
+    return _TOKEN.sub(lambda match: b" " if match[kind] else match[0], text)
+
+
+def _volatile(bare: bytes) -> str:
     if _ASSEMBLED_PROBE.search(bare):
-        return "probes for a header whose name a macro puts together"
+        return _ASSEMBLED
     clock = _CLOCK.search(bare)
     return f"uses `{clock[0].decode()}`" if clock else ""

@@ -292,7 +292,7 @@ class Planner:
             paths.append(self._toolchains.program(words[0], simple.folder))
             paths += [
                 posixpath.join(simple.folder, piece)
-                for word in {*simple.words, *words}
+                for word in {*simple.words, *words, *shell.in_scripts(words)}
                 for piece in shell.pieces(word)
             ]
         return tuple(sorted({path for path in paths if path and "\n" not in path}))

@@ -27,6 +27,7 @@ def test_a_new_header_that_shadows_another_is_used(either_project):
         "#define STRING(x) #x\n#if __has_include(STRING(maybe.h))",
         "#define STRING(x) #x\n#define NAME STRING(maybe.h)\n#if __has_include(NAME)",
         "#define HAS __has_include\n#if HAS(<maybe.h>)",
+        "#define HAS(x) __has_include(x)\n#define HAS_HEADER(x) HAS(<x.h>)\n#if HAS_HEADER(maybe)",
     ],
 )
 def test_a_file_that_has_include_now_finds(either_project, probe):

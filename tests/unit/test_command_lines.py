@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.execute.lexical import of_defines, probed, scan
+from orchestrator.execute.lexical import of_defines, probed, scan, volatile
 from orchestrator.stages.lines import compile_line, link_line, shell
 
 
@@ -112,10 +112,29 @@ def test_the_lexical_scan_finds_what_a_depfile_omits():
         b"#if __has_include( /* one\ntwo */ <a.h>)",
         b"#if __has_include /**/ (<a.h>)",
         b"#define HAS __has_include // short\n#if HAS(<a.h>)",
+        b"\xef\xbb\xbf#define HAS __has_include\f\n#if HAS(<a.h>)",
+        b"%:define HAS __has_include\r%:if HAS(<a.h>)",
+        b"#warning don't use src/*.c\n#define HAS __has_include\n#if HAS(<a.h>) /**/",
     ],
 )
 def test_a_probe_is_found_however_it_is_laid_out(text):
     assert "a.h" in probed([scan(text)])
+
+
+@pytest.mark.parametrize("name", ["a b.h", "é.h", "a@2/b.h"])
+def test_a_computed_probe_may_ask_for_any_name(name):
+    assert name in probed([scan(f'#define NAME "{name}"\n#if __has_include(NAME)'.encode())])
+
+
+@pytest.mark.parametrize("test", ["ifdef ", "ifndef ", "if defined ", "if defined ( ", 'error "', "endif //"])
+def test_asking_whether_probes_exist_is_no_probe(test):
+    assert not scan(f'#{test}__has_include"'.encode()).computes_probe
+
+
+def test_a_name_pasted_in_one_file_may_be_probed_in_another():
+    pastes, probes = scan(b"#define HAS_OP(x) HAS(<ops/x.h>)"), scan(b"#define HAS(x) __has_include(x)")
+    assert volatile([pastes, probes])
+    assert not volatile([pastes]) and not volatile([probes])
 
 
 def test_an_include_is_found_around_comments():
@@ -132,6 +151,13 @@ def test_an_include_is_found_around_comments():
         (b'f(R"(")", __TIME__, "");', True),
         (b'f(u8R"x(\n/*)x", __TIME__);', True),
         (b"f(__TI\\\nME__);", True),
+        (b"#warning don't compile old/*.c\nf(__TIME__); /**/", True),
+        (b"f('/*', '//', 'a\"', __TIME__, \"\"); /**/", True),
+        (b"f(1'000, '\"', __TIME__, \"\");", True),
+        (b'f(R"(", __TIME__);', True),
+        (b"#include <a/*b.h>\nf(__TIME__);", True),
+        (b"// one\rf(__TIME__);", True),
+        (b"f(1'000); // __TIME__", False),
         (b'f(R"(\n__TIME__)");', False),
         (b"// one \\\n__TIME__", False),
     ],
@@ -145,8 +171,19 @@ def test_a_macro_on_the_command_line_is_read_like_one_in_a_file():
     assert not of_defines(('__DATE__="never"',)).volatile
 
 
-def test_a_script_in_an_argument_names_files():
-    assert {"a.txt", "b c.txt"} <= {*shell.pieces("n=`stat -c %s a.txt`"), *shell.pieces("--in=b c.txt")}
+@pytest.mark.parametrize(
+    ("words", "is_named"),
+    [
+        (["sh", "-c", "n=`stat -c %s a.txt`"], True),
+        (["bash", "-ec", "echo $(stat -c %s a.txt) > out"], True),
+        (["sh", "-c", "echo a.txt | xargs stat"], True),
+        (["python", "-c", "print(getsize('a.txt'))"], True),
+        (["sh", "-c", "true; echo see a.txt; touch out"], False),
+        (["echo", "see a.txt"], False),
+    ],
+)
+def test_a_script_names_files_but_not_those_that_it_prints(words, is_named):
+    assert ("a.txt" in shell.in_scripts(words)) is is_named
 
 
 def test_macros_are_hidden_from_sccache_in_the_order_in_which_gcc_takes_them():

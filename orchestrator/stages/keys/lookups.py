@@ -137,7 +137,7 @@ class Searcher:
         if present := list(compress(probes, map(self._index.names.get, map(base, probes)))):
             for folder in {path.rpartition("/")[0] for path in paths}:
                 found += self._find((folder,), present)
-        texts = [(path, marks) for path, _, marks in marked if marks.embeds_any or marks.volatile]
+        texts = [(path, marks) for path, _, marks in marked if marks.embeds_any]
         texts.append((plan.source, defined))
         embedded = self._embedded(plan, texts)
         facts = sorted(set(found))
@@ -151,7 +151,7 @@ class Searcher:
             facts,
             found + embedded,
             taken | unread,
-            next((marks.volatile for _, marks in texts if marks.volatile), ""),
+            lexical.volatile([*all_marks, *[marks for _, marks in texts]]),
             any(marks.embeds_any for _, marks in texts),
         )
 

@@ -3,7 +3,9 @@
 import posixpath
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 _TOKEN = re.compile(r"""(&&)|((?:[^\s'"\\;&|<>()`]+|\\.|'[^']*'|"(?:[^"\\]+|\\.)*+")++)|\S|\n""", re.DOTALL)
 _QUOTED = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]+|\\.)*+)\"""", re.DOTALL)
@@ -23,7 +25,9 @@ _TRANSPARENT = frozenset(
         "true",
     )
 )
-_IN_A_SCRIPT = re.compile(r"""[\s=,;&|<>()`'"]+""")  # what parts the words of `sh -c`'s argument
+_SCRIPT_FLAG = re.compile(r"-[a-z]{0,4}c")
+# What parts a script's words, and the text that it only prints.
+_NO_NAME = re.compile(r"""\b(?:echo|printf)\s[^;&|<>$`\n]{0,2000}+(?=[;&>\n]|$)|[\s=,;&|<>()`'"]""")
 _EXPANDS = re.compile(r"[$`*?]|^[~#]")
 
 
@@ -87,8 +91,14 @@ def words_of(response_file: str) -> list[str]:
 
 def pieces(word: str) -> list[str]:
     """What in an argument could be a file's name: `-Wl,--version-script=x.map` holds `x.map`."""
-    found = dict.fromkeys([word, *re.split("[=,;]", word), *_IN_A_SCRIPT.split(word)])
+    found = dict.fromkeys([word, *re.split("[=,;]", word)])
     return [piece.removeprefix("@") for piece in found if piece[:1] not in "-"]
+
+
+def in_scripts(words: Sequence[str]) -> list[str]:
+    """The words inside the argument of `sh -c` or `python -c`."""
+    scripts = (word for flag, word in pairwise(words) if _SCRIPT_FLAG.fullmatch(flag))
+    return [word for script in scripts for word in _NO_NAME.split(script) if word]
 
 
 def _unquote(match: re.Match[str]) -> str:
