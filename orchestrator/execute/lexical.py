@@ -169,7 +169,7 @@ def scan(text: bytes) -> Marks:
     code = bare = b""
     if is_rare or _CLOCK.search(text) or _COMMENT_IN_INCLUDE.search(text):
         code = _without("comment", text)
-        bare = _without("string", code)
+        bare = _without("string", code) if b"__has_include" in code or _CLOCK.search(code) else b""
         text += b"\n" + code  # Both count: `<a//b.h>` only looks like a comment.
     found = [
         (call, sys.intern(os.fsdecode(angled or quoted)), quoted)
