@@ -5,7 +5,7 @@ held back until the job is known to be sound, since it hashes a header and then 
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,8 @@ class Session:
     """One job's share of the front."""
 
     afresh: bool  # Entries are replaced or deleted, and not read.
+    # What sccache's keys leave out, and only its run of the preprocessor tells. Empty if that is not known.
+    layout: Callable[[], str]
     held: dict[str, bytes | None] = field(default_factory=dict)
     private: bool = False  # It reads only its own writes.
     served: bool = False  # A lookup found an entry.
@@ -74,4 +76,6 @@ class CacheFront:
 
     def _split(self, key: str) -> tuple[Session | None, str]:
         name, _, key = key.lstrip("/").partition("/")
-        return None if key == _SELF_TEST else self._sessions.get(name), key
+        session = None if key == _SELF_TEST else self._sessions.get(name)
+        layout = session.layout() if session else ""
+        return session if layout else None, f"{key}-{layout}"

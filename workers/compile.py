@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from orchestrator.execute import lexical, nvcc, overlay, symptoms
@@ -15,7 +16,7 @@ from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.files import Files
 from orchestrator.execute.host_view import within
 from orchestrator.execute.process import Finished
-from orchestrator.store.digests import digest_file
+from orchestrator.store.digests import digest_file, digest_text
 from orchestrator.store.tree import Kind
 from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers.booth import Booth
@@ -43,7 +44,7 @@ class Compile:
         ]
         self._started = 0
         self._result = JobResult(job.id)
-        self.session = Session(afresh=job.recache)
+        self.session = Session(job.recache, cache(self._layout))
 
     def run(self, sccache: Sccache) -> None:
         obstacle = self._obstacle(sccache)
@@ -79,7 +80,7 @@ class Compile:
             return ""
         if not sccache.front.store.is_up:
             return _STORE_IS_DOWN
-        trial = Session(afresh=False, private=True)
+        trial = Session(afresh=False, layout=lambda: "trial", private=True)
 
         def run(argv: Sequence[str], under: bool) -> bool:
             finished = self._execute_under(sccache, argv, trial) if under else self._execute(argv)
@@ -115,19 +116,22 @@ class Compile:
         finished = self._execute(self._argv, variables)
         return JobResult(job.id, "", finished.status, finished.output, notice=notice, bare=True)
 
+    def _layout(self) -> str:
+        """sccache hashes tokens, but warnings, debug information and `__builtin_LINE` tell their places."""
+        marks = self._marks()
+        return digest_text(*[each.layout for each in marks]) if marks else ""
+
     def _doubts_hit(self) -> bool:
-        """sccache sees no embedded file, no macro in a pragma and, unless told of them, no line numbers."""
+        """sccache sees no embedded file, and no macro in a pragma."""
+        is_cuda = self._job.probe[-1:] == ("cu",)
+        return any(marks.embeds_any or (marks.hides_macro and not is_cuda) for marks in self._marks())
+
+    def _marks(self) -> list[lexical.Marks]:
         reads = self._reads()
-        marked = lexical.marked(self._files, reads, self._files.digests(reads))
-        return not reads or any(
-            mark.embeds_any
-            or (mark.hides_macro and self._job.probe[-1:] != ("cu",))
-            or (mark.uses_position and not self._job.has_lines)
-            for _, _, mark in marked
-        )
+        return [marks for _, _, marks in lexical.marked(self._files, reads, self._files.digests(reads))]
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
-        argv = sccache.command(argv, self._job.has_lines and not session.private)
+        argv = sccache.command(argv, bool(self._job.preprocess) and not session.private)
         with sccache.front.serving(self._booth.name, session):
             return self._execute(argv, sccache.variables(self._job, self._booth))
 

@@ -37,7 +37,6 @@ class Sccache:
             "SCCACHE_CONF": "/dev/null",
             "SCCACHE_C_CUSTOM_CACHE_BUSTER": job.cache_salt,
         }
-        if job.has_lines:
-            output = job.argv.index("-o")
-            variables["ORCH_PREPROCESS"] = shlex.join([*job.argv[:output], *job.argv[output + 2 :], "-E"])
+        if job.preprocess:
+            variables["ORCH_PREPROCESS"] = shlex.join(job.preprocess)
         return variables

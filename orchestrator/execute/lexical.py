@@ -49,7 +49,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
-_POSITION = re.compile(rb"__builtin_(?:LINE|COLUMN|FILE|source_location)\s*\(")
+_DEFINITION = re.compile(rb"^[ \t]*#[ \t]*define\b(?:.*\\\n)*.*", re.MULTILINE)
 _PRAGMA_OF_A_MACRO = re.compile(
     rb'(?:pragma\s+|_Pragma\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
 )
@@ -76,7 +76,7 @@ class Marks:
     computes_probe: bool
     passes_name: bool  # from one macro to another, as in `#define HAS_OP(x) HAS(<ops/x.h>)`
     volatile: str  # why no result may be reused, if so
-    uses_position: bool  # line numbers reach the object without passing through the preprocessor
+    layout: str  # a digest of the text but for its macros, which says where each token stands
     once: bool
     hides_macro: bool  # in a pragma, where clang expands it and its preprocessor does not
 
@@ -164,8 +164,10 @@ def of_defines(defines: tuple[str, ...]) -> Marks:
 
 
 def scan(text: bytes) -> Marks:
-    text = _SPLICE.sub(b"", text.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-    is_rare = any(map(text.lower().__contains__, _RARE_WORDS))
+    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    layout = digest_bytes(_DEFINITION.sub(_blank_lines, text).rstrip())
+    text = _SPLICE.sub(b"", text)
+    is_rare = any(map(text.lower().__contains__, _RARE_WORDS)) or _PRAGMA_OF_A_MACRO.search(text)
     code = bare = b""
     if is_rare or _CLOCK.search(text) or _COMMENT_IN_INCLUDE.search(text):
         code = _without("comment", text)
@@ -190,10 +192,17 @@ def scan(text: bytes) -> Marks:
         computes_probe=bool(_COMPUTED_PROBE.search(text)) or not all(_UNCALLED_PROBE.findall(bare)),
         passes_name=bool(_PASSES_A_NAME.search(directives)),
         volatile=_volatile(bare) or "embeds a file whose name is computed" * computes_embed,
-        uses_position=bool(_POSITION.search(text)),
+        layout=layout,
         once=bool(_ONCE.search(text)),
-        hides_macro=bool(_PRAGMA_OF_A_MACRO.search(text)),
+        hides_macro=bool(_PRAGMA_OF_A_MACRO.search(code)),
     )
+
+
+def _blank_lines(definition: re.Match[bytes]) -> bytes:
+    """What only looks like a definition, at the end of a comment or a raw string, may have code after it."""
+    text = definition[0]
+    has_code = text.count(b"*/") > text.count(b"/*") or b')"' in text
+    return text if has_code else b"\n" * text.count(b"\n")
 
 
 def _without(kind: str, text: bytes) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 7  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 8  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
@@ -69,7 +69,7 @@ class Job:
     depend_file: str = ""
     tools: dict[str, str] = field(default_factory=dict)
     cache_salt: str = ""
-    has_lines: bool = False
+    preprocess: tuple[str, ...] = ()
     recache: bool = False
     folders: dict[str, str] = field(default_factory=dict)
     system_folders: tuple[str, ...] = ()

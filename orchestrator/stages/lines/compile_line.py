@@ -21,6 +21,7 @@ _LANGUAGES = {
     ".cu": "cu",
 }
 _SEARCH = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
+_OUTPUT = ("-o", "--output-file")
 _FORCED = ("-include", "-imacros", "--pre-include")
 # These choose programs, a target or the built-in search path.
 _SELECTING = (
@@ -174,7 +175,7 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
         return None
     options = list(_options(words[lead:]))
     sources = [value for flag, value, _ in options if not flag]
-    outputs = [value for flag, value, _ in options if flag in ("-o", "--output-file")]
+    outputs = [value for flag, value, _ in options if flag in _OUTPUT]
     if len(sources) != 1 or len(outputs) != 1 or not outputs[0].endswith(OBJECTS):
         return None
     stated = [value.removesuffix("-header") for flag, value, _ in options if flag == "-x"]
@@ -251,15 +252,17 @@ def with_nvcc_variables(line: CompileLine, variables: Mapping[str, str], folder:
     return whole and replace(whole, argv=line.argv, selecting=line.selecting)
 
 
-def with_macros_unhashed(argv: Sequence[str]) -> tuple[str, ...]:
+def with_used_macros_hashed(argv: Sequence[str], has_lines: bool) -> tuple[str, ...] | None:
     """For GCC under sccache, which hashes each -D beside the preprocessed text, but no -Xpreprocessor.
 
     GCC puts those after every -D, so they go first. Its specs may look for a reserved name, which so stays.
+    -dU puts each macro that is expanded or tested in the text, which so tells the branches that were taken.
+    With `has_lines` the line markers do that, and -g3 needs all macros. None if the object may show its flags.
     """
     options = list(_options(argv[1:]))
     if any("record" in flag or flag in ("-specs", "--specs", "-fverbose-asm") for flag, _, _ in options):
-        return tuple(argv)
-    moved: list[str] = []
+        return None
+    moved = [] if has_lines else ["-Xpreprocessor", "-dU"]
     kept: list[str] = []
     for flag, value, raw in options:
         if flag in ("-D", "-U") and value[:1].isalpha() and raw[0][2:3] != "=":
@@ -267,6 +270,12 @@ def with_macros_unhashed(argv: Sequence[str]) -> tuple[str, ...]:
         else:
             kept += raw
     return (argv[0], *moved, *kept)
+
+
+def preprocessing(argv: Sequence[str]) -> tuple[str, ...]:
+    """The command that prints the preprocessed source."""
+    kept = (raw for flag, _, raw in _options(argv[1:]) if flag not in (*_OUTPUT, "-c", "--compile"))
+    return (argv[0], *(word for raw in kept for word in raw), "-E")
 
 
 def _options(words: Sequence[str]) -> Iterator[tuple[str, str, tuple[str, ...]]]:

@@ -48,7 +48,8 @@ class Desk:
                 listener.bind(f"/proc/self/fd/{folder}/ninja.sock")  # Its path may be too long.
             finally:
                 os.close(folder)
-            server = await asyncio.start_unix_server(self._accept, sock=listener, limit=_MAX_CALL_BYTES)
+            # Not `start_unix_server`, which since Python 3.13 looks at the path that the socket was bound to.
+            server = await asyncio.start_server(self._accept, sock=listener, limit=_MAX_CALL_BYTES)
             process = asyncio.create_task(run_process(replace(launch, clock=self._clock), timeout))
             try:
                 either: list[asyncio.Future[Any]] = [process, self._error]

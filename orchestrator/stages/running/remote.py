@@ -11,7 +11,7 @@ from orchestrator.execute.threads import in_thread
 from orchestrator.schedule.protocol import Start
 from orchestrator.stages.context import Context
 from orchestrator.stages.keys.key import Keys
-from orchestrator.stages.lines.compile_line import with_macros_unhashed
+from orchestrator.stages.lines.compile_line import preprocessing, with_used_macros_hashed
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.running.attempts import Dropped, Result, for_want_of_memory
 from orchestrator.stages.running.local import is_private_to, place_of
@@ -99,7 +99,8 @@ def _job(
     elif context.request.python:
         environment = replace(environment, python=str(context.workspace.root / "python"))
     salt = _cache_salt(context, keys, plan)
-    is_gcc = plan.toolchain and plan.toolchain.family == "gcc"
+    line, is_gcc = plan.compile, plan.toolchain and plan.toolchain.family == "gcc"
+    rewritten = with_used_macros_hashed(plan.argv, line.has_lines) if salt and line and is_gcc else None
     return Job(
         id=secrets.token_hex(16),
         build=context.recorder.id,
@@ -107,13 +108,13 @@ def _job(
         needs=JournalPosition(context.workspace.name, index.epoch, index.public_position),
         root=context.root,
         environment=environment,
-        argv=with_macros_unhashed(plan.argv) if salt and is_gcc else plan.argv,
+        argv=rewritten or plan.argv,
         folder=plan.folder,
         outputs=tuple(place for path in plan.outputs if (place := place_of(context, path))),
         depend_file=plan.depend_file,
         tools=tools,
         cache_salt=salt,
-        has_lines=bool(plan.compile and plan.compile.has_lines),
+        preprocess=preprocessing(plan.argv) if salt and line and (line.has_lines or not rewritten) else (),
         recache=afresh,
         folders=folders,
         system_folders=plan.toolchain.search if plan.toolchain and is_remote else (),

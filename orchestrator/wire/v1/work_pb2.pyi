@@ -315,7 +315,7 @@ class Job(_message.Message):
     DEPEND_FILE_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
     CACHE_SALT_FIELD_NUMBER: _builtins.int
-    HAS_LINES_FIELD_NUMBER: _builtins.int
+    PREPROCESS_FIELD_NUMBER: _builtins.int
     RECACHE_FIELD_NUMBER: _builtins.int
     FOLDERS_FIELD_NUMBER: _builtins.int
     SYSTEM_FOLDERS_FIELD_NUMBER: _builtins.int
@@ -333,8 +333,6 @@ class Job(_message.Message):
     """A file that the command leaves in FindCUDA's format. If empty, the worker asks the compiler for a list."""
     cache_salt: _builtins.str
     """What sccache must add to its key; empty if a hit could not be trusted."""
-    has_lines: _builtins.bool
-    """The object holds line numbers, which sccache's key leaves out."""
     recache: _builtins.bool
     """Write to sccache without reading it."""
     device_seconds: _builtins.float
@@ -364,6 +362,10 @@ class Job(_message.Message):
         """
 
     @_builtins.property
+    def preprocess(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A command whose output sccache's key must hold too: the preprocessor's, with its line markers."""
+
+    @_builtins.property
     def folders(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Folders outside the tree, which the worker lacks. By path, a blob of JSON:
         {"format": 1, "files": [[path, kind, content, size, mtime], ...]}.
@@ -390,7 +392,7 @@ class Job(_message.Message):
         depend_file: _builtins.str = ...,
         tools: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         cache_salt: _builtins.str = ...,
-        has_lines: _builtins.bool = ...,
+        preprocess: _abc.Iterable[_builtins.str] | None = ...,
         recache: _builtins.bool = ...,
         folders: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         system_folders: _abc.Iterable[_builtins.str] | None = ...,
@@ -403,7 +405,7 @@ class Job(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "build", b"build", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "environment", b"environment", "folder", b"folder", "folders", b"folders", "has_lines", b"has_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "outputs", b"outputs", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "build", b"build", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "environment", b"environment", "folder", b"folder", "folders", b"folders", "id", b"id", "memory", b"memory", "needs", b"needs", "outputs", b"outputs", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
