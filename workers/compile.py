@@ -11,12 +11,14 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from orchestrator.action.observations import Contents, checksums_of, digest_of
 from orchestrator.execute import lexical, nvcc, overlay, symptoms
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.files import Files
 from orchestrator.execute.host_view import within
 from orchestrator.execute.process import Finished
 from orchestrator.store.digests import digest_file, digest_text
+from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Kind
 from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers.booth import Booth
@@ -64,7 +66,15 @@ class Compile:
         own = [path for path in own if not within(os.path.normpath(path), shipped)] if shipped else own
         if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
             return JobResult(job.id, fault=f"{changed} changed during the compile"), {}
-        result = replace(self._result, reads=reads, digests=digests)
+        groups, digest_at = ReadSet.of(reads).groups, dict(zip(reads, digests, strict=True)).__getitem__
+        contents = [Contents(group, list(map(digest_at, group.paths))) for group in groups]
+        result = replace(
+            self._result,
+            groups=tuple(group.digest for group in groups),
+            packed_groups=tuple(group.packed for group in groups),
+            contents=digest_of(contents),
+            checksums=checksums_of(contents),
+        )
         if job.system_folders:
             found = lexical.system_headers(files, reads, digests, job.system_folders)
             result = replace(result, system_headers=found)

@@ -59,6 +59,7 @@ _COMMENT_IN_INCLUDE = re.compile(rb"#[ \t]*+(?:include(?:_next)?[ \t]*+)?/\*")
 _ONCE = re.compile(rb"pragma[ \t]+once")
 _REMEMBERED = 1_500_000  # names, with ten more for each file: at most about 50 MB
 _ASSEMBLED = "probes for a header whose name a macro puts together"
+BEING_WRITTEN = "reads a file that was being written"
 PREDEFINED = "stdc-predef.h"  # GCC includes it unasked.
 base = lru_cache(maxsize=1 << 16)(os.path.basename)
 
@@ -83,6 +84,12 @@ class Marks:
     @property
     def embeds_any(self) -> bool:
         return bool(self.embeds) or self.computes_embed
+
+    @property
+    def is_unusual(self) -> bool:
+        """Whether it bears on how the rest of a compile's text is to be read."""
+        computes = self.computes_include or self.computes_probe or self.passes_name
+        return computes or self.embeds_any or bool(self.volatile)
 
 
 class _Remembered(dict[str, Marks]):
@@ -109,7 +116,7 @@ def marks_of(files: Files, path: str, digest: str) -> Marks:
         except OSError:
             text = b""
         if digest_bytes(text) != digest:  # A command that writes the workspace itself is at work.
-            return replace(scan(b""), volatile="reads a file that was being written")
+            return replace(EMPTY, volatile=BEING_WRITTEN)
         marks = _by_digest.add(digest, scan(text))
     return marks
 
@@ -130,11 +137,11 @@ def system_headers(
     marks = [each for _, _, each in marked(files, reads, digests)]
     read, included = set(map(base, reads)), set[str]().union(*[each.includes for each in marks])
     names = set(compress(included, map(read.__contains__, map(base, included))))
-    names.update(probed(marks), [PREDEFINED] * bool(marks))
+    names.update(_probed(marks), [PREDEFINED] * bool(marks))
     return tuple(files.files_in(folders, names))
 
 
-def probed(marks: Sequence[Marks]) -> set[str]:
+def _probed(marks: Sequence[Marks]) -> set[str]:
     """The names that a compile of these texts may ask `__has_include` about."""
     names = set[str]().union(*[each.probes for each in marks])
     if any(each.computes_probe for each in marks):
@@ -214,3 +221,6 @@ def _volatile(bare: bytes) -> str:
         return _ASSEMBLED
     clock = _CLOCK.search(bare)
     return f"uses `{clock[0].decode()}`" if clock else ""
+
+
+EMPTY = scan(b"")

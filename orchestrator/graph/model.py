@@ -50,6 +50,11 @@ class Step:
         return self._variables.final("rspfile_content")
 
     @property
+    def is_generator(self) -> bool:
+        """In Ninja's sense: it serves to write the manifest."""
+        return bool(self._variables.final("generator"))
+
+    @property
     def where(self) -> str:
         return self._variables.line.where
 

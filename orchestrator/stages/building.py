@@ -39,6 +39,7 @@ class Building:
         self.costing = Costing(context, manifest)
         self.settled: dict[str, str] = {}  # each step's stage, by name
         self.paths: set[str] = set()  # for a nested build: what its results stand on
+        self._groups_in_paths: set[str] = set()
         self.volatile = False  # one of its steps can never be current
         self._rules = [
             (GitIgnoreSpec.from_lines([rule.pattern or "*"]), rule) for rule in context.request.retries
@@ -63,9 +64,14 @@ class Building:
                 written = self.currency.written(plan)
                 standing.settle(context.files, plan, action, context.recorder.accounts[plan.name], written)
         else:
+            found = (each.path for each in action.observed.found)
             self.paths.update(
-                plan.inputs, plan.named, plan.search, action.paths, toolchain.tools if toolchain else ()
+                plan.inputs, plan.named, plan.search, found, toolchain.tools if toolchain else ()
             )
+            for group in action.reads.groups:
+                if group.digest not in self._groups_in_paths:
+                    self._groups_in_paths.add(group.digest)
+                    self.paths.update(group.paths)
             self.volatile |= self.context.workspace.ledger.records[plan.name].key.startswith(ONCE)
 
     def count_unchecked(self, unreached: Iterable[int]) -> None:

@@ -7,7 +7,9 @@ or appends would do so twice.
 import os
 import re
 import shlex
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,12 +18,15 @@ from orchestrator.execute import overlay
 from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.stages.context import Context
 from orchestrator.stages.downloads import Downloads
-from orchestrator.stages.keys.facts import Action, Command, Variables, differences, with_reads
+from orchestrator.stages.keys.facts import Action, Command, Variables, differences
 from orchestrator.stages.manifest import NAME, Manifest, load
 from orchestrator.stages.single import Task, count_current, run_single
 from orchestrator.stages.toolchains import Toolchains
+from orchestrator.store.actions import Run
 from orchestrator.store.digests import digest_text
-from orchestrator.workspace.pristine import Pristine
+from orchestrator.store.read_sets import NOTHING
+from orchestrator.workspace import changes
+from orchestrator.workspace.pristine import Pristine, adopt_as_configured
 from orchestrator.workspace.workspace import Workspace
 
 _DEFAULTS = {
@@ -66,6 +71,7 @@ class Configure:
         self._toolchains = Toolchains(context)
         self._used: list[str] = []
         self._used_git = False
+        self._included: Callable[[str], str] = self._as_configured
         request = context.request
         stated = {name.partition(":")[0] for name in request.defines}
         defines = {name: value for name, value in _DEFAULTS.items() if name not in stated} | request.defines
@@ -85,7 +91,7 @@ class Configure:
         context, workspace = self._context, self._workspace
         last = workspace.ledger.fact(_FACT)
         if causes := await self._causes(last):
-            await self._configure(causes)
+            await self._configure(causes, self._run_cmake)
         else:
             await in_thread(self._check_out_git, False)
             count_current(context, "configure", "cmake")
@@ -93,24 +99,41 @@ class Configure:
             _manifests[workspace] = await in_thread(self._read_manifest)
         return _manifests[workspace]
 
+    async def regenerate(self, manifest: Manifest) -> Manifest:
+        """As ninja would, on the files that the steps have written so far."""
+        cause = "a generator has changed a file that CMake includes"
+        await self._configure([cause], partial(self._run_again, manifest.regenerating[-1].command))
+        return _manifests[self._workspace]
+
+    def made_from(self) -> dict[str, str]:
+        """The generated files that CMake included, as it found them."""
+        return dict(self._workspace.ledger.fact(_FACT)["included"])
+
+    def accept(self, manifest: Manifest) -> None:
+        """Those files, as they are now, lead to no other manifest."""
+        included = {path: self._context.files.digest(path) for path in manifest.generated_inputs()}
+        if included != (fact := self._workspace.ledger.fact(_FACT))["included"]:
+            self._workspace.ledger.put_fact(_FACT, {**fact, "included": included})
+
     async def _causes(self, last: Any) -> list[str]:
         """Why configure must run; empty if it need not."""
-        if not last or "facts" not in last:
+        if not last or "included" not in last:
             return ["first run in this workspace: configure is not cached"]
         action = await self._inputs(**last["uses"])
         if action.key == last["inputs"]:
             return ["a glob outside the tree finds other files"] * await self._outside_glob_changed()
-        old, new = (with_reads(facts, ()) for facts in (last["facts"], action.facts()))
-        found = differences(old, new, lambda path: path.removeprefix("src/"))
+        found = differences(
+            Run(NOTHING, b"", 0, last["facts"]), action.as_run(), lambda path: path.removeprefix("src/")
+        )
         causes = [_SUMMARIES.get(each.path, each.text) for each in found]
         return causes or ["its environment differs"]
 
-    async def _configure(self, causes: list[str]) -> None:
+    async def _configure(self, causes: list[str], run: Callable[[Task], Awaitable[None]]) -> None:
         context, workspace = self._context, self._workspace
         _manifests.pop(workspace, None)
         workspace.ledger.put_fact(_FACT, None)
         workspace.save()
-        await run_single(context, "configure", "cmake", causes, self._run_cmake)
+        await run_single(context, "configure", "cmake", causes, run)
         context.look_again()
         cache = cache_entries(context, context.build_folder)
         manifest = _manifests[workspace] = await in_thread(self._read_manifest)
@@ -126,7 +149,9 @@ class Configure:
             "git": self._used_git,
         }
         action = await self._inputs(**uses)
-        workspace.ledger.put_fact(_FACT, {"inputs": action.key, "facts": action.facts(), "uses": uses})
+        included = {path: self._included(path) for path in manifest.generated_inputs()}
+        fact = {"inputs": action.key, "facts": action.as_run().facts, "uses": uses, "included": included}
+        workspace.ledger.put_fact(_FACT, fact)
         workspace.save()
 
     async def _run_cmake(self, task: Task) -> None:
@@ -161,6 +186,27 @@ class Configure:
         remedy = _MAY_BE_LEFT_OUT * bool(_NOT_FOUND.search(" ".join(finished.output.split())))
         task.check(finished, shlex.join(self._argv), "CMake could not configure the project", remedy)
 
+    async def _run_again(self, command: str, task: Task) -> None:
+        workspace, started = self._workspace, time.time_ns()
+        self._used, self._used_git, self._included = (
+            list(workspace.uploaded),
+            True,
+            self._context.files.digest,
+        )
+        task.folder = self._context.build_folder
+        try:
+            finished = await run_process(
+                self._context.launch(["/bin/sh", "-c", command], task.layer, direct=True)
+            )
+        finally:
+            adopt_as_configured(workspace, await in_thread(changes.scan, workspace, started))
+            await in_thread(workspace.save)
+        task.check(finished, command, "CMake could not configure the project")
+
+    def _as_configured(self, path: str) -> str:
+        entry = self._workspace.base(self._context.files.locate(path))
+        return entry.content if entry else ""
+
     async def _inputs(
         self, sources: list[str], outside: list[str], compilers: dict[str, str], git: bool
     ) -> Action:
@@ -185,7 +231,7 @@ class Configure:
             *((path, context.files.digest(path)) for path in (environment.cmake, *outside)),
         ]
         variables = Variables(environment.variables, environment.packages)
-        return Action(Command(tuple(self._argv), None, variables, files, ()), (), (), (), (), set(), 0)
+        return Action(Command(tuple(self._argv), None, variables, files, ()))
 
     async def _outside_glob_changed(self) -> bool:
         """`_inputs` covers globs within the tree. CMake's own check is run for any that lead out of it."""

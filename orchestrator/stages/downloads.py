@@ -12,6 +12,7 @@ from orchestrator.stages.context import Context
 from orchestrator.store.actions import ActionResult
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
+from orchestrator.store.read_sets import NOTHING
 from orchestrator.store.tree import FOLDER, Entry, is_plain
 from orchestrator.workspace.index import CONFIGURE, basename
 
@@ -66,7 +67,7 @@ class Downloads:
         }
         kept |= {path: entry for path in named if (entry := workspace.index.entries.get(path)) and entry.size}
         if kept != self._kept:
-            actions.put(self._key, self._key, actions.put_read_set(()), ActionResult(kept, "", 0))
+            actions.put(self._key, self._key, actions.put_read_set(NOTHING), ActionResult(kept, "", 0))
             actions.save()
 
     def _named(self) -> set[str]:

@@ -1,5 +1,6 @@
 """Builds the wanted steps of one manifest: the project's own, or one that a command calls ninja for."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.errors import ClusterError, OrchError
@@ -13,6 +14,7 @@ from orchestrator.stages.manifest import load
 from orchestrator.stages.nested import programs
 from orchestrator.stages.nested.desk import Answer, Call
 from orchestrator.stages.nested.nesting import Nested
+from orchestrator.stages.nested.regeneration import Regeneration
 from orchestrator.stages.steps import Steps
 from orchestrator.workspace.ledger import scope_of
 
@@ -20,13 +22,30 @@ _MAX_PASSES = 8
 _MAX_DEPTH = 16
 
 
-async def run(building: Building, parent: int | None = None) -> None:
-    """One pass is enough unless a generator turns out to write what a step, already settled, had read."""
-    context, steps = building.context, Steps(building, run_nested)
+class ManifestOutdatedError(Exception):
+    """One of its own steps has changed a file that it was made from."""
+
+
+async def run(building: Building, made_from: Mapping[str, str], parent: int | None = None) -> None:
+    """`made_from` has the digests that such files had when the manifest was written.
+
+    One pass is enough unless a generator turns out to write what a step, already settled, had read.
+    """
+    context, first = building.context, building.manifest.first_steps()
+    steps = Steps(building, run_nested, first or None)
+
+    async def run_pass() -> None:
+        if not await context.run_graph(steps, context.request.keep_going, parent):
+            raise _summarised(steps.failures)
+
     try:
+        if first:
+            await run_pass()
+            if any(context.files.digest(path) != digest for path, digest in made_from.items()):
+                raise ManifestOutdatedError
+            steps = Steps(building, run_nested)
         for _ in range(_MAX_PASSES):
-            if not await context.run_graph(steps, context.request.keep_going, parent):
-                raise _summarised(steps.failures)
+            await run_pass()
             if not (overtaken := await steps.overtaken()):
                 return cuda.remember(context, building.manifest, building.standing.architectures.values())
             steps = Steps(building, run_nested)
@@ -48,7 +67,12 @@ async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
                 f"ninja calls itself more than {_MAX_DEPTH} deep", "Mend the command that calls it."
             )
         manifest = await in_thread(load, context.files, call.folder, call.manifest)
-        closure = manifest.graph.closure(call.targets or manifest.graph.defaults)
+        workspace.manifests[call.folder] = manifest
+        regeneration = Regeneration(context.files, manifest, call.regenerated)
+        if step := await in_thread(regeneration.due):
+            return regeneration.by(step)
+        made_from = regeneration.made_from()
+        closure = manifest.closure(call.targets)
         home = cache_entries(context, call.folder).get("CMAKE_HOME_DIRECTORY") if request.cuda else ""
         if home == f"{context.root}/{context.project}":
             cuda.require_in(context, manifest)
@@ -60,12 +84,14 @@ async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
         if request.dry_run:
             await preview.of_manifest(building)
             raise preview.Stop
-        await run(building, nested.parent)
+        await run(building, made_from, nested.parent)
+    except ManifestOutdatedError:
+        return regeneration.by(manifest.regenerating[-1])
     except ClusterError:
         raise
     except OrchError as error:
         nested.failure = error
-        return 1, f"build stopped: {error.cause}"
+        return Answer(1, f"build stopped: {error.cause}")
     finally:
         if building:
             records = workspace.ledger.records
@@ -74,7 +100,7 @@ async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
             nested.steps.update(building.settled)
             nested.paths |= building.paths
             nested.volatile |= building.volatile
-    return 0, f"Orch has settled {len(building.settled):,} steps."
+    return Answer(0, f"Orch has settled {len(building.settled):,} steps.")
 
 
 def forget_orphans(context: Context) -> None:

@@ -27,10 +27,16 @@ class Manifest:
         self._sources: dict[str, str] = {}  # the files that it was read from, with their digests
         self.graph = parse(file, partial(self._read, files))
         self.steps = self.graph.steps
-        # The configure stage stands in for the steps with which ninja would bring the manifest up to date.
-        regenerate = self.graph.producer(file)
-        self.configure_inputs = [self.absolute(path) for path in regenerate.inputs] if regenerate else []
-        self._regenerating = {regenerate.index, *self.graph.needs(regenerate)} if regenerate else set()
+        self.file = self.absolute(file)
+        self.digest = digest_text(*self._sources.values())
+        writer = self.graph.producer(file)
+        self.configure_inputs = [self.absolute(path) for path in writer.inputs] if writer else []
+        before = [step for step in self.graph.closure([file] if writer else []) if not step.phony]
+        # The steps with which ninja would bring the manifest up to date. They are no part of a build.
+        self.regenerating = [step for step in before if step is writer or step.is_generator]
+        self._regenerating = {step.index for step in self.regenerating}
+        # Those that come before them are: a generator may write a file that CMake includes.
+        self._first = [step.outputs[0] for step in before if step.index not in self._regenerating]
         self.needs = [
             () if self.is_inert(step) and not step.phony else self.graph.needs(step) for step in self.steps
         ]
@@ -54,6 +60,18 @@ class Manifest:
     def name(self, step: Step) -> str:
         """Unique in the workspace."""
         return self._prefix + step.outputs[0]
+
+    def closure(self, targets: Sequence[str]) -> list[Step]:
+        """What ninja would build for these targets, or for none."""
+        return self.graph.closure([*self._first, *(targets or self.graph.defaults)])
+
+    def first_steps(self) -> set[int]:
+        """Those that must end before the manifest is known to be up to date."""
+        return {step.index for step in self.graph.closure(self._first)}
+
+    def generated_inputs(self) -> list[str]:
+        """The files that it was made from, and that its own steps write."""
+        return [path for path in self.configure_inputs if path in self.by_output]
 
     def outdated(self, workspace: Workspace) -> list[str]:
         """Its steps of earlier builds that have left it, or have another command now."""

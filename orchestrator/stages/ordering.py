@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from weakref import WeakKeyDictionary
 
+from orchestrator.action.observations import Contents
 from orchestrator.graph.model import Step
 from orchestrator.stages.context import Context
 from orchestrator.stages.manifest import Manifest, upstream
@@ -21,24 +23,43 @@ class Ordering:
         self._index = context.workspace.index
         self._manifest = manifest
         self._added: dict[int, set[int]] = {}
-        self.discovered: dict[str, Step] = {}  # outputs that dyndep files have named
+        self._discovered: dict[str, Step] = {}
+        self._writers: WeakKeyDictionary[Contents, Writers] = WeakKeyDictionary()
         self.settled = set(settled)
         self.generating: set[int] = set()  # generators that are queued or running
 
-    def unordered(self, step: Step, reads: Iterable[str]) -> Writers:
-        """The writers of these files that the manifest orders neither before nor after `step`.
+    def discover(self, writer: Step, outputs: Iterable[str]) -> None:
+        """A dyndep file has named these."""
+        self._discovered.update(dict.fromkeys(outputs, writer))
+        self._writers.clear()
 
-        A file's writer is the step that declares it as an output, or else the one that last wrote it.
-        """
-        paths, prefix, manifest = tuple(reads), f"{self._files.root}/", self._manifest
-        declared, found, owners = manifest.by_output.get, self.discovered.get, self._index.owners.get
-        writers = {
+    def unordered(self, step: Step, paths: Iterable[str]) -> Writers:
+        """The writers of these files that the manifest orders neither before nor after `step`."""
+        return self._unordered(step, self._writers_of(tuple(paths)))
+
+    def unordered_in(self, step: Step, contents: Iterable[Contents]) -> Writers:
+        """Likewise for a step's reads. The observer makes new contents for a group when an owner changes."""
+        writers: Writers = {}
+        for each in contents:
+            if (known := self._writers.get(each)) is None:
+                known = self._writers[each] = self._writers_of(each.group.paths)
+            if known:
+                writers |= known
+        return self._unordered(step, writers)
+
+    def _writers_of(self, paths: Sequence[str]) -> Writers:
+        """A file's writer is the step that declares it as an output, or else the one that last wrote it."""
+        prefix, manifest = f"{self._files.root}/", self._manifest
+        declared, found, owners = manifest.by_output.get, self._discovered.get, self._index.owners.get
+        return {
             writer: path
             for path, place in zip(paths, self._files.places(paths), strict=True)
             for name in [prefix + place if place else path]
             if (writer := declared(name) or found(name) or manifest.by_name.get(owners(place, "")))
         }
-        follows = manifest.follows
+
+    def _unordered(self, step: Step, writers: Writers) -> Writers:
+        follows = self._manifest.follows
         return {
             writer: path
             for writer, path in writers.items()
@@ -62,7 +83,7 @@ class Ordering:
         return waits
 
     def excuse(
-        self, step: Step, output: str, reads: Sequence[str], overtaken: Collection[str]
+        self, step: Step, output: str, reads: Iterable[str], overtaken: Collection[str]
     ) -> tuple[int, ...] | None:
         """If a compile may have failed only because it ran too early: the steps to wait for, perhaps none."""
         if waits := self.wait_for_all(step, self.unordered(step, reads)):

@@ -1,68 +1,60 @@
 """Finds the pure steps whose files a generator changed after their verdict, in no declared order."""
 
 from bisect import bisect
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from operator import itemgetter
 
 from orchestrator.graph.model import Step
-from orchestrator.stages.building import Building
-from orchestrator.stages.keys.facts import Action
-from orchestrator.workspace.index import basename
+from orchestrator.stages.manifest import Manifest
+from orchestrator.workspace.index import Index, basename
+
+Names = Sequence[frozenset[str]]
 
 
-class Late(NamedTuple):
-    """What generators changed after some step's verdict."""
+class _Late:
+    """What some generators changed."""
 
-    by_name: dict[str, list[str]]  # under each base name that a step could know the file by
-    ways: list[str]  # what may be, or have been, the way to a file of any name
-    probed: bool  # some compile asked for one of the names without reading it
+    def __init__(self, index: Index, paths: set[str]) -> None:
+        self.paths = paths
+        self._is_far_from = cache(frozenset(map(basename, paths)).isdisjoint)
+        # Such a path may be, or have been, the way to a file of any name.
+        self._has_ways = any(path not in index.entries or index.is_public_symlink(path) for path in paths)
+
+    def may_concern(self, names: Names) -> bool:
+        return self._has_ways or not names or not all(map(self._is_far_from, names))
 
 
 class Overtaking:
     """Serves one pass over a graph."""
 
-    def __init__(self, building: Building) -> None:
-        self._building = building
-        self._index = building.context.workspace.index
-        self._checked_at: dict[int, int] = {}  # pure steps, and the journal position that their verdict saw
-        self._generated: dict[str, tuple[int, int]] = {}  # by path: the position and the step
+    def __init__(self, index: Index, manifest: Manifest) -> None:
+        self._index = index
+        self._manifest = manifest
+        self._checked: dict[
+            int, tuple[int, Names]
+        ] = {}  # pure steps, and the journal position of their verdict
+        self._generated: list[tuple[int, int, Sequence[str]]] = []  # the position, the step and its paths
 
-    def checked(self, step: Step, position: int) -> None:
-        self._checked_at[step.index] = position
+    def checked(self, step: Step, position: int, names: Names = ()) -> None:
+        """`names` has the base names that could concern it, if those are known."""
+        self._checked[step.index] = (position, names)
 
-    def generated(self, step: Step, paths: Iterable[str]) -> None:
-        self._generated.update(dict.fromkeys(paths, (self._index.position, step.index)))
+    def generated(self, step: Step, paths: Sequence[str]) -> None:
+        if paths:
+            self._generated.append((self._index.position, step.index, paths))
 
-    def suspects(self) -> Iterator[tuple[Step, tuple[str, ...], Late]]:
-        """Judged by names alone, which spares most steps their key. Each comes with its reads."""
-        manifest, positions = self._building.manifest, sorted({at for at, _ in self._generated.values()})
-        late_from = lru_cache(maxsize=4)(self._late_from)  # Steps come in the order of their checks.
-        for index, checked_at in self._checked_at.items():
-            if (commit := bisect(positions, checked_at)) < len(positions):
-                step, late = manifest.steps[index], late_from(positions[commit])
-                reads = self._building.currency.last_reads(manifest.name(step))
-                if reads and (
-                    late.probed or late.ways or not late.by_name.keys().isdisjoint(map(basename, reads))
-                ):
-                    yield step, reads, late
+    def suspects(self, doubted: Container[int]) -> Iterator[tuple[Step, set[str]]]:
+        """Judged by names alone, which spares most steps their key. Each comes with what has changed."""
+        late_of = lru_cache(maxsize=16)(self._late_of)  # Steps come in the order of their checks.
+        for step, (position, names) in self._checked.items():
+            if step in doubted:
+                later = range(bisect(self._generated, position, key=itemgetter(0)), len(self._generated))
+                unordered = tuple(
+                    at for at in later if not self._manifest.follows(self._generated[at][1], step)
+                )
+                if unordered and (late := late_of(unordered)).may_concern(names):
+                    yield self._manifest.steps[step], late.paths
 
-    def changes_to(self, step: Step, action: Action, late: Late) -> set[str]:
-        """Those that may concern the step, and that the manifest does not put after it."""
-        names = late.by_name.keys() & action.names.union(map(basename, action.paths))
-        paths = {*late.ways, *(path for name in names for path in late.by_name[name])}
-        follows = self._building.manifest.follows
-        return {path for path in paths if not follows(self._generated[path][1], step.index)}
-
-    def _late_from(self, position: int) -> Late:
-        files, entries = self._building.context.files, self._index.entries
-        paths = {path for path, (at, _) in self._generated.items() if at >= position}
-        by_name = defaultdict(list)
-        for path in paths:
-            by_name[basename(path)].append(path)
-        for link in self._index.symlinks:
-            if (target := files.locate(f"{files.root}/{link}")) in paths:
-                by_name[basename(link)].append(target)
-        ways = [path for path in paths if path not in entries or self._index.is_public_symlink(path)]
-        return Late(by_name, ways, not by_name.keys().isdisjoint(self._building.standing.lore.probed))
+    def _late_of(self, numbers: Iterable[int]) -> _Late:
+        return _Late(self._index, {path for at in numbers for path in self._generated[at][2]})

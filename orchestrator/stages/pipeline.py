@@ -1,6 +1,6 @@
 """A build from start to end, once its tree is in the workspace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from orchestrator.execute.threads import in_thread
 from orchestrator.stages import collect, compile_commands, cuda, graphs, preview, provenance
@@ -11,6 +11,7 @@ from orchestrator.stages.downloads import Downloads
 from orchestrator.stages.keys import rest
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.nested import programs
+from orchestrator.stages.nested.regeneration import MOST_REGENERATIONS, never_settles
 from orchestrator.stages.own_command import FACT, OwnCommand
 from orchestrator.stages.package.stage import package
 from orchestrator.stages.pythons import private_python
@@ -45,7 +46,24 @@ async def build(context: Context, check_out_git: Callable[[bool], None]) -> None
 
 async def _build_with_cmake(context: Context, check_out_git: Callable[[bool], None]) -> Manifest:
     context.workspace.ledger.put_fact(FACT, None)
-    manifest = await Configure(context, check_out_git).run()
+    configure = Configure(context, check_out_git)
+    manifest, tried = await configure.run(), set[str]()
+    while len(tried) < MOST_REGENERATIONS:
+        try:
+            await _build_manifest(
+                context, manifest, {} if manifest.digest in tried else configure.made_from()
+            )
+        except graphs.ManifestOutdatedError:
+            tried.add(manifest.digest)
+            manifest = await configure.regenerate(manifest)
+        else:
+            if not context.request.dry_run:
+                configure.accept(manifest)
+            return manifest
+    raise never_settles(manifest)
+
+
+async def _build_manifest(context: Context, manifest: Manifest, made_from: Mapping[str, str]) -> None:
     graphs.forget_orphans(context)
     cache, made = cache_entries(context, context.build_folder), context.made
     made.project, made.version, made.objcopy = (
@@ -56,9 +74,8 @@ async def _build_with_cmake(context: Context, check_out_git: Callable[[bool], No
     building = Building(context, resting.standing)
     building.rewind.forget_unwanted(resting.standing.wanted)
     try:
-        await (preview.of_manifest if context.request.dry_run else graphs.run)(building)
+        await (preview.of_manifest(building) if context.request.dry_run else graphs.run(building, made_from))
     finally:
         if not context.request.dry_run:
             Downloads(context).keep(complete=False)
             rest.remember(context, resting)
-    return manifest

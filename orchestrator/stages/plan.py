@@ -20,6 +20,7 @@ from orchestrator.stages.lines.compile_line import CompileLine
 from orchestrator.stages.lines.link_line import LinkLine
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.toolchains import LINKER, Toolchains
+from orchestrator.workspace.observer import Search
 
 # Beyond this, a compiler needs its response files: GCC passes all options on in one environment variable.
 _MAX_JOB_ARGUMENTS = 100_000
@@ -63,6 +64,11 @@ class Plan:
     @property
     def is_cuda(self) -> bool:
         return bool(self.toolchain and self.toolchain.family == "nvcc")
+
+    @property
+    def header_search(self) -> Search:
+        forced, defines = (self.compile.forced, self.compile.defines) if self.compile else ((), ())
+        return Search(self.search, self.folder, self.source, forced, defines)
 
     @property
     def proof(self) -> str:

@@ -36,7 +36,7 @@ async def of_manifest(building: Building) -> None:
             continue
         plan = await building.planner.plan(step, None)
         architectures.update(plan.architectures)
-        outcome = _outcome(building, plan) if changing.isdisjoint(plan.inputs) else "ran"
+        outcome = await _outcome(building, plan) if changing.isdisjoint(plan.inputs) else "ran"
         tally[plan.stage][outcome] += 1
         if outcome != "current":
             changing.update(plan.outputs)
@@ -61,16 +61,16 @@ def of_nothing(context: Context) -> None:
     context.recorder.preview = Preview({stage: Counts(current=stages[stage]) for stage in stages})
 
 
-def _outcome(building: Building, plan: Plan) -> str:
+async def _outcome(building: Building, plan: Plan) -> str:
     """By the files as they are now. A generator that runs first may still change a header."""
     keys, currency = building.keys, building.currency
     command = keys.command(plan)
     if (reads := currency.last_reads(plan.name)) is not None:
-        action = keys.action(plan, reads, command)
+        action = await keys.prepared_action(plan, reads, command)
         if currency.is_current(plan, action):
             keys.settle(plan, action)
             return "current"
-    return "cached" if next(currency.cached(plan, command), None) else "ran"
+    return "cached" if await anext(currency.cached(plan, command), None) else "ran"
 
 
 def _homebound(plans: Sequence[Plan]) -> tuple[Homebound, ...]:

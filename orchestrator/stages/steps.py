@@ -1,10 +1,11 @@
 """One pass over a manifest: checks each step when its inputs are ready, and makes its attempts."""
 
+import asyncio
 import contextlib
 import os
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from functools import partial
 
@@ -44,7 +45,8 @@ from orchestrator.workspace import remains
 
 
 class Steps:
-    def __init__(self, building: Building, build_nested: Build) -> None:
+    def __init__(self, building: Building, build_nested: Build, only: Set[int] | None = None) -> None:
+        """With `only`, the other steps are left for a later pass."""
         self._building = building
         self._build_nested = build_nested
         self._context = building.context
@@ -65,7 +67,8 @@ class Steps:
         for step in standing.doubted() if standing.lines else ():
             standing.lore.forget(self._manifest.outputs(self._manifest.steps[step]))
         self.nodes = LazyNodes(self._costing, self._manifest, self._asleep)
-        self.wanted = sorted(awake)
+        self._awake = awake
+        self.wanted = sorted(awake if only is None else awake & only)
         self.pools: Mapping[str, int] = self._manifest.graph.pools
         self.failures: list[OrchError] = []
         self._total = sum(not self._manifest.is_inert(self._manifest.steps[step]) for step in awake)
@@ -78,7 +81,7 @@ class Steps:
         self._direct: set[int] = set()
         self._unchanged: set[int] = set()  # steps that run again although their key is the same
         self._done = 0
-        self._overtaking = Overtaking(building)
+        self._overtaking = Overtaking(self._index, self._manifest)
 
     async def check(self, step: int) -> Verdict:
         return await self._check(self._manifest.steps[step])
@@ -103,10 +106,10 @@ class Steps:
         plan = await self._building.planner.plan(step, discovered)
         command = self._keys.command(plan)
         if not self._auditor.suspects(plan) and (
-            verdict := self._as_current(plan, command) or await self._from_cache(plan, command)
+            verdict := await self._as_current(plan, command) or await self._from_cache(plan, command)
         ):
             return verdict
-        self._explainer.missed(plan, command, self._auditor.suspects(plan))
+        await self._explainer.missed(plan, command, self._auditor.suspects(plan))
         self._plans[step.index] = plan
         if not plan.pure:
             self._ordering.generating.add(step.index)
@@ -114,13 +117,13 @@ class Steps:
             self._direct.add(step.index)
         return self._building.run_of(plan)
 
-    def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
+    async def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
         if (reads := self._currency.last_reads(plan.name)) is None:
             return None
-        unordered, waits = self._order(plan, reads)
+        action = await self._keys.prepared_action(plan, reads, command)
+        unordered, waits = self._order(plan, action)
         if waits:
             return Recheck(waits)
-        action = self._keys.action(plan, reads, command)
         if self._currency.is_current(plan, action):
             self._explainer.current(plan)
             return self._settle(plan, action, unordered, "current", self._index.position)
@@ -129,9 +132,9 @@ class Steps:
         return None
 
     async def _from_cache(self, plan: Plan, command: Command) -> Verdict | None:
-        for hit in self._currency.cached(plan, command):
+        async for hit in self._currency.cached(plan, command):
             action, found = hit.action, hit.result
-            unordered, waits = self._order(plan, action.reads)
+            unordered, waits = self._order(plan, action)
             if waits:
                 return Recheck(waits)
             if self._auditor.draws(plan, action.key, "the action cache", found.outputs, found.bare):
@@ -198,18 +201,22 @@ class Steps:
         """A pure step that settled before a generator, which does not depend on it, changed what it reads."""
         for index in self._standing.doubted() & self._asleep & self._standing.pure:
             self._overtaking.checked(self._manifest.steps[index], self._began)
-        for step, reads, late in self._overtaking.suspects():
+        for step, late in self._overtaking.suspects(self._standing.doubted()):
+            await asyncio.sleep(0)
+            if not (reads := self._currency.last_reads(self._manifest.name(step))):
+                continue
             plan = await self._building.planner.plan(step, self._discovered(step))
-            action = self._keys.action(plan, reads)
-            if self._keys.is_affected(plan, action, self._overtaking.changes_to(step, action, late)):
-                self._warn_of_missing_dependencies(plan, self._ordering.unordered(step, action.paths))
+            action = await self._keys.prepared_action(plan, reads)
+            if self._keys.is_affected(plan, action, late):
+                unordered = self._ordering.unordered(step, action.observed.paths())
+                self._warn_of_missing_dependencies(plan, unordered)
                 if not self._currency.is_current(plan, action):
                     self._standing.doubted().add(step.index)
                     return plan.label
         return ""
 
     def unreached(self) -> set[int]:
-        return set(self.wanted) - self._ordering.settled
+        return self._awake - self._ordering.settled
 
     async def _run(self, plan: Plan, worker: str, start: Start, turn: Turn) -> Result | Dropped:
         context = self._context
@@ -238,7 +245,7 @@ class Steps:
             unscheduled.note_objects(self._context, plan.label, plan.name, result.written)
         if not plan.pure:
             self._overtaking.generated(plan.step, (*result.written, *result.deleted))
-        unordered, waits = self._order(plan, reads)
+        unordered, waits = self._order(plan, action)
         sound = not self._keys.is_affected(plan, action, result.overtaken)
         outputs = self._currency.outputs_of(result)
         again = sound and not waits and self._auditor.wants_again(plan, action.key, result, outputs)
@@ -249,8 +256,8 @@ class Steps:
             self._explainer.spared_the_link(plan, result.spared)
         elif not result.cache_hit:
             self._costing.ran(plan, attempt.seconds, result.peak)
-        if action.volatile:
-            self._explainer.never_reusable(plan, action.volatile)
+        if action.observed.volatile:
+            self._explainer.never_reusable(plan, action.observed.volatile)
         if again:
             return self._drop(plan, attempt, Dropped("the audit builds it again"))
         if not sound:
@@ -299,7 +306,7 @@ class Steps:
         self._ordering.settled.add(index)
         self._ordering.generating.discard(index)
         if plan.pure:
-            self._overtaking.checked(plan.step, position)
+            self._overtaking.checked(plan.step, position, action.observed.names)
             self._warn_of_missing_dependencies(plan, unordered)
         meanwhile = set(self._index.changes_after(position)).difference(self._currency.written(plan))
         is_sure = not (unordered or self._keys.is_affected(plan, action, meanwhile))
@@ -320,9 +327,9 @@ class Steps:
             for writer, path in unordered.items():
                 self._building.warn_of_missing_dependency(plan, writer, path)
 
-    def _order(self, plan: Plan, reads: Sequence[str]) -> tuple[Writers, tuple[int, ...]]:
+    def _order(self, plan: Plan, action: Action) -> tuple[Writers, tuple[int, ...]]:
         """The writers that a pure step does not declare, and those of them that it must still wait for."""
-        unordered = self._ordering.unordered(plan.step, reads) if plan.pure else {}
+        unordered = self._ordering.unordered_in(plan.step, action.observed.contents) if plan.pure else {}
         return unordered, self._ordering.wait_for_all(plan.step, unordered)
 
     def _is_direct(self, plan: Plan) -> bool:
@@ -348,9 +355,7 @@ class Steps:
             self._dyndeps[step.dyndep] = parse_dyndep(step.dyndep, text)
             for output, discovered in self._dyndeps[step.dyndep].items():
                 if producer := self._manifest.graph.producer(output):
-                    self._ordering.discovered.update(
-                        dict.fromkeys(map(self._manifest.absolute, discovered.outputs), producer)
-                    )
+                    self._ordering.discover(producer, map(self._manifest.absolute, discovered.outputs))
         for output in step.outputs:
             if output in self._dyndeps[step.dyndep]:
                 return self._dyndeps[step.dyndep][output]

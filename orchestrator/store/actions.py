@@ -4,18 +4,20 @@ Beside that it keeps what each key was made of, to explain a miss, and the runni
 """
 
 import json
-import sys
+import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from orchestrator.store.database import open_database, reading
-from orchestrator.store.digests import digest_text
+from orchestrator.store.read_sets import NOTHING, PathGroup, ReadSet
 from orchestrator.store.tree import Entry, as_entries
 
 _READ_SETS_TRIED = 8
@@ -39,6 +41,13 @@ _MIGRATIONS = [
     CREATE TABLE discredited (key TEXT, content TEXT, PRIMARY KEY (key, content));
     CREATE TABLE totals (name TEXT PRIMARY KEY, value REAL NOT NULL)
     """,
+    """
+    ALTER TABLE read_sets ADD shared TEXT NOT NULL DEFAULT '';
+    CREATE TABLE path_groups (digest TEXT PRIMARY KEY, paths BLOB NOT NULL);
+    CREATE TABLE group_users (digest TEXT PRIMARY KEY, users INTEGER NOT NULL) WITHOUT ROWID;
+    DELETE FROM runs;
+    ALTER TABLE runs ADD checksums BLOB NOT NULL DEFAULT x''
+    """,
 ]
 
 
@@ -54,7 +63,8 @@ class ActionResult:
 class Run:
     """A step's success under one key, whether or not its result could be cached."""
 
-    reads: tuple[str, ...]
+    reads: ReadSet
+    checksums: bytes  # of their contents
     seconds: float
     facts: Any
 
@@ -77,18 +87,34 @@ class ActionCache:
         self._database = open_database(path, _MIGRATIONS)
         self._database.execute("PRAGMA cache_size = -32768")  # KiB. Keys are scattered over the whole file.
         self._read_sets = lru_cache(maxsize=16_384)(self._load_read_set)
+        self._groups: WeakValueDictionary[str, PathGroup] = WeakValueDictionary()
         self._hit: dict[str, float] = {}  # keys, and when
         self._asked: dict[str, float] = {}  # when each read set was last used
         self._discredited: set[tuple[str, str]] = set(self._database.execute("SELECT * FROM discredited"))
 
-    def put_read_set(self, paths: tuple[str, ...]) -> str:
-        digest = digest_text(*paths)
+    def put_read_set(self, reads: ReadSet) -> str:
+        database, digest = self._database, reads.digest
         self._asked[digest] = time.time()
-        if not self._database.execute("SELECT 1 FROM read_sets WHERE digest = ?", (digest,)).fetchone():
-            self._database.execute("INSERT INTO read_sets VALUES (?, ?)", (digest, _pack(paths)))
+        if not database.execute("SELECT 1 FROM read_sets WHERE digest = ?", (digest,)).fetchone():
+            own, shared = reads.groups[0].paths if reads else (), reads.groups[1:]
+            names = [group.digest for group in shared]
+            database.execute("INSERT INTO read_sets VALUES (?, ?, ?)", (digest, _pack(own), " ".join(names)))
+            rows = ((group.digest, group.packed) for group in shared)
+            database.executemany("INSERT OR IGNORE INTO path_groups VALUES (?, ?)", rows)
+            database.executemany(
+                "INSERT INTO group_users VALUES (?, 1) ON CONFLICT DO UPDATE SET users = users + 1",
+                zip(names),
+            )
         return digest
 
-    def read_set(self, digest: str) -> tuple[str, ...] | None:
+    def group(self, digest: str, packed: bytes) -> PathGroup:
+        """One that is in use is not unpacked again."""
+        if not (group := self._groups.get(digest)):
+            group = PathGroup.unpack(packed)
+            group = self._groups.setdefault(group.digest, group)
+        return group
+
+    def read_set(self, digest: str) -> ReadSet | None:
         self._asked[digest] = time.time()
         try:
             return self._read_sets(digest)
@@ -96,21 +122,16 @@ class ActionCache:
             return None
 
     @contextmanager
-    def reader_of_sets(self) -> Iterator[Callable[[str], Sequence[str]]]:
+    def reader_of_sets(self) -> Iterator[Callable[[str], ReadSet]]:
         """Safe in a thread. A set that has been collected is empty."""
+        groups: dict[str, PathGroup] = {}
         with reading(self._path) as database:
+            yield lambda digest: _read_set(database, digest, groups) or NOTHING
 
-            def read(digest: str) -> Sequence[str]:
-                row = database.execute("SELECT paths FROM read_sets WHERE digest = ?", (digest,)).fetchone()
-                return _unpack(row[0]) if row else ()
-
-            yield read
-
-    def _load_read_set(self, digest: str) -> tuple[str, ...]:
-        row = self._database.execute("SELECT paths FROM read_sets WHERE digest = ?", (digest,)).fetchone()
-        if row is None:
+    def _load_read_set(self, digest: str) -> ReadSet:
+        if (found := _read_set(self._database, digest, self._groups)) is None:
             raise KeyError(digest)
-        return tuple(map(sys.intern, _unpack(row[0])))
+        return found
 
     def read_sets_of(self, command: str) -> list[str]:
         """The latest few."""
@@ -148,9 +169,17 @@ class ActionCache:
     def discredits(self, key: str, contents: Iterable[str]) -> bool:
         return any((key, content) in self._discredited for content in contents)
 
-    def put_run(self, key: str, step: str, read_set: str, seconds: float, facts: object) -> None:
-        row = (key, step, read_set, seconds, time.time(), _pack(facts))
-        self._database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
+    def put_run(self, key: str, step: str, run: Run) -> None:
+        row = (
+            key,
+            step,
+            self.put_read_set(run.reads),
+            run.seconds,
+            time.time(),
+            _pack(run.facts),
+            run.checksums,
+        )
+        self._database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def run(self, key: str) -> Run | None:
         return next(iter(self._runs("key = ?", key)), None)
@@ -160,8 +189,11 @@ class ActionCache:
         return self._runs("step = ? ORDER BY used DESC LIMIT ?", step, _RUNS_COMPARED)
 
     def _runs(self, condition: str, *values: object) -> list[Run]:
-        rows = self._database.execute(f"SELECT read_set, seconds, facts FROM runs WHERE {condition}", values)
-        return [Run(self.read_set(digest) or (), seconds, _unpack(facts)) for digest, seconds, facts in rows]
+        query = f"SELECT read_set, checksums, seconds, facts FROM runs WHERE {condition}"
+        return [
+            Run(self.read_set(digest) or NOTHING, checksums, seconds, _unpack(facts))
+            for digest, checksums, seconds, facts in self._database.execute(query, values)
+        ]
 
     def add_to_totals(self, amounts: Mapping[str, float]) -> None:
         self._database.executemany(
@@ -175,8 +207,10 @@ class ActionCache:
     def survey(self) -> tuple[list[Row], dict[str, int]]:
         """What has been saved, and the size of each read set. Safe in a thread."""
         with reading(self._path) as database:
-            sizes = dict(database.execute("SELECT digest, length(paths) FROM read_sets"))
-            query = "SELECT key, used, length(facts), read_set FROM runs"
+            sizes = dict(database.execute("SELECT digest, length(paths) + length(shared) FROM read_sets"))
+            (shared,) = database.execute("SELECT total(length(paths)) FROM path_groups").fetchone()
+            sizes = {digest: size + int(shared / len(sizes)) for digest, size in sizes.items()}
+            query = "SELECT key, used, length(facts) + length(checksums), read_set FROM runs"
             rows = [
                 Row("runs", key, used, size + _ROW_BYTES, reads, ())
                 for key, used, size, reads in database.execute(query)
@@ -197,8 +231,17 @@ class ActionCache:
     def drop_read_sets(self, digests: Iterable[str], unless_used_since: float) -> None:
         self._asked = {digest: at for digest, at in self._asked.items() if at >= unless_used_since}
         with self._database as database:
-            unused = (digest for digest in digests if digest not in self._asked)
-            database.executemany("DELETE FROM read_sets WHERE digest = ?", zip(unused))
+            released = Counter[str]()
+            for digest in set(digests) - self._asked.keys():
+                for (shared,) in database.execute("SELECT shared FROM read_sets WHERE digest = ?", (digest,)):
+                    released.update(shared.split())
+                database.execute("DELETE FROM read_sets WHERE digest = ?", (digest,))
+            database.executemany(
+                "UPDATE group_users SET users = users - ?2 WHERE digest = ?1", released.items()
+            )
+            unused = "FROM group_users WHERE users <= 0"
+            database.execute(f"DELETE FROM path_groups WHERE digest IN (SELECT digest {unused})")
+            database.execute(f"DELETE {unused}")
         self._read_sets.cache_clear()
 
     def commit(self) -> None:
@@ -216,6 +259,23 @@ class ActionCache:
     def close(self) -> None:
         self.save()
         self._database.close()
+
+
+def _read_set(
+    database: sqlite3.Connection, digest: str, known: MutableMapping[str, PathGroup]
+) -> ReadSet | None:
+    row = database.execute("SELECT paths, shared FROM read_sets WHERE digest = ?", (digest,)).fetchone()
+    if row is None:
+        return None
+    groups = [PathGroup(own)] if (own := _unpack(row[0])) else []
+    for name in row[1].split():
+        if not (group := known.get(name)):
+            packed = database.execute("SELECT paths FROM path_groups WHERE digest = ?", (name,)).fetchone()
+            if packed is None:
+                return None
+            group = known[name] = PathGroup.unpack(packed[0])
+        groups.append(group)
+    return ReadSet(groups)
 
 
 def _pack(value: object) -> bytes:

@@ -104,8 +104,10 @@ class JobResult:
     exit_status: int = 0
     output: str = ""
     position: int = 0
-    reads: tuple[str, ...] = ()
-    digests: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    packed_groups: tuple[bytes, ...] = ()
+    contents: str = ""
+    checksums: bytes = b""
     outputs: tuple[FileState, ...] = ()
     cache_hit: bool = False
     notice: str = ""

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from orchestrator.store.digests import digest_text
-from orchestrator.store.tree import Entry, Kind, is_header
+from orchestrator.store.tree import Entry, Kind
 
 UPLOAD = ""
 CONFIGURE = "<configure>"
@@ -39,7 +39,6 @@ class Index:
         self.unsaved: set[str] = set()
         self._digest = (-1, "")
         self._children: dict[str, set[str]] = defaultdict(set)
-        self._headers: dict[str, tuple[str, ...]] = {}
         self._journal: dict[str, int] = {}  # each path's last change, oldest first
 
     def put(self, path: str, entry: Entry, mtime: int, owner: str, private: bool = False) -> None:
@@ -57,21 +56,15 @@ class Index:
             self.private.add(path)
         if entry.kind is Kind.SYMLINK:
             self.symlinks.add(path)
-        if is_header(path, entry):
-            self._headers[entry.content] = (*self._headers.get(entry.content, ()), path)
 
     def drop(self, path: str, owner: str = UPLOAD) -> None:
-        if entry := self.entries.pop(path, None):
+        if self.entries.pop(path, None):
             del self.mtimes[path]
             parent, _, name = path.rpartition("/")
             self._children[parent].discard(path)
             self.names[name] -= 1
             self.private.discard(path)
             self.symlinks.discard(path)
-            if is_header(path, entry):
-                others = tuple(other for other in self._headers.pop(entry.content) if other != path)
-                if others:
-                    self._headers[entry.content] = others
         if owner:
             self.owners[path] = owner
         else:
@@ -98,10 +91,6 @@ class Index:
         if self._digest[0] != self.position:
             self._digest = (self.position, digest_text(*map(str, sorted(self.entries.items()))))
         return self._digest[1]
-
-    def twins(self, digest: str) -> tuple[str, ...]:
-        """The headers with this content."""
-        return self._headers.get(digest, ())
 
     def below(self, folder: str) -> list[str]:
         """Everything under a folder, each path before its own content."""
@@ -131,3 +120,24 @@ class Index:
         self._journal.pop(path, None)
         self._journal[path] = self.position
         self.unsaved.add(path)
+
+
+class Reader:
+    """Follows an index's journal."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._position = index.position
+        self._links = {path: index.entries[path].content for path in index.symlinks}
+
+    def news(self) -> list[str] | None:
+        """The paths that have changed since the last call. None if any path may now lead elsewhere."""
+        index, is_rerouted = self._index, False
+        changed, self._position = list(index.changes_after(self._position)), index.position
+        for path in changed:
+            before = self._links.pop(path, None)
+            if path in index.symlinks:
+                self._links[path] = index.entries[path].content
+            # A library's other names appear all through a build, and nothing lies behind them.
+            is_rerouted |= before != self._links.get(path) and not (before is None and is_private(path))
+        return None if is_rerouted else changed

@@ -18,6 +18,16 @@ from orchestrator.workspace.ledger import scope_of
 from orchestrator.workspace.workspace import Workspace
 
 
+def adopt_as_configured(workspace: Workspace, found: Changes) -> None:
+    changes.adopt(workspace, found.indexed, CONFIGURE)
+    for change in found.indexed:
+        if change.entry or change.path in workspace.uploaded:
+            workspace.configured[change.path] = change.entry
+        else:
+            workspace.configured.pop(change.path, None)
+    workspace.ledger.put_fact("configured", workspace.configured)
+
+
 class Pristine:
     def __init__(self, workspace: Workspace) -> None:
         """Set the steps' files aside, and undo the last configure."""
@@ -80,13 +90,9 @@ class Pristine:
     def absorb(self, found: Changes) -> None:
         """A file that comes back the same keeps its time, unless ninja tells by it whether to regenerate."""
         workspace, index = self._workspace, self._workspace.index
-        changes.adopt(workspace, found.indexed, CONFIGURE)
+        adopt_as_configured(workspace, found)
         for change in found.indexed:
             path = change.path
-            if change.entry or path in workspace.uploaded:
-                workspace.configured[path] = change.entry
-            else:
-                workspace.configured.pop(path, None)
             entry, mtime, owner, _ = self._before.get(path, (None, 0, "", False))
             if owner == CONFIGURE and not path.endswith(".ninja"):
                 del self._before[path]
@@ -94,7 +100,6 @@ class Pristine:
                     with contextlib.suppress(FileNotFoundError):
                         os.utime(workspace.root / path, ns=(0, mtime))
                         index.put(path, entry, mtime, CONFIGURE)
-        workspace.ledger.put_fact("configured", workspace.configured)
 
     def put_back_steps(self, names: Sequence[str]) -> None:
         """With the builds that they nested."""

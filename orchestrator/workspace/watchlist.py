@@ -3,24 +3,37 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from orchestrator.workspace.index import Index, basename, is_private
+from orchestrator.workspace.index import Index, Reader, basename
 
 _PAGE = 1024  # steps
+_FEW = 4
+_Subject = str | frozenset[str]
 
 
 class Watchlist:
     """A step watches a path, a folder's files ("a/."), all below a folder ("a/"), or a base name anywhere."""
 
     def __init__(self, index: Index) -> None:
-        self._index = index
-        self._position = index.position
-        self._links = {path: index.entries[path].content for path in index.symlinks}
+        self.news = Reader(index).news
         # For a page of steps, each subject's watchers as bits. Thousands of compiles watch one header.
-        self._pages: dict[int, dict[str, int]] = defaultdict(dict)
+        self._pages: dict[int, dict[_Subject, int]] = defaultdict(dict)
+        self._sets: set[frozenset[str]] = set()
+        self._sets_with: dict[str, list[frozenset[str]]] = defaultdict(list)
 
-    def add(self, step: int, subjects: Iterable[str]) -> None:
+    def add(self, step: int, subjects: Iterable[str], shared: Iterable[frozenset[str]] = ()) -> None:
+        """`shared` has sets of subjects that other steps watch too. Each costs as one."""
+        own: list[_Subject] = list(subjects)
+        for names in shared:
+            if len(names) <= _FEW:
+                own += names
+                continue
+            own.append(names)
+            if names not in self._sets:
+                self._sets.add(names)
+                for name in names:
+                    self._sets_with[name].append(names)
         page, bit = self._pages[step // _PAGE], 1 << step % _PAGE
-        for subject in subjects:
+        for subject in own:
             page[subject] = page.get(subject, 0) | bit
 
     def watchers(self, paths: Iterable[str]) -> set[int]:
@@ -31,25 +44,14 @@ class Watchlist:
             while path and f"{path}/" not in subjects:
                 subjects.add(f"{path}/")
                 path = path.rpartition("/")[0]
+        sets = {names for subject in subjects for names in self._sets_with.get(subject, ())}
         found: set[int] = set()
         for number, page in self._pages.items():
             bits = 0
-            for subject in page.keys() & subjects:
+            for subject in page.keys() & subjects | page.keys() & sets:
                 bits |= page.pop(subject)
             found.update(_positions(bits, number * _PAGE))
         return found
-
-    def news(self) -> list[str] | None:
-        """The paths that have changed since the last call. None if any path may now lead elsewhere."""
-        index, is_rerouted = self._index, False
-        changed, self._position = list(index.changes_after(self._position)), index.position
-        for path in changed:
-            before = self._links.pop(path, None)
-            if path in index.symlinks:
-                self._links[path] = index.entries[path].content
-            # A library's other names appear all through a build, and nothing lies behind them.
-            is_rerouted |= before != self._links.get(path) and not (before is None and is_private(path))
-        return None if is_rerouted else changed
 
 
 def _positions(bits: int, first: int) -> Iterator[int]:

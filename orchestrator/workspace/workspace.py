@@ -13,6 +13,7 @@ from orchestrator.store.folders import empty_folder, remove, walk
 from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
 from orchestrator.workspace.ledger import Ledger, scope_of
+from orchestrator.workspace.observer import Observer
 
 INDEXED = ("src", "build")
 _SECOND = 1_000_000_000
@@ -33,6 +34,8 @@ class Workspace:
         self.index = self.ledger.load_index()
         for name in INDEXED:
             self.index.put(name, FOLDER, 0, UPLOAD)
+        self.observer = Observer(self.index)
+        self.manifests: dict[str, object] = {}  # by folder: the last one parsed, so that it stays in memory
         self.tree: str = self.ledger.fact("tree", "")
         self.uploaded, self._ages = _under_src(Tree.decode(blobs.get(self.tree)) if self.tree else Tree())
         self._names = ""

@@ -1,7 +1,7 @@
 """Each step's record: whether it is current, whether the action cache has it, and what it did last."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 
 from orchestrator.stages.context import Context
@@ -14,6 +14,7 @@ from orchestrator.stages.running.attempts import Result
 from orchestrator.stages.running.rewind import Rewind
 from orchestrator.store.actions import ActionResult
 from orchestrator.store.digests import digest_text
+from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.ledger import ONCE, Record, scope_of
 
@@ -36,7 +37,7 @@ class Currency:
         self._ran: set[str] = set()
         self.checkpoint = Checkpoint(context)
 
-    def last_reads(self, name: str) -> tuple[str, ...] | None:
+    def last_reads(self, name: str) -> ReadSet | None:
         record = self._ledger.records.get(name)
         return self._context.actions.read_set(record.read_set) if record else None
 
@@ -102,13 +103,13 @@ class Currency:
         writer = self._manifest.by_name.get(name)
         return bool(writer and not self._manifest.follows(plan.step.index, writer.index))
 
-    def cached(self, plan: Plan, command: Command) -> Iterator[Hit]:
+    async def cached(self, plan: Plan, command: Command) -> AsyncIterator[Hit]:
         if plan.uncacheable or self._context.request.no_cache:
             return
         actions = self._context.actions
         for read_set in actions.read_sets_of(command.digest):
             if (reads := actions.read_set(read_set)) is not None:
-                action = self._keys.action(plan, reads, command)
+                action = await self._keys.prepared_action(plan, reads, command)
                 if found := actions.get(action.key):
                     yield Hit(action, read_set, found)
 
@@ -120,10 +121,10 @@ class Currency:
     def remember(self, plan: Plan, result: Result, action: Action, seconds: float, sound: bool) -> None:
         """Record a success. Unless it is `sound`, its files may be stale and only their ownership counts."""
         actions = self._context.actions
-        reusable = sound and result.reads is not None and not action.volatile
+        reusable = sound and result.reads is not None and not action.observed.volatile
         read_set = actions.put_read_set(action.reads)
         if sound:
-            actions.put_run(action.key, self._context.step_id(plan.name), read_set, seconds, action.facts())
+            actions.put_run(action.key, self._context.step_id(plan.name), action.as_run(seconds))
         if reusable:
             self.offer(plan, result, action, self.outputs_of(result), seconds)
         self._record(plan, result, action.key if reusable else _once(action.key) * sound, read_set, seconds)
@@ -192,8 +193,11 @@ class Currency:
             self._ledger.put_record(plan.name, replace(record, key=""))
             self._workspace.save()
 
-    def reads_of(self, plan: Plan, result: Result) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*(result.reads or ()), *self._undeclared_inputs(plan, result)]))
+    def reads_of(self, plan: Plan, result: Result) -> ReadSet:
+        undeclared = self._undeclared_inputs(plan, result)
+        if isinstance(result.reads, ReadSet) and not undeclared:
+            return result.reads
+        return ReadSet.of([*(result.reads or ()), *undeclared])
 
     def _undeclared_inputs(self, plan: Plan, result: Result) -> list[str]:
         """The files that a command names or opens are its inputs too, whether or not the manifest says so."""

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, SCCACHE, Line
 from orchestrator.stages.context import Context
 from orchestrator.stages.keys.currency import Currency
-from orchestrator.stages.keys.facts import Action, Command, Difference, differences, with_reads
+from orchestrator.stages.keys.facts import Action, Command, Difference, differences
 from orchestrator.stages.keys.key import GIT, Keys
 from orchestrator.stages.plan import Plan
 from orchestrator.store.actions import Run
@@ -40,11 +40,11 @@ class Explainer:
         if record := self._records.get(plan.name):
             self._switched[plan.name] = (record.key, action.key)
 
-    def missed(self, plan: Plan, command: Command, audited: bool) -> None:
+    async def missed(self, plan: Plan, command: Command, audited: bool) -> None:
         line = self._line(plan)
         if line.causes:
             return
-        found, last = ([], None) if audited else self._compare(plan, command)
+        found, last = ([], None) if audited else await self._compare(plan, command)
         self._last_seconds[plan.name] = last.seconds if last else 0
         if found or plan.pure:
             self._telling.add(plan.name)
@@ -78,7 +78,7 @@ class Explainer:
             self._lines[plan.name] = Line(plan.label, plan.stage, output, plan.is_cuda)
         return self._lines[plan.name]
 
-    def _compare(self, plan: Plan, command: Command) -> tuple[list[Difference], Run | None]:
+    async def _compare(self, plan: Plan, command: Command) -> tuple[list[Difference], Run | None]:
         """With the step's last run here or, if there is none, with the most similar one anywhere."""
         actions, record, remark = self._context.actions, self._records.get(plan.name), ""
         if record and (own := actions.run(record.key.removeprefix(ONCE))):
@@ -87,15 +87,15 @@ class Explainer:
             return [], None
         else:
             runs, remark = actions.runs_of(self._context.step_id(plan.name)), _ELSEWHERE
-        compared = [
-            (self._between(run, Run(run.reads, 0, self._keys.action(plan, run.reads, command).facts())), run)
-            for run in runs
-        ]
+        compared = []
+        for run in runs:
+            action = await self._keys.prepared_action(plan, run.reads, command)
+            compared.append((self._between(run, action.as_run()), run))
         found, nearest = min(compared, key=lambda pair: len(pair[0]), default=([], None))
         return [Difference(each.text + remark, each.path) for each in found], nearest
 
     def _between(self, old: Run, new: Run) -> list[Difference]:
-        return differences(with_reads(old.facts, old.reads), with_reads(new.facts, new.reads), self._name)
+        return differences(old, new, self._name)
 
     def _name(self, path: str) -> str:
         if self._context.files.relative(path) == GIT:

@@ -1,20 +1,21 @@
 """What a key is made of. The same facts give its digest and, compared with a last run's, its explanation."""
 
-import os
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
+from orchestrator.action.observations import Fact, Observed, checksum, checksums_of, differing
 from orchestrator.execute.toolchain import Toolchain
 from orchestrator.stages.lines import shell
+from orchestrator.store.actions import Run
 from orchestrator.store.digests import digest_text
+from orchestrator.store.read_sets import NOTHING, ReadSet
 
-FORMAT = "orch action 1"
+FORMAT = "orch action 2"
 _WORD_SHOWN = 80
 
 Facts = dict[str, Any]  # as JSON, with a checksum for each value; 0 stands for none
@@ -56,41 +57,34 @@ class Command:
 @dataclass(frozen=True)
 class Action:
     command: Command
-    reads: tuple[str, ...]
-    contents: Sequence[str]  # of the reads
-    found: Sequence[str]  # what its searches come upon
-    paths: tuple[str, ...]  # the files that it stands on, beside the declared inputs
-    names: set[str]  # for a compile: the base names of files whose absence counts too
-    newest: int  # the latest mtime among the workspace's files that it read
-    volatile: str = ""  # why no result may be reused, if so
-    embeds: bool = False
+    reads: ReadSet = NOTHING
+    observed: Observed = field(default_factory=Observed)
 
     @cached_property
     def key(self) -> str:
-        return digest_text(self.command.digest, *self.reads, *self.contents, *self.found)
+        return digest_text(self.command.digest, self.observed.digest)
 
-    def facts(self) -> Facts:
-        """The reads' paths are stored apart. No variable's value is kept, since it may be a secret."""
+    def as_run(self, seconds: float = 0) -> Run:
+        return Run(self.reads, checksums_of(self.observed.contents), seconds, self._facts())
+
+    def _facts(self) -> Facts:
+        """No variable's value is kept, since it may be a secret."""
         command, toolchain = self.command, self.command.toolchain
         return {
             "words": command.words,
             "fingerprint": toolchain.fingerprint if toolchain else "",
             "tools": _checksums(row for row in (toolchain.tools.items() if toolchain else ()) if row[1]),
             "variables": _checksums((name, f"={value}") for name, value in command.variables.values.items()),
-            "packages": _checksum(command.variables.packages or ""),
+            "packages": checksum(command.variables.packages or ""),
             "files": _checksums(command.files),
             "stamps": _checksums(command.stamps),
-            "contents": list(map(_checksum, self.contents)),
-            "found": sorted(set(self.found).difference(self.reads)),
+            "found": self.observed.found,
         }
 
 
-def with_reads(facts: Facts, reads: Sequence[str]) -> Facts:
-    return {**facts, "reads": dict(zip(reads, facts["contents"], strict=False))}
-
-
-def differences(old: Facts, new: Facts, label: Callable[[str], str]) -> list[Difference]:
-    """Both come from `with_reads`. `label` gives a path as the user knows it."""
+def differences(last: Run, now: Run, label: Callable[[str], str]) -> list[Difference]:
+    """`label` gives a path as the user knows it."""
+    old, new = last.facts, now.facts
     found = list(_of_words(old["words"], new["words"]))
     if old["fingerprint"] != new["fingerprint"]:
         tool = next((path for path, _ in _changes(old["tools"], new["tools"])), "")
@@ -101,13 +95,15 @@ def differences(old: Facts, new: Facts, label: Callable[[str], str]) -> list[Dif
         found.append(Difference(f"the variable `{name}` differs"))
     if old["packages"] != new["packages"]:
         found.append(Difference("the Python packages differ"))
-    both = old["reads"].keys() & new["reads"].keys()
-    before, after = ({**{path: each["reads"][path] for path in both}, **each["files"]} for each in (old, new))
-    changed = dict(_changes(before, after))
-    for fact in sorted(set(old["found"]).symmetric_difference(new["found"])):
-        path, verb = re.fullmatch(r"(.*?)(?: (holds|is) .*)?", fact, re.DOTALL).groups()  # type: ignore[union-attr]
-        if path not in old["reads"].keys() ^ new["reads"].keys():
-            changed.setdefault(path, "changed" if verb else "is new" if fact in new["found"] else "is gone")
+    old_reads, new_reads = differing(last.reads.groups, last.checksums, now.reads.groups, now.checksums)
+    both = old_reads.keys() & new_reads.keys()
+    before = {path: old_reads[path] for path in both} | old["files"]
+    changed = dict(_changes(before, {path: new_reads[path] for path in both} | new["files"]))
+    old_found, new_found = (set(map(tuple, each["found"])) for each in (old, new))
+    for path, fact, value in sorted(old_found ^ new_found):
+        if (path in old_reads) == (path in new_reads):
+            came = "is new" if (path, fact, value) in new_found else "is gone"
+            changed.setdefault(path, came if fact == Fact.PRESENT else "changed")
     for path, _ in _changes(old["stamps"], new["stamps"]):
         changed.setdefault(path, "was remade")
     found += (Difference(f"`{label(path)}` {verb}", path) for path, verb in changed.items())
@@ -148,9 +144,4 @@ def _name(word: str) -> str:
 
 
 def _checksums(pairs: Iterable[tuple[str, str]]) -> dict[str, int]:
-    return {name: _checksum(value) for name, value in pairs}
-
-
-@lru_cache(maxsize=1 << 15)
-def _checksum(value: str) -> int:
-    return zlib.crc32(os.fsencode(value))
+    return {name: checksum(value) for name, value in pairs}

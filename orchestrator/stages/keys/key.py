@@ -4,16 +4,18 @@ import posixpath
 import re
 import secrets
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 
+from orchestrator.action.observations import Contents, Fact, Observation, Observed
 from orchestrator.option_names import is_option
 from orchestrator.stages.context import Context
 from orchestrator.stages.keys.facts import Action, Command, Variables
-from orchestrator.stages.keys.lookups import Searcher, libraries
+from orchestrator.stages.keys.libraries import libraries
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.running.rewind import Rewind
 from orchestrator.store.digests import digest_text
+from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import basename
 
@@ -32,8 +34,6 @@ class Lore:
     stamps: dict[str, str] = field(default_factory=dict)
     # Outputs whose bytes do not say what they mean, and their keys.
     stands_for: dict[str, str] = field(default_factory=dict)
-    # Base names that any compile asked for without reading them.
-    probed: set[str] = field(default_factory=set)
 
     def forget(self, outputs: Iterable[str]) -> None:
         for path in outputs:
@@ -48,7 +48,7 @@ class Keys:
         self._workspace = context.workspace
         self._index = context.workspace.index
         self._files = context.files
-        self._searcher = Searcher(context.files, self._index, lore.probed)
+        self._observer = context.workspace.observer
         variables = context.environment.variables
         self._whole_environment = Variables(variables, context.environment.packages)
         own = {name: value for name, value in variables.items() if not _NOT_FOR_COMPILERS.fullmatch(name)}
@@ -76,44 +76,56 @@ class Keys:
             [] if plan.pure else [(path, self._stamp(path)) for path in plan.inputs],
         )
 
-    def action(self, plan: Plan, reads: tuple[str, ...], command: Command | None = None) -> Action:
+    async def prepared_action(self, plan: Plan, reads: ReadSet, command: Command | None = None) -> Action:
+        """`action`, for reads that may be new to this workspace. Other work goes on meanwhile."""
+        position = self._index.position
+        if plan.source:
+            await self._observer.prepare(self._files, reads, plan.header_search)
+        return self.action(plan, reads, command if position == self._index.position else None)
+
+    def action(self, plan: Plan, reads: ReadSet, command: Command | None = None) -> Action:
         """The key for the workspace as it is now, given which files the step reads."""
-        command = command or self.command(plan)
-        files, mtimes = self._files, self._index.mtimes
-        newest = max(map(mtimes.get, files.places(reads), repeat(0)), default=0)
-        if not plan.source:
-            contents = [self._read_content(plan, path) for path in reads]
-            found = libraries(files, plan, reads) if plan.link else []
-            return Action(command, reads, contents, found, (*reads, *found), set(), newest)
-        digests = files.digests(reads)
-        lookups = self._searcher.lookups(plan, reads, digests)
-        profiles = "reads a folder of profiles" * bool(plan.compile and plan.compile.reads_profiles)
-        paths = (*reads, *plan.named, *lookups.holders)
-        return Action(
-            command,
-            reads,
-            digests,
-            lookups.facts,
-            paths,
-            lookups.names,
-            newest,
-            lookups.volatile or profiles,
-            lookups.embeds,
-        )
+        if plan.source:
+            observed = self._observer.observe(self._files, reads, plan.header_search)
+            if plan.compile and plan.compile.reads_profiles and not observed.volatile:
+                observed = replace(observed, volatile="reads a folder of profiles")
+        else:
+            found = libraries(self._files, plan, reads) if plan.link else []
+            observed = Observed(
+                [
+                    Contents(each, [self._read_content(plan, path) for path in each.paths])
+                    for each in reads.groups
+                ],
+                [Observation(path, Fact.PRESENT) for path in found],
+                newest=max(
+                    map(self._index.mtimes.get, self._files.places(list(reads)), repeat(0)), default=0
+                ),
+            )
+        return Action(command or self.command(plan), reads, observed)
 
     def is_affected(self, plan: Plan, action: Action, changed: Collection[str]) -> bool:
         """Whether changes to these paths of the workspace could have reached a step while it ran."""
+        if plan.source and changed:  # Most are other compiles' objects.
+            own, index = set(self._files.places((*plan.inputs, *plan.named))), self._index
+            changed = [
+                path
+                for path in changed
+                if self._observer.rests_on(path)
+                or path in own
+                or path not in index.entries
+                or path in index.symlinks
+            ]
         if not changed:
             return False
         files = self._files
-        paths = list({*plan.inputs, *action.paths})
+        paths = list({*plan.inputs, *(plan.named if plan.source else ()), *action.observed.paths()})
         places = set(files.places(paths))
         gone = [path for path in changed if path not in self._index.entries]
         folders = tuple(f"{path}/" for path in gone)
         return (
             not places.isdisjoint(changed)
             or (bool(gone) and any(place.startswith(folders) for place in places))
-            or any(basename(path) in action.names for path in gone)
+            or not all(map(set(map(basename, gone)).isdisjoint, action.observed.names))
             or (
                 any(map(self._index.is_public_symlink, changed))
                 and any(
@@ -130,17 +142,17 @@ class Keys:
         Its stamp changes whenever ninja would have rebuilt it, even where Orch had no need to.
         """
         if plan.pure:
-            stamp = digest_text(action.key, str(action.newest), *map(self._stamp, plan.inputs))
+            stamp = digest_text(action.key, str(action.observed.newest), *map(self._stamp, plan.inputs))
             # Under LTO it is the link that reads an embedded file, and a thin archive holds only names.
-            refers = action.embeds or bool(
+            refers = action.observed.embeds or bool(
                 plan.link and (plan.link.thin or not self._stands_for.keys().isdisjoint(plan.inputs))
             )
             for path in plan.outputs:
                 self._stamps[path] = stamp
                 if refers and not (plan.link and plan.link.driver):
-                    self._stands_for[path] = self._once if action.volatile else action.key
+                    self._stands_for[path] = self._once if action.observed.volatile else action.key
                 # A precompiled header's bytes vary from run to run, and its users list none of its sources.
-                if path.endswith((".gch", ".pch")) and not action.volatile:
+                if path.endswith((".gch", ".pch")) and not action.observed.volatile:
                     self._stands_for[path] = action.key
 
     def _stamp(self, path: str) -> str:

@@ -40,7 +40,7 @@ async def resume(context: Context, manifest: Manifest) -> Rest:
         return replace(rest, git_state=context.git_state)
     # The install step is Orch's own, after the build: the project's would write outside the workspace.
     targets = [("all" if name == "install" else name) for name in request.targets]
-    closure = manifest.graph.closure(targets or manifest.graph.defaults)
+    closure = manifest.closure(targets)
     return Rest(Standing(context.workspace.index, manifest, closure), state, context.git_state, {})
 
 

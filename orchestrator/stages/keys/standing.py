@@ -9,7 +9,7 @@ from orchestrator.graph.model import Step
 from orchestrator.observe.accounts import Line
 from orchestrator.stages.keys.facts import Action
 from orchestrator.stages.keys.key import Lore
-from orchestrator.stages.keys.lookups import library_names
+from orchestrator.stages.keys.libraries import library_names
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
 from orchestrator.store.tree import FOLDER
@@ -69,7 +69,7 @@ class Standing:
         if step not in self.wanted:
             return
         tools = plan.toolchain.tools if plan.toolchain else ()
-        reads = () if plan.source else action.paths
+        reads = () if plan.source else list(action.observed.paths())
         listed = set() if plan.pure else {path for path in reads if path.endswith("/.")}
         paths = (*plan.inputs, *plan.named, *tools, *filterfalse(listed.__contains__, reads))
         watched = {files.locate(path) for path in paths if path.startswith(files.root)}
@@ -78,14 +78,12 @@ class Standing:
             written, map(files.locate, plan.outputs), (f"{files.locate(path)}/." for path in listed)
         )
         if plan.source:
-            watched.update(action.names, [basename(plan.source)])
-            if self._index.symlinks:
-                watched.update(basename(files.resolve(path)) for path in action.paths)
+            watched.add(basename(plan.source))
         elif plan.link:
             watched.update(library_names(plan, action.reads))
         watched.discard("")
         self.doubted().discard(step)
-        self._watchlist.add(step, watched)
+        self._watchlist.add(step, watched, action.observed.names)
         self.lines[plan.name] = Line(line.step, line.stage, line.output, line.cuda, "current")
         (self.pure.add if plan.pure else self.pure.discard)(step)
 

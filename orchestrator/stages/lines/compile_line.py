@@ -257,7 +257,7 @@ def with_used_macros_hashed(argv: Sequence[str], has_lines: bool) -> tuple[str, 
 
     GCC puts those after every -D, so they go first. Its specs may look for a reserved name, which so stays.
     -dU puts each macro that is expanded or tested in the text, which so tells the branches that were taken.
-    With `has_lines` the line markers do that, and -g3 needs all macros. None if the object may show its flags.
+    With `has_lines` the line markers do that, and -g3 needs all macros. None if the flags may show.
     """
     options = list(_options(argv[1:]))
     if any("record" in flag or flag in ("-specs", "--specs", "-fverbose-asm") for flag, _, _ in options):

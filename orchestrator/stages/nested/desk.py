@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.execute.process import Finished, Launch
 from orchestrator.execute.threads import run_process
@@ -25,9 +25,16 @@ class Call:
     targets: list[str]
     keep_going: bool
     variables: dict[str, str]
+    regenerated: list[str]  # the tokens of the commands that it has run
 
 
-Answer = tuple[int | None, str]  # the exit status, or None for real ninja to take over, and a line to print
+class Answer(NamedTuple):
+    """With neither a status nor a command, real ninja takes over."""
+
+    status: int | None
+    text: str = ""  # a line to print
+    command: str = ""  # to run in the manifest's folder, before it calls again
+    token: str = ""
 
 
 class Desk:
@@ -90,7 +97,7 @@ class Desk:
             call = Call(**json.loads(await reader.readline()))
         except (ValueError, TypeError, OSError):
             return
-        answer: Answer = (None, "")
+        answer = Answer(None)
         if self._context.files.locate(call.folder).partition("/")[0] in ("src", "build"):
             answer = await self._answer(call)
         else:

@@ -30,25 +30,40 @@ def main(real: str, scratch: str, arguments: list[str]) -> int:
         or not os.path.isfile(os.path.join(folder, manifest))
     ):
         os.execv(real, [real, *arguments])
-    regenerated = subprocess.run([real, "-C", folder, "-f", manifest, manifest], capture_output=True)
-    if regenerated.returncode and b"unknown target" not in regenerated.stderr:
-        sys.stderr.buffer.write(regenerated.stdout + regenerated.stderr)
-        return regenerated.returncode
+    regenerated: list[str] = []
     call = {
         "folder": folder,
         "manifest": manifest,
         "targets": targets,
         "keep_going": options.get("-k", "1") != "1",
         "variables": dict(os.environ),
+        "regenerated": regenerated,
     }
-    with socket.socket(socket.AF_UNIX) as desk:
-        desk.connect(f"/proc/self/fd/{os.open(scratch, os.O_PATH)}/ninja.sock")  # Its path may be too long.
-        desk.sendall(json.dumps(call).encode() + b"\n")
-        status, text = json.loads(desk.makefile("rb").read() or b'[1, "the coordinator refused the call"]')
+    while True:
+        status, text, command, token = _ask(scratch, call)
+        if not command:
+            break
+        ran = subprocess.run(
+            command, shell=True, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        if ran.returncode:
+            sys.stderr.buffer.write(ran.stdout)
+            print(f"ninja: error: rebuilding '{manifest}': subcommand failed", file=sys.stderr)
+            return 1
+        regenerated.append(token)
     if status is None:
         os.execv(real, [real, *arguments])
     print(f"ninja: {text}", file=sys.stderr if status else sys.stdout)
     return int(status)
+
+
+def _ask(scratch: str, call: object) -> tuple[int | None, str, str, str]:
+    with socket.socket(socket.AF_UNIX) as desk:
+        desk.connect(f"/proc/self/fd/{os.open(scratch, os.O_PATH)}/ninja.sock")  # Its path may be too long.
+        desk.sendall(json.dumps(call).encode() + b"\n")
+        answer = desk.makefile("rb").read()
+    status, text, command, token = json.loads(answer or b'[1, "the coordinator refused the call", "", ""]')
+    return status, text, command, token
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What an attempt leaves behind, wherever it ran."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from orchestrator.schedule.protocol import Starved
@@ -12,7 +13,7 @@ class Result:
 
     output: str = ""
     reason: str = ""
-    reads: tuple[str, ...] | None = None  # None: the step should have listed them, and did not
+    reads: Collection[str] | None = None  # None: the step should have listed them, and did not
     written: list[str] = field(default_factory=list)
     deleted: dict[str, str] = field(default_factory=dict)  # each path's former writer
     under: dict[str, tuple[Entry, str]] = field(

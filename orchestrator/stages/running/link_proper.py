@@ -28,7 +28,7 @@ class LinkProper:
         """Puts the link's files into an overlay, which hides some paths of the workspace."""
         workspace = self.building.context.workspace
         started_at = workspace.index.position
-        if hit := self._cached(hidden):
+        if hit := await self._cached(hidden):
             found = hit.result
             versions = {path: (entry, "") for path, entry in found.outputs.items()}
             with contextlib.suppress(BadBlobError):
@@ -47,9 +47,9 @@ class LinkProper:
         unseen = {*hidden, *workspace.index.changes_after(started_at)}
         return self._offer(replace(result, written=list(outputs), deleted=deleted), outputs, unseen)
 
-    def _cached(self, hidden: Collection[str]) -> Hit | None:
+    async def _cached(self, hidden: Collection[str]) -> Hit | None:
         keys, auditor, plan = self.building.keys, self.building.auditor, self.plan
-        for hit in self.building.currency.cached(plan, keys.command(plan)):
+        async for hit in self.building.currency.cached(plan, keys.command(plan)):
             outputs = hit.result.outputs
             folders = (str(folder) for path in outputs for folder in PurePosixPath(path).parents)
             if not (keys.is_affected(plan, hit.action, hidden) or any(each in hidden for each in folders)):

@@ -1,26 +1,32 @@
 """Checks that a worker compiled what the coordinator would have."""
 
-from orchestrator.execute import lexical, overlay, symptoms
+from orchestrator.action.observations import checksums_of, differing, digest_of
+from orchestrator.execute import overlay, symptoms
 from orchestrator.execute.threads import run_process
 from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.running.attempts import Dropped
+from orchestrator.store.read_sets import ReadSet
 from orchestrator.wire.jobs import Job, JobResult
 from orchestrator.workspace.index import basename
 
 
 async def disagreement(
-    context: Context, plan: Plan, job: Job, answer: JobResult, remote: bool
+    context: Context, plan: Plan, job: Job, answer: JobResult, reads: ReadSet, remote: bool
 ) -> Dropped | None:
     """A result counts only if the worker read, and failed to find, exactly what the coordinator would."""
-    files = context.files
+    files, observer = context.files, context.workspace.observer
     if answer.differs:
         return Dropped(answer.differs, fault=True, differs=remote)
 
     def first_difference() -> str:
-        rows = zip(answer.reads, files.digests(answer.reads), answer.digests, strict=True)
-        return next((path for path, ours, theirs in rows if ours != theirs), "")
+        contents = observer.contents(files, reads)
+        if digest_of(contents) == answer.contents:
+            return ""
+        ours, theirs = differing(reads.groups, checksums_of(contents), reads.groups, answer.checksums)
+        return next((path for path in ours if ours[path] != theirs.get(path)), plan.source)
 
+    await observer.prepare(files, reads, plan.header_search)
     if path := first_difference():
         files.forget_outside()
         path = first_difference()
@@ -31,13 +37,13 @@ async def disagreement(
         return Dropped(f"its {path} differs from the coordinator's", fault=True, differs=differs)
     if not remote:
         return None
-    ours = lexical.system_headers(files, answer.reads, answer.digests, job.system_folders)
-    if path := min(set(ours).symmetric_difference(answer.system_headers), default=""):
+    ours = observer.system_headers(files, reads, job.system_folders)
+    if path := min(ours.symmetric_difference(answer.system_headers), default=""):
         what = f"lacks {path}" if path in ours else f"has {path}, which the coordinator lacks"
         return Dropped(f"it {what}", fault=True, differs=True)
     # A compiler that misses a header lists nothing, and one that crashes blames no line. Only a trial here
     # shows whose fault that is.
-    if answer.exit_status and not (answer.reads and symptoms.blames_source(answer.output)):
+    if answer.exit_status and not (reads and symptoms.blames_source(answer.output)):
         with overlay.temporary(context.workspace.scratch) as layer:
             trial = await run_process(context.launch(plan.argv, layer, folder=plan.folder))
         if not trial.status:

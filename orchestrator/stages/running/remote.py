@@ -19,6 +19,7 @@ from orchestrator.stages.running.proof import disagreement
 from orchestrator.stages.running.shipping import Shipper
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
+from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, is_plain
 from orchestrator.wire.jobs import KILLED, Job, JournalPosition
 
@@ -46,12 +47,13 @@ async def run_job(
             shipper.forget()
             await in_thread(context.workspace.restock, index.entries.keys() - index.private)
         return Dropped(answer.fault, fault=True)
-    if dropped := await disagreement(context, plan, job, answer, is_remote):
+    reads = ReadSet(map(context.actions.group, answer.groups, answer.packed_groups))
+    if dropped := await disagreement(context, plan, job, answer, reads, is_remote):
         return dropped
     seen_at = max(answer.position, sent_at)
     if answer.exit_status:
         overtaken = frozenset(index.changes_after(seen_at))
-        return Result(answer.output, f"exit status {answer.exit_status}", answer.reads, overtaken=overtaken)
+        return Result(answer.output, f"exit status {answer.exit_status}", reads, overtaken=overtaken)
     outputs = {file.path: file.entry for file in answer.outputs}
     try:
         await receive(context, plan, outputs)
@@ -61,7 +63,7 @@ async def run_job(
     return Result(
         answer.output,
         "",
-        answer.reads or None,
+        reads or None,
         list(outputs),
         overtaken=overtaken,
         cache_hit=answer.cache_hit,

@@ -420,8 +420,10 @@ class JobResult(_message.Message):
     EXIT_STATUS_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
-    READS_FIELD_NUMBER: _builtins.int
-    DIGESTS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    PACKED_GROUPS_FIELD_NUMBER: _builtins.int
+    CONTENTS_FIELD_NUMBER: _builtins.int
+    CHECKSUMS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
     CACHE_HIT_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
@@ -439,6 +441,9 @@ class JobResult(_message.Message):
     output: _builtins.str
     position: _builtins.int
     """The journal position that the job saw."""
+    contents: _builtins.str
+    """A digest of their contents, and each one's CRC-32, to tell which differs."""
+    checksums: _builtins.bytes
     cache_hit: _builtins.bool
     notice: _builtins.str
     """Something that the user should be told once."""
@@ -453,11 +458,13 @@ class JobResult(_message.Message):
     starved: _builtins.str
     """Set if it was ended for memory: evicted by the worker, or killed by the kernel."""
     @_builtins.property
-    def reads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Absolute paths that the compiler read, and their digests in the same order."""
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The absolute paths that the compiler read, in groups: each one's digest, and its paths, joined by NUL and
+        compressed with zstd.
+        """
 
     @_builtins.property
-    def digests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def packed_groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileState]:
         """Every file that it wrote, side files included."""
@@ -478,8 +485,10 @@ class JobResult(_message.Message):
         exit_status: _builtins.int = ...,
         output: _builtins.str = ...,
         position: _builtins.int = ...,
-        reads: _abc.Iterable[_builtins.str] | None = ...,
-        digests: _abc.Iterable[_builtins.str] | None = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        packed_groups: _abc.Iterable[_builtins.bytes] | None = ...,
+        contents: _builtins.str = ...,
+        checksums: _builtins.bytes = ...,
         outputs: _abc.Iterable[Global___FileState] | None = ...,
         cache_hit: _builtins.bool = ...,
         notice: _builtins.str = ...,
@@ -493,7 +502,7 @@ class JobResult(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["enclosed", b"enclosed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "differs", b"differs", "digests", b"digests", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "peak", b"peak", "position", b"position", "reads", b"reads", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "position", b"position", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

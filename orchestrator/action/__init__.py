@@ -1,0 +1,1 @@
+"""What a command relied on, as facts about paths."""

@@ -1,0 +1,222 @@
+"""What a compile relied on, from its depfile and its search path.
+
+A depfile lists what was found, and a new file can change that. The compiler's failed look-ups are too many
+to trace, so they are worked out from the text: once for each group of headers and search path.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from orchestrator.action.observations import Contents, Fact, Observation, Observed
+from orchestrator.execute import lexical
+from orchestrator.execute.files import Files
+from orchestrator.execute.lexical import Marks
+from orchestrator.execute.threads import in_thread
+from orchestrator.store.read_sets import PathGroup, ReadSet
+from orchestrator.workspace.header_groups import HeaderGroup, Text, folder_of
+from orchestrator.workspace.headers import Folders, Header, Headers
+from orchestrator.workspace.index import Index, basename
+
+_MOST_PATHS = 4_000_000  # in all groups that are remembered
+_FEW_PATHS = 32  # are not worth a thread
+_STRETCH_SECONDS = 0.005  # of work, before the loop gets a turn
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where a compile's command says to look, and for what."""
+
+    folders: Folders
+    start: str  # its working folder
+    source: str
+    forced: tuple[str, ...] = ()  # by `-include`
+    defines: tuple[str, ...] = ()
+
+
+class _Computed(NamedTuple):
+    """The folders of the files in which a macro gives the name. Such a search starts there."""
+
+    includes: Folders
+    probes: Folders
+
+
+class Observer:
+    """Serves all builds of a workspace, so a rebuild works out again only what has changed."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._headers: Headers | None = None
+        self._groups: dict[str, HeaderGroup] = {}
+        self._readers: dict[Header, list[str]] = defaultdict(list)  # the digests of their groups
+        self._probed_names: set[str] = set()
+        self._paths = 0
+
+    async def prepare(self, files: Files, reads: ReadSet, search: Search) -> None:
+        """Does the slow part of `observe` ahead: the disk's in a thread, and the rest a little at a time."""
+        if self._headers and len(unconfirmed := self._headers.unconfirmed(files)) > _FEW_PATHS:
+            await in_thread(files.digests, unconfirmed)
+        headers = self._refresh(files)
+        unknown = (path for each in reads.groups if each.digest not in self._groups for path in each.paths)
+        if len(unread := [path for path in unknown if not headers.knows(path)]) > _FEW_PATHS:
+            await in_thread(lambda: lexical.marked(files, unread, files.digests(unread)))
+        unusual: list[Text] = [(search.source, lexical.of_defines(search.defines))]
+        await self._for_each(files, reads, lambda group: unusual.extend(group.unusual))
+        computed = _computed(unusual)
+        await self._for_each(files, reads, lambda group: group.included(search.folders, computed.includes))
+
+    def contents(self, files: Files, reads: ReadSet) -> list[Contents]:
+        headers = self._refresh(files)
+        return [self._group(headers, each).contents for each in reads.groups]
+
+    def observe(self, files: Files, reads: ReadSet, search: Search) -> Observed:
+        headers = self._refresh(files)
+        groups = [self._group(headers, each) for each in reads.groups]
+        command = (search.source, lexical.of_defines(search.defines))
+        unusual = [*(text for group in groups for text in group.unusual), command]
+        computed = _computed(unusual)
+        probed, names = self._probed(headers, groups, search, command[1], computed.probes)
+        embedded = set(self._embedded(headers, search, unusual))
+        shadows, same = self._rivals(headers, groups, search, computed.includes)
+        found = [Observation(header.path, Fact.PRESENT) for header in probed | shadows]
+        found += (Observation(one.path, Fact.SAME_FILE, other.path) for one, other in same)
+        found += (Observation(header.path, Fact.CONTENT, header.digest) for header in embedded)
+        all_marks = [marks for _, marks in unusual]
+        others = {basename(name) for marks in all_marks for name in marks.embeds}
+        others.update(header.name for header, _ in same)
+        others.update(basename(header.place) for header in (*probed, *shadows, *embedded) if header.place)
+        others.update(*[group.targets for group in groups if group.targets])
+        return Observed(
+            [group.contents for group in groups],
+            sorted(found),
+            [*[group.names for group in groups], *names, frozenset(others)],
+            max([group.newest for group in groups], default=0),
+            lexical.volatile(all_marks),
+            any(marks.embeds_any for marks in all_marks),
+        )
+
+    def system_headers(self, files: Files, reads: ReadSet, folders: Folders) -> set[str]:
+        """What `lexical.system_headers` gives a worker that has the same files."""
+        headers = self._refresh(files)
+        groups = [self._group(headers, each) for each in reads.groups]
+        any_mention = any(marks.computes_probe for group in groups for _, marks in group.unusual)
+        answers = [group.in_system(folders, any_mention) for group in groups]
+        included = {name: paths for answer, _ in answers for name, paths in answer.items()}
+        read = set[str]().union(*[group.names for group in groups])
+        found = {path for (base, _), paths in included.items() if base in read for path in paths}
+        found.update(*[probed for _, probed in answers])
+        return found.union(headers.spelled(folders, lexical.PREDEFINED) if reads else ())
+
+    def rests_on(self, place: str) -> bool:
+        """Whether the observations of any compile have taken this place of the workspace into account."""
+        return bool(self._headers and self._headers.rests_on(place))
+
+    def _refresh(self, files: Files) -> Headers:
+        news = self._headers.news(files) if self._headers and self._paths < _MOST_PATHS else None
+        if not (self._headers and news):
+            self._headers, self._paths = Headers(self._index, files), 0
+            for remembered in (self._groups, self._readers, self._probed_names):
+                remembered.clear()
+            return self._headers
+        for header in news.edited:
+            for digest in self._readers.pop(header, ()):
+                self._groups.pop(digest, None)
+        if news.searches or not self._probed_names.isdisjoint(map(basename, news.changed)):
+            for group in self._groups.values():
+                group.forget(includes=news.searches)
+        return self._headers
+
+    async def _for_each(self, files: Files, reads: ReadSet, work: Callable[[HeaderGroup], object]) -> None:
+        headers, rested = self._refresh(files), time.monotonic()
+        for each in reads.groups:
+            if time.monotonic() - rested > _STRETCH_SECONDS:
+                await asyncio.sleep(0)
+                headers, rested = self._refresh(files), time.monotonic()
+            work(self._group(headers, each))
+
+    def _group(self, headers: Headers, paths: PathGroup) -> HeaderGroup:
+        if not (group := self._groups.get(paths.digest)):
+            group = HeaderGroup(headers, self._index, paths)
+            self._probed_names |= group.probed_names(any_mention=True)
+            self._paths += len(paths.paths)
+            if group.is_settled:
+                self._groups[paths.digest] = group
+                for header in group.reads.headers:
+                    if header.place:
+                        self._readers[header].append(paths.digest)
+        return group
+
+    def _rivals(
+        self, headers: Headers, groups: Sequence[HeaderGroup], search: Search, computing: Folders
+    ) -> tuple[set[Header], list[tuple[Header, Header]]]:
+        """The unread files that could have stood in for a read, and those that are one file with a read.
+
+        An include in an inactive branch has no read of its name, and so adds nothing.
+        """
+        included = [group.included(search.folders, computing) for group in groups]
+        forced = headers.find((search.start, *search.folders), search.forced)
+        read = set[Header]().union(*[group.reads.among(headers.rivals) for group in groups])
+        reached = forced.union(*[each.among(headers.rivals) for each in included])
+        # GCC leaves a `#pragma once` header out of the depfile if it took it for one that it had read.
+        twins = sorted(headers.twins & (read | reached) if headers.twins else (), key=lambda each: each.path)
+        once = {
+            header.likeness: header
+            for header in twins
+            if header.likeness and header in read
+            if lexical.marks_of(headers.files, header.path, header.digest).once
+        }
+        same = [
+            (header, first)
+            for header in twins
+            if header.likeness and (first := once.get(header.likeness, header)) is not header
+        ]
+        names = {header.name for header in read}.union(header.name for header, _ in same)
+        return {header for header in reached - read if header.name in names}, same
+
+    def _probed(
+        self,
+        headers: Headers,
+        groups: Sequence[HeaderGroup],
+        search: Search,
+        defined: Marks,
+        computing: Folders,
+    ) -> tuple[set[Header], list[frozenset[str]]]:
+        """What `__has_include` could find, and the base names that it could ask for."""
+        folders, any_mention = (*search.folders, *computing), bool(computing)
+        own = {lexical.PREDEFINED, *defined.probes, *(defined.mentions if any_mention else ())}
+        self._probed_names.update(own_names := frozenset(map(basename, own)))
+        answers = [group.probed(folders, any_mention) for group in groups if group.may_probe]
+        found = headers.find(folders, own).union(*[holders for holders, _ in answers])
+        # A probe in a macro looks beside the file that uses the macro, which may be any.
+        present = frozenset(name for name in own if self._index.names.get(basename(name)))
+        if present := present.union(*[names for _, names in answers]):
+            present = headers.interned(present)
+            found.update(*[group.beside(present) for group in groups])
+        return found, [own_names, *[group.probed_names(any_mention) for group in groups if group.may_probe]]
+
+    def _embedded(self, headers: Headers, search: Search, texts: list[Text]) -> Iterator[Header]:
+        """It adds to `texts` those that the assembler includes, which are in no depfile."""
+        seen: set[Header] = set()
+        for path, marks in texts:
+            if marks.embeds:
+                folders = (folder_of(path), search.start, *search.folders)
+                yield from headers.find(folders, marks.embeds)
+                assembled = headers.find(folders, marks.assembles) - seen
+                seen |= assembled
+                texts += (
+                    (each.path, lexical.marks_of(headers.files, each.path, each.digest)) for each in assembled
+                )
+
+
+def _computed(texts: Sequence[Text]) -> _Computed:
+    return _Computed(
+        _folders(path for path, marks in texts if marks.computes_include),
+        _folders(path for path, marks in texts if marks.computes_probe),
+    )
+
+
+def _folders(paths: Iterable[str]) -> Folders:
+    return tuple(sorted(set(map(folder_of, paths))))
