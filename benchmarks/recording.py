@@ -51,15 +51,20 @@ def record(name: str, home: Path) -> None:
         }
     steps = sorted(graph.closure(filter(graph.producer, costs)), key=lambda step: step.index)
     number = {step.index: position for position, step in enumerate(steps)}
-    files = Files("/orch", root, None, {})
+    estimator = estimates.Estimator(Files("/orch", root, None, {}))
 
     def row(step: Step) -> Recorded:
         seconds, memory = costs.get(step.outputs[0], (0, 0))
-        first = os.path.join("/orch/build", step.inputs[0]) if step.inputs else ""
-        estimate = estimates.seconds(files, first, step.command) if seconds else 0
+        estimate = (
+            estimator.of_step(step, "/orch/build").seconds
+            if estimates.is_compile(step)
+            else estimates.OTHER_SECONDS
+        )
         needs = [number[need] for need in graph.needs(step) if need in number]
         kind = _kind(step) if seconds else ""
-        return Recorded(kind, round(seconds, 2), round(estimate, 2), memory >> 20, step.pool, needs)
+        return Recorded(
+            kind, round(seconds, 2), round(estimate, 2) if seconds else 0, memory >> 20, step.pool, needs
+        )
 
     stored = {"format": _FORMAT, "pools": dict(graph.pools), "steps": [*map(row, steps)]}
     FOLDER.mkdir(exist_ok=True)

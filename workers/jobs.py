@@ -70,7 +70,12 @@ class Jobs:
         disk = shutil.disk_usage(self._scratch)
         with self._tallying:
             return Figures(
-                *self._budget.in_use(), disk.used, disk.free, dict(self._outcomes), self._busy_seconds
+                *self._budget.in_use(),
+                disk.used,
+                disk.free,
+                dict(self._outcomes),
+                self._busy_seconds,
+                *self._shelf.progress(),
             )
 
     def perform(self, id: str) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.folders import empty_folder, remove
 from orchestrator.store.tree import FOLDER, Entry, Kind, is_plain
 from orchestrator.wire.jobs import FileState, JournalPosition
+
+_FETCHED_AT_ONCE = 4096
 
 Follow = Callable[[JournalPosition], tuple[JournalPosition, list[FileState]]]
 Fetch = Callable[[Sequence[str]], None]
@@ -38,6 +40,7 @@ class Mirror:
         self.folder = folder
         self.bytes = 0  # Views share their files, so this counts each once.
         self.updating = False
+        self.progress = (0, 0)  # of that: the files in place, and all that are wanted
         self._blobs = blobs
         self._follow = follow
         self._fetch = fetch
@@ -57,7 +60,7 @@ class Mirror:
             try:
                 view = self._choose()
             finally:
-                self.updating = False
+                self.updating, self.progress = False, (0, 0)
             view.users += 1
             position = self._at.position
         try:
@@ -120,28 +123,32 @@ class Mirror:
         # Another view's file at the same path is shared by a hard link. Two paths never share an inode,
         # since GCC's `#pragma once` would take them for one file.
         donors = {path: other for other in self._views for path in paths if path not in other.behind}
-        copied = (self._files[path] for path in paths if path in self._files and path not in donors)
-        wanted = [file.content for file in copied if file.entry.is_file]
-        self._fetch(wanted)
         for path in reversed(paths):
             old, new = view.entries.pop(path, None), self._files.get(path)
             if old and not (old == FOLDER and new and new.entry == FOLDER):
                 remove(view.folder / path)
-        for path in paths:
-            if file := self._files.get(path):
-                parent = path.rpartition("/")[0]
-                if parent and view.entries.get(parent) != FOLDER:
-                    raise ValueError(f"{path!r} is not inside a folder")
-                target = f"{view.folder}/{path}"
-                if file.entry == FOLDER:
-                    os.makedirs(target, exist_ok=True)
-                elif path in donors:
-                    os.link(f"{donors[path].folder}/{path}", target, follow_symlinks=False)
-                else:
-                    os.replace(self._copy_out(file, wanted), target)
-                view.entries[path] = file.entry
+        files = [self._files[path] for path in paths if path in self._files]
+        for start in range(0, len(files), _FETCHED_AT_ONCE):
+            self.progress = (start, len(files))
+            self._place(view, files[start : start + _FETCHED_AT_ONCE], donors)
         view.new_folders += new_folders
         view.behind.clear()
+
+    def _place(self, view: View, files: Sequence[FileState], donors: Mapping[str, View]) -> None:
+        wanted = [file.content for file in files if file.path not in donors and file.entry.is_file]
+        self._fetch(wanted)
+        for file in files:
+            path, target = file.path, f"{view.folder}/{file.path}"
+            parent = path.rpartition("/")[0]
+            if parent and view.entries.get(parent) != FOLDER:
+                raise ValueError(f"{path!r} is not inside a folder")
+            if file.entry == FOLDER:
+                os.makedirs(target, exist_ok=True)
+            elif path in donors:
+                os.link(f"{donors[path].folder}/{path}", target, follow_symlinks=False)
+            else:
+                os.replace(self._copy_out(file, wanted), target)
+            view.entries[path] = file.entry
 
     def _copy_out(self, file: FileState, wanted: Sequence[str]) -> str:
         try:

@@ -63,6 +63,11 @@ class Shelf:
                 self._download(wanted)
                 self._blob_bytes += sum(self._blobs.path(digest).stat().st_size for digest in wanted)
 
+    def progress(self) -> tuple[int, int]:
+        """Of the mirrors that are being updated: the files in place, and all that are wanted."""
+        each = [held.mirror.progress for held in list(self._mirrors.values())]
+        return sum(done for done, _ in each), sum(total for _, total in each)
+
     def trim(self) -> None:
         """What running jobs hold stays, even if that alone passes the cap."""
         if self._bytes() <= self._cap:

@@ -32,6 +32,7 @@ class Snapshot:
         self._survey = survey
         self._cache = cache
         self._links = _links(root, listing.symlinks)
+        self.paths = listing.files
         self.repositories = tuple(listing.repositories)  # working trees; "" first if the root is in one
         targets = {entry.content for entry in self._links.values()}
         self.outside = tuple(sorted(each for each in targets if os.path.isabs(each) and os.path.exists(each)))

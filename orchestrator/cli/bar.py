@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from itertools import islice
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -13,7 +12,7 @@ from rich.text import Text
 from orchestrator.cli import narration
 from orchestrator.cli.terminal import one_line, plain
 from orchestrator.units import duration
-from orchestrator.wire.messages import Attempt, Build, Event, Progress
+from orchestrator.wire.messages import Attempt, Build, Event
 
 _STEPS_SHOWN = 5
 _STYLES = {
@@ -23,36 +22,23 @@ _STYLES = {
 }
 
 
-class _Bar:
-    def __init__(self) -> None:
-        self._progress = Progress(0, 0)
-        self._running: dict[str, tuple[Attempt, float]] = {}  # oldest first
-
-    def take(self, event: Event) -> None:
-        self._progress = event.progress or self._progress
-        if event.started:
-            self._running[event.started.id] = (event.started, event.time)
-        elif event.finished:
-            self._running.pop(event.finished.id, None)
-
+class _Bar(narration.Status):
     def __rich__(self) -> Group:
-        now, running = time.time(), list(self._running.values())
-        done, total = self._progress.done, self._progress.total
-        words = f"{done:,} done, {len(running):,} running, {max(0, total - done - len(running)):,} waiting"
-        if left := round(self._progress.seconds_left):
-            words += f", about {duration(left)} left"
-        line = Table.grid(padding=(0, 2))
-        line.add_row(ProgressBar(total or None, done, width=24), Text(words, no_wrap=True))
-        return Group(
-            line, *(_running_line(attempt, now - since) for attempt, since in islice(running, _STEPS_SHOWN))
-        )
+        now, line = time.time(), Table.grid(padding=(0, 2))
+        bar = ProgressBar(self.progress.total or None, self.progress.done, width=24)
+        line.add_row(bar, Text(self.counts(), no_wrap=True))
+        steps = [_running_line(attempt, now - since) for attempt, since in self.steps()[:_STEPS_SHOWN]]
+        return Group(line, *map(_dim, (*steps, *self.progress.activities)))
 
 
-def _running_line(attempt: Attempt, seconds: float) -> Text:
+def _dim(words: str) -> Text:
+    return Text(one_line(words), style="dim", no_wrap=True, overflow="ellipsis")
+
+
+def _running_line(attempt: Attempt, seconds: float) -> str:
     again = f" (attempt {attempt.number})" * (attempt.number > 1)
     place = attempt.worker or "coordinator"
-    words = f"{duration(max(0, seconds)):>12}  {place}  {attempt.stage} {attempt.step}{again}"
-    return Text(one_line(words), style="dim", no_wrap=True, overflow="ellipsis")
+    return f"{duration(max(0, seconds)):>12}  {place}  {attempt.stage} {attempt.step}{again}"
 
 
 def shown_live(events: Iterable[Event]) -> Build | None:

@@ -9,6 +9,8 @@ from orchestrator.cli.terminal import tell
 from orchestrator.errors import ClusterError
 from orchestrator.wire.messages import Build, Event
 
+_QUIET_SECONDS = 5
+
 
 def follow(events: Iterable[Event]) -> Build:
     """Returns the build as it ended."""
@@ -17,11 +19,22 @@ def follow(events: Iterable[Event]) -> Build:
 
         ended = shown_live(events)
     else:
-        ended = None
-        for event in events:
-            if text := narration.live(event, every_step=True):
-                tell(text)
-            ended = event.ended
+        ended = _shown_plainly(events)
     if not ended:
         raise ClusterError("the coordinator stopped reporting on the build", "`orch status` shows its state.")
+    return ended
+
+
+def _shown_plainly(events: Iterable[Event]) -> Build | None:
+    """A line for each step that ends and, when none has for a while, one that says what goes on."""
+    ended, spoke, status = None, 0.0, narration.Status()
+    for event in events:
+        status.take(event)
+        spoke, text = spoke or event.time, narration.live(event, every_step=True)
+        if event.progress and event.time - spoke > _QUIET_SECONDS:
+            text = status.line(event.time)
+        if text:
+            tell(text)
+            spoke = event.time
+        ended = event.ended
     return ended

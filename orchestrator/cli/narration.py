@@ -5,9 +5,44 @@ import shlex
 
 from orchestrator.cli.terminal import one_line
 from orchestrator.units import duration
-from orchestrator.wire.messages import Attempt, Event
+from orchestrator.wire.messages import Attempt, Event, Progress
 
 _CMAKE_WARNING = re.compile(r"^CMake Warning(?! \(dev\)).*\n(?:(?: .*)?\n)*", re.MULTILINE)
+
+
+class Status:
+    """How far a build is, by its events so far."""
+
+    def __init__(self) -> None:
+        self.progress = Progress(0, 0)
+        self.running: dict[str, tuple[Attempt, float]] = {}  # oldest first, each with its start
+
+    def take(self, event: Event) -> None:
+        self.progress = event.progress or self.progress
+        if event.started:
+            self.running[event.started.id] = (event.started, event.time)
+        elif event.finished:
+            self.running.pop(event.finished.id, None)
+
+    def counts(self) -> str:
+        done, total, running = self.progress.done, self.progress.total, len(self.running)
+        words = f"{done:,} done, {running:,} running, {max(0, total - done - running):,} waiting"
+        left = round(self.progress.seconds_left)
+        return f"{words}, about {duration(left)} left" if left else words
+
+    def steps(self) -> list[tuple[Attempt, float]]:
+        """Those that are running, and that no activity tells of."""
+        names = {activity.partition(" (")[0] for activity in self.progress.activities}
+        return [
+            each for each in list(self.running.values()) if f"{each[0].stage} {each[0].step}" not in names
+        ]
+
+    def line(self, now: float) -> str:
+        longest = [
+            f"{each.stage} {each.step} ({duration(round(now - began))})" for each, began in self.steps()[:1]
+        ]
+        parts = [*([self.counts(), *longest] if longest else []), *self.progress.activities[-1:]]
+        return one_line("; ".join(parts))
 
 
 def live(event: Event, every_step: bool) -> str:

@@ -49,6 +49,9 @@ def submit(
     ] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Print the build's id and return.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Configure, show the plan, and stop.")] = False,
+    no_build_isolation: Annotated[
+        bool, typer.Option("--no-build-isolation", help="Give the backend this shell's Python packages.")
+    ] = False,
     git: Annotated[str | None, typer.Option(metavar="URL", help="Build a commit of this repository.")] = None,
     ref: Annotated[
         str | None, typer.Option("--ref", metavar="REF", help="Its branch, tag or commit.")
@@ -71,6 +74,7 @@ def submit(
         git=git or "",
         ref=ref or "",
         dry_run=dry_run,
+        no_build_isolation=no_build_isolation,
     )
     for repairs_left in reversed(range(_SUBMITS)):
         submitted = start(clean=clean)

@@ -29,6 +29,7 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
         "local_compiles": build.local_compiles,
         "unscheduled": build.unscheduled,
         "cuda_archs": build.architectures,
+        "passed_env": build.passed_env,
         "plan": build.preview and asdict(build.preview),
         "cache": {**asdict(build.cache), "saved_seconds": round(build.cache.saved_seconds, 3)},
         "audit": build.audit and asdict(build.audit),

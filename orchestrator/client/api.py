@@ -1,6 +1,6 @@
 """The coordinator's gRPC API, with plain values."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +94,7 @@ class Api:
         request = proto.GitObjects(store=store, ids=ids)
         return list(self._link.call(lambda: self._link.blobs.FindHistory(request)).ids)
 
-    def upload(self, files: Collection[tuple[str, Path]]) -> None:
+    def upload(self, files: Iterable[tuple[str, Path]]) -> None:
         self._link.call(lambda: transfer.upload(self._link.blobs, files))
 
     def download(self, digests: Sequence[str], folder: Path, keep: Callable[[str, Path], None]) -> None:

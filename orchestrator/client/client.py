@@ -116,6 +116,7 @@ class Client:
         git: str = "",
         ref: str = "",
         dry_run: bool = False,
+        no_build_isolation: bool = False,
     ) -> Submitted:
         """Uploads the tree, starts the build and returns. The arguments are the flags of `orch submit`."""
         asked = Submission(
@@ -133,6 +134,7 @@ class Client:
             remote=bool(self._address) and not is_local(self._address),
             audit=_fraction(str(audit_cache)),
             dry_run=dry_run,
+            no_build_isolation=no_build_isolation,
         )
         if asked.audit and no_cache:
             raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")

@@ -7,24 +7,20 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 from orchestrator.config.resolved import Config
+from orchestrator.config.shell_variables import Chosen
 from orchestrator.host import network, programs, python
 from orchestrator.host.mounts import Mounts
 from orchestrator.wire.messages import Environment
 
 _SOURCE = "/orch/src"
 _PYTHON = "/orch/python"
-# make sets its own *FLAGS for whatever it runs, with a job server that the build cannot reach.
-_PASSED = re.compile(r"CC|CXX|CUDACXX|(?!(GNU)?MAKEFLAGS$|MFLAGS$)\w*FLAGS")
 
 
 def capture(
-    config: Config, checkout: Path, paths: Container[str], outside: Sequence[str]
+    config: Config, shell: Chosen, checkout: Path, paths: Container[str], outside: Sequence[str]
 ) -> tuple[Environment, dict[str, str]]:
     """The build's environment and its -D options, both with the checkout's paths as the build sees them."""
-    variables = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
-    if is_pinned := programs.pins_compilers(config.toolchain):  # It stands in for the shell's compilers.
-        variables = {name: value for name, value in variables.items() if name.endswith("FLAGS")}
-    variables |= network.settings()
+    variables, is_pinned = shell.variables | network.settings(), programs.pins_compilers(config.toolchain)
     variables = {"LANG": "C.UTF-8", "PATH": os.environ.get("PATH", os.defpath), **variables, **config.env}
     folders = list(dict.fromkeys(map(os.path.abspath, filter(None, variables["PATH"].split(os.pathsep)))))
     path = os.pathsep.join(folders)
@@ -48,16 +44,22 @@ def capture(
     packages = active.packages if active else ""
     cmake, ninja = str(found["cmake"]), str(found["ninja"])
     version, mounted = active.version if active else "", tuple(sorted(mounts.paths))
-    return Environment(variables, mounted, prefix, packages, cmake, ninja, python_version=version), defines
+    return Environment(
+        variables, mounted, prefix, packages, cmake, ninja, "", version, shell.for_scripts
+    ), defines
 
 
-def for_remote(config: Config, checkout: Path, paths: Container[str]) -> tuple[Environment, dict[str, str]]:
-    """This shell's programs and flags mean nothing on another machine, so only what the config says goes."""
+def for_remote(
+    config: Config, shell: Chosen, checkout: Path, paths: Container[str]
+) -> tuple[Environment, dict[str, str]]:
+    """This shell's programs and flags mean nothing on another machine, so only its options go."""
     variables, defines = (
         {name: _rebased(value, checkout, paths) for name, value in table.items()}
-        for table in (config.env, config.cmake)
+        for table in (shell.variables | config.env, config.cmake)
     )
-    return Environment({"LANG": "C.UTF-8", **variables}, config.mounts), defines
+    return Environment(
+        {"LANG": "C.UTF-8", **variables}, config.mounts, for_scripts=shell.for_scripts
+    ), defines
 
 
 def private_python(config: Config, remote: bool) -> str:

@@ -7,29 +7,34 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Callable, Container, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
+from orchestrator.checkout.hashing import write_cache
 from orchestrator.checkout.snapshot import snapshot
 from orchestrator.client import settings_cache, upload
 from orchestrator.client.api import Api
+from orchestrator.client.borrowing import borrow
 from orchestrator.client.environment import capture, for_remote, private_python
 from orchestrator.client.fetch import check_destination
 from orchestrator.client.link import StaleUploadError
-from orchestrator.config import starters
+from orchestrator.client.ticker import Ticker
+from orchestrator.config import mentions, shell_variables, starters
 from orchestrator.config.load import load, parse_settings
+from orchestrator.config.mentions import Mentions
 from orchestrator.config.project import checkout_folder
 from orchestrator.config.resolved import Config
 from orchestrator.config.settings import Settings
 from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
+from orchestrator.host import programs
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Kind, Tree
-from orchestrator.wire.messages import Build, BuildRequest, Environment, RetryRule, Source
+from orchestrator.wire.messages import Build, BuildRequest, RetryRule, Source
 
 _UPLOADS = 4
-_OF_THE_SHELL = ("CC", "CXX", "CUDACXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 _READ_BY_CONFIG = ("CMakeLists.txt", ".cmake", ".json", "orch.toml", "pyproject.toml", "setup.py")
 
 
@@ -49,6 +54,13 @@ class Submission:
     remote: bool = False  # The coordinator is on another machine.
     audit: float = 0.0  # the share of cache hits to build again
     dry_run: bool = False
+    no_build_isolation: bool = False
+
+
+class _Files(NamedTuple):
+    checkout: Path
+    sent: Container[str]
+    outside: Sequence[str]  # what its symlinks lead to
 
 
 def submit(
@@ -74,13 +86,27 @@ def _submit_checkout(
     state.mkdir(exist_ok=True)
     skip = (out, *map(Path, home.hidden))
     for number in range(_UPLOADS):
-        found = snapshot(
-            checkout, include=config.include, exclude=config.exclude, skip=skip, cache=state / "digests"
-        )
-        environment, defines = _environment(asked, config, checkout, found, found.outside)
         try:
-            source = upload.send(connect(), checkout, found, state, thorough=number > 0)
-            return connect().submit(_request(asked, config, str(checkout), source, environment, defines, out))
+            with Ticker(tell, "Reading the checkout") as ticker:
+                found = snapshot(
+                    checkout,
+                    include=config.include,
+                    exclude=config.exclude,
+                    skip=skip,
+                    cache=state / "digests",
+                )
+                cache_file = state / "mentions"
+                mentioned, stale = mentions.find(
+                    checkout, config.source, found.paths, _commands(config), cache_file
+                )
+                if stale:
+                    write_cache(cache_file, stale.encode())
+                request = _request(
+                    asked, config, mentioned, _Files(checkout, found, found.outside), out, tell
+                )
+                ticker.doing = "Connecting to the cluster"
+                source = upload.send(connect(), checkout, found, state, ticker, thorough=number > 0)
+            return connect().submit(replace(request, source=source))
         except StaleUploadError:
             tell("Files changed during the upload, or the coordinator lost one: sending again.")
     raise OrchError(
@@ -109,8 +135,11 @@ def _submit_commit(
             config = _config(asked, skeleton, tell, parse_settings)
         except UsageError as error:
             raise UsageError(error.cause.replace(str(skeleton), name), error.remedy) from None
-        environment, defines = _environment(asked, config, skeleton, tree.entries, ())
-    return connect().submit(_request(asked, config, name, source, environment, defines, out))
+        fetch = partial(_fetch_files, connect(), tree, skeleton)
+        paths = [path for path, entry in tree.entries.items() if entry.is_file]
+        mentioned, _ = mentions.find(skeleton, config.source, paths, _commands(config), fetch=fetch)
+        request = _request(asked, config, mentioned, _Files(skeleton, tree.entries, ()), out, tell)
+    return connect().submit(replace(request, checkout=name, source=source))
 
 
 def _fetch_skeleton(api: Api, source: Source, folder: Path) -> Tree:
@@ -119,22 +148,28 @@ def _fetch_skeleton(api: Api, source: Source, folder: Path) -> Tree:
     api.download([source.tree], blobs, lambda digest, file: os.replace(file, blobs / digest))
     tree = Tree.decode((blobs / source.tree).read_bytes())
     markers = {name for starter in starters.every() for name in starter.markers}
-    wanted = {
-        path: entry
-        for path, entry in tree.entries.items()
-        if entry.is_file and (path.endswith(_READ_BY_CONFIG) or path in markers)
-    }
-    digests = sorted({entry.content for entry in wanted.values()})
-    api.download(digests, blobs, lambda digest, file: os.replace(file, blobs / digest))
     folder.mkdir()
     for path, entry in tree.entries.items():
         if entry == FOLDER:
             (folder / path).mkdir()
         elif entry.kind is Kind.SYMLINK:
             (folder / path).symlink_to(entry.content)
-        elif path in wanted:
-            shutil.copyfile(blobs / entry.content, folder / path)
+    _fetch_files(
+        api,
+        tree,
+        folder,
+        [path for path in tree.entries if path.endswith(_READ_BY_CONFIG) or path in markers],
+    )
     return tree
+
+
+def _fetch_files(api: Api, tree: Tree, folder: Path, paths: Sequence[str]) -> None:
+    blobs = folder.parent
+    wanted = {path: tree.entries[path].content for path in paths if tree.entries[path].is_file}
+    digests = sorted({digest for digest in wanted.values() if not (blobs / digest).exists()})
+    api.download(digests, blobs, lambda digest, file: os.replace(file, blobs / digest))
+    for path, digest in wanted.items():
+        shutil.copyfile(blobs / digest, folder / path)
 
 
 def _config(
@@ -150,19 +185,13 @@ def _config(
         remote=asked.remote,
         parse=parse,
     )
-    if asked.remote and (
-        ignored := sorted({*_OF_THE_SHELL} & {*filter(os.environ.get, os.environ)} - {*config.env})
-    ):
-        tell(f"A remote build does not use this shell's {', '.join(ignored)}. Pass what it needs with --env.")
     for note in config.notes:
         tell(note)
     return config
 
 
-def _environment(
-    asked: Submission, config: Config, checkout: Path, sent: Container[str], outside: Sequence[str]
-) -> tuple[Environment, dict[str, str]]:
-    return for_remote(config, checkout, sent) if asked.remote else capture(config, checkout, sent, outside)
+def _commands(config: Config) -> list[str]:
+    return [config.command, config.package.command if config.package else ""]
 
 
 def _out(asked: Submission, folder: Path) -> Path:
@@ -172,19 +201,28 @@ def _out(asked: Submission, folder: Path) -> Path:
 def _request(
     asked: Submission,
     config: Config,
-    checkout: str,
-    source: Source,
-    environment: Environment,
-    defines: dict[str, str],
+    mentioned: Mentions,
+    files: _Files,
     out: Path,
+    tell: Callable[[str], None],
 ) -> BuildRequest:
+    """All but its source."""
+    config, borrowed, note = borrow(config, mentioned, asked.no_build_isolation, asked.remote)
+    pinned = programs.pins_compilers(config.toolchain)
+    shell = shell_variables.choose(os.environ, config, mentioned, pinned, asked.remote)
+    for text in filter(None, (note, *shell.notes)):
+        tell(text)
+    if asked.remote:
+        environment, defines = for_remote(config, shell, files.checkout, files.sent)
+    else:
+        environment, defines = capture(config, shell, *files)
     retries = (*config.codegen_for, ("", config.codegen))
     return BuildRequest(
         config=config.name,
         # A local repository that is built both ways gets two workspaces.
         client=f"{os.geteuid()}@{socket.gethostname()}" + " --git" * bool(asked.git),
-        checkout=checkout,
-        source=source,
+        checkout=str(files.checkout),
+        source=Source(""),
         environment=environment,
         project=config.source,
         defines=defines,
@@ -207,4 +245,6 @@ def _request(
         verify=config.verify,
         nonce=secrets.token_hex(16),
         dry_run=asked.dry_run,
+        passed_env=tuple(sorted({*shell.variables, *config.passed_env})),
+        borrowed=borrowed,
     )

@@ -9,7 +9,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from orchestrator.config import architectures, cmake_text, shell_options, starters, values
+from orchestrator.config import architectures, cmake_text, starters, values
 from orchestrator.config.backend import find_backend
 from orchestrator.config.cuda_switch import find_switch
 from orchestrator.config.layer import Layer
@@ -74,24 +74,27 @@ def load(
     backend = find_backend(source) if leaves_it_open and not says_how else None
     if not (backend or stack.command):
         source_folder(checkout, settings)
-        stack = stack.over(Layer(cmake={"CMAKE_BUILD_TYPE": "Release"}))
+        build_type = stack.env.get("CMAKE_BUILD_TYPE") or environ.get("CMAKE_BUILD_TYPE") or "Release"
+        stack = stack.over(Layer(cmake={"CMAKE_BUILD_TYPE": build_type}))
     if (
         switch and backend and backend.name == "mesonpy"
     ):  # It is the switch of a CMakeLists.txt that is not used.
         stack, switch = replace(stack, cmake={k: v for k, v in stack.cmake.items() if k != switch}), None
-    stack = architectures.spelled(stack, own_build := bool(backend or stack.command))
+    stack = architectures.spelled(stack, bool(backend or stack.command))
     notes = [
         f"There is no {FILE_NAME}, so Orch uses its starter config for {settings.starter}. "
         "`orch init` writes it out."
     ] * bool(settings.starter)
     notes += _switch_notes(built_in, switch, stack) if built_in else []
-    notes += shell_options.notes(source, stack, environ, own_build)
     notes += [f"Building the wheel with the project's backend, {printable(backend.name)}."] if backend else []
     notes += ["`targets` is not used: the config's `command` decides what is built."] * bool(
         stack.command and stack.targets
     )
     if isinstance(presets, UsageError):
         notes.append(f"presets are ignored: {presets.cause}")
+    requires = dict.fromkeys(stack.requires or ())
+    asked = dict.fromkeys([*backend.requires, "build"] if backend else [])
+    for_backend = tuple(each for each in asked if each not in requires)
     codegen = _retry(Retry(), stack.codegen)
     return Config(
         name=name,
@@ -107,9 +110,9 @@ def load(
         ),
         toolchain=stack.toolchain or (),
         python=stack.python or "",
-        requires=tuple(
-            dict.fromkeys([*(stack.requires or ()), *((*backend.requires, "build") if backend else ())])
-        ),
+        requires=(*requires, *for_backend),
+        backend_requires=for_backend,
+        passed_env=tuple(name for name in passed if name not in command_line.env),
         cuda=built_in == "gpu-linux",
         codegen=codegen,
         codegen_for=tuple((pattern, _retry(codegen, own)) for pattern, own in stack.codegen_for.items()),

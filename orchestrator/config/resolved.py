@@ -38,3 +38,5 @@ class Config:
     backend: str = ""  # Set if the project's PEP 517 backend builds it.
     package: Package | None = None
     verify: Verify | None = None
+    backend_requires: tuple[str, ...] = ()  # Those of `requires` that only the backend asks for.
+    passed_env: tuple[str, ...] = ()  # Those of `env` that `pass-env` took from the shell.

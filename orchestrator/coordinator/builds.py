@@ -33,6 +33,7 @@ from orchestrator.store.costs import Costs
 from orchestrator.store.digests import digest_text
 from orchestrator.store.space import is_full
 from orchestrator.wire.messages import Audit, Build, BuildRequest, Event, Failure
+from orchestrator.workspace.workspace import Workspace
 
 MAX_ACTIVE = 1000
 SUBMIT_AGAIN = "Submit again: finished steps are kept."
@@ -105,6 +106,8 @@ class Builds:
             raise UsageError("the share of hits to audit must be from 0 to 1")
         if request.backend and not request.python:
             raise UsageError("a backend needs a Python environment of its own: set `python`")
+        if request.borrowed and self.networked:
+            raise UsageError("only the embedded cluster can borrow the client's Python packages")
         await in_thread(self.sources.admit, request.source)
         id = digest_text(request.client, request.nonce)[:12] if request.nonce else secrets.token_hex(6)
         if self.history.matching(id):
@@ -112,7 +115,7 @@ class Builds:
         self._store_late()
         audit = Audit() if request.audit else None
         build = Build(id, request.config, request.checkout, request.out, "queued", time.time(), audit=audit)
-        build = replace(build, workspace=name_of(request))
+        build = replace(build, workspace=name_of(request), passed_env=request.passed_env)
         recorder = Recorder(build, self.history, self.metrics)
         self.history.put(recorder.summary(), request)
         self._start(request, recorder)
@@ -218,13 +221,10 @@ class Builds:
             recorder.begin(replace(request, clean=False))
             if self._notice:
                 recorder.note(self._notice, warning=True)
-            tree = await in_thread(self.sources.tree, request.source.tree)
-            try:
-                await in_thread(workspace.apply_upload, request.source.tree, tree)
-            except BadBlobError:
-                await in_thread(self.blobs.drop_damaged, (entry.content for entry in tree.entries.values()))
-                raise
-            request, interpreter = await self._complete(request, recorder)
+            with recorder.activity("copying the checkout into its workspace"):
+                await in_thread(self._apply_upload, workspace, request.source.tree)
+            with recorder.activity("getting the toolchain and Python ready"):
+                request, interpreter = await self._complete(request, recorder)
             visits.leave_word(workspace, id, request)
             context = Context(
                 request,
@@ -244,6 +244,14 @@ class Builds:
             repositories = request.source.repositories
             check_out = partial(self.sources.check_out, workspace, repositories, context.git_stores_seen_at)
             await pipeline.build(context, check_out)
+
+    def _apply_upload(self, workspace: Workspace, digest: str) -> None:
+        tree = self.sources.tree(digest)
+        try:
+            workspace.apply_upload(digest, tree)
+        except BadBlobError:
+            self.blobs.drop_damaged(entry.content for entry in tree.entries.values())
+            raise
 
     async def _complete(self, request: BuildRequest, recorder: Recorder) -> tuple[BuildRequest, str]:
         values = (*request.defines.values(), *request.environment.variables.values())

@@ -36,6 +36,10 @@ def complete(
         first.append(f"{PYTHON}/bin")
         variables["VIRTUAL_ENV"] = PYTHON
         environment = replace(environment, python="", packages=" ".join([interpreter, *request.requires]))
+    if borrowed := request.borrowed:
+        environment = replace(environment, packages=f"{environment.packages} {borrowed.packages}")
+        for folder in borrowed.mounts:
+            mounts.add(folder)
     if request.toolchain:
         prefix = pinned.install("toolchain", request.toolchain, locks, tell, TOOLCHAIN * sandboxed)
         first.append(f"{TOOLCHAIN}/bin")
@@ -81,7 +85,9 @@ def _own(request: BuildRequest, mounts: Mounts) -> Environment:
         mounts.add_named_in(value)
     if request.cuda and not is_pinned:
         programs.require_cuda(request.config, variables, request.defines, "the coordinator's PATH")
-    return Environment(variables, cmake=str(found["cmake"]), ninja=str(found["ninja"]))
+    return Environment(
+        variables, cmake=str(found["cmake"]), ninja=str(found["ninja"]), for_scripts=asked.for_scripts
+    )
 
 
 def _interpreter(version: str, path: str, locks: Path, tell: Callable[[str], None]) -> str:

@@ -75,6 +75,14 @@ class Fleet:
         member = self._members.get(worker)
         return (member.worker, member.figures) if member else None
 
+    def copying(self, build: str) -> dict[str, tuple[int, int]]:
+        """The workers where a job of the build waits for files: how many each has, and wants."""
+        names = {
+            held.worker for held in self._jobs.values() if held.job.build == build
+        } & self._members.keys()
+        figures = ((name, self._members[name].figures) for name in sorted(names))
+        return {name: (each.files_copied, each.files_wanted) for name, each in figures if each.files_wanted}
+
     def is_remote(self, worker: str) -> bool:
         return worker not in self._hosts
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 PREPENDED, APPENDED = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"
+SEED = "--frandom-seed"
 
 
 def added_flags(variables: Mapping[str, str]) -> tuple[str, str]:

@@ -36,6 +36,7 @@ class Launch:
     root: str = ""  # where it sees the workspace
     clock: Callable[[], float] = time.monotonic  # It may stand still while the command waits for Orch.
     gauge: Callable[[int], None] = lambda _: None  # is told its memory, ten times a second
+    listener: Callable[[bytes], None] = lambda _: None  # is told its output, as it comes
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
                     _release(process, launch, waiting, pipe)
                     chunk, waiting = chunk[:-1], None
                 output.add(chunk)
+                launch.listener(chunk)
             if launch.opens and ready.keys() - {process.stdout.fileno()}:
                 launch.opens.drain()
                 time.sleep(_GATHER_SECONDS)

@@ -9,7 +9,7 @@ _KILLED = re.compile(
     r"|error: unable to execute command: Killed|fatal error: \S+ terminated with signal 9\b"
     r"|out of memory allocating \d)"
     r"|nvcc error +: '.+' died due to (?:signal 9\b|status 0x0*89\b)"
-    r"|sccache: Compiler? (?:terminated|killed) by signal 9\b"
+    r"|sccache: Compiler? (?:terminated|killed) by signal 9\b|[\w+./-]+ terminated \(signal: 9\)"
     r"|virtual memory exhausted: |LLVM ERROR: out of memory|Killed$)",
     re.MULTILINE,
 )
@@ -21,17 +21,22 @@ _DOWNLOAD = re.compile(
     r"|file DOWNLOAD (?:cannot|HASH mismatch)|^urllib\.error\.\w+|^fatal: unable to access '",
     re.MULTILINE,
 )
-_DIAGNOSTIC = re.compile(r"(?::\d+|\(\d+\)): (?:\x1b\[[\d;]*[mK])*(?:fatal |catastrophic )?[Ee]rror\b")
+_DIAGNOSTIC = re.compile(r"(?::\d+|\(\d+\)): (?:fatal |catastrophic )?[Ee]rror\b")
+COLOUR = re.compile(r"(\x1b\[[\d;]*[mK])")
+
+
+def without_colours(output: str) -> str:
+    return COLOUR.sub("", output)
 
 
 def starved(status: int, output: str) -> bool:
     """The kernel kills the largest process, which is mostly a child of a driver that then exits with 1."""
-    return status == 128 + signal.SIGKILL or bool(status and _KILLED.search(output))
+    return status == 128 + signal.SIGKILL or bool(status and _KILLED.search(without_colours(output)))
 
 
 def no_space(status: int, output: str) -> str:
     """The line that tells of a full disk, if one does."""
-    found = status and _NO_SPACE.search(output)
+    found = status and _NO_SPACE.search(without_colours(output))
     return found[0][-300:] if found else ""
 
 
@@ -40,4 +45,4 @@ def download_failed(output: str) -> bool:
 
 
 def blames_source(output: str) -> bool:
-    return bool(_DIAGNOSTIC.search(output))
+    return bool(_DIAGNOSTIC.search(without_colours(output)))

@@ -1,10 +1,12 @@
 """Asks a compiler driver what finally runs, and where it looks for headers."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from orchestrator.execute import clang_config
 from orchestrator.execute.files import Files
 from orchestrator.execute.process import Finished
 from orchestrator.store.digests import digest_text
@@ -28,6 +30,7 @@ class Toolchain:
     lists_reads: bool = False  # as a linker: it takes --dependency-file
     name: str = ""  # for people
     native: tuple[str, ...] = ()  # the flags that -march=native came to, if they are known
+    takes_seed: bool = False  # as nvcc: it has --frandom-seed
 
 
 def find_program(name: str, folder: str, path: str, files: Files) -> str:
@@ -66,6 +69,8 @@ class Prober:
         programs = [driver, *re.findall(r"^COLLECT_GCC=(.*)$", text, re.MULTILINE)]
         programs += [program.strip('"') for program, _ in commands]
         programs += re.findall(r"^Reading specs from (.*)$", text, re.MULTILINE)
+        for config in re.findall(r"^Configuration file: (.*)$", text, re.MULTILINE):
+            clang_config.expand(config, self._text, programs)
         # The inner commands spell out what `-march=native` and a wrapper's own flags came to.
         facts = re.findall(r"^.*(?:gcc|clang) version .*$", text, re.MULTILINE)
         facts += [_TEMPORARY.sub("", arguments) for _, arguments in commands]
@@ -120,7 +125,8 @@ class Prober:
         facts = [host.fingerprint, *sorted(set(re.findall(r"__CUDA_ARCH_LIST__=\S+", result.output)))]
         version = ".".join(re.findall(r"__CUDACC_VER_M(?:AJ|IN)OR__=(\d+)", result.output)[:2])
         described = self._describe("nvcc" if host.family else "", programs, facts, search)
-        return replace(described, name=f"nvcc {version} with {host.name}")
+        takes_seed = "--frandom-seed" in self._run([driver, "--help"]).output
+        return replace(described, name=f"nvcc {version} with {host.name}", takes_seed=takes_seed)
 
     def _describe(
         self,
@@ -136,6 +142,9 @@ class Prober:
         fingerprint = digest_text(*filter(None, tools.values()), *facts)
         transparent = not any(map(self._is_opaque_script, tools))
         return Toolchain(family, tools, fingerprint, tuple(search), transparent, lists_reads)
+
+    def _text(self, path: str) -> str | None:
+        return os.fsdecode(self._files.read(path)) if self._files.digest(path) else None
 
     def _is_opaque_script(self, path: str) -> bool:
         entry = self._files.entry(path)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,6 +26,15 @@ class Python:
     folders: tuple[str, ...]  # that it imports from
     packages: str
     version: str
+
+    def distributions(self) -> Iterator[tuple[str, str]]:
+        """Each one's name and version."""
+        for folder in self.folders:
+            with suppress(OSError):
+                for stem, suffix in map(os.path.splitext, os.listdir(folder)):
+                    if suffix in (".dist-info", ".egg-info"):
+                        name, version, *_ = f"{stem}-".split("-")
+                        yield name, version
 
 
 def active(path: str) -> Python | None:

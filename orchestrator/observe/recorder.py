@@ -4,11 +4,13 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.observe.accounts import Line, cache_use
+from orchestrator.observe.activity import Activity
 from orchestrator.observe.beat import Beat
 from orchestrator.observe.event_log import log_event
 from orchestrator.observe.history import History, Settled
@@ -60,6 +62,7 @@ class Recorder:
         self.unscheduled: dict[str, int] = {}
         self.preview: Preview | None = None
         self._graphs: dict[str, tuple[int, int, float]] = {}  # the parts of a Progress
+        self._activities: dict[object, str] = {}
         self._faults: Counter[str] = Counter()
         self._settled: list[Settled] = []  # since the last beat
         self._unpublished: list[Event] = []
@@ -178,6 +181,31 @@ class Recorder:
             seconds_left = self._graphs[graph][-1] if graph in self._graphs else 0
         self._graphs[graph], self._has_progressed = (done, total, seconds_left), True
 
+    @contextmanager
+    def activity(self, label: str) -> Iterator[Activity]:
+        """Watchers hear of it once a second, from its first second on."""
+        activity = Activity(label)
+
+        async def tick() -> None:
+            while True:
+                await asyncio.sleep(1)
+                self.tell_of(activity, str(activity))
+
+        ticking = asyncio.create_task(tick())
+        try:
+            yield activity
+        finally:
+            ticking.cancel()
+            self.tell_of(activity, "")
+
+    def tell_of(self, subject: object, text: str) -> None:
+        """Each subject's last text stands in the progress, until it is an empty one."""
+        if text != self._activities.get(subject, ""):
+            self._activities[subject], self._has_progressed = text, True
+            self.beat.ask()
+        if not text:
+            self._activities.pop(subject, None)
+
     def deliver(self, artifacts: list[Artifact], compile_commands: str) -> None:
         self._history.put_artifacts(self._build.id, artifacts)
         self._build = replace(self._build, compile_commands=compile_commands)
@@ -204,8 +232,9 @@ class Recorder:
 
     def _emit_progress(self) -> None:
         if self._has_progressed:
-            done, total, seconds_left = zip(*self._graphs.values(), strict=True)
-            self._add(progress=Progress(sum(done), sum(total), max(seconds_left)))
+            done, total, seconds_left = zip((0, 0, 0.0), *self._graphs.values(), strict=True)
+            activities = tuple(self._activities.values())
+            self._add(progress=Progress(sum(done), sum(total), max(seconds_left), activities))
             self._has_progressed = False
 
     def _emit(self, **what: Any) -> None:

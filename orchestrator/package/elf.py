@@ -33,6 +33,7 @@ class Elf:
     run_paths: tuple[str, ...]
     is_module: bool  # Python can import it under its file's name
     has_debug_info: bool
+    has_rpath: bool  # and not a RUNPATH, which its libraries would not inherit
 
 
 def survey(blobs: BlobStore, files: Mapping[str, Entry]) -> dict[str, Elf]:
@@ -70,4 +71,5 @@ def _read(blobs: BlobStore, digest: str, name: str) -> Elf | None:
             tuple(folder for path in paths for folder in path.split(":") if folder),
             name.endswith(".so") and any(table.get_symbol(entry_point) for table in tables),
             elf.get_section_by_name(".debug_info") is not None,
+            any("rpath" in tag for tag in tags),
         )

@@ -13,6 +13,25 @@ def with_headroom(peak: int) -> int:
     return peak * 5 // 4 + (32 << 20)
 
 
+@dataclass
+class Correction:
+    """How the steps of one family have compared with their estimates. The estimate counts as one more."""
+
+    _measured: float = 0
+    _estimated: float = 0
+    _count: int = 0
+
+    def add(self, measured: float, estimated: float) -> None:
+        self._measured += measured
+        self._estimated += estimated
+        self._count += 1
+
+    @property
+    def factor(self) -> float:
+        ratio = self._measured / self._estimated if self._estimated else 1
+        return (ratio * self._count + 1) / (self._count + 1)
+
+
 class Need(Enum):
     """The kind of place that an attempt needs."""
 
@@ -66,6 +85,7 @@ class Done:
     """The step's outputs are in place."""
 
     seconds: float = 0.0  # that its attempt took
+    peak: int = 0  # of that attempt's memory, if it tells what the step needs
 
 
 @dataclass(frozen=True)
@@ -77,6 +97,7 @@ class Run:
     # What it holds while it runs. A place that has less gives it all that it has.
     slots: int = 1
     memory: int = 0
+    family: str = ""  # If set, `memory` is an estimate, which the peaks of this family's steps correct.
 
 
 @dataclass(frozen=True)

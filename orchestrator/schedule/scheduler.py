@@ -13,6 +13,7 @@ from orchestrator.schedule.protocol import (
     AttemptFinished,
     Check,
     Command,
+    Correction,
     Delay,
     DelayElapsed,
     Done,
@@ -36,6 +37,7 @@ from orchestrator.schedule.protocol import (
     Starved,
     StepChecked,
     Verdict,
+    with_headroom,
 )
 from orchestrator.schedule.readiness import Readiness
 
@@ -48,6 +50,7 @@ class _Step:
     """A step that has to run."""
 
     run: Run
+    correction: Correction
     failures: int = 0
     failed_seconds: float = 0.0
     lost_at: list[str] = field(default_factory=list)
@@ -55,7 +58,9 @@ class _Step:
 
     @property
     def share(self) -> Share:
-        return Share(self.run.slots, max(self.run.memory, self.appetite.reserve))
+        return Share(
+            self.run.slots, max(int(self.run.memory * self.correction.factor), self.appetite.reserve)
+        )
 
 
 class _Kind(NamedTuple):
@@ -79,6 +84,7 @@ class _Graph:
     unanswered: set[int] = field(default_factory=set)
     refusals: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # places, by toolchain
     pool_use: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by host
+    corrections: dict[str, Correction] = field(default_factory=lambda: defaultdict(Correction))  # of memory
     open: int = 0  # steps that are being checked, queued, running or between attempts
     running: int = 0
     stopping: bool = False
@@ -226,10 +232,12 @@ class Scheduler:
         """The one place where a step changes state."""
         match result:
             case Run():
-                graph.steps.setdefault(step, _Step(result)).run = result
+                graph.steps.setdefault(step, _Step(result, graph.corrections[result.family])).run = result
                 self._enqueue(graph, step)
                 return
-            case Done(seconds):
+            case Done(seconds, peak):
+                if peak and (state := graph.steps.get(step)) and state.run.family:
+                    state.correction.add(with_headroom(peak), state.run.memory)
                 graph.measured += seconds
                 graph.estimated += graph.spec.nodes[step].seconds * bool(seconds)
                 graph.steps.pop(step, None)

@@ -83,10 +83,11 @@ class Building:
         made.toolchains.update(self.standing.toolchains)
         self.context.recorder.count_current(lines)
 
-    def run_of(self, plan: Plan) -> Run:
-        alone, costing = not self.context.sandbox.bwrap and not plan.pure, self.costing
+    async def run_of(self, plan: Plan) -> Run:
+        alone = not self.context.sandbox.bwrap and not plan.pure
+        memory, family = await self.costing.memory(plan)
         return Run(
-            plan.need, self.retry_of(plan)[0], alone, plan.proof, costing.slots(plan), costing.memory(plan)
+            plan.need, self.retry_of(plan)[0], alone, plan.proof, self.costing.slots(plan), memory, family
         )
 
     def retry_of(self, plan: Plan) -> tuple[Retry, float]:

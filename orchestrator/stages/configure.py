@@ -15,11 +15,13 @@ from weakref import WeakKeyDictionary
 
 from orchestrator.errors import OrchError
 from orchestrator.execute import overlay
+from orchestrator.execute.process import Finished
 from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.stages.context import Context
 from orchestrator.stages.downloads import Downloads
 from orchestrator.stages.keys.facts import Action, Command, Variables, differences
 from orchestrator.stages.manifest import NAME, Manifest, load
+from orchestrator.stages.script_downloads import ScriptDownloads
 from orchestrator.stages.single import Task, count_current, run_single
 from orchestrator.stages.toolchains import Toolchains
 from orchestrator.store.actions import Run
@@ -29,10 +31,7 @@ from orchestrator.workspace import changes
 from orchestrator.workspace.pristine import Pristine, adopt_as_configured
 from orchestrator.workspace.workspace import Workspace
 
-_DEFAULTS = {
-    "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
-    "CMAKE_BUILD_RPATH_USE_ORIGIN": "ON",  # so that fetched programs find the fetched libraries
-}
+_DEFAULTS = {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON"}
 _LANGUAGES = {"C": "c", "CXX": "c++", "CUDA": "cu"}
 _GLOB_CHECK = "CMakeFiles/VerifyGlobs.cmake"
 _FACT = "configure"
@@ -155,6 +154,15 @@ class Configure:
         workspace.save()
 
     async def _run_cmake(self, task: Task) -> None:
+        task.downloads, task.folder = True, self._context.build_folder
+        fetched = ScriptDownloads(self._context)
+        finished = await self._run_afresh(task, fetched)
+        while not fetched.accept(task.layer, succeeded=not finished.status):
+            finished = await self._run_afresh(task, fetched)
+        remedy = _MAY_BE_LEFT_OUT * bool(_NOT_FOUND.search(" ".join(finished.output.split())))
+        task.check(finished, shlex.join(self._argv), "CMake could not configure the project", remedy)
+
+    async def _run_afresh(self, task: Task, fetched: ScriptDownloads) -> Finished:
         workspace = self._workspace
         repositories = [
             workspace.root / "src" / each.path for each in self._context.request.source.repositories
@@ -164,6 +172,7 @@ class Configure:
             pristine = Pristine(workspace)
             self._check_out_git(True)
             downloads.restore()
+            fetched.restore()
             pristine.watch(repositories)
             return pristine
 
@@ -175,16 +184,15 @@ class Configure:
             pristine.finish()
 
         downloads, finished = Downloads(self._context), None
-        task.downloads, task.folder = True, self._context.build_folder
         pristine = await in_thread(prepare)
+        argv = [*self._argv, *fetched.options(task.layer)]
         try:
-            finished = await run_process(self._context.launch(self._argv, task.layer, direct=True))
+            finished = await run_process(task.heard(self._context.launch(argv, task.layer, direct=True)))
         finally:
             await in_thread(conclude, pristine)
             downloads.keep(complete=bool(finished and not finished.status))
             await in_thread(workspace.save)
-        remedy = _MAY_BE_LEFT_OUT * bool(_NOT_FOUND.search(" ".join(finished.output.split())))
-        task.check(finished, shlex.join(self._argv), "CMake could not configure the project", remedy)
+        return finished
 
     async def _run_again(self, command: str, task: Task) -> None:
         workspace, started = self._workspace, time.time_ns()

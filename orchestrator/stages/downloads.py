@@ -15,10 +15,33 @@ from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import NOTHING
 from orchestrator.store.tree import FOLDER, Entry, is_plain
 from orchestrator.workspace.index import CONFIGURE, basename
+from orchestrator.workspace.workspace import Workspace
 
 _FORMAT = "orch downloads 1"
 _PLACE = re.compile(r'^if\(EXISTS "(/.+)"\)$', re.MULTILINE)
 _HASH = re.compile(r'if\("\w+" STREQUAL ""\)')  # With none, the algorithm's name is empty.
+
+
+def key_of(context: Context, format: str) -> str:
+    """The same for every workspace of a project and config."""
+    top = f"{context.root}/{context.project}/CMakeLists.txt"
+    text = os.fsdecode(context.files.read(top)) if context.files.digest(top) else ""
+    name = re.search(r"(?im)^\s*project\s*\(\s*([^\s)]+)", text)
+    return digest_text(format, name[1] if name else "", context.request.config)
+
+
+def put_back(workspace: Workspace, path: str, entry: Entry) -> list[str]:
+    """As configure's, unless something is in the way. Returns it and the folders that it needed."""
+    entries, lacking, above = workspace.index.entries, list[str](), path
+    while above not in entries:
+        lacking.append(above)
+        above = posixpath.dirname(above)
+    if lacking and entries[above] == FOLDER:
+        with suppress(BadBlobError):
+            workspace.write(path, entry, CONFIGURE)
+            workspace.configured.update((each, entries[each]) for each in lacking)
+            return lacking
+    return []
 
 
 class Downloads:
@@ -26,10 +49,7 @@ class Downloads:
         """Make it before the steps' files are set aside: a step that has its own download keeps that."""
         self._context = context
         self._workspace = workspace = context.workspace
-        top = f"{context.root}/{context.project}/CMakeLists.txt"
-        text = os.fsdecode(context.files.read(top)) if context.files.digest(top) else ""
-        name = re.search(r"(?im)^\s*project\s*\(\s*([^\s)]+)", text)
-        self._key = digest_text(_FORMAT, name[1] if name else "", context.request.config)
+        self._key = key_of(context, _FORMAT)
         found = context.actions.get(self._key)
         self._kept = found.outputs if found else {}
         self._wanted = {
@@ -41,17 +61,8 @@ class Downloads:
 
     def restore(self) -> None:
         """Safe in a thread."""
-        workspace, entries = self._workspace, self._workspace.index.entries
         for path, entry in self._wanted.items():
-            lacking, above = [], path
-            while above not in entries:
-                lacking.append(above)
-                above = posixpath.dirname(above)
-            if lacking and entries[above] == FOLDER:
-                with suppress(BadBlobError):
-                    workspace.write(path, entry, CONFIGURE)
-                    workspace.configured.update((each, entries[each]) for each in lacking)
-                    self._restored += lacking
+            self._restored += put_back(self._workspace, path, entry)
 
     def keep(self, complete: bool) -> None:
         """Unless `complete`, configure may not have reached the others."""

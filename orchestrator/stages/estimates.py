@@ -1,45 +1,74 @@
 """How much time and memory, and how many cores, a step that has never run may take."""
 
+import os
 import posixpath
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 from orchestrator.execute.files import Files
+from orchestrator.graph.model import Step
+from orchestrator.stages.includes import Includes, Weight
+from orchestrator.stages.lines.compile_line import OBJECTS
+from orchestrator.store.costs import Cost
 
-# Seconds for an empty source, and bytes of source compiled in a second.
-_COMPILE_COSTS = {
-    ".c": (0.1, 50_000),
-    ".cc": (1, 5_000),
-    ".cpp": (1, 5_000),
-    ".cxx": (1, 5_000),
-    ".cu": (3, 2_000),
-}
-_INCLUDED_SOURCE = re.compile(
-    rb'include\s*["<][^">\n]*(?:%b)[">]' % "|".join(map(re.escape, _COMPILE_COSTS)).encode()
-)
-_OTHER_SECONDS = 0.2
-_USUAL_BYTES = 10_000
+
+class _Rates(NamedTuple):
+    """For an empty source, and for each megabyte."""
+
+    start: float
+    own: float
+    headers: float
+
+    def of(self, weight: Weight) -> float:
+        return self.start + (self.own * weight.own + self.headers * weight.headers) / 1e6
+
+
+# Seconds, and megabytes of memory. docs/scheduling.md says where they come from.
+_C = _Rates(0.1, 20, 0.1), _Rates(128, 100, 20)
+_CXX = _Rates(0.5, 60, 1.2), _Rates(256, 800, 70)
+_CUDA = _Rates(3, 400, 10), _Rates(1024, 2000, 150)
+_LANGUAGES = {".c": _C, ".cc": _CXX, ".cpp": _CXX, ".cxx": _CXX, ".cu": _CUDA}
+OTHER_SECONDS = 0.2
+MAKE_JOB_MEMORY = 512 << 20
 _FURTHER_ARCHITECTURE = 0.7  # of the time for one, since the host's pass is not repeated
-_C_MEMORY, CXX_MEMORY, _CUDA_MEMORY = 256 << 20, 512 << 20, 2 << 30
 _ARCHITECTURE = re.compile(r"\b(?:compute|sm)_(\d+)|arch[= ](all-major|all)\b")
 _FAMILIES = {"all": 12, "all-major": 5}  # about so many architectures
+_SEARCH_FOLDER = re.compile(r""" -(?:I|isystem|iquote)[ =]?["']?([^\s"']+)""")
+_RESPONSE_FILE = re.compile(r" (?:@|--options-file[ =])([^\s,]+)")
 _THREADS = re.compile(r"(?:^| )(?:--threads[= ]|-t[= ]?)(\d{1,6})(?!\S)")
 
 
-def seconds(files: Files, first_input: str, command: str = "") -> float:
-    if not (cost := _COMPILE_COSTS.get(_suffix(first_input))):
-        return _OTHER_SECONDS
-    source = files.entry(first_input)
-    size = source.size if source else 0
-    if source and 0 < size < _USUAL_BYTES:  # A unity source is short, and among the slowest.
-        with suppress(OSError):
-            size += _USUAL_BYTES * len(_INCLUDED_SOURCE.findall(files.read(first_input)))
-    passes = _architectures(command) / threads(command) if first_input.endswith(".cu") else 1
-    return (cost[0] + size / cost[1]) * (1 + _FURTHER_ARCHITECTURE * (passes - 1))
+def is_compile(step: Step) -> bool:
+    """At a glance, before its command is read."""
+    is_object = step.outputs[0].endswith(OBJECTS) and not step.phony
+    return is_object and bool(step.inputs) and _suffix(step.inputs[0]) in _LANGUAGES
 
 
-def memory(source: str, is_cuda: bool, threads: int) -> int:
-    return _CUDA_MEMORY * threads if is_cuda else _C_MEMORY if source.endswith(".c") else CXX_MEMORY
+class Estimator:
+    """It reads files, so use it in one thread at a time."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._includes = Includes(files)
+
+    def of_step(self, step: Step, folder: str) -> Cost:
+        command = step.command
+        for name in _RESPONSE_FILE.findall(command):
+            with suppress(OSError):
+                command += f" {os.fsdecode(self._files.read(posixpath.join(folder, name)))}"
+        search = tuple(posixpath.join(folder, name) for name in _SEARCH_FOLDER.findall(command))
+        return self.of_source(posixpath.normpath(posixpath.join(folder, step.inputs[0])), search, command)
+
+    def of_source(self, source: str, search: tuple[str, ...], command: str) -> Cost:
+        is_cuda = source.endswith(".cu") or " -x cu " in command
+        seconds, megabytes = _CUDA if is_cuda else _LANGUAGES.get(_suffix(source), _CXX)
+        weight, at_once = self._includes.weigh(source, search), threads(command) if is_cuda else 1
+        further = _architectures(command) / at_once - 1 if is_cuda else 0
+        return Cost(
+            seconds.of(weight) * (1 + _FURTHER_ARCHITECTURE * further),
+            int(megabytes.of(weight) * at_once) << 20,
+        )
 
 
 def threads(nvcc_command: str) -> int:

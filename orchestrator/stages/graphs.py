@@ -35,6 +35,7 @@ async def run(building: Building, made_from: Mapping[str, str], parent: int | No
     steps = Steps(building, run_nested, first or None)
 
     async def run_pass() -> None:
+        await building.costing.prepare(steps.wanted)
         if not await context.run_graph(steps, context.request.keep_going, parent):
             raise _summarised(steps.failures)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 from orchestrator.action.observations import Contents
+from orchestrator.execute.symptoms import without_colours
 from orchestrator.graph.model import Step
 from orchestrator.stages.context import Context
 from orchestrator.stages.manifest import Manifest, upstream
@@ -88,7 +89,7 @@ class Ordering:
         """If a compile may have failed only because it ran too early: the steps to wait for, perhaps none."""
         if waits := self.wait_for_all(step, self.unordered(step, reads)):
             return waits
-        if not (missing := _NOT_FOUND.search(output)):
+        if not (missing := _NOT_FOUND.search(without_colours(output))):
             return None
         name = basename(missing[1] or missing[2])
         if name in map(basename, overtaken):

@@ -180,7 +180,7 @@ class OwnCommand:
         async def run(*argv: str) -> None:
             launch = context.launch(argv, task.layer, variables, direct=True, folder=self._folder)
             shown = request.command or shlex.join(argv)
-            task.check(await desk.run(launch), shown, f"the project's {self._label} failed")
+            task.check(await desk.run(task.heard(launch)), shown, f"the project's {self._label} failed")
 
         if request.command:
             return await run("/bin/sh", "-c", context.for_commands(request.command))

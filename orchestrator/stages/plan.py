@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import filterfalse
 
+from orchestrator.execute import nvcc
 from orchestrator.execute.sandbox import TOOLCHAIN
 from orchestrator.execute.toolchain import Toolchain
 from orchestrator.graph.dyndep import Discovered
@@ -15,7 +16,7 @@ from orchestrator.graph.model import Step
 from orchestrator.schedule.protocol import Need
 from orchestrator.stages import cuda
 from orchestrator.stages.context import Context
-from orchestrator.stages.lines import compile_line, findcuda, link_line, make_line, native, shell
+from orchestrator.stages.lines import compile_line, findcuda, link_line, make_line, native, scan_line, shell
 from orchestrator.stages.lines.compile_line import CompileLine
 from orchestrator.stages.lines.link_line import LinkLine
 from orchestrator.stages.manifest import Manifest
@@ -27,7 +28,7 @@ _MAX_JOB_ARGUMENTS = 100_000
 _WRAPPED = "goes through a wrapper that may read other files"
 _SELECTS_LINKER = re.compile(r"(-fuse-ld=|-B|--target=|--sysroot=).+|-m(32|x32)")
 _GCC_ARCHIVER = re.compile(r"gcc-(ar|ranlib)(?:-[\d.]+)?$")
-_NOT_ALL_IN_THE_TEXT = re.compile(r"@|--options-file|-optf|=native")
+_NOT_ALL_IN_THE_TEXT = re.compile(r"@|--options-file|-optf|--config|=native")
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -56,6 +57,8 @@ class Plan:
     proper: "Plan | None" = None  # its link, if that can be cached apart from the POST_BUILD commands
     post_build: str = ""  # then: the command without that link
     depend_file: str = ""
+    programs: tuple[str, ...] = ()  # that a worker must have, beside the toolchain's
+    nvcc_flags: str = ""  # for a script's call of it
     mentioned: tuple[str, ...] = ()  # what in a link's or a generator's words could be a file
     opaque: bool = False  # it may read files that it does not name, so its reads are watched
     make_jobs: int = 0
@@ -74,9 +77,7 @@ class Plan:
     def proof(self) -> str:
         """Names what a worker must match in order to take the step."""
         return (
-            self.toolchain.fingerprint + " script" * bool(self.depend_file)
-            if self.source and self.toolchain
-            else ""
+            " ".join((self.toolchain.fingerprint, *self.programs)) if self.source and self.toolchain else ""
         )
 
 
@@ -127,10 +128,17 @@ class Planner:
 
     async def _compile(self, plan: Plan, chain: list[shell.Simple], uses_modules: bool) -> Plan | None:
         simple, *rest = chain
-        if not simple.literal or any(other.cmake_tool() != "cmake_transform_depfile" for other in rest):
+        is_plain = simple.literal and all(other.cmake_tool() == "cmake_transform_depfile" for other in rest)
+        if not (is_plain or simple.program.startswith("clang-scan-deps")):
             return None
         words = native.in_nvcc_arguments(self._arguments(plan.step, simple), self._context.fleet.workers)
-        line = compile_line.parse(words, simple.folder)
+        scan = scan_line.parse(chain, words, plan.step.command)
+        line = (
+            compile_line.parse(scan.compile if scan else words, simple.folder) if scan or is_plain else None
+        )
+        line = line and compile_line.with_config_files(line, simple.folder, self._text)
+        if line and scan:
+            line = replace(line, output=posixpath.join(simple.folder, scan.output), beyond_sccache=True)
         if line and line.language == "cu":
             line = compile_line.with_nvcc_variables(line, self._context.environment.variables, simple.folder)
         if not line or not line.language or posixpath.normpath(line.output) not in plan.outputs:
@@ -161,7 +169,11 @@ class Planner:
             compile=line,
             architectures=cuda.architectures(" ".join(line.argv)) if toolchain.family == "nvcc" else (),
         )
-        uses_modules |= line.uses_modules or ("-fmodules-ts" in line.argv and not plan.step.dyndep)
+        if scan:
+            scanners = tuple(self._toolchains.program(name, simple.folder) for name in scan.scanner[:1])
+            label, named = self.label_of(plan.step), (*plan.named, *scanners)
+            plan = replace(plan, stage="codegen", label=label, named=named, programs=scanners)
+        uses_modules |= line.uses_modules or ("-fmodules-ts" in line.argv and not (plan.step.dyndep or scan))
         owes_depfile = bool(plan.step.depfile) and self._manifest.absolute(plan.step.depfile) in plan.outputs
         needs_this_cpu = any(map(native.CPU_FLAG.search, line.argv)) and not toolchain.native
         if uses_modules or owes_depfile or needs_this_cpu or sum(map(len, line.argv)) > _MAX_JOB_ARGUMENTS:
@@ -179,9 +191,11 @@ class Planner:
             argv += ("-Xclang", "-fno-pch-timestamp")  # or no other checkout could use it
         if toolchain.family == "gcc" and line.is_random:
             argv += (f"-frandom-seed={line.output}",)
+        if self._lacks_seed(toolchain, " ".join(argv)):
+            argv += (f"{nvcc.SEED}={line.output}",)
         return replace(
             plan,
-            argv=argv,
+            argv=scan.argv(argv) if scan else argv,
             folder=simple.folder,
             need=self._cuda_need(driver) if toolchain.family == "nvcc" else Need.COMPILER,
             uncacheable=_WRAPPED * (line.wrapped or not toolchain.transparent),
@@ -207,13 +221,20 @@ class Planner:
             source=script.source,
             search=(*script.search, *toolchain.search),
             depend_file=script.depend_file,
+            programs=(self._context.environment.cmake,),
+            nvcc_flags=f"{nvcc.SEED}={plan.outputs[0]}" if self._lacks_seed(toolchain, script.flags) else "",
             architectures=cuda.architectures(script.flags),
         )
 
-    def _cuda_need(self, nvcc: str) -> Need:
+    def _lacks_seed(self, toolchain: Toolchain, flags: str) -> bool:
+        """nvcc names what has no linkage after an external symbol or, if there is none, its process id."""
+        added = nvcc.added_flags(self._context.environment.variables)
+        return toolchain.takes_seed and not any("-frandom-seed" in each for each in (flags, *added))
+
+    def _cuda_need(self, driver: str) -> Need:
         """A toolkit that is pinned, or lies in the workspace, travels with the job."""
         is_pinned = self._context.environment.variables.get("CUDACXX", "").startswith(TOOLCHAIN)
-        return Need.PINNED_CUDA if is_pinned or self._context.files.locate(nvcc) else Need.CUDA
+        return Need.PINNED_CUDA if is_pinned or self._context.files.locate(driver) else Need.CUDA
 
     async def _link(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
         line = link_line.parse(chain, plan.outputs, partial(self._arguments, plan.step), plan.step.rule)

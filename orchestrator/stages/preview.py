@@ -25,6 +25,7 @@ async def of_manifest(building: Building) -> None:
     context, manifest = building.context, building.manifest
     tally: dict[str, Counter[str]] = defaultdict(Counter)
     runs: list[tuple[Run, float] | None] = [None] * len(manifest.steps)
+    await building.costing.prepare(building.standing.wanted)
     nodes = list(map(building.costing.node, manifest.steps))
     plans: list[Plan] = []
     architectures: set[str] = set()
@@ -42,7 +43,7 @@ async def of_manifest(building: Building) -> None:
             changing.update(plan.outputs)
         if outcome == "ran":
             plans.append(plan)
-            runs[index] = (building.run_of(plan), nodes[index].seconds)
+            runs[index] = (await building.run_of(plan), nodes[index].seconds)
     plans.sort(key=lambda plan: -nodes[plan.step.index].seconds)
     seconds = await in_thread(simulate, nodes, runs, manifest.graph.pools, context.fleet.places())
     cuda.report(context, architectures)

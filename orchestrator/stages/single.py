@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.execute import overlay, symptoms
-from orchestrator.execute.process import Finished
+from orchestrator.execute.process import Finished, Launch
 from orchestrator.execute.threads import in_thread
 from orchestrator.observe.accounts import MOST_CAUSES, Line
 from orchestrator.schedule.protocol import (
@@ -47,6 +47,11 @@ class Task:
     folder: str = ""  # where that ran, if it matters
     downloads: bool = False  # Set it if a failed download is worth another attempt.
     dropped: Dropped | None = None  # Set it if the worker is at fault.
+    listener: Callable[[bytes], None] = lambda _: None
+
+    def heard(self, launch: Launch) -> Launch:
+        """Watchers see its latest line."""
+        return replace(launch, listener=self.listener)
 
     def check(self, finished: Finished, command: str, cause: str, remedy: str = "") -> None:
         """Keeps a command's output for the log, and raises if it failed."""
@@ -133,7 +138,9 @@ class _SingleStep:
         recorder.started(attempt)
         task, reason = Task(start.attempt, worker, overlay.create(self.context.workspace.scratch)), ""
         try:
-            await self.run(task)
+            with recorder.activity(f"{attempt.stage} {attempt.step}") as activity:
+                task.listener = activity.hear
+                await self.run(task)
         except OrchError as error:
             self.error, reason = error, task.ran[-1].reason if task.failed_command else "see the error"
         except BaseException:

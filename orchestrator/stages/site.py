@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.execute.files import Files
 from orchestrator.execute.process import Launch
 from orchestrator.execute.sandbox import ROOT, Sandbox, prefixes
+from orchestrator.execute.symptoms import COLOUR
 from orchestrator.wire.messages import BuildRequest, Environment
 from orchestrator.workspace.workspace import Workspace
 
@@ -65,7 +66,7 @@ class Site:
     def for_user(self, text: str) -> str:
         """Sources get their names in the checkout, and generated files their real ones."""
         if self.sandbox.bwrap:
-            return self._real_paths(text, self.request.checkout)
+            return "".join(self._real_paths(part, self.request.checkout) for part in COLOUR.split(text))
         return text.replace(f"{self.root}/src", self.request.checkout)
 
     def look_again(self, written: Container[str] | None = None) -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Set
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.graph.dyndep import Discovered, parse_dyndep
@@ -42,6 +43,8 @@ from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.tree import Entry
 from orchestrator.wire.messages import Attempt
 from orchestrator.workspace import remains
+
+_COPIES_NAMED = 3
 
 
 class Steps:
@@ -115,7 +118,7 @@ class Steps:
             self._ordering.generating.add(step.index)
         if self._currency.nests(plan):
             self._direct.add(step.index)
-        return self._building.run_of(plan)
+        return await self._building.run_of(plan)
 
     async def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
         if (reads := self._currency.last_reads(plan.name)) is None:
@@ -192,6 +195,11 @@ class Steps:
             self._ordering.generating.discard(step)
 
     def forecast(self, seconds: float) -> None:
+        copies = self._context.fleet.copying(self._recorder.id).items()
+        told = (
+            f"{name} is copying its inputs: {done:,} of {total:,} files" for name, (done, total) in copies
+        )
+        self._recorder.tell_of("copies", "; ".join(islice(told, _COPIES_NAMED)))
         self._recorder.progress(self._manifest.scope, self._done, max(self._done, self._total), seconds)
 
     def stranded(self, step: int, patience: float) -> OrchError:
@@ -268,10 +276,10 @@ class Steps:
             self._recorder.count(plan.stage, plan.name, outcome)
             return Recheck(waits)
         self._settle(plan, action, unordered, outcome, self._index.position)
-        return Done(attempt.seconds)
+        return Done(attempt.seconds, 0 if result.cache_hit else max(1, result.peak))
 
     def _fail(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
-        if plan.stage == "compile":
+        if plan.source or plan.stage == "compile":
             waits = self._ordering.excuse(plan.step, result.output, result.reads or (), result.overtaken)
             if waits is not None:
                 return self._drop(plan, attempt, Dropped("it ran before a generator that it needs"), waits)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from orchestrator.errors import OrchError
 from orchestrator.package.elf import Elf
 from orchestrator.stages.context import Context
 from orchestrator.store.tree import Entry
@@ -17,6 +18,23 @@ def note_objects(context: Context, label: str, owner: str, written: Iterable[str
     owners = context.workspace.index.owners
     if count := sum(_is_object(path) and owners.get(path) == owner for path in written):
         context.recorder.unscheduled[label] = count
+
+
+def refuse_if_fetched(
+    context: Context, wheel: str, files: Mapping[str, Entry], binaries: Mapping[str, Elf]
+) -> None:
+    """What is built or packed here leaves its files in the workspace. A wheel that came whole does not."""
+    if not binaries or context.recorder.unscheduled or {"compile", "link"} & {*context.made.settled.values()}:
+        return
+    names, contents = set(map(basename, binaries)), {files[path].content for path in binaries}
+    entries = context.workspace.index.entries
+    if not any(basename(path) in names or entry.content in contents for path, entry in entries.items()):
+        raise OrchError(
+            f"the project seems to download {wheel} in place of building it: "
+            f"nothing was compiled, and the build has no file like its {min(binaries)}",
+            "Look in its setup.py for the variable that forces a build, such as NAME_FORCE_BUILD, "
+            "and set it with --env.",
+        )
 
 
 def warn_of_foreign(

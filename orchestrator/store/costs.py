@@ -34,9 +34,9 @@ class Costs:
         query = "SELECT seconds, memory FROM costs WHERE (project, config, step) = (?, ?, ?)"
         return Cost(*self._database.execute(query, (project, config, step)).fetchone() or ())
 
-    def seconds(self, project: str, config: str) -> dict[str, float]:
-        query = "SELECT step, seconds FROM costs WHERE (project, config) = (?, ?)"
-        return dict(self._database.execute(query, (project, config)))
+    def of(self, project: str, config: str) -> dict[str, Cost]:
+        query = "SELECT step, seconds, memory FROM costs WHERE (project, config) = (?, ?)"
+        return {step: Cost(*rest) for step, *rest in self._database.execute(query, (project, config))}
 
     def put(self, project: str, config: str, step: str, cost: Cost) -> None:
         """It lasts once saved."""

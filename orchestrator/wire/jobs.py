@@ -95,6 +95,8 @@ class Figures:
     disk_free: int = 0
     jobs: dict[str, int] = field(default_factory=dict)
     busy_seconds: float = 0.0
+    files_copied: int = 0
+    files_wanted: int = 0
 
 
 @dataclass(frozen=True)

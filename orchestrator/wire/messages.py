@@ -32,6 +32,15 @@ class Environment:
     ninja: str = ""
     toolchain: str = ""
     python_version: str = ""
+    for_scripts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    folders: tuple[str, ...] = ()
+    frameworks: tuple[str, ...] = ()
+    packages: str = ""
+    mounts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,8 @@ class BuildRequest:
     verify: Verify | None = None
     nonce: str = ""
     dry_run: bool = False
+    passed_env: tuple[str, ...] = ()
+    borrowed: Borrowed | None = None
 
 
 @dataclass(frozen=True)
@@ -184,6 +195,7 @@ class Build:
     architectures: tuple[str, ...] = ()
     unscheduled: dict[str, int] = field(default_factory=dict)
     preview: Preview | None = None
+    passed_env: tuple[str, ...] = ()
 
     @property
     def ended(self) -> bool:
@@ -253,6 +265,7 @@ class Progress:
     done: int
     total: int
     seconds_left: float = 0.0
+    activities: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

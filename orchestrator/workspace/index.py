@@ -10,7 +10,7 @@ from orchestrator.store.tree import Entry, Kind
 
 UPLOAD = ""
 CONFIGURE = "<configure>"
-_FOR_LINKERS = re.compile(r"\.(o|obj|dwo|gcno|a|lib|dll|so[.\d]*)$")
+_FOR_LINKERS = re.compile(r"\.(o|obj|dwo|ddi|gcno|a|lib|dll|so[.\d]*)$")
 
 
 def basename(path: str) -> str:

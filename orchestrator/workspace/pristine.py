@@ -53,6 +53,12 @@ class Pristine:
         }
         for path, place in self._aside.items():
             os.rename(workspace.root / path, place)
+        # With its `.git` left, git would take a submodule that configure has fetched for checked out.
+        for folder in set(map(os.path.dirname, workspace.configured)):
+            if workspace.uploaded.get(folder) == index.entries.get(folder) == FOLDER and not any(
+                below in workspace.uploaded for below in index.children(folder)
+            ):
+                remove(workspace.root / folder / ".git")
         undone |= workspace.configured.keys()
         workspace.configured = {}
         for path in sorted(undone, reverse=True):

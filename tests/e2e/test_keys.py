@@ -94,11 +94,11 @@ def test_line_numbers_are_right_after_lines_moved(project):
     assert " 77 " in run("objdump", "--dwarf=decodedline", project.out / "app")
 
 
-def test_a_comment_is_an_sccache_hit_that_still_knows_its_headers_and_warnings(project):
+def test_an_unused_macro_is_an_sccache_hit_that_still_knows_its_headers_and_warnings(project):
     project.program(prints("V", "v.h") + "static int unused;\n", "target_compile_options(app PRIVATE -Wall)")
     project.write("v.h", "#define V 1\n")
     project.submit()
-    project.append("v.h", "/* a comment */\n")
+    project.append("v.h", "#define UNUSED 1\n")
     hit = project.submit()
     assert (hit.steps("compile").cached, hit.json["workers"]) == (1, {"local": 1})
     assert "-Wunused-variable" in hit.stderr

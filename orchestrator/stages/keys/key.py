@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from itertools import repeat
 
 from orchestrator.action.observations import Contents, Fact, Observation, Observed
-from orchestrator.option_names import is_option
 from orchestrator.stages.context import Context
 from orchestrator.stages.keys.facts import Action, Command, Variables
 from orchestrator.stages.keys.libraries import libraries
@@ -25,6 +24,7 @@ _NOT_FOR_COMPILERS = re.compile(
     r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F|MAKE)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|(?i:\w+_proxy)|MAX_JOBS|"
     r"(PYTHON|NINJA|CMAKE_|SKBUILD_|_?PIP_|_PYPROJECT_)\w*|SSL_CERT_\w+|\w+_CA_BUNDLE|GIT_SSL_CAINFO"
 )
+_OPTION = re.compile(r"(USE|BUILD|WITH)_\w+|TORCH_CUDA_ARCH_LIST")
 
 
 @dataclass
@@ -53,8 +53,11 @@ class Keys:
         self._whole_environment = Variables(variables, context.environment.packages)
         own = {name: value for name, value in variables.items() if not _NOT_FOR_COMPILERS.fullmatch(name)}
         self._wrapper_environment = Variables(own)
+        withheld = context.environment.for_scripts
         # No compiler reads a project's options, though a script around one might.
-        self.compiler_environment = Variables({name: own[name] for name in own if not is_option(name)})
+        self.compiler_environment = Variables(
+            {name: own[name] for name in own if not (_OPTION.fullmatch(name) or name in withheld)}
+        )
         self._once = secrets.token_hex(16)  # stands for what no key can
         self._stamps = lore.stamps
         self._stands_for = lore.stands_for

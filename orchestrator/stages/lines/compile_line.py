@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.execute import nvcc
+from orchestrator.execute import clang_config, nvcc
 from orchestrator.stages.lines import shell
 
 COMPILER = re.compile(r"(?:.*-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc)(?:-[\w.]+)?")
@@ -20,7 +20,7 @@ _LANGUAGES = {
     ".s": "assembler",
     ".cu": "cu",
 }
-_SEARCH = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
+_SEARCH = ("-I", "-isystem", "-iquote", "-idirafter", "-cxx-isystem", "--include-path", "--system-include")
 _OUTPUT = ("-o", "--output-file")
 _FORCED = ("-include", "-imacros", "--pre-include")
 # These choose programs, a target or the built-in search path.
@@ -39,52 +39,43 @@ _SELECTING_ALONE = re.compile(
 )
 _DEPFILE = ("-MF", "-MT", "-MQ", "--dependency-output", "--dependency-target-name")
 _DEPFILE_ALONE = re.compile(r"-M?MD|-MP|-Wp,-M?MD,.*|--generate-(nonsystem-)?dependencies-with-compile")
+# Each names a file that the compile writes beside its object.
+_SIDE_FILES = (
+    "-MJ",
+    "--serialize-diagnostics",
+    "-aux-info",
+    "--time",
+    "--fdevice-time-trace",
+    "-fdevice-time-trace",
+)
+_OF_GCC_AND_CLANG = """
+    -x -D -U -L -l -Xclang -Xassembler -Xpreprocessor -Xlinker -Xarch_host -Xarch_device -Xcuda-ptxas -mllvm
+    --param -wrapper -include-pch -iprefix -iwithprefix -iwithprefixbefore -imultilib -dumpbase
+    -dumpbase-ext -dumpdir -specs -resource-dir -ivfsoverlay -isystem-after -iwithsysroot
+"""
+_OF_NVCC = """
+    --x --std -std --define-macro --undefine-macro --library --library-path --optimize --machine --threads
+    -t --compiler-options -Xcompiler --ptxas-options -Xptxas --nvlink-options -Xnvlink --linker-options
+    -Xcudafe --archive-options -Xarchive -Xfatbin -Xcicc --generate-code -gencode --gpu-architecture -arch
+    --gpu-code -code --relocatable-device-code -rdc --archiver-binary -arbin --libdevice-directory -ldir
+    --entries -e --target-directory -target-dir --optimization-info -opt-info --Ofast-compile -Ofc
+    --host-linker-script -hls --brief-diagnostics -brief-diag --jump-table-density -jtd --diag_suppress
+    --Werror -Werror=
+"""
+_OF_NVCC_WITH_ONE_DASH_OR_TWO = """
+    cudart cudadevrt dopt maxrregcount ftz prec-div prec-sqrt fmad default-stream split-compile sanitize
+    split-compile-extended ftemplate-depth ftemplate-backtrace-limit diag-error diag-suppress diag-warn
+    keep-dir static-global-template-stub device-entity-has-hidden-visibility device-stack-protector
+    compress-mode frandom-seed
+"""
 _TAKES_VALUE = frozenset(
     (
-        *(*_SEARCH, *_FORCED, *_SELECTING, *_DEPFILE, "-o", "--output-file", "-x", "-D", "-U", "-L", "-l"),
-        *(
-            "-Xclang",
-            "-Xassembler",
-            "-Xpreprocessor",
-            "-Xlinker",
-            "-mllvm",
-            "--param",
-            "-wrapper",
-            "-include-pch",
-        ),
-        *(
-            "-iprefix",
-            "-iwithprefix",
-            "-iwithprefixbefore",
-            "-dumpbase",
-            "-dumpdir",
-            "-specs",
-            "-std",
-            "--std",
-        ),
-        *(
-            "-Xcompiler",
-            "--compiler-options",
-            "-Xptxas",
-            "--ptxas-options",
-            "-Xcudafe",
-            "-Xfatbin",
-            "-Xnvlink",
-        ),
-        *("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code", "-rdc", "-t"),
-        *("--relocatable-device-code", "--threads", "-maxrregcount", "--maxrregcount", "--default-stream"),
-        *(
-            "-diag-suppress",
-            "--diag-suppress",
-            "--diag_suppress",
-            "-Werror=",
-            "--Werror",
-            "-cudart",
-            "--cudart",
-        ),
+        *(*_SEARCH, *_FORCED, *_SELECTING, *_DEPFILE, *_OUTPUT, *_SIDE_FILES, "--config"),
+        *f"{_OF_GCC_AND_CLANG} {_OF_NVCC}".split(),
+        *(dashes + name for name in _OF_NVCC_WITH_ONE_DASH_OR_TWO.split() for dashes in ("-", "--")),
     )
 )
-_JOINED = ("-isystem", "-iquote", "-idirafter", "-I", "-MF", "-MT", "-MQ", "-B", "-D", "-U", "-x")
+_JOINED = ("-isystem", "-iquote", "-idirafter", "-I", "-MF", "-MT", "-MQ", "-MJ", "-B", "-D", "-U", "-x")
 _FORWARDING = ("-Xcompiler", "--compiler-options", "-Xpreprocessor", "-Xassembler", "-Xclang")
 _PASSING = {"-Wp,": "-Xpreprocessor", "-Wa,": "-Xassembler", "-Wl,": "-Xlinker"}
 _NVCC_WERRORS = re.compile(
@@ -100,7 +91,7 @@ _HAS_LINES = re.compile(
 _BEYOND_SCCACHE = re.compile(
     r"--coverage|-f(test-coverage|profile-|auto-profile|stack-usage|callgraph-info|dump-|time-trace|opt-info|"
     r"save-optimization|plugin|pass-plugin|modules-ts).*|-gsplit-dwarf.*|--?save-temps.*|--?keep.*|-Winvalid-pch|"
-    r"-include-pch|-wrapper|-Wa,-a.*|--objdir-as-tempdir|-objtemp"
+    r"-include-pch|-wrapper|-Wa,-a.*|--objdir-as-tempdir|-objtemp|--config|-ivfsoverlay"
 )
 _MAX_RESPONSE_DEPTH = 16
 
@@ -198,11 +189,12 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
     folders = [
         part for value in values(_SEARCH) for part in (value.split(",") if language == "cu" else [value])
     ]
-    ordinary = (*_SEARCH, "-o", "--output-file", "-D", "-U", "-x", "-std", "-gencode", "--generate-code")
+    ordinary = (*_SEARCH, *_OUTPUT, *_SIDE_FILES, "-D", "-U", "-x", "-std", "-gencode", "--generate-code")
     named = [
         piece
         for flag, value, raw in flags
-        if flag not in ordinary and value != sources[0] and not flag.endswith("prefix-map")
+        if flag not in ordinary and value != sources[0] and not flag.endswith(("prefix-map", "random-seed"))
+        if not flag.startswith("-fdeps-")
         for piece in shell.pieces(raw[-1])
         if "." in piece or "/" in piece or flag.startswith(("-fprofile", "-specs", "--specs", "-fsanitize-"))
     ]
@@ -215,18 +207,23 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
         language=language,
         search=tuple(sys.intern(posixpath.join(folder, name)) for name in folders),
         forced=tuple(values(_FORCED)),
-        defines=tuple(values(["-D"])),
+        defines=tuple(values(["-D", "--define-macro"])),
         named=tuple(posixpath.join(folder, name) for name in (*words[: lead - 1], *named)),
         selecting=tuple(
             word
-            for flag, _, raw in kept
-            if flag in _SELECTING or _SELECTING_ALONE.fullmatch("=".join(raw))
+            for flag, value, raw in kept
+            if flag in _SELECTING
+            or (flag == "--config" and "/" not in value)
+            or _SELECTING_ALONE.fullmatch("=".join(raw))
             for word in raw
         ),
         uses_modules=uses(_MODULES),
         is_random=uses(re.compile("-flto")) and not uses(re.compile("-frandom-seed|--coverage|-fprofile-.*")),
         has_lines=uses(_HAS_LINES),
-        beyond_sccache=uses(_BEYOND_SCCACHE) or language.startswith("assembler") or outputs[0].endswith("ch"),
+        beyond_sccache=uses(_BEYOND_SCCACHE)
+        or bool(values(_SIDE_FILES))
+        or language.startswith("assembler")
+        or outputs[0].endswith("ch"),
         reads_profiles=any(
             flag in ("-fprofile-use", "-fauto-profile", "-fbranch-probabilities", "-fprofile-instr-use")
             and not value.endswith((".gcda", ".profdata", ".afdo"))
@@ -250,6 +247,21 @@ def with_nvcc_variables(line: CompileLine, variables: Mapping[str, str], folder:
     lead = line.argv.index(line.driver) + 1
     whole = parse([*line.argv[:lead], *before, *line.argv[lead:], *after], folder)
     return whole and replace(whole, argv=line.argv, selecting=line.selecting)
+
+
+def with_config_files(
+    line: CompileLine, folder: str, read: Callable[[str], str | None]
+) -> CompileLine | None:
+    """clang puts their options first. One with no folder is left to the toolchain's probe."""
+    if not any(word.startswith("--config") for word in line.argv):
+        return line
+    lead, files = line.argv.index(line.driver) + 1, list[str]()
+    paths = (value for flag, value, _ in _options(line.argv[lead:]) if flag == "--config" and "/" in value)
+    options = [
+        word for path in paths for word in clang_config.expand(posixpath.join(folder, path), read, files)
+    ]
+    whole = parse([*line.argv[:lead], *options, *line.argv[lead:]], folder)
+    return whole and replace(whole, argv=line.argv, named=(*whole.named, *files))
 
 
 def with_used_macros_hashed(argv: Sequence[str], has_lines: bool) -> tuple[str, ...] | None:

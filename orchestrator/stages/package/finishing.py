@@ -11,6 +11,7 @@ from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.package import archive, elf, wheel
 from orchestrator.stages import unscheduled
 from orchestrator.stages.context import Context
+from orchestrator.stages.package.run_paths import relocated
 from orchestrator.stages.pythons import tool_python
 from orchestrator.stages.single import Task
 from orchestrator.store.blobs import BlobStore
@@ -27,18 +28,23 @@ done
 _NAME = re.compile(r"([^-]+-[^-]+)(?:-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
 
 
-async def finish(context: Context, asked: Package, name: str, made: Entry, task: Task) -> Entries:
+async def finish(
+    context: Context, asked: Package, name: str, made: Entry, is_alone: bool, task: Task
+) -> Entries:
     blobs = context.workspace.blobs
     if not (parts := _NAME.fullmatch(name)):
         raise OrchError(f"{name} is not named as a wheel is", "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl.")
     files = await in_thread(wheel.unpack, blobs, name, made)
     packed_by_orch = b"Generator: orch\n" in blobs.get(files[f"{wheel.metadata_folder(files)}/WHEEL"].content)
     binaries = await in_thread(elf.survey, blobs, files)
+    if is_alone:
+        unscheduled.refuse_if_fetched(context, name, files, binaries)
     unscheduled.warn_of_foreign(context, name, files, binaries)
     for path, binary in binaries.items() if asked.platform else ():
         if "linux" not in asked.platform or binary.machine not in asked.platform:
             cause = f"{path} is for Linux on {binary.machine}, not for {asked.platform}"
             raise UsageError(cause, "Mend `package.platform` in orch.toml.")
+    unpacked, files = files, await relocated(context, "wheel", files)
     files, debug = await split_debug(context, asked, parts[1], files, task)
     if asked.repair and not name.endswith("-any.whl"):
         name, made = await _repair(context, asked, name, await in_thread(wheel.pack, blobs, files), task)
@@ -48,7 +54,7 @@ async def finish(context: Context, asked: Package, name: str, made: Entry, task:
             f"{name.rpartition('-')[0]}-{asked.platform}.whl",
             _retagged(blobs, files, asked.platform),
         )
-    elif packed_by_orch and not debug:
+    elif packed_by_orch and files == unpacked:
         return {name: made}
     return {name: await in_thread(wheel.pack, blobs, files), **debug}
 

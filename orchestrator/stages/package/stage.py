@@ -12,6 +12,7 @@ from orchestrator.package import archive, elf
 from orchestrator.stages import collect
 from orchestrator.stages.context import Context
 from orchestrator.stages.package import finishing, staged
+from orchestrator.stages.package.run_paths import relocated
 from orchestrator.stages.single import Task, once
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entries, as_entries
@@ -28,6 +29,7 @@ class Packed:
 async def package(context: Context, collected: Entries) -> Packed:
     """A folder that `package` names is packed beside the artifacts. Otherwise they are what is packed."""
     request, asked = context.request, context.request.package or Package()
+    collected = await relocated(context, "artifacts", collected)
     if not (asked.kind or request.artifacts or request.command or request.backend):
         return Packed(collected)  # A wheel in an install tree is only a file.
     tree, files = (collect.below(context, asked.folder), collected) if asked.folder else (collected, {})
@@ -36,6 +38,7 @@ async def package(context: Context, collected: Entries) -> Packed:
             raise UsageError(
                 "the build made nothing to put in the archive", "Set `package.from` in orch.toml."
             )
+        tree = await relocated(context, "archive", tree) if asked.folder else tree
         make = partial(_archive, context, asked, tree)
         key = digest_text(repr(asked), repr(tree), context.made.project, context.made.version)
         return Packed(files | as_entries(await once(context, "package", "archive", key, make)), tree=tree)
@@ -46,7 +49,9 @@ async def package(context: Context, collected: Entries) -> Packed:
     finished, wheels = dict(files), _wheels(files)
     for name in wheels:
         del finished[name]
-        make = partial(finishing.finish, context, asked, posixpath.basename(name), files[name])
+        make = partial(
+            finishing.finish, context, asked, posixpath.basename(name), files[name], len(wheels) == 1
+        )
         grafts = repr(context.request.verify) + context.state() if asked.repair else ""
         key = digest_text(repr(asked), name, files[name].content, grafts)
         made = as_entries(await once(context, "package", label_of(name), key, make))

@@ -44,7 +44,7 @@ async def _by_command(context: Context, asked: Package, task: Task) -> Entries:
     workspace, argv = context.workspace, ["/bin/sh", "-c", context.for_commands(asked.command)]
     async with _discarding_writes(context):
         launch = context.launch(argv, task.layer, folder=f"{context.root}/{asked.folder or 'build'}")
-        task.check(await run_process(launch), asked.command, "`package.command` failed")
+        task.check(await run_process(task.heard(launch)), asked.command, "`package.command` failed")
         if context.sandbox.bwrap:
             found = await in_thread(changes.read_overlay, workspace, task.layer)
         else:

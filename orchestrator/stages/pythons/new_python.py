@@ -1,9 +1,11 @@
 """A script for any Python: makes the environment that `python -m venv FOLDER` would, in a tenth of the time.
 
-The difference is that it unpacks the interpreter's own pip and setuptools, and compiles no bytecode.
+The difference is that it unpacks the interpreter's own pip and setuptools, compiles no bytecode,
+and links the interpreter's headers and library.
 With `--warm` it compiles what `pip install` needs, for an environment that will be read-only.
 """
 
+import contextlib
 import glob
 import importlib.util
 import os
@@ -31,8 +33,22 @@ def main(folder: str, *flags: str) -> None:
         with open(f"{folder}/bin/{name}", "w", encoding="ascii") as script:
             script.write(_PIP)
         os.chmod(script.name, 0o755)
+    _link_development_files(folder)
     if "--warm" in flags:
         subprocess.run([f"{folder}/bin/pip", "install", "--help"], stdout=subprocess.DEVNULL, check=True)
+
+
+def _link_development_files(folder: str) -> None:
+    """CMake's FindPythonLibs looks beside the interpreter, and would otherwise take another Python's."""
+    headers = sysconfig.get_path("include")
+    name = os.path.basename(headers)
+    with contextlib.suppress(FileNotFoundError):
+        os.rmdir(f"{folder}/include/{name}")
+    os.symlink(headers, f"{folder}/include/{name}")
+    for place in filter(None, map(sysconfig.get_config_var, ("LIBDIR", "LIBPL"))):
+        for library in glob.glob(f"{glob.escape(place)}/lib{name}.*"):
+            if not os.path.lexists(link := f"{folder}/lib/{os.path.basename(library)}"):
+                os.symlink(library, link)
 
 
 if __name__ == "__main__":

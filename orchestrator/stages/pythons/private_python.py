@@ -12,7 +12,9 @@ from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.stages.context import Context
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove
+from orchestrator.wire.messages import Borrowed
 
+_FORMAT = "2"  # of what `new_python` makes
 _SECONDS = 3600
 _UNSET = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 
@@ -21,7 +23,12 @@ async def provide(context: Context) -> None:
     """The first workspace to want these packages installs them. Later ones get a copy."""
     workspace, interpreter = context.workspace, context.interpreter
     requires = [*context.request.requires, *_added(context)]
-    key = digest_text(context.root, interpreter, *requires)[:32] if interpreter else ""
+    borrowed = context.request.borrowed or Borrowed()
+    key = (
+        digest_text(_FORMAT, context.root, interpreter, borrowed.packages, *borrowed.folders, *requires)[:32]
+        if interpreter
+        else ""
+    )
     if workspace.ledger.fact("python", "") == key:
         return
     folder, template = workspace.root / "python", context.pythons / key
@@ -33,6 +40,8 @@ async def provide(context: Context) -> None:
         await in_thread(lambda: shutil.copytree(template, folder, symlinks=True, dirs_exist_ok=True))
     elif key:
         await create(context, interpreter, workspace.root, "python", warm=False)
+        if borrowed.folders:
+            await borrow(context, interpreter, workspace.root, "python", borrowed.folders)
         if requires:
             await install(context, interpreter, workspace.root, "python", requires)
             await in_thread(_keep, folder, template)
@@ -62,6 +71,19 @@ async def create(context: Context, interpreter: str, root: Path, place: str, war
     await _run(context, interpreter, root, argv)
 
 
+async def borrow(
+    context: Context,
+    interpreter: str,
+    root: Path,
+    place: str,
+    folders: Sequence[str],
+    names: Sequence[str] = (),
+) -> None:
+    script = Path(__file__).with_name("borrow.py").read_text("utf-8")
+    python = f"{context.sandbox.root_of(root)}/{place}/bin/python"
+    await _run(context, interpreter, root, [python, "-I", "-c", script, os.pathsep.join(folders), *names])
+
+
 async def install(
     context: Context, interpreter: str, root: Path, place: str, requires: Sequence[str]
 ) -> None:
@@ -89,7 +111,8 @@ async def _run(context: Context, interpreter: str, root: Path, argv: Sequence[st
     variables = {name: value for name, value in context.environment.variables.items() if name not in _UNSET}
     environment = replace(context.environment, variables=variables | settings, mounts=mounts)
     launch = context.sandbox.launch(argv, environment, root, f"{context.sandbox.root_of(root)}/home")
-    finished = await run_process(launch, _SECONDS)
+    with context.recorder.activity("making a Python environment") as activity:
+        finished = await run_process(replace(launch, listener=activity.hear), _SECONDS)
     if finished.status:
         last_words = "\n".join(finished.output.strip().splitlines()[-8:])
         raise UsageError(

@@ -15,6 +15,7 @@ from orchestrator.stages.context import Context
 from orchestrator.stages.pythons import private_python
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder
+from orchestrator.wire.messages import Borrowed
 
 VENV = "home/venv"  # Not /orch/python, or a run path into the build's environment would seem to work.
 _locks: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -44,19 +45,29 @@ class ToolPython:
         return own.launch(argv, layer, variables, folder=folder, mounted={seen_at: self.root / VENV})
 
 
-async def provide(context: Context, version: str, requires: Sequence[str]) -> ToolPython:
+async def provide(
+    context: Context, version: str, requires: Sequence[str], borrowed: Borrowed | None = None
+) -> ToolPython:
+    """With `borrowed`, it imports those frameworks from where they are."""
     interpreter = await asyncio.to_thread(context.interpreter_for, version)
-    key = digest_text("tools", str(bool(context.sandbox.bwrap)), interpreter, *requires)[:32]
+    frameworks = borrowed.frameworks if borrowed else ()
+    lent = [repr(borrowed)] if frameworks else []
+    key = digest_text("tools", str(bool(context.sandbox.bwrap)), interpreter, *lent, *requires)[:32]
     tool = ToolPython(context.pythons / key, interpreter)
     async with _locks[tool.root]:
         if not (tool.root / "ready").exists():
             await in_thread(empty_folder, tool.root)
             for name in FOLDERS:
                 (tool.root / name).mkdir()
-            if requires:
+            if requires or frameworks:
                 empty = await provide(context, version, ())
                 await in_thread(shutil.copytree, empty.root / VENV, tool.root / VENV, symlinks=True)
-                await private_python.install(context, interpreter, tool.root, VENV, requires)
+                if borrowed and frameworks:
+                    await private_python.borrow(
+                        context, interpreter, tool.root, VENV, borrowed.folders, frameworks
+                    )
+                if requires:
+                    await private_python.install(context, interpreter, tool.root, VENV, requires)
             else:
                 await private_python.create(context, interpreter, tool.root, VENV, warm=True)
             (tool.root / "ready").touch()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from orchestrator.errors import ClusterError, DiskFullError
-from orchestrator.execute import lexical
+from orchestrator.execute import lexical, nvcc
 from orchestrator.execute.threads import in_thread
 from orchestrator.schedule.protocol import Start
 from orchestrator.stages.context import Context
@@ -94,8 +94,13 @@ def _job(
 ) -> Job:
     index, environment = context.workspace.index, context.environment
     tools = dict(plan.toolchain.tools) if plan.toolchain else {}
-    if plan.depend_file:  # The step is a script, which CMake runs.
-        tools[environment.cmake] = context.files.digest(environment.cmake)
+    tools |= {program: context.files.digest(program) for program in plan.programs}
+    if plan.nvcc_flags:
+        flags = f"{nvcc.added_flags(environment.variables)[1]} {plan.nvcc_flags}"
+        environment = replace(environment, variables={**environment.variables, nvcc.APPENDED: flags})
+    if not plan.uncacheable:  # A wrapper is a script too.
+        variables = {k: v for k, v in environment.variables.items() if k not in environment.for_scripts}
+        environment = replace(environment, variables=variables, for_scripts=())
     if is_remote:
         environment = replace(environment, python="", toolchain="")
     elif context.request.python:

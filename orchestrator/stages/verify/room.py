@@ -92,7 +92,7 @@ async def furnish(context: Context, subject: Subject, contents: Entries, task: T
     built_for = re.search(r"-cp3(\d+)-cp3", subject.name)
     version = f"3.{built_for[1]}" if built_for else context.environment.python_version
     tool = await tool_python.provide(
-        context, version, [*requires, *(request.verify.requires if request.verify else ())]
+        context, version, [*requires, *(request.verify.requires if request.verify else ())], request.borrowed
     )
     if not context.sandbox.bwrap:
         await in_thread(lambda: shutil.copytree(tool.root, own, symlinks=True))

@@ -427,6 +427,7 @@ class Environment(_message.Message):
     NINJA_FIELD_NUMBER: _builtins.int
     TOOLCHAIN_FIELD_NUMBER: _builtins.int
     PYTHON_VERSION_FIELD_NUMBER: _builtins.int
+    FOR_SCRIPTS_FIELD_NUMBER: _builtins.int
     python: _builtins.str
     """The prefix of the active Python environment, if there is one."""
     packages: _builtins.str
@@ -444,6 +445,10 @@ class Environment(_message.Message):
     def mounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Folders outside the tree, mounted read-only at their own paths."""
 
+    @_builtins.property
+    def for_scripts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of those `variables` that no compiler reads. Compiles neither get them nor depend on them."""
+
     def __init__(
         self,
         *,
@@ -455,14 +460,55 @@ class Environment(_message.Message):
         ninja: _builtins.str = ...,
         toolchain: _builtins.str = ...,
         python_version: _builtins.str = ...,
+        for_scripts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cmake", b"cmake", "mounts", b"mounts", "ninja", b"ninja", "packages", b"packages", "python", b"python", "python_version", b"python_version", "toolchain", b"toolchain", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cmake", b"cmake", "for_scripts", b"for_scripts", "mounts", b"mounts", "ninja", b"ninja", "packages", b"packages", "python", b"python", "python_version", b"python_version", "toolchain", b"toolchain", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Environment: _TypeAlias = Environment  # noqa: Y015
+
+@_typing.final
+class Borrowed(_message.Message):
+    """Packages of the submitting shell's Python, on the coordinator's machine, for a private environment to import."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOLDERS_FIELD_NUMBER: _builtins.int
+    FRAMEWORKS_FIELD_NUMBER: _builtins.int
+    PACKAGES_FIELD_NUMBER: _builtins.int
+    MOUNTS_FIELD_NUMBER: _builtins.int
+    packages: _builtins.str
+    """A digest of all that is installed there."""
+    @_builtins.property
+    def folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its site-packages folders."""
+
+    @_builtins.property
+    def frameworks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The distributions that the wheel is tried with, along with what they depend on."""
+
+    @_builtins.property
+    def mounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What must be mounted for them to work."""
+
+    def __init__(
+        self,
+        *,
+        folders: _abc.Iterable[_builtins.str] | None = ...,
+        frameworks: _abc.Iterable[_builtins.str] | None = ...,
+        packages: _builtins.str = ...,
+        mounts: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folders", b"folders", "frameworks", b"frameworks", "mounts", b"mounts", "packages", b"packages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Borrowed: _TypeAlias = Borrowed  # noqa: Y015
 
 @_typing.final
 class Package(_message.Message):
@@ -607,6 +653,8 @@ class BuildRequest(_message.Message):
     VERIFY_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    PASSED_ENV_FIELD_NUMBER: _builtins.int
+    BORROWED_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -666,6 +714,12 @@ class BuildRequest(_message.Message):
     def package(self) -> Global___Package: ...
     @_builtins.property
     def verify(self) -> Global___Verify: ...
+    @_builtins.property
+    def passed_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the variables that came from the submitting shell. The coordinator only remembers them."""
+
+    @_builtins.property
+    def borrowed(self) -> Global___Borrowed: ...
     def __init__(
         self,
         *,
@@ -695,10 +749,12 @@ class BuildRequest(_message.Message):
         verify: Global___Verify | None = ...,
         nonce: _builtins.str = ...,
         dry_run: _builtins.bool = ...,
+        passed_env: _abc.Iterable[_builtins.str] | None = ...,
+        borrowed: Global___Borrowed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "package", b"package", "source", b"source", "verify", b"verify"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "environment", b"environment", "package", b"package", "source", b"source", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "package", b"package", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "borrowed", b"borrowed", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "package", b"package", "passed_env", b"passed_env", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1028,6 +1084,7 @@ class Build(_message.Message):
     ARCHITECTURES_FIELD_NUMBER: _builtins.int
     UNSCHEDULED_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
+    PASSED_ENV_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1085,6 +1142,10 @@ class Build(_message.Message):
     def preview(self) -> Global___Preview:
         """Set by a dry run."""
 
+    @_builtins.property
+    def passed_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in its request."""
+
     def __init__(
         self,
         *,
@@ -1111,10 +1172,11 @@ class Build(_message.Message):
         architectures: _abc.Iterable[_builtins.str] | None = ...,
         unscheduled: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         preview: Global___Preview | None = ...,
+        passed_env: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "preview", b"preview", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "unscheduled", b"unscheduled", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "unscheduled", b"unscheduled", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2117,20 +2179,26 @@ class Progress(_message.Message):
     DONE_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
     SECONDS_LEFT_FIELD_NUMBER: _builtins.int
+    ACTIVITIES_FIELD_NUMBER: _builtins.int
     done: _builtins.int
     total: _builtins.int
     seconds_left: _builtins.float
     """An estimate for the steps known so far; 0 if there is none."""
+    @_builtins.property
+    def activities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What is going on that no step's end will soon tell of, such as configure's latest line."""
+
     def __init__(
         self,
         *,
         done: _builtins.int = ...,
         total: _builtins.int = ...,
         seconds_left: _builtins.float = ...,
+        activities: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "seconds_left", b"seconds_left", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activities", b"activities", "done", b"done", "seconds_left", b"seconds_left", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,11 +80,16 @@ class Figures(_message.Message):
     DISK_FREE_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
     BUSY_SECONDS_FIELD_NUMBER: _builtins.int
+    FILES_COPIED_FIELD_NUMBER: _builtins.int
+    FILES_WANTED_FIELD_NUMBER: _builtins.int
     slots_used: _builtins.int
     memory_used: _builtins.int
     disk_used: _builtins.int
     disk_free: _builtins.int
     busy_seconds: _builtins.float
+    files_copied: _builtins.int
+    """Of the mirrors that it is bringing up to date now."""
+    files_wanted: _builtins.int
     @_builtins.property
     def jobs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Since it started. Jobs go by outcome: ran, cached, failed or dropped."""
@@ -98,10 +103,12 @@ class Figures(_message.Message):
         disk_free: _builtins.int = ...,
         jobs: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         busy_seconds: _builtins.float = ...,
+        files_copied: _builtins.int = ...,
+        files_wanted: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_seconds", b"busy_seconds", "disk_free", b"disk_free", "disk_used", b"disk_used", "jobs", b"jobs", "memory_used", b"memory_used", "slots_used", b"slots_used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_seconds", b"busy_seconds", "disk_free", b"disk_free", "disk_used", b"disk_used", "files_copied", b"files_copied", "files_wanted", b"files_wanted", "jobs", b"jobs", "memory_used", b"memory_used", "slots_used", b"slots_used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
