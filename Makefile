@@ -8,9 +8,10 @@ DEMO := examples/extension
 BENCHMARKS := first_submit incremental overhead endurance warm cold finishing wide many_headers scale \
 	parser_speed network memory lost_worker simulator report_size
 
-.PHONY: setup tools lint stubs dashboards test demo bench soak workloads gpu lock
+.PHONY: setup tools lint stubs dashboards test demo bench soak workloads frameworks replay kernels gpu lock
 
 setup: tools
+	scripts/system-packages
 	$(BIN)/python scripts/tools.py --modules .tools/modules
 
 # Runs every time, because what is missing depends on PATH.
@@ -71,6 +72,18 @@ workloads: tools
 	$(BIN)/python -m benchmarks.parser_oracle
 	$(BIN)/python -m benchmarks.real_projects
 	$(BIN)/python -m benchmarks.wheels
+
+# They need root, for a Debian system of their own. FRAMEWORKS=FOLDER says where it goes.
+IN_SYSTEM = $(BIN)/python -m benchmarks.frameworks.system $(if $(FRAMEWORKS),--folder $(FRAMEWORKS))
+
+frameworks: tools
+	$(IN_SYSTEM) build
+
+replay: tools
+	$(IN_SYSTEM) replay
+
+kernels: tools
+	$(IN_SYSTEM) kernels
 
 gpu: tools
 	$(BIN)/python -m benchmarks.device

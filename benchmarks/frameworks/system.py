@@ -100,7 +100,7 @@ class System:
         ]
         words += (word for inside, outside in mounts.items() for word in ("--dev-bind", str(outside), inside))
         words += (word for pair in variables.items() for word in ("--setenv", *pair))
-        return [*words, "--ro-bind", str(_CHECKOUT), _ORCH, "--chdir", str(WORK), *argv]
+        return [*words, "--bind", str(_CHECKOUT), _ORCH, "--chdir", str(WORK), *argv]
 
     def _bootstrap(self) -> None:
         if not shutil.which("mmdebstrap"):

@@ -21,8 +21,8 @@ _MOST_SCRIPTS = 20_000
 _SETTLED_NS = 2_000_000_000  # A file this fresh could change again and keep its times.
 _FORMAT = 1
 # A name that ends in `_` is a prefix, as in `name.startswith("USE_")` or `$ENV{${prefix}_ROOT}`.
-_IN_CMAKE = re.compile(rb"ENV\{(\w+)|\$([A-Z]\w+)")
-_IN_SHELL = re.compile(rb"\$[{(]?([A-Za-z]\w+)|ENV\{(\w+)")
+_IN_CMAKE = re.compile(rb"\$?ENV\{(\w+)|\$([A-Z]\w+)")
+_IN_SHELL = re.compile(rb"\$ENV\{(\w+)|\$[{(]?([A-Za-z]\w+)")
 _QUOTED = re.compile(rb"""["']([A-Z]\w+)["'{%]|(?:environ(?:\.get)?|getenv)[\[(]\s*["'](\w+)""")
 _PACKAGE = re.compile(rb"(?i:find_package|find_dependency)\s*\(\s*(\w+)")
 _HINTS = ("ROOT", "DIR", "ROOT_DIR")  # CMake itself reads these for each package.
@@ -71,6 +71,7 @@ def find(
         elif path.endswith(_READ_IF_NAMED):
             by_name[path.rpartition("/")[2]].append(path)
     known, kept, found, seen = _load(cache), {}, Mentions(), set(pending)
+    own_packages = set[str]()
     scripts = [("", _read("command.sh", os.fsencode(command))) for command in commands]
     while (pending or scripts) and len(seen) < _MOST_SCRIPTS:
         fetch(pending)
@@ -90,11 +91,11 @@ def find(
             named.update(*[by_name.get(name, ()) for name in script.scripts])
             for module in script.modules:
                 named.update(own := _files_of(module, path, project, by_name))
-                if not own and path in tops:
-                    found.imports.add(module.partition(".")[0])
+                if path in tops:
+                    (own_packages if own else found.imports).add(module.partition(".")[0])
         pending, scripts = sorted(named - seen), []
         seen |= named
-    found.imports -= {each.rpartition("/")[0].rpartition("/")[2] for each in by_name["__init__.py"]}
+    found.imports -= own_packages
     return found, json.dumps({"format": _FORMAT, "scripts": kept}) if kept != known else ""
 
 

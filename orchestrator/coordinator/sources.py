@@ -98,8 +98,21 @@ class Sources:
         )
         last_state, last_paths = workspace.ledger.fact("git", ("", []))
         if force or state != last_state:
+            lists = (
+                workspace.uploaded.get(os.path.join("src", each.path, ".gitmodules")) for each in repositories
+            )
+            listed = {
+                each.path: entry.content for each, entry in zip(repositories, lists, strict=True) if entry
+            }
+            last_listed = workspace.ledger.fact("submodules", {})
             for path in last_paths:
-                remove(workspace.root / "src" / path / ".git")
+                folder = workspace.root.resolve() / "src" / path / ".git"
+                # The submodules that scripts have cloned stay, while they would come from the same places.
+                keeps_modules = (
+                    path in listed and listed[path] == last_listed.get(path) and folder == folder.resolve()
+                )
+                remove(folder / "index" if keeps_modules and folder.is_dir() else folder)
+            workspace.ledger.put_fact("submodules", listed)
             self.history.check_out(repositories, workspace.root / "src", seen_at)
             workspace.ledger.put_fact("git", (state, [repository.path for repository in repositories]))
 

@@ -137,11 +137,11 @@ def system_headers(
     marks = [each for _, _, each in marked(files, reads, digests)]
     read, included = set(map(base, reads)), set[str]().union(*[each.includes for each in marks])
     names = set(compress(included, map(read.__contains__, map(base, included))))
-    names.update(_probed(marks), [PREDEFINED] * bool(marks))
+    names.update(probed(marks), [PREDEFINED] * bool(marks))
     return tuple(files.files_in(folders, names))
 
 
-def _probed(marks: Sequence[Marks]) -> set[str]:
+def probed(marks: Sequence[Marks]) -> set[str]:
     """The names that a compile of these texts may ask `__has_include` about."""
     names = set[str]().union(*[each.probes for each in marks])
     if any(each.computes_probe for each in marks):

@@ -39,7 +39,7 @@ def test_with_sccache_off_only_the_action_cache_serves(lone_project):
     project.program(prints("1"))
     assert tiers(project.submit()) == (0, 0, 1)
     assert tiers(project.submit("--clean")) == (1, 0, 0)
-    project.append("main.c", "// a comment")
+    project.append("main.c", "#define UNUSED\n")
     assert (tiers(project.submit()), project.output()) == ((0, 0, 1), "1")
     assert project.orch("cache", "stats", "--json").json["sccache"]["count"] == 0
     assert "turned off" in project.orch("cache", "stats").stdout
@@ -58,9 +58,9 @@ def test_a_store_that_freezes_or_dies_costs_one_notice_and_is_used_again(lone_pr
         assert (result.stderr.count(DOWN), project.output()) == (1, "2")
         server.send_signal(signal.SIGCONT)
         wait_until(lambda: "answers again" in log.read_text())
-        project.append("more/0.c", "// a comment\n")
+        project.append("more/0.c", "#define UNUSED\n")
         project.submit()
-        project.append("more/0.c", "// another\n")
+        project.append("more/0.c", "#define ANOTHER\n")
         assert tiers(project.submit()) == (0, 1, 0)
     result = project.submit("--clean", "--no-cache")
     assert (result.stderr.count(DOWN), tiers(result)) == (1, (0, 0, 4))

@@ -333,3 +333,15 @@ def test_a_header_that_changes_during_a_job_poisons_neither_tier(project, tmp_pa
         assert built.result() == "2"
     (tools / "v.h").write_text("#define V 1\n")
     assert project.built("--clean", CC=f"{tools}/bin/gcc") == "1"
+
+
+def test_a_kernel_with_no_external_symbol_gives_the_same_object_each_time(project):
+    project.cmake(
+        "add_library(k STATIC k.cu)\nset_target_properties(k PROPERTIES CUDA_ARCHITECTURES 80)", "CUDA"
+    )
+    project.write(
+        "k.cu", "namespace { __global__ void k() {}\nstruct Own { Own() { k<<<1, 1>>>(); } } own; }\n"
+    )
+    project.submit()
+    audit = project.submit("--clean", "--audit-cache", "1").json["audit"]
+    assert (audit["checked"], audit["mismatches"], audit["unreproducible"]) == (2, [], [])

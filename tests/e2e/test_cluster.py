@@ -44,7 +44,7 @@ def test_the_example_builds_on_a_cpu_worker_and_a_cuda_worker(network, example, 
         {job["step"] for job in compiles(example) if job["worker"] == "cpu"},
     )
     cpu.stop()
-    example.append("include/tensorops/ops.h", "// a comment\n")
+    example.append("include/tensorops/ops.h", "#define UNUSED\n")
     example.submit("--config", "gpu-linux")
     assert {job["outcome"] for job in compiles(example) if job["step"] in by_cpu} == {"cached"}
 

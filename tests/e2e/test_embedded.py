@@ -48,11 +48,11 @@ def test_sccaches_store_outlives_the_cluster_and_a_damaged_one_is_dropped(lone_p
     project.program(prints("1"))
     project.submit()
     project.orch("stop")
-    project.append("main.c", "/* a comment */\n")
+    project.append("main.c", "#define UNUSED\n")
     assert project.submit().steps("compile").cached == 1
     project.orch("stop")
     (project.cluster.home / "cluster/cache/dump.rdb").write_text("damaged")
-    project.append("main.c", "/* another */\n")
+    project.append("main.c", "#define ANOTHER\n")
     assert project.submit().steps("compile").ran == 1
 
 

@@ -77,7 +77,7 @@ def test_a_command_gets_its_options_as_variables_which_no_compile_depends_on(pro
     script = "echo $FLAVOUR $TORCH_CUDA_ARCH_LIST > told && cmake -B out && cmake --build out"
     configure(project, f'command = "{script}"\ncuda-archs = ["80", "90a"]\nartifacts = ["src/told"]')
     result = project.submit("-DFLAVOUR=sweet", USE_FAST="1", BUILD_NUMBER="7")
-    assert "the build does not get this shell's USE_FAST." in result.stderr
+    assert result.json["passed_env"].count("BUILD_NUMBER") == 0
     assert (project.out / "told").read_text() == "sweet 8.0;9.0a+PTX\n"
     assert project.submit("-DFLAVOUR=sour", "--env", "BUILD_NUMBER=8").steps("compile").current == 1
     assert (project.out / "told").read_text().startswith("sour")
@@ -97,7 +97,10 @@ def test_a_wheel_with_downloaded_native_code_gets_a_warning(project):
         released.write(shutil.which("true"), "demo/native")
         released.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n")
         released.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-linux_x86_64\n")
-    configure(project, 'command = "cp released.zip demo-1-py3-none-linux_x86_64.whl"\nverify = false')
+    configure(
+        project,
+        'command = "cmake -E tar xf released.zip && cp released.zip demo-1-py3-none-any.whl"\nverify = false',
+    )
     assert "holds native code that no step built: demo/native" in project.submit().stderr
 
 
@@ -141,3 +144,13 @@ def test_a_date_in_a_global_definition_recompiles_only_its_users_and_is_named(pr
         1,
     )
     assert "`-DDATE=…` differs" in project.orch("explain").stdout
+
+
+def test_a_wheel_that_the_project_downloads_whole_is_not_called_a_build(project, tmp_path):
+    name = "demo-1-py3-none-linux_x86_64.whl"
+    with zipfile.ZipFile(tmp_path / name, "w") as released:
+        released.write(shutil.which("true"), "demo/native")
+        released.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n")
+        released.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-linux_x86_64\n")
+    configure(project, f'command = "cp {tmp_path / name} ."\nmounts = ["{tmp_path / name}"]\nverify = false')
+    assert f"seems to download {name} in place of building it" in project.fail().json["error"]["cause"]

@@ -225,6 +225,31 @@ def test_cxx20_modules_run_on_the_coordinator_and_scanned_sources_on_workers(eit
     assert project.submit(**variables).steps("compile").current == 3
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_the_scans_of_cxx20_sources_are_distributed_cached_and_follow_their_headers(
+    project, tmp_path, compiler
+):
+    variables = {"PATH": f"{ROOT}/.tools/modules/bin:{project.cluster.variables['PATH']}"}
+    project.cmake("set(CMAKE_CXX_STANDARD 20)\nadd_executable(app main.cc)", "CXX")
+    project.edit("CMakeLists.txt", "3.20", "3.28")
+    project.write("main.cc", prints("V", "v.h"))
+    project.write("v.h", "#define V 1\n")
+    if compiler == "clang":
+        project.write("orch.toml", '[config.cpu-linux]\ntoolchain = ["clangxx=19", "clang-tools=19"]')
+    else:
+        variables["CXX"] = f"{ROOT}/.tools/modules/bin/g++"
+    first = project.submit(**variables)
+    assert (first.json["workers"], first.json["local_compiles"]) == ({"local": 2}, 0)
+    second = project.copy(tmp_path / "second").submit(**variables)
+    assert (second.json["workers"], second.steps("codegen").cached, second.steps("compile").cached) == (
+        {},
+        1,
+        1,
+    )
+    project.write("v.h", "#define V 2\n")
+    assert (project.submit(**variables).json["workers"], project.output()) == ({"local": 2}, "2")
+
+
 def test_a_launcher_that_the_project_adds_is_taken_off(project):
     project.program(prints("1"), "set_target_properties(app PROPERTIES C_COMPILER_LAUNCHER /nowhere/ccache)")
     assert (project.submit().json["workers"], project.output()) == ({"local": 1}, "1")

@@ -296,3 +296,24 @@ def test_a_file_that_a_linker_script_includes(project):
     for name, value in (("inner.ld", "1"), ("inner.ld", "2"), ("early/inner.ld", "3")):
         project.write(name, f"mark = {value};\n")
         assert project.built() == value
+
+
+def test_a_commits_id_in_a_common_header_recompiles_only_its_users(project):
+    """One header mentions the line, as glibc's does, and one has a pragma in a comment, as Eigen's does."""
+    project.write("common.h", "#define HERE __builtin_LINE()\n// #pragma unroll is for SYCL\n")
+    project.program(prints("COMMIT", "id.h", "common.h"), "target_sources(app PRIVATE other.c)")
+    project.write("other.c", '#include "id.h"\n#include "common.h"\nint other(void) { return HERE; }\n')
+    for commit, hits in ((1, 0), (22, 1)):
+        project.write("id.h", f"#define COMMIT {commit}\n")
+        assert (project.submit().json["cache"]["sccache_hits"], project.output()) == (hits, str(commit))
+
+
+def test_a_hit_never_has_the_line_of_another_branch_or_place(project):
+    branches = ("#if CHOICE", "int line(void) { return __builtin_LINE(); }", "#else")
+    project.write("line.h", "\n".join([*branches, branches[1], "#endif\n"]))
+    project.program(prints("line()", "choice.h", "line.h"))
+    for choice, line in ((1, "2"), (0, "4")):
+        project.write("choice.h", f"#define CHOICE {choice}\n")
+        assert project.built() == line
+    project.write("line.h", "#define UNUSED\n" + project.read("line.h"))
+    assert project.built() == "5"

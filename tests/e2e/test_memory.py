@@ -70,3 +70,14 @@ def test_a_small_step_that_keeps_being_killed_is_not_called_large(lone_project):
     lone_project.edit("launcher", "kill -9 $$", "")
     lone_project.submit()
     assert compiles(lone_project)[0]["reserved"] < 512 * MB
+
+
+def test_the_first_compiles_that_end_correct_what_their_like_reserve(project):
+    hogs(project, 6, 500)
+    project.edit("CMakeLists.txt", "project(test", f"project({project.mark}")
+    project.submit()
+    reserved = [job["reserved"] for job in compiles(project)]
+    assert min(reserved) < 200 * MB < 450 * MB < max(reserved)
+    project.write("more/new.c", "int new;\n")
+    project.submit()
+    assert [job["reserved"] > 500 * MB for job in compiles(project)] == [True]

@@ -108,3 +108,21 @@ def test_a_package_that_cannot_be_had_is_a_wrong_config(project, setting, words)
     assert words in project.fail(status=2).stderr
     os.remove(project.folder / "orch.toml")
     assert project.built() == "1"
+
+
+def test_what_a_config_file_of_clangs_includes_is_tracked_and_its_side_file_kept(project):
+    flags = '"SHELL:--config ${CMAKE_SOURCE_DIR}/flags/top.cfg" "SHELL:-MJ entry.json"'
+    project.program(prints("V + W", "#include <w.h>"), f"target_compile_options(app PRIVATE {flags})")
+    project.write("flags/top.cfg", "# Its own.\n-I<CFGDIR>/early -I<CFGDIR>/late\n@inner.cfg\n")
+    project.write("flags/late/w.h", "#define W 10\n")
+    artifacts = 'artifacts = ["build/app", "build/entry.json"]'
+    project.write("orch.toml", f'[config.cpu-linux]\ntoolchain = ["clang_linux-64=19"]\n{artifacts}')
+    for value in "12":
+        project.write("flags/inner.cfg", f"-DV={value}\n")
+        assert (project.submit().json["workers"], project.output()) == ({"local": 1}, f"1{value}")
+    project.write("flags/early/w.h", "#define W 20\n")
+    assert project.built() == "22"
+    assert (project.submit("--clean").steps("compile").cached, project.artifacts()) == (
+        1,
+        ["app", "entry.json"],
+    )

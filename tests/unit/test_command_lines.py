@@ -189,5 +189,47 @@ def test_a_script_names_files_but_not_those_that_it_prints(words, is_named):
 def test_macros_are_hidden_from_sccache_in_the_order_in_which_gcc_takes_them():
     argv = "cc -Wp,-UA -DA=1,2 -Xlinker -Dx -U B -D_FORTIFY_SOURCE=2 -c a.c"
     moved = "cc -Xpreprocessor -DA=1,2 -Xpreprocessor -UB -Wp,-UA -Xlinker -Dx -D_FORTIFY_SOURCE=2 -c a.c"
-    assert compile_line.with_macros_unhashed(argv.split()) == tuple(moved.split())
-    assert "-Xpreprocessor" not in compile_line.with_macros_unhashed([*argv.split(), "-frecord-gcc-switches"])
+    assert compile_line.with_used_macros_hashed(argv.split(), has_lines=True) == tuple(moved.split())
+    assert compile_line.with_used_macros_hashed(argv.split(), has_lines=False)[1:3] == (
+        "-Xpreprocessor",
+        "-dU",
+    )
+    assert not compile_line.with_used_macros_hashed([*argv.split(), "-frecord-gcc-switches"], has_lines=False)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--fmad false",
+        "-fmad false",
+        "--split-compile 2",
+        "-default-stream per-thread",
+        "--diag-error 20012",
+        "-MJ k.json",
+    ],
+)
+def test_an_options_value_is_no_second_source(flags):
+    line = compile_line.parse(f"nvcc {flags} -c k.cu -o k.o".split(), "/b")
+    assert (line.source, line.named, line.beyond_sccache) == ("/b/k.cu", (), "-MJ" in flags)
+
+
+def test_a_file_has_the_same_layout_whatever_its_macros_are():
+    def layout(text):
+        return scan(text.encode()).layout
+
+    assert layout('#define A "one"\nint a;\n') == layout("#define B 2\nint a;")
+    assert layout("int a;\n") == layout("int a;\n#define A \\\n 1\n")
+    texts = [
+        "int a;",
+        "\nint a;",
+        "int  a;",
+        "/* b */ int a;",
+        "/*\n#define */ int a;",
+        "/*\n#define */  int a;",
+    ]
+    assert len(set(map(layout, texts))) == len(texts)
+
+
+def test_a_pragma_in_a_comment_hides_no_macro():
+    assert scan(b"#pragma unroll COUNT\n").hides_macro
+    assert not scan(b"// A macro wraps #pragma unroll for SYCL\n").hides_macro

@@ -10,6 +10,7 @@ from orchestrator.stages.keys.key import Keys, Lore
 from orchestrator.stages.lines import compile_line
 from orchestrator.stages.plan import Plan
 from orchestrator.store.blobs import BlobStore
+from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment
 from orchestrator.workspace.workspace import Workspace
@@ -35,11 +36,11 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
         compile=line,
         named=line.named,
     )
-    return Keys(context, None, Lore()).action(plan, ("/orch/src/a.c", "/orch/src/late/a.h")).key
+    return Keys(context, None, Lore()).action(plan, ReadSet.of(["/orch/src/a.c", "/orch/src/late/a.h"])).key
 
 
 def test_the_key_is_stable_because_stored_caches_depend_on_it(tmp_path):
-    assert key(tmp_path) == "7e98807f97cc627f31840dd0357431ee7fcbf3e1eb747268c33a42b0a20bb6af"
+    assert key(tmp_path) == "8c990be5d40f8d3784aaf5522e5010a365ae69e7826bb85064026ec0b58357dc"
 
 
 def test_what_can_change_an_object_changes_the_key(tmp_path):

@@ -1,5 +1,7 @@
 import os
 import sqlite3
+import time
+import zlib
 from contextlib import closing
 
 import pytest
@@ -9,6 +11,7 @@ from orchestrator.store import actions
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.database import open_database
 from orchestrator.store.digests import digest_bytes
+from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire import transfer
 
@@ -69,3 +72,27 @@ def test_the_first_action_cache_format_opens_whole(tmp_path):
     cache = actions.ActionCache(tmp_path / "db")
     assert cache.read_sets_of("command") == ["reads"]
     assert cache.get("key") == actions.ActionResult({"o": Entry(Kind.FILE, "d", 1)}, "said", 2)
+
+
+def test_a_read_set_of_the_second_format_opens_whole(tmp_path):
+    with closing(open_database(tmp_path / "db", actions._MIGRATIONS[:2])) as old, old:
+        old.execute("INSERT INTO read_sets VALUES ('reads', ?)", [zlib.compress(b'["/b.c", "/a.h"]')])
+    cache = actions.ActionCache(tmp_path / "db")
+    with cache.reader_of_sets() as read:
+        assert list(cache.read_set("reads")) == list(read("reads")) == ["/b.c", "/a.h"]
+
+
+def test_read_sets_share_their_groups_which_go_with_the_last_of_them(tmp_path):
+    cache, headers = actions.ActionCache(tmp_path / "db"), [f"/src/{number}.h" for number in range(2000)]
+    one, other = ReadSet.of(["/src/a.c", *headers]), ReadSet.of(["/src/b.c", "/src/b.h", *reversed(headers)])
+    assert (
+        len(one.groups) > 10,
+        len({each.digest for each in other.groups} - {each.digest for each in one.groups}),
+    ) == (True, 2)
+    for each in (one, other):
+        cache.put_read_set(each)
+    cache.drop_read_sets([one.digest], time.time() + 1)
+    reopened = actions.ActionCache(tmp_path / "db")
+    assert (reopened.read_set(one.digest), list(reopened.read_set(other.digest))) == (None, list(other))
+    cache.drop_read_sets([other.digest], time.time() + 1)
+    assert sqlite3.connect(tmp_path / "db").execute("SELECT * FROM path_groups").fetchall() == []

@@ -13,6 +13,8 @@ from orchestrator.execute.symptoms import no_space, starved
         "a.cu: warning: unused\nnvcc error   : 'cicc' died due to signal 9 (Kill signal)",
         "cc1plus: out of memory allocating 65536 bytes after a total of 1 bytes",
         "Killed\n",
+        "cicc terminated (signal: 9)sccache: Compiler killed by signal 9\n",
+        "\x1b[01m\x1b[Kg++:\x1b[m \x1b[01;31mfatal error: \x1b[m\x1b[KKilled signal terminated program",
     ],
 )
 def test_a_child_killed_under_a_driver_is_known_by_the_drivers_words(output):

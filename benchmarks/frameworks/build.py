@@ -1,0 +1,102 @@
+"""Builds each framework for real, tries its wheel, and keeps what a replay needs.
+
+Orch's own caches let it go on where it stopped.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks.driver import PROGRAM, run
+from benchmarks.frameworks import record
+from benchmarks.frameworks.checkout import CONFIG, Framework, commit
+from benchmarks.frameworks.system import NAMES
+from benchmarks.sheet import Sheet, fill
+from orchestrator.errors import OrchError
+
+_TRIALS = {
+    "onnxruntime": """
+import numpy, onnxruntime, onnxruntime.datasets
+session = onnxruntime.InferenceSession(onnxruntime.datasets.get_example("sigmoid.onnx"))
+x = numpy.linspace(-4, 4, 60, dtype="float32").reshape(3, 4, 5)
+(y,) = session.run(None, {"x": x})
+error = abs(y - 1 / (1 + numpy.exp(-x))).max()
+assert error < 1e-6, error
+print(f"a model's output is within {error:.0e} of NumPy's")
+""",
+    "pytorch": """
+import torch
+torch.manual_seed(0)
+x = torch.rand(256, 2) * 2 - 1
+y = (x[:, 0] * x[:, 1] > 0).long()
+net = torch.nn.Sequential(torch.nn.Linear(2, 16), torch.nn.Tanh(), torch.nn.Linear(16, 2))
+optimizer, losses = torch.optim.Adam(net.parameters(), lr=0.05), []
+for _ in range(200):
+    optimizer.zero_grad()
+    loss = torch.nn.functional.cross_entropy(net(x), y)
+    loss.backward()
+    optimizer.step()
+    losses.append(loss.item())
+assert losses[-1] < losses[0] / 5, losses
+print(f"a network's loss falls from {losses[0]:.2f} to {losses[-1]:.2f}")
+""",
+}
+
+
+def submit(framework: Framework) -> Any:
+    """The summary. Its progress goes to the terminal."""
+    argv = [str(PROGRAM), "submit", str(framework.folder), "--config", CONFIG, "--keep-going", "--json"]
+    done = subprocess.run(argv, env=framework.cluster.variables, stdout=subprocess.PIPE)
+    if done.returncode:
+        raise OrchError(f"{framework.name} does not build")
+    return json.loads(done.stdout)
+
+
+def try_wheel(name: str, summary: Any) -> str:
+    (wheel,) = (each["path"] for each in summary["artifacts"])
+    with tempfile.TemporaryDirectory() as folder:
+        run([sys.executable, "-m", "venv", "venv"], Path(folder))
+        run(["venv/bin/pip", "install", "--quiet", "--no-compile", wheel, "numpy"], Path(folder))
+        return run(["venv/bin/python", "-c", _TRIALS[name]], Path(folder)).strip()
+
+
+def _after_a_commit(sheet: Sheet, framework: Framework) -> None:
+    """Its commit's id stands in a header that most sources include."""
+    found = run(["git", "grep", "-l", "ORT_BUILD_INFO", "--", "*.cc"], framework.folder)
+    commit(framework.folder)
+    summary = submit(framework)
+    attempts = framework.cluster.run("logs", summary["id"], "--json").json
+    ran = {each["step"] for each in attempts if (each["stage"], each["outcome"]) == ("compile", "ran")}
+    hits, users = summary["cache"]["sccache_hits"], set(found.split())
+    sheet.row(
+        "after an empty commit", f"{len(ran)} compiled, {len(users)} use the id, {hits} hits", ran == users
+    )
+
+
+def measure(sheet: Sheet) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", choices=[*NAMES, []], help=" or ".join(NAMES))
+    parser.add_argument("--record", action="store_true", help="replace the times that the repository holds")
+    asked = parser.parse_args()
+    for framework in map(Framework, asked.names or NAMES):
+        print(framework.name)
+        framework.configure()
+        with framework.cluster:
+            summary = submit(framework)
+            sheet.row(
+                "compiles", ", ".join(f"{n} {what}" for what, n in summary["steps"]["compile"].items() if n)
+            )
+            sheet.row("its wheel", try_wheel(framework.name, summary))
+            errors = (framework.cluster.home / "cluster/log").read_text().count("ERROR")
+            sheet.row("errors in the cluster's log", str(errors), not errors)
+            record.keep(framework, summary["id"], with_times=asked.record)
+            if framework.name == "onnxruntime":
+                _after_a_commit(sheet, framework)
+
+
+if __name__ == "__main__":
+    sys.exit(fill(measure))

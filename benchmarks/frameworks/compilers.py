@@ -1,0 +1,55 @@
+"""Sets up a checkout whose compilers are FAKE: they give back what a real build recorded."""
+
+import json
+import shutil
+from pathlib import Path
+
+from benchmarks.driver import run
+from benchmarks.frameworks import record
+from benchmarks.frameworks.checkout import CONFIG, HERE, Framework
+
+REPLAY = "replay"
+_REAL = {"onnxruntime": ("gcc", "g++"), "pytorch": ("clang", "clang++")}
+# A program, since Orch would cache nothing that a script compiles.
+_STARTER = """#include <unistd.h>
+int main(int count, char **given) {
+  char *words[count + 4];
+  words[0] = "sh", words[1] = %s, words[2] = %s, words[3] = %s;
+  for (int at = 1; at <= count; at++) words[at + 3] = given[at];
+  return execv("/bin/sh", words);
+}
+"""
+
+
+def has_objects(framework: Framework) -> bool:
+    """If not, the replay makes stubs, and its wheel cannot work."""
+    steps = record.load(framework.name)
+    return all((framework.store / "files" / step.output).exists() for step in steps if step.is_compile)
+
+
+def set_pace(framework: Framework, pace: float) -> None:
+    """Each compile then takes this share of its recorded time."""
+    for step in record.load(framework.name):
+        if step.is_compile:
+            file = framework.store / "times" / step.output
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"{step.seconds * pace:.2f} {step.size}\n")
+
+
+def check_out(framework: Framework) -> Path:
+    """With a config named `REPLAY`."""
+    store, folder = framework.store, framework.store.with_name(f"{framework.name}-checkout")
+    (store / "bin").mkdir(parents=True, exist_ok=True)
+    (store / "folder").write_text(f"{record.BUILD_FOLDERS[framework.name]}\n")
+    script = shutil.copy(HERE / "replaying-compiler.sh", store)
+    for name in _REAL[framework.name]:
+        source = _STARTER % tuple(json.dumps(str(word)) for word in (script, store, shutil.which(name)))
+        run(["gcc", "-x", "c", "-", "-o", f"bin/{name}"], store, source)
+    framework.configure()
+    shutil.rmtree(folder, ignore_errors=True)
+    run(["git", "clone", "--quiet", framework.folder, folder], store)
+    cc, cxx = (store / "bin" / name for name in _REAL[framework.name])
+    lines = [f"[config.{REPLAY}]", f'extends = "{CONFIG}"', f'env = {{ CC = "{cc}", CXX = "{cxx}" }}']
+    lines += [] if has_objects(framework) else ["verify = false"]
+    (folder / "orch.toml").write_text("\n".join([framework.config, *lines, ""]))
+    return folder

@@ -1,0 +1,184 @@
+"""Replays the frameworks' builds. The compilers are FAKE; configure, generators, links and wheels are real.
+
+The cluster has a coordinator and workers on simulated machines. sccache is off, since it would run the real
+preprocessor for every source, and two cores cannot do that for many slots.
+"""
+
+import argparse
+import itertools
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from benchmarks.driver import peak_memory
+from benchmarks.frameworks import compilers, record
+from benchmarks.frameworks.build import try_wheel
+from benchmarks.frameworks.checkout import Framework
+from benchmarks.frameworks.system import NAMES
+from benchmarks.frameworks.watching import Watched, watch
+from benchmarks.machines import Network
+from benchmarks.recording import Recorded
+from benchmarks.sheet import Sheet, fill
+from benchmarks.simulator import lower_bound
+from orchestrator.stages.manifest import upstream
+
+_WORKERS, _SLOTS = 8, 128
+_CONFIG = ("--config", compilers.REPLAY)
+_EDITED = {"onnxruntime": "onnxruntime/core/graph/op.cc", "pytorch": "aten/src/ATen/native/Loss.cpp"}
+_TARGETS = {"onnxruntime": "onnxruntime", "pytorch": "torch_cpu"}
+
+
+@dataclass(frozen=True)
+class _Replay:
+    framework: Framework
+    folder: Path
+    network: Network
+    coordinator: psutil.Process
+
+    def root(self, watched: Watched) -> Path:
+        return self.network.folder / f"coordinator/home/coordinator/workspaces/{watched.build.workspace}/root"
+
+
+@contextmanager
+def _cluster(framework: Framework, pace: float, workers: int, slots: int) -> Iterator[_Replay]:
+    """Only the coordinator's Python environments outlast it."""
+    folder, machines = compilers.check_out(framework), framework.store.with_name("machines")
+    compilers.set_pace(framework, pace)
+    pythons, kept = machines / "coordinator/home/coordinator/pythons", machines.with_name("pythons")
+    shutil.rmtree(machines, ignore_errors=True)
+    for each in (pythons.parent, kept):
+        each.mkdir(parents=True, exist_ok=True)
+    kept.rename(pythons)
+    try:
+        with Network(machines) as network:
+            coordinator = network.coordinator("--cache=off", isolated=False).program()
+            for number in range(workers):
+                network.worker(f"w{number}", f"--slots={slots // workers}", "--memory=256G")
+            yield _Replay(framework, folder, network, coordinator)
+    finally:
+        pythons.rename(kept)
+        shutil.rmtree(machines)
+
+
+def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
+    """The compilers answer at once."""
+    with _cluster(framework, 0, 1, 2) as replay:
+        client, coordinator, folder = replay.network.client, replay.coordinator, replay.folder
+        cold = watch(client, coordinator, folder, *_CONFIG)
+        count = cold.build.steps["compile"].ran
+        sheet.row("cold", f"{cold.build.seconds:.0f} s for {count} compiles")
+        sheet.at_most("CPU, a compile that runs", [1000 * cold.cpu(*cold.compiling()) / count], 20, " ms")
+        with (folder / _EDITED[framework.name]).open("a") as source:
+            source.write("// An edit.\n")
+        edit = watch(client, coordinator, folder, *_CONFIG)
+        spared = edit.build.steps["compile"].current
+        whole = edit.cpu(edit.events[0].time, edit.events[-1].time)
+        sheet.row(
+            "one source edited", f"{edit.build.seconds:.0f} s, with {whole:.1f} s of the coordinator's CPU"
+        )
+        sheet.at_most("CPU, a compile that does not", [1000 * edit.cpu(*_checking(edit)) / spared], 1, " ms")
+        sheet.at_most("the coordinator's memory", [peak_memory(coordinator) / 1e9], 1, " GB")
+        sheet.at_most("the slowest `orch status`", [max(cold.answers + edit.answers)], 1, " s")
+        if compilers.has_objects(framework):
+            sheet.row(
+                "its wheel", try_wheel(framework.name, client.run("fetch", edit.build.id, "--json").json)
+            )
+
+
+def _checking(edit: Watched) -> tuple[float, float]:
+    """From the last word of the graph before any compile was checked, to the first after all were."""
+    compiles = edit.build.steps["compile"].current
+    counts = [(event.time, event.progress) for event in edit.events if event.progress]
+    start = max(time for time, each in counts if each.total < compiles)
+    return start, min(time for time, each in counts if each.done >= compiles and each.total - each.done < 50)
+
+
+def _target(sheet: Sheet, framework: Framework, pace: float) -> None:
+    with _cluster(framework, 0, 1, 2) as replay:
+        target = _TARGETS[framework.name]
+        result = replay.network.client.submit(replay.folder, *_CONFIG, "--target", target)
+        names = ", ".join(Path(each["path"]).name for each in result.json["artifacts"])
+        sheet.row(f"--target {target}", f"{result.steps('compile').ran} compiles: {names}")
+
+
+def _wide(sheet: Sheet, framework: Framework, pace: float) -> None:
+    """The compilers take their recorded times. The first build has only estimates, and cold workers."""
+    count = sum(step.is_compile for step in record.load(framework.name))
+    with _cluster(framework, pace, _WORKERS, _SLOTS) as replay:
+        for label in ("first build", "with recorded costs"):
+            ended = itertools.count(1)
+            watched = watch(
+                replay.network.client,
+                replay.coordinator,
+                replay.folder,
+                *(*_CONFIG, "--clean", "--no-cache"),
+                asks_status=False,
+                until=lambda event, ended=ended: (  # type: ignore[misc]
+                    bool(
+                        event.finished
+                        and (event.finished.stage, event.finished.outcome) == ("compile", "ran")
+                    )
+                    and next(ended) == count
+                ),
+            )
+            start, end = watched.compiling()
+            bound, lost = _bound(replay, watched, pace), watched.build.faults.lost
+            sheet.row(
+                label, f"{end - start:.1f} s against a bound of {bound:.1f} s; {lost} jobs lost", not lost
+            )
+            sheet.at_most("against the bound", [(end - start) / bound], 1.15)
+
+
+def _bound(replay: _Replay, watched: Watched, pace: float) -> float:
+    """For the compiles, and for what they need and had not ended when the first one started."""
+    name, (start, _) = replay.framework.name, watched.compiling()
+    manifest, recorded = (
+        record.manifest_in(replay.root(watched), name),
+        {each.output: each for each in record.load(name)},
+    )
+    compiles = {
+        step.index for step in manifest.steps if (each := recorded.get(step.outputs[0])) and each.is_compile
+    }
+    wanted = sorted(compiles.union(*[upstream(manifest.needs, {}, step) for step in compiles]))
+    ended = [(event.time, event.finished) for event in watched.events if event.finished]
+    left = {attempt.step: max(0, min(attempt.seconds, time - start)) for time, attempt in ended}
+    number = {index: position for position, index in enumerate(wanted)}
+    steps = []
+    for step in map(manifest.steps.__getitem__, wanted):
+        known = recorded.get(step.outputs[0])
+        label = manifest.absolute(step.outputs[0]).removeprefix("/orch/").removeprefix("src/")
+        seconds = (
+            0
+            if not known
+            else known.seconds * pace
+            if known.is_compile
+            else min(known.seconds, left.get(label, 0))
+        )
+        steps.append(Recorded("", seconds, 0, 0, "", [number[need] for need in manifest.needs[step.index]]))
+    return lower_bound(steps, _SLOTS)
+
+
+_PARTS = {"overhead": _overhead, "target": _target, "wide": _wide}
+
+
+def measure(sheet: Sheet) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", choices=[*NAMES, []], help=" or ".join(NAMES))
+    parser.add_argument("--only", action="append", choices=_PARTS)
+    parser.add_argument("--pace", type=float, default=1, help="for `wide`: the share of the recorded times")
+    asked = parser.parse_args()
+    for framework in map(Framework, asked.names or NAMES):
+        print(
+            framework.name, "" if compilers.has_objects(framework) else "(with stubs for objects)", flush=True
+        )
+        for part in asked.only or _PARTS:
+            _PARTS[part](sheet, framework, asked.pace)
+
+
+if __name__ == "__main__":
+    sys.exit(fill(measure))
