@@ -26,6 +26,15 @@ def test_a_known_checkout_gets_its_starter_with_or_without_the_file(starter, tmp
     assert (implied[1].cuda, bool(implied[1].verify.gpu), implied[1].verify.skip) == (True, True, False)
 
 
+@pytest.mark.parametrize("name", ["cpu-linux", "gpu-linux"])
+def test_paddles_version_is_fixed_unless_the_shell_sets_it(tmp_path, name):
+    (starter,) = [each for each in starters.every() if each.project == "PaddlePaddle"]
+    (tmp_path / "CMakeLists.txt").touch()
+    (tmp_path / "orch.toml").write_text(starter.text)
+    assert load(tmp_path, name, environ={}).env["PADDLE_VERSION"] == "0.0.0"
+    assert load(tmp_path, name, environ={"PADDLE_VERSION": "3.1.0"}).env["PADDLE_VERSION"] == "3.1.0"
+
+
 def spelled(folder, archs, example, more=""):
     (folder / "CMakeLists.txt").touch()
     (folder / "orch.toml").write_text(

@@ -1,3 +1,9 @@
+function(run)
+  execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} OUTPUT_VARIABLE out
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(OUT "${out}" PARENT_SCOPE)
+endfunction()
+
 # The merge is a POST_BUILD command, which a touched dummy source forces.
 function(merge_static_libs name)
   set(dummy ${CMAKE_CURRENT_BINARY_DIR}/${name}_dummy.c)

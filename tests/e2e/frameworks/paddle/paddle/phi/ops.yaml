@@ -1,0 +1,2 @@
+- op: answer
+  value: 41

@@ -1,1 +1,0 @@
-print("#define OPS 1")
