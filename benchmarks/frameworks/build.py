@@ -20,12 +20,18 @@ from orchestrator.errors import OrchError
 
 _TRIALS = {
     "onnxruntime": """
-import numpy, onnxruntime, onnxruntime.datasets
-session = onnxruntime.InferenceSession(onnxruntime.datasets.get_example("sigmoid.onnx"))
-x = numpy.linspace(-4, 4, 60, dtype="float32").reshape(3, 4, 5)
-(y,) = session.run(None, {"x": x})
-error = abs(y - 1 / (1 + numpy.exp(-x))).max()
-assert error < 1e-6, error
+import numpy, onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+x, w = numpy.random.default_rng(0).normal(size=(2, 8, 8)).astype("float32")
+layers = [("MatMul", ["x", "w"], ["a"]), ("Relu", ["a"], ["b"]), ("Softmax", ["b"], ["y"])]
+ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [8, 8])] for name in "xy"]
+nodes = [helper.make_node(*layer) for layer in layers]
+graph = helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(w, "w")])
+model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+(y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+powers = numpy.exp(numpy.maximum(x @ w, 0))
+error = abs(y - powers / powers.sum(1, keepdims=True)).max()
+assert error < 1e-5, error
 print(f"a model's output is within {error:.0e} of NumPy's")
 """,
     "pytorch": """
@@ -45,6 +51,7 @@ assert losses[-1] < losses[0] / 5, losses
 print(f"a network's loss falls from {losses[0]:.2f} to {losses[-1]:.2f}")
 """,
 }
+_FOR_TRIALS = {"onnxruntime": ["onnx"], "pytorch": ["numpy"]}
 
 
 def submit(framework: Framework) -> Any:
@@ -60,7 +67,7 @@ def try_wheel(name: str, summary: Any) -> str:
     (wheel,) = (each["path"] for each in summary["artifacts"])
     with tempfile.TemporaryDirectory() as folder:
         run([sys.executable, "-m", "venv", "venv"], Path(folder))
-        run(["venv/bin/pip", "install", "--quiet", "--no-compile", wheel, "numpy"], Path(folder))
+        run(["venv/bin/pip", "install", "--quiet", "--no-compile", wheel, *_FOR_TRIALS[name]], Path(folder))
         return run(["venv/bin/python", "-c", _TRIALS[name]], Path(folder)).strip()
 
 

@@ -11,6 +11,13 @@ function(precompile_more)
   endforeach()
   target_precompile_headers(torch_cpu PRIVATE ${library})
   target_precompile_headers(torch_python PRIVATE ${bindings})
+  # These define, or call by a short name, what those headers declare too.
+  set_source_files_properties(
+    aten/src/ATen/native/PixelShuffle.cpp aten/src/ATen/native/TensorTransformations.cpp
+    ${CMAKE_BINARY_DIR}/aten/src/ATen/core/TensorMethods.cpp ${CMAKE_BINARY_DIR}/aten/src/ATen/UfuncCPU_add.cpp
+    TARGET_DIRECTORY torch_cpu PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(
+    torch/csrc/utils/object_ptr.cpp TARGET_DIRECTORY torch_python PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 cmake_language(DEFER CALL precompile_more)

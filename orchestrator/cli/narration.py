@@ -25,7 +25,7 @@ class Status:
             self.running.pop(event.finished.id, None)
 
     def counts(self) -> str:
-        done, total, running = self.progress.done, self.progress.total, len(self.running)
+        done, total, running = self.progress.done, self.progress.total, len(self.steps() or self.running)
         words = f"{done:,} done, {running:,} running, {max(0, total - done - running):,} waiting"
         left = round(self.progress.seconds_left)
         return f"{words}, about {duration(left)} left" if left else words
@@ -38,11 +38,13 @@ class Status:
         ]
 
     def line(self, now: float) -> str:
-        longest = [
-            f"{each.stage} {each.step} ({duration(round(now - began))})" for each, began in self.steps()[:1]
-        ]
-        parts = [*([self.counts(), *longest] if longest else []), *self.progress.activities[-1:]]
-        return one_line("; ".join(parts))
+        """A command that waits for steps has nothing new to say."""
+        if not (steps := self.steps()):
+            return one_line("".join(self.progress.activities[-1:]))
+        (longest, began), names = steps[0], {f"{each.stage} {each.step}" for each, _ in self.running.values()}
+        others = (each for each in self.progress.activities if each.partition(" (")[0] not in names)
+        words = f"{longest.stage} {longest.step} ({duration(round(now - began))})"
+        return one_line("; ".join([self.counts(), words, *others]))
 
 
 def live(event: Event, every_step: bool) -> str:

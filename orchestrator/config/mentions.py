@@ -6,27 +6,31 @@ import posixpath
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from orchestrator.config.text import MAX_BYTES
+from orchestrator.store.digests import digest_text
 
 _ALWAYS_READ = ("CMakeLists.txt", ".cmake", "meson.build", "Makefile", ".mk")
 _AT_THE_TOP = ("setup.py", "setup.cfg", "pyproject.toml")
 _READ_IF_NAMED = (".py", ".sh", ".bash", ".pl", ".py.in", ".sh.in", ".cmake.in")
 _MOST_SCRIPTS = 20_000
 _SETTLED_NS = 2_000_000_000  # A file this fresh could change again and keep its times.
-_FORMAT = 1
+_FORMAT = "orch mentions 1"
+_ALL_IMPORTS = 16  # deep
 # A name that ends in `_` is a prefix, as in `name.startswith("USE_")` or `$ENV{${prefix}_ROOT}`.
 _IN_CMAKE = re.compile(rb"\$?ENV\{(\w+)|\$([A-Z]\w+)")
 _IN_SHELL = re.compile(rb"\$ENV\{(\w+)|\$[{(]?([A-Za-z]\w+)")
 _QUOTED = re.compile(rb"""["']([A-Z]\w+)["'{%]|(?:environ(?:\.get)?|getenv)[\[(]\s*["'](\w+)""")
 _PACKAGE = re.compile(rb"(?i:find_package|find_dependency)\s*\(\s*(\w+)")
 _HINTS = ("ROOT", "DIR", "ROOT_DIR")  # CMake itself reads these for each package.
-_SCRIPT = re.compile(rb"(?<![\w.-])[\w.-]{1,100}\.(?:py|sh|bash|pl|cmake)(?:\.in)?\b")
+_SCRIPT = re.compile(
+    rb"(?<![\w$-])(?:\w[\w-]{0,60}/){0,2}\w[\w.-]{0,100}\.(?:py|sh|bash|pl|cmake)(?:\.in)?\b"
+)
 _MODULE = re.compile(rb"""(?<![\w-])-m["', \t\n]+([\w.]+)|build-backend\s*=\s*["']([\w.]+)""")
 _IMPORT = re.compile(
     rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([\w\s,]*|[\w., \t]+)", re.MULTILINE
@@ -34,9 +38,9 @@ _IMPORT = re.compile(
 
 
 class _Script(NamedTuple):
-    variables: list[str]
-    scripts: list[str]  # the base names of others that it names
-    modules: list[str]  # that it imports or runs
+    variables: set[str]
+    scripts: set[str]  # the ends of the paths of others that it names
+    modules: set[str]  # that it imports or runs
 
 
 @dataclass
@@ -52,58 +56,77 @@ class Mentions:
 def find(
     root: Path,
     project: str,
-    paths: Collection[str],
-    commands: Iterable[str],
+    paths: Iterable[str],
+    commands: Sequence[str],
     cache: Path | None = None,
     fetch: Callable[[list[str]], None] = lambda _: None,
 ) -> tuple[Mentions, str]:
     """In the build system's own files, the config's `commands`, and the scripts that any of those names.
 
-    A script that only tests or users run would add variables that change with every terminal.
     `fetch` puts files under `root` that are not there yet. Also returns new text for `cache`, if it is stale.
     """
+    scripts = sorted(path for path in paths if path.endswith((*_ALWAYS_READ, *_AT_THE_TOP, *_READ_IF_NAMED)))
+    question = digest_text(_FORMAT, project, *commands, *scripts)
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        last = json.loads(cache.read_bytes()) if cache else {}
+        if last["question"] == question and _stamps(root, last["read"]) == last["stamps"]:
+            return Mentions(set(last["variables"]), set(last["imports"])), ""
+    settled = time.time_ns() - _SETTLED_NS
+    found, read = _follow(root, project, scripts, commands, fetch)
+    with suppress(OSError):
+        stamps = _stamps(root, read)
+        if all(ctime < settled for _, _, ctime in stamps):
+            lists = {"variables": sorted(found.variables), "imports": sorted(found.imports), "read": read}
+            return found, json.dumps({"question": question, "stamps": stamps, **lists})
+    return found, ""
+
+
+def _stamps(root: Path, paths: Iterable[str]) -> list[list[int]]:
+    statuses = (os.stat(f"{root}/{path}") for path in paths)
+    return [[each.st_size, each.st_mtime_ns, each.st_ctime_ns] for each in statuses]
+
+
+def _follow(
+    root: Path,
+    project: str,
+    paths: Sequence[str],
+    commands: Sequence[str],
+    fetch: Callable[[list[str]], None],
+) -> tuple[Mentions, list[str]]:
+    """Also the files that it read.
+
+    It follows all of the backend's imports, but a generator's only one deep. Those soon lead to the package
+    itself, whose variables are for its users.
+    """
     by_name = defaultdict(list)
-    pending = []
-    tops = {posixpath.join(folder, name) for folder in ("", project) for name in _AT_THE_TOP}
     for path in paths:
-        if path.endswith(_ALWAYS_READ) or path in tops:
-            pending.append(path)
-        elif path.endswith(_READ_IF_NAMED):
-            by_name[path.rpartition("/")[2]].append(path)
-    known, kept, found, seen = _load(cache), {}, Mentions(), set(pending)
-    own_packages = set[str]()
-    scripts = [("", _read("command.sh", os.fsencode(command))) for command in commands]
+        by_name[path.rpartition("/")[2]].append(path)
+    tops = {posixpath.join(folder, name) for folder in ("", project) for name in _AT_THE_TOP}.intersection(
+        paths
+    )
+    pending = {path: 1 for path in paths if path.endswith(_ALWAYS_READ)} | dict.fromkeys(tops, _ALL_IMPORTS)
+    seen, found, own_packages = dict(pending), Mentions(), set[str]()
+    scripts = [("", _read("command.sh", os.fsencode(command)), 1) for command in commands]
     while (pending or scripts) and len(seen) < _MOST_SCRIPTS:
-        fetch(pending)
-        for path in pending:
-            with suppress(OSError):
-                status = os.stat(root / path)
-                stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-                if (row := known.get(path, [None]))[0] != stamp:
-                    with open(root / path, "rb") as file:
-                        row = [stamp, *_read(path, file.read(MAX_BYTES))]
-                if status.st_ctime_ns < time.time_ns() - _SETTLED_NS:
-                    kept[path] = row
-                scripts.append((path, _Script(*row[1:])))
-        named = set[str]()
-        for path, script in scripts:
-            found.variables.update(script.variables)
-            named.update(*[by_name.get(name, ()) for name in script.scripts])
-            for module in script.modules:
-                named.update(own := _files_of(module, path, project, by_name))
+        fetch(sorted(pending))
+        for path, depth in pending.items():
+            with suppress(OSError), open(root / path, "rb") as file:
+                scripts.append((path, _read(path, file.read(MAX_BYTES)), depth))
+        named: list[tuple[str, int]] = []
+        for path, script, depth in scripts:
+            found.variables |= script.variables
+            is_python = path.endswith((".py", ".py.in"))
+            for name in script.scripts if path in tops or not is_python else ():
+                named += ((each, 1) for each in _files_named(name, path, by_name))
+            for module in script.modules if depth else ():
+                own = _files_of(module, path, project, by_name)
+                named += ((each, depth - is_python) for each in own)
                 if path in tops:
                     (own_packages if own else found.imports).add(module.partition(".")[0])
-        pending, scripts = sorted(named - seen), []
-        seen |= named
+        pending, scripts = {path: depth for path, depth in sorted(named) if depth > seen.get(path, -1)}, []
+        seen |= pending
     found.imports -= own_packages
-    return found, json.dumps({"format": _FORMAT, "scripts": kept}) if kept != known else ""
-
-
-def _load(cache: Path | None) -> dict[str, list[Any]]:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        if cache and (stored := json.loads(cache.read_bytes()))["format"] == _FORMAT:
-            return dict(stored["scripts"])
-    return {}
+    return found, sorted(seen)
 
 
 def _read(path: str, text: bytes) -> _Script:
@@ -121,11 +144,19 @@ def _read(path: str, text: bytes) -> _Script:
             modules.update([os.fsdecode(package)] if package else [])
     else:
         variables = _words(_IN_SHELL, text)
-    return _Script(sorted(variables), sorted(set(map(os.fsdecode, _SCRIPT.findall(text)))), sorted(modules))
+    return _Script(variables, _words(_SCRIPT, text), modules)
 
 
 def _words(pattern: re.Pattern[bytes], text: bytes) -> set[str]:
     return {os.fsdecode(match[match.lastindex or 0]) for match in pattern.finditer(text)}
+
+
+def _files_named(name: str, script: str, by_name: dict[str, list[str]]) -> list[str]:
+    """Of several, those whose paths end as the name does, and then those nearest to the script."""
+    alike = [] if name.endswith("__init__.py") else by_name.get(posixpath.basename(name), [])
+    alike = [each for each in alike if f"/{each}".endswith(f"/{name}")] or alike
+    shared = {each: len(posixpath.commonpath([each, script])) for each in alike}
+    return [each for each in alike if shared[each] == max(shared.values())] if script else alike
 
 
 def _files_of(module: str, importer: str, project: str, by_name: dict[str, list[str]]) -> list[str]:

@@ -14,7 +14,7 @@ from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.errors import DiskFullError, UsageError
-from orchestrator.execute.threads import in_thread
+from orchestrator.execute.threads import in_thread, paced
 from orchestrator.observe.accounts import explain
 from orchestrator.observe.headers import costliest
 from orchestrator.store.blobs import BadBlobError
@@ -22,7 +22,7 @@ from orchestrator.store.space import is_full
 from orchestrator.wire import transfer
 from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.jobs import Figures, FileState, JobResult
+from orchestrator.wire.jobs import Figures, JobResult
 from orchestrator.wire.messages import Artifact, BuildRequest, Worker
 from orchestrator.wire.v1 import orch_pb2 as api
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
@@ -238,14 +238,22 @@ class WorkService(work_pb2_grpc.WorkServicer):
         reaches = work.JournalPosition(
             workspace=request.workspace, epoch=index.epoch, position=index.position
         )
-        files = []
-        for path in index.changes_after(request.position if request.epoch == index.epoch else 0):
-            entry = None if path in index.private else index.entries.get(path)
-            if path.isascii() or _is_text(path):
-                state = FileState(path, *entry, index.mtimes[path]) if entry else FileState(path)
-                files.append(encode(state, work.FileState))
-        for start in range(0, len(files) or 1, _PAGE):
-            yield work.JournalPage(reaches=reaches, files=files[start : start + _PAGE])
+        # One state of the index is taken at once. It is encoded a page at a time, while the build goes on.
+        paths = list(index.changes_after(request.position if request.epoch == index.epoch else 0))
+        entries, mtimes = list(map(index.entries.get, paths)), list(map(index.mtimes.get, paths))
+        private = index.private.intersection(paths)
+        page = work.JournalPage(reaches=reaches)
+        async for path, entry, mtime in paced(zip(paths, entries, mtimes, strict=True)):
+            if entry and path not in private and _is_text(path):
+                page.files.add(
+                    path=path, kind=entry.kind, content=entry.content, size=entry.size, mtime=mtime
+                )
+            elif _is_text(path):
+                page.files.add(path=path)
+            if len(page.files) == _PAGE:
+                yield page
+                page = work.JournalPage(reaches=reaches)
+        yield page
 
     async def Report(self, request: work.JobResult, context: Call) -> api.Nothing:
         result = decode(request, JobResult)
@@ -270,4 +278,4 @@ def _pages(artifacts: Sequence[Artifact]) -> Iterator[api.ArtifactList]:
 
 def _is_text(path: str) -> bool:
     """A generator may leave a name that is not UTF-8, which protobuf cannot carry."""
-    return path.encode(errors="replace").decode() == path
+    return path.isascii() or path.encode(errors="replace").decode() == path

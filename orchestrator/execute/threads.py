@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import ParamSpec, TypeVar
 
 from orchestrator.errors import DiskFullError
@@ -11,6 +12,7 @@ from orchestrator.execute.process import Finished, Launch
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_STRETCH_SECONDS = 0.005
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -41,3 +43,13 @@ async def _finish(future: asyncio.Future[T], stop: threading.Event | None) -> T:
         future.exception()
         raise asyncio.CancelledError
     return future.result()
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """For long work that must stay on the event loop, which gets a turn every few milliseconds."""
+    rested = time.monotonic()
+    for item in items:
+        yield item
+        if time.monotonic() - rested > _STRETCH_SECONDS:
+            await asyncio.sleep(0)
+            rested = time.monotonic()

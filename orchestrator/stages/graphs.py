@@ -79,7 +79,8 @@ async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
             cuda.require_in(context, manifest)
         workspace.forget_steps(manifest.outdated(workspace))
         nested.folders.add(call.folder)
-        nested.restore([manifest.name(step) for step in closure])
+        if nested.restore:
+            await nested.restore([manifest.name(step) for step in closure])
         building = Building(context, Standing(workspace.index, manifest, closure))
         building.paths.update(manifest.configure_inputs)
         if request.dry_run:

@@ -21,6 +21,10 @@ from orchestrator.store.tree import Entries, is_plain
 _FORMAT = "orch script downloads 1"
 _DOWNLOADS = re.compile(rb"file\s*\(\s*DOWNLOAD\b", re.IGNORECASE)
 _TRACE = "trace.json"
+# A trace turns on each policy's optional warning, unless a variable says otherwise.
+_QUIET_POLICIES = "".join(
+    f'set(CMAKE_POLICY_WARNING_CMP{each:04} OFF CACHE BOOL "")\n' for each in range(300)
+)
 # What a script does only for the sake of a download. Calls of its own functions are traced inside too.
 _HARMLESS = {"if", "elseif", "else", "message", "list", "return", "function", "macro", "foreach", "while"}
 _HARMLESS_ON_FILES = re.compile(r"DOWNLOAD|MD5|SHA\w+|MAKE_DIRECTORY|REMOVE")
@@ -61,8 +65,11 @@ class ScriptDownloads:
     def options(self, layer: Path) -> list[str]:
         if not self._scripts:
             return []
-        target = f"--trace-redirect={self._context.scratch_of(layer)}/{_TRACE}"
+        (layer / "scratch/quiet.cmake").write_text(_QUIET_POLICIES, "ascii")
+        scratch = self._context.scratch_of(layer)
+        target = f"--trace-redirect={scratch}/{_TRACE}"
         return [
+            *("-C", f"{scratch}/quiet.cmake"),
             "--trace-expand",
             "--trace-format=json-v1",
             target,

@@ -50,9 +50,9 @@ def warn_of_foreign(
     ]
     names, contents = {_stem(path) for path in made}, {index.entries[path].content for path in made}
     # setuptools links a module itself, from objects that it or ninja has compiled.
-    links_modules = bool(compilers or context.recorder.unscheduled) and bool(
-        context.request.command or context.request.backend
-    )
+    request = context.request
+    runs_own = request.command or request.backend or (request.package and request.package.command)
+    links_modules = bool(compilers or context.recorder.unscheduled) and bool(runs_own)
     foreign = [
         path
         for path, binary in sorted(binaries.items())

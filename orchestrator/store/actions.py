@@ -99,12 +99,14 @@ class ActionCache:
             own, shared = reads.groups[0].paths if reads else (), reads.groups[1:]
             names = [group.digest for group in shared]
             database.execute("INSERT INTO read_sets VALUES (?, ?, ?)", (digest, _pack(own), " ".join(names)))
-            rows = ((group.digest, group.packed) for group in shared)
-            database.executemany("INSERT OR IGNORE INTO path_groups VALUES (?, ?)", rows)
-            database.executemany(
-                "INSERT INTO group_users VALUES (?, 1) ON CONFLICT DO UPDATE SET users = users + 1",
-                zip(names),
+            counted = database.execute(
+                "INSERT INTO group_users SELECT value, 1 FROM json_each(?) WHERE true "
+                "ON CONFLICT DO UPDATE SET users = users + 1 RETURNING digest, users",
+                (json.dumps(names),),
             )
+            new = {name for name, users in counted if users == 1}
+            rows = ((group.digest, group.packed) for group in shared if group.digest in new)
+            database.executemany("INSERT OR IGNORE INTO path_groups VALUES (?, ?)", rows)
         return digest
 
     def group(self, digest: str, packed: bytes) -> PathGroup:

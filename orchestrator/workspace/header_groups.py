@@ -4,18 +4,12 @@ from collections.abc import Iterable
 
 from orchestrator.action.observations import Contents
 from orchestrator.execute import lexical
-from orchestrator.execute.lexical import Marks
 from orchestrator.store.read_sets import PathGroup
-from orchestrator.workspace.headers import Folders, Header, Headers
+from orchestrator.workspace.headers import Folders, Header, Headers, Text, folder_of
 from orchestrator.workspace.index import Index, basename
 
-Text = tuple[str, Marks]  # The path is spelled as the compiler did, since it looks beside that.
 InSystem = tuple[dict[tuple[str, str], list[str]], list[str]]
 _NO_NAMES: frozenset[str] = frozenset()
-
-
-def folder_of(path: str) -> str:
-    return path.rpartition("/")[0]
 
 
 class HeaderSet:
@@ -69,21 +63,9 @@ class HeaderGroup:
                 remembered.clear()
 
     def included(self, search: Folders, computing: Folders) -> HeaderSet:
-        """`computing` has the folders of the compile's computed includes. One may have led to any read."""
         if not (known := self._included.get((search, computing))):
-            find, names = self._headers.find, self._includes()
-            found = set[Header]()
-            if computing:
-                starts, paths = [f"{folder}/" for folder in search], self.contents.group.paths
-                names.update(
-                    path[len(start) :] for start in starts for path in paths if path.startswith(start)
-                )
-                found = find(computing, names)
-            found |= find(search, names)
-            for path, marks in self._texts():
-                if marks.quoted:
-                    found |= find((folder_of(path),), marks.quoted)
-            known = self._included[search, computing] = HeaderSet(found)
+            each = self._headers.included(search, computing, self._texts())
+            known = self._included[search, computing] = HeaderSet(set[Header]().union(*each))
         return known
 
     def probed_names(self, any_mention: bool) -> frozenset[str]:

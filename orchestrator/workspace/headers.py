@@ -2,20 +2,26 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from weakref import WeakKeyDictionary
 
 from orchestrator.execute.files import Files
+from orchestrator.execute.lexical import Marks
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import Index, Reader, basename
 
 _SECOND = 1_000_000_000
 Folders = tuple[str, ...]
+Text = tuple[str, Marks]  # The path is spelled as the compiler did, since it looks beside that.
 _State = (
     tuple[Entry, int, str, bool] | None
 )  # of a place: also its mtime, its owner and whether it is private
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
 @dataclass(eq=False, slots=True)
@@ -64,6 +70,8 @@ class Headers:
         self._by_name: dict[str, Header] = {}  # the first of each
         self._by_likeness: dict[tuple[str, int], Header] = {}
         self._searches: dict[Folders, _SearchPath] = defaultdict(_SearchPath)
+        # By search path and the folders of computed includes, then by path.
+        self._included: dict[tuple[Folders, Folders], dict[str, tuple[Marks, tuple[Header, ...]]]] = {}
         self._name_sets: dict[frozenset[str], frozenset[str]] = {}
         self._found: dict[str, dict[str, Header | None]] = defaultdict(dict)  # by folder, then by name
 
@@ -90,6 +98,7 @@ class Headers:
         if searches:
             self._searches.clear()
             self._found.clear()
+            self._included.clear()
         return News(edited, changed, searches)
 
     def rests_on(self, place: str) -> bool:
@@ -129,6 +138,23 @@ class Headers:
                 holders = known[name] = tuple(filter(None, candidates))
             found.update(holders)
         return found
+
+    def included(
+        self, search: Folders, computing: Folders, texts: Iterable[Text]
+    ) -> Iterator[tuple[Header, ...]]:
+        """For each text, what its includes could mean.
+
+        `computing` has the folders of the compile's computed includes, one of which may have led to the text.
+        """
+        known = self._included.setdefault((search, computing), {})
+        for path, marks in texts:
+            if not (row := known.get(path)) or row[0] is not marks:
+                names, found = [*marks.includes], self.find((folder_of(path),), marks.quoted)
+                if computing:
+                    names += [path[len(each) + 1 :] for each in search if path.startswith(f"{each}/")]
+                    found |= self.find(computing, names)
+                row = known[path] = (marks, tuple(found | self.find(search, names)))
+            yield row[1]
 
     def spelled(self, folders: Folders, name: str) -> list[str]:
         return [f"{folder}/{name}" for folder in self._having(folders, name) if self._in(folder, name)]

@@ -17,8 +17,8 @@ from orchestrator.execute.files import Files
 from orchestrator.execute.lexical import Marks
 from orchestrator.execute.threads import in_thread
 from orchestrator.store.read_sets import PathGroup, ReadSet
-from orchestrator.workspace.header_groups import HeaderGroup, Text, folder_of
-from orchestrator.workspace.headers import Folders, Header, Headers
+from orchestrator.workspace.header_groups import HeaderGroup
+from orchestrator.workspace.headers import Folders, Header, Headers, Text, folder_of
 from orchestrator.workspace.index import Index, basename
 
 _MOST_PATHS = 4_000_000  # in all groups that are remembered

@@ -6,9 +6,11 @@ Without this, a glob would collect the files of a generator that has since left 
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from orchestrator.execute.threads import paced
 from orchestrator.store.folders import empty_folder, remove
 from orchestrator.store.tree import FOLDER
 from orchestrator.workspace import changes
@@ -90,7 +92,7 @@ class Pristine:
     def finish(self) -> None:
         """Record configure's files, and put back the steps' files wherever they still apply."""
         self.absorb(changes.scan(self._workspace, self._started))
-        self._put_back(lambda _: True)
+        deque(self._put_back(lambda _: True), maxlen=0)
         self.discard()
 
     def absorb(self, found: Changes) -> None:
@@ -107,22 +109,26 @@ class Pristine:
                         os.utime(workspace.root / path, ns=(0, mtime))
                         index.put(path, entry, mtime, CONFIGURE)
 
-    def put_back_steps(self, names: Sequence[str]) -> None:
+    async def put_back_steps(self, names: Sequence[str]) -> None:
         """With the builds that they nested."""
         records = self._workspace.ledger.records
         wanted = records.keys() & set(names)
         scopes = {scope for name in wanted for scope in records[name].scopes}
-        self._put_back(lambda owner: owner in wanted or scope_of(owner) in scopes)
+        async for _ in paced(self._put_back(lambda owner: owner in wanted or scope_of(owner) in scopes)):
+            pass
 
     def discard(self) -> None:
         remove(self._folder)
 
-    def _put_back(self, is_wanted: Callable[[str], bool]) -> None:
+    def _put_back(self, is_wanted: Callable[[str], bool]) -> Iterator[None]:
+        """It yields before each file."""
         workspace, index = self._workspace, self._workspace.index
         for path, (entry, mtime, owner, private) in list(self._before.items()):
             if owner == CONFIGURE or not is_wanted(owner):
                 continue
-            del self._before[path]
+            yield
+            if not self._before.pop(path, None):  # Another call of ninja has taken it meanwhile.
+                continue
             if workspace.base(path) != self._bases[path] or index.writer(path) or self._is_below_a_file(path):
                 continue
             if entry == FOLDER:

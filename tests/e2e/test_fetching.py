@@ -28,7 +28,7 @@ def test_a_file_with_a_hash_is_fetched_once_where_a_fresh_tree_would_come_out_th
     project, script, requests
 ):
     def write(server):
-        project.program(prints("V", "top/small.h"), "include(fetch.cmake)")
+        project.program(prints("V", "top/small.h"), "include(fetch.cmake)\nset(X 1)\nset(X 2 CACHE STRING X)")
         project.edit("CMakeLists.txt", "project(test", f"project({project.mark}")
         project.write("fetch.cmake", script.format(url=server.url, sha1=server.sha1))
 
@@ -36,7 +36,7 @@ def test_a_file_with_a_hash_is_fetched_once_where_a_fresh_tree_would_come_out_th
         write(server)
         for _ in range(3):
             project.append("CMakeLists.txt", "# An edit.\n")
-            assert project.built() == "1"
+            assert ("CMP0126" in project.submit().stderr, project.output()) == (False, "1")
         assert len(server.requests) == requests
     with serving("small.h", "#define V 2\n") as server:
         write(server)

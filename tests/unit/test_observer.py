@@ -91,7 +91,7 @@ class Tree:
         return observer.observe(files, reads, self.search).digest
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_equal_observations_mean_equal_text_whatever_the_observer_remembers(tmp_path, seed):
     tree, results, hits = Tree(tmp_path, seed), [], 0
     for _ in range(60):

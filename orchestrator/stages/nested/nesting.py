@@ -20,7 +20,7 @@ class Nested:
     """All the builds of one attempt."""
 
     parent: int  # the attempt, which lends them its slot
-    restore: Callable[[Sequence[str]], None] = lambda _: None  # is told the steps that a call wants
+    restore: Callable[[Sequence[str]], Awaitable[None]] | None = None  # is told the steps that a call wants
     folders: set[str] = field(default_factory=set)
     scopes: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)
