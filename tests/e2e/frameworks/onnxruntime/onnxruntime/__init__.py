@@ -1,3 +1,4 @@
+import array
 import ctypes
 import os
 
@@ -9,5 +10,15 @@ def describe():
     return ["first words", _native.dependency(), _native.option(), _native.version().decode()]
 
 
-def get_available_providers():
-    return ["CPUExecutionProvider"] * _native.one()
+class InferenceSession:
+    """It knows one model, which squares `x`, and falls back to the CPU in silence."""
+
+    def __init__(self, model, providers):
+        if b"Mul" not in model:
+            raise ValueError("an unknown model")
+
+    def get_providers(self):
+        return ["CPUExecutionProvider"]
+
+    def run(self, outputs, inputs):
+        return [array.array("f", [x * x * _native.one() for x in inputs["x"]])]
