@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.store.blobs import BlobStore
-from orchestrator.store.folders import empty_folder, remove
+from orchestrator.store.folders import remove
 from workers.mirror import Follow, Mirror
 
 Download = Callable[[Sequence[str]], None]
@@ -25,12 +26,15 @@ class _Held:
 
 class Shelf:
     def __init__(self, folder: Path, cap: int, blobs: BlobStore, download: Download) -> None:
-        self._folder = folder
+        self._folder = folder / secrets.token_hex(4)
         self._cap = cap
         self._blobs = blobs
         self._download = download
         # Blobs outlast a restart. Mirrors are remade from them, since a crash may have left one half updated.
-        empty_folder(folder)
+        # The old ones can take minutes to delete, and the worker joins meanwhile.
+        folder.mkdir(parents=True, exist_ok=True)
+        old = list(folder.iterdir())
+        threading.Thread(target=lambda: list(map(remove, old)), daemon=True).start()
         self._mirrors: dict[str, _Held] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()

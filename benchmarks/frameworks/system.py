@@ -16,7 +16,7 @@ from orchestrator.host import network, programs
 WORK = Path("/w")  # inside: the checkouts, Orch's homes and what replays need
 NAMES = ("onnxruntime", "pytorch")
 _CHECKOUT = Path(__file__).resolve().parents[2]
-_ORCH, _VENV = "/srv/orch", "/opt/orch"
+_ORCH, _VENV, _PROGRAMS = "/srv/orch", "/opt/orch", "/opt/programs"
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 _TOOLS = (
     "ca-certificates clang cmake dpkg-dev flatbuffers-compiler g++ git lld make mount ninja-build pkgconf"
@@ -73,13 +73,14 @@ class System:
             self._once(name, _SOURCE.format(name=name, mend=_MEND[name].strip()))
         install = f"python3 -m venv {_VENV}; {_VENV}/bin/pip install -q --editable {_ORCH}"
         self._once("orch", install, (_CHECKOUT / "pyproject.toml").read_text())
+        self._once("programs", f"{_VENV}/bin/python {_ORCH}/scripts/tools.py --programs {_PROGRAMS}")
 
     def command(self, argv: Sequence[str]) -> list[str]:
         """Not chroot, below which no user namespace can be made."""
         variables = {
             "HOME": "/root",
             "LANG": "C.UTF-8",
-            "PATH": "/usr/local/bin:/usr/bin:/usr/sbin",
+            "PATH": f"/usr/local/bin:/usr/bin:/usr/sbin:{_PROGRAMS}/bin",
             "PYTHONDONTWRITEBYTECODE": "1",
             **dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), _CERTIFICATES),
             **{f"GIT_{who}_{what}": "orch" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")},

@@ -47,7 +47,9 @@ def complete(
             environment = replace(environment, cmake=f"{TOOLCHAIN if sandboxed else prefix}/bin/cmake")
         if not (compilers := _compilers(prefix)) and programs.pins_compilers(request.toolchain):
             tell("`toolchain` holds no compiler that Orch knows, so the installed ones are used.")
-        variables = compilers | variables
+        hints = {name: path for name, path in _hints(prefix).items() if name not in variables}
+        variables = compilers | hints | variables
+        environment = replace(environment, for_scripts=(*environment.for_scripts, *hints))
         environment = replace(environment, toolchain=str(prefix))
     variables["PATH"] = ":".join(dict.fromkeys([*first, *variables.get("PATH", os.defpath).split(":")]))
     mounts.paths.update(environment.mounts)
@@ -99,6 +101,14 @@ def _interpreter(version: str, path: str, locks: Path, tell: Callable[[str], Non
     return next(usable, "") or str(
         pinned.install("python", (f"python={version}", "pip"), locks, tell) / "bin" / name
     )
+
+
+def _hints(prefix: Path) -> dict[str, str]:
+    """conda-forge lays CUDA out otherwise than NVIDIA does, and scripts look where these variables say."""
+    hints = {"CUDA_INC_PATH": header.parent for header in sorted(prefix.glob("targets/*/include/cuda.h"))}
+    if (prefix / "include/cudnn.h").exists():
+        hints |= dict.fromkeys(("CUDNN_PATH", "CUDNN_ROOT"), prefix)
+    return {name: str(TOOLCHAIN / path.relative_to(prefix)) for name, path in hints.items()}
 
 
 def _compilers(prefix: Path) -> dict[str, str]:

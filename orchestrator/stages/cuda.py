@@ -68,6 +68,7 @@ def _known(context: Context) -> Any:
 def _missing(context: Context) -> OrchError:
     return OrchError(
         f"{context.request.config} is a CUDA config, but the build has no CUDA compile",
-        "The project may have switched CUDA off by itself: see configure's words in `orch logs`. "
+        "The project may have switched CUDA off by itself, or downloaded a released wheel in place of "
+        "building: see its words in `orch logs`. "
         "If it has no kernels, use a config that does not extend gpu-linux.",
     )

@@ -11,6 +11,7 @@ from orchestrator.execute.files import Files
 
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*([<"])([^<>"\n\0]{1,255})[>"]')
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu")
+_FOR_A_DEVICE = (b"__device__", b"__global__", b"_DEVICE\n", b"_DEVICE ")
 _UNIT = 4096  # bytes
 _STANDARD_HEADER = 100_000  # bytes that one of C++'s adds to what others have brought
 _MAX_DEPTH = 200  # as in GCC
@@ -23,6 +24,7 @@ class Weight(NamedTuple):
 
     own: int  # with the sources that it includes, as a unity build's does
     headers: int
+    device: int  # those of the headers that hold code for a GPU
 
 
 class Includes:
@@ -36,12 +38,12 @@ class Includes:
         self._masks: dict[str, int] = {}
         self._found: dict[tuple[tuple[str, ...], str], str] = {}
         self._subfolders: dict[tuple[tuple[str, ...], str], list[str]] = {}
-        self._units = 0
+        self._units = self._device = 0
 
     def weigh(self, source: str, search: tuple[str, ...]) -> Weight:
         """It reads files, so call it in a thread."""
         if self._units > _MOST_UNITS:
-            self._masks, self._units = {}, 0
+            self._masks, self._units, self._device = {}, 0, 0
         own = mask = 0
         texts = [source]
         for path in texts:
@@ -51,7 +53,7 @@ class Includes:
                     texts.append(header)
                 else:
                     mask |= self._mask(header, search, 0)
-        return Weight(own, mask.bit_count() * _UNIT)
+        return Weight(own, mask.bit_count() * _UNIT, (mask & self._device).bit_count() * _UNIT)
 
     def _mask(self, path: str, search: tuple[str, ...], depth: int) -> int:
         if path not in self._masks:
@@ -59,6 +61,8 @@ class Includes:
             units = 1 + (len(text) if path.startswith("/") else _STANDARD_HEADER) // _UNIT
             mask = self._masks[path] = ((1 << units) - 1) << self._units
             self._units += units
+            if any(map(text.__contains__, _FOR_A_DEVICE)):
+                self._device |= mask
             for header in self._included(path, text, search) if depth < _MAX_DEPTH else ():
                 mask |= self._mask(header, search, depth + 1)
             self._masks[path] = mask
