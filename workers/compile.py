@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from orchestrator.action.observations import Contents, checksums_of, digest_of
@@ -28,6 +28,7 @@ from workers.sccache import Sccache
 _STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
 _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
 _DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
+_contents = lru_cache(maxsize=1024)(Contents)
 
 
 class Compile:
@@ -67,7 +68,7 @@ class Compile:
         if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
             return JobResult(job.id, fault=f"{changed} changed during the compile"), {}
         groups, digest_at = ReadSet.of(reads).groups, dict(zip(reads, digests, strict=True)).__getitem__
-        contents = [Contents(group, list(map(digest_at, group.paths))) for group in groups]
+        contents = [_contents(group, tuple(map(digest_at, group.paths))) for group in groups]
         result = replace(
             self._result,
             groups=tuple(group.digest for group in groups),

@@ -73,7 +73,7 @@ def try_wheel(name: str, summary: Any) -> str:
 
 def _after_a_commit(sheet: Sheet, framework: Framework) -> None:
     """Its commit's id stands in a header that most sources include."""
-    found = run(["git", "grep", "-l", "ORT_BUILD_INFO", "--", "*.cc"], framework.folder)
+    found = run(["git", "grep", "-l", "ORT_BUILD_INFO", "--", "onnxruntime/*.cc"], framework.folder)
     commit(framework.folder)
     summary = submit(framework)
     attempts = framework.cluster.run("logs", summary["id"], "--json").json

@@ -27,7 +27,7 @@ from benchmarks.sheet import Sheet, fill
 from benchmarks.simulator import lower_bound
 from orchestrator.stages.manifest import upstream
 
-_WORKERS, _SLOTS = 8, 128
+_WORKERS, _SLOTS = 2, 128
 _CONFIG = ("--config", compilers.REPLAY)
 _EDITED = {"onnxruntime": "onnxruntime/core/graph/op.cc", "pytorch": "aten/src/ATen/native/Loss.cpp"}
 _TARGETS = {"onnxruntime": "onnxruntime", "pytorch": "torch_cpu"}
@@ -73,15 +73,19 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
         count = cold.build.steps["compile"].ran
         sheet.row("cold", f"{cold.build.seconds:.0f} s for {count} compiles")
         sheet.at_most("CPU, a compile that runs", [1000 * cold.cpu(*cold.compiling()) / count], 20, " ms")
+        ends = cold.ends()
+        later = cold.cpu(ends[count // 4], ends[-1]) / (count - count // 4)
+        sheet.row("after the first quarter", f"{1000 * later:.1f} ms")
         with (folder / _EDITED[framework.name]).open("a") as source:
             source.write("// An edit.\n")
         edit = watch(client, coordinator, folder, *_CONFIG)
-        spared = edit.build.steps["compile"].current
         whole = edit.cpu(edit.events[0].time, edit.events[-1].time)
         sheet.row(
-            "one source edited", f"{edit.build.seconds:.0f} s, with {whole:.1f} s of the coordinator's CPU"
+            "one source edited",
+            f"{edit.build.seconds:.0f} s, with {whole:.1f} s of the coordinator's CPU; "
+            f"{edit.build.steps['codegen'].ran} generators ran",
         )
-        sheet.at_most("CPU, a compile that does not", [1000 * edit.cpu(*_checking(edit)) / spared], 1, " ms")
+        sheet.at_most("CPU, a compile that does not", [1000 * _checking(edit)], 1, " ms")
         sheet.at_most("the coordinator's memory", [peak_memory(coordinator) / 1e9], 1, " GB")
         sheet.at_most("the slowest `orch status`", [max(cold.answers + edit.answers)], 1, " s")
         if compilers.has_objects(framework):
@@ -90,12 +94,13 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
             )
 
 
-def _checking(edit: Watched) -> tuple[float, float]:
-    """From the last word of the graph before any compile was checked, to the first after all were."""
+def _checking(edit: Watched) -> float:
+    """The CPU's seconds for each step, from the graph's first progress until all compiles were checked."""
     compiles = edit.build.steps["compile"].current
-    counts = [(event.time, event.progress) for event in edit.events if event.progress]
-    start = max(time for time, each in counts if each.total < compiles)
-    return start, min(time for time, each in counts if each.done >= compiles and each.total - each.done < 50)
+    counts = [(each.time, each.progress) for each in edit.events if each.progress]
+    counts = [(time, progress) for time, progress in counts if progress.total >= compiles]
+    (start, first), (end, last) = counts[0], next(each for each in counts if each[1].done >= compiles)
+    return edit.cpu(start, end) / (last.done - first.done)
 
 
 def _target(sheet: Sheet, framework: Framework, pace: float) -> None:

@@ -32,8 +32,10 @@ class Watched:
     def compiling(self) -> tuple[float, float]:
         """When the first compile started, and the last ended."""
         started = (event.time for event in self.events if event.started and event.started.stage == "compile")
-        ended = (event.time for event in self.events if event.finished and event.finished.stage == "compile")
-        return min(started), max(ended)
+        return min(started), max(self.ends())
+
+    def ends(self) -> list[float]:
+        return [event.time for event in self.events if event.finished and event.finished.stage == "compile"]
 
 
 def watch(

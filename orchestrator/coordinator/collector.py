@@ -52,20 +52,23 @@ class Collector:
 
     async def run(self) -> None:
         """Collects every hour and after much has been written, and spends at most a tenth of its time so."""
-        blobs, again_at, measure_at = self._builds.blobs, math.inf, 0.0
+        blobs, again_at, measure_at, trimmed_at = self._builds.blobs, math.inf, 0.0, 0
         async with self._lock:
             await in_thread(empty_folder, self._trash)
         while True:
             await asyncio.sleep(1)
             began = time.time()
             try:
-                shares = (blobs.stored + blobs.copied) / self._caps.disk, blobs.stored / self._sccache.cap
-                grown = max(shares) > _GROWTH
+                grown = blobs.stored + blobs.copied > _GROWTH * self._caps.disk
                 if grown or began > min(again_at, self._last_collection() + _ROUTINE_SECONDS):
-                    blobs.stored = blobs.copied = 0
+                    blobs.stored = blobs.copied = trimmed_at = 0
                     over = (await self.prune(PruneRequest())).kept > self._caps.disk
                     again_at = time.time() + GRACE_SECONDS if over else math.inf
                     measure_at = 0
+                elif blobs.stored - trimmed_at > _GROWTH * self._sccache.cap:
+                    trimmed_at = blobs.stored
+                    with contextlib.suppress(ClusterError):
+                        await asyncio.to_thread(self._sccache.trim, self._sccache.cap)
                 elif self.is_watched and began > measure_at:
                     await self.stats()
                     measure_at = began + _MEASURE_SECONDS

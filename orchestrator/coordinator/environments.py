@@ -105,7 +105,9 @@ def _interpreter(version: str, path: str, locks: Path, tell: Callable[[str], Non
 
 def _hints(prefix: Path) -> dict[str, str]:
     """conda-forge lays CUDA out otherwise than NVIDIA does, and scripts look where these variables say."""
-    hints = {"CUDA_INC_PATH": header.parent for header in sorted(prefix.glob("targets/*/include/cuda.h"))}
+    hints = {}
+    if headers := sorted(prefix.glob("targets/*/include/cuda.h")):
+        hints["CUDA_INC_PATH"] = headers[-1].parent
     if (prefix / "include/cudnn.h").exists():
         hints |= dict.fromkeys(("CUDNN_PATH", "CUDNN_ROOT"), prefix)
     return {name: str(TOOLCHAIN / path.relative_to(prefix)) for name, path in hints.items()}
@@ -115,7 +117,10 @@ def _compilers(prefix: Path) -> dict[str, str]:
     variables = {}
     for variable, patterns in _COMPILERS.items():
         if found := [path for pattern in patterns for path in sorted((prefix / "bin").glob(pattern))]:
-            variables[variable] = f"{TOOLCHAIN}/bin/{found[0].name}"
+            # CMake would look for clang-scan-deps under the same prefix, which no package gives it.
+            plain = found[0].with_name(found[0].name.removeprefix(f"{os.uname().machine}-conda-linux-gnu-"))
+            best = plain if "clang" in plain.name and plain.exists() else found[0]
+            variables[variable] = f"{TOOLCHAIN}/bin/{best.name}"
     if "CUDACXX" in variables and "CXX" in variables:
         variables["CUDAHOSTCXX"] = variables["NVCC_CCBIN"] = variables["CXX"]
     return variables

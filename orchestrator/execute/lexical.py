@@ -22,7 +22,7 @@ _COMPUTED_PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[A-Za-z_]")
 _UNCALLED_PROBE = re.compile(
     rb"(\b(?:(?:el)?ifn?def|undef|defined)[\s(]++)?__has_include(?:_next)?\b(?!\s*\()"
 )
-_DIRECTIVE = re.compile(rb"(?:#|%:)[ \t]*(?:define|if|elif)\b.*")
+_DIRECTIVE = re.compile(rb"[#:][ \t]*(?:define|if|elif)\b.*")  # `%:` is a `#` too
 _MENTION = re.compile(
     rb'[<"]([\w./+-]+|[^<>"\n\0]{1,255}\.\w+)(?=[>"])|'
     rb"\(\s*([\w/+-]+\.(?:h|in|cuh)\w*)\s*\)"  # to be quoted by a macro
@@ -42,19 +42,21 @@ _EMBED = re.compile(
 # As the preprocessor reads them, an unclosed quote takes the rest of its line. What the file never
 # closes was misread, and stays as code.
 _TOKEN = re.compile(
+    rb"(?=[\"'/\dRuUL])(?:"  # Most characters start none.
     rb'(?P<string>"(?:[^"\\\n]|\\.)*+"|\b(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?\)(?P=fence)")|'
     rb"(?P<comment>//[^\n]*|/\*.*?\*/)|"
     rb"\b\d(?:'?\w|\.)*+|'(?:[^'\\\n]|\\.)*+'?|"
-    rb'"[^\n]*|/\*.*|\b(?:u8|[uUL])?R"[^\s()\\]{0,16}\(.*',
+    rb'"[^\n]*|/\*.*|\b(?:u8|[uUL])?R"[^\s()\\]{0,16}\(.*)',
     re.DOTALL,
 )
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
-_DEFINITION = re.compile(rb"^[ \t]*#[ \t]*define\b(?:.*\\\n)*.*", re.MULTILINE)
+_DEFINITION = re.compile(rb"\n[ \t]*+#[ \t]*define\b(?:.*\\\n)*.*")
 _PRAGMA_OF_A_MACRO = re.compile(
-    rb'(?:pragma\s+|_Pragma\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
+    rb'ragma(?:\s+|\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
 )
 # Stripping comments is slow. Only a file with one of these, or with the clock, needs it.
-_RARE_WORDS = (b"incbin", b".include", b"embed", b"__has_include")
+_RARE_WORDS = (b"incbin", b".include", b"__has_include")
+_EMBED_AS_A_WORD = re.compile(rb"embed(?!\w)")
 _COMMENT_IN_INCLUDE = re.compile(rb"#[ \t]*+(?:include(?:_next)?[ \t]*+)?/\*")
 _ONCE = re.compile(rb"pragma[ \t]+once")
 _REMEMBERED = 1_500_000  # names, with ten more for each file: at most about 50 MB
@@ -172,11 +174,11 @@ def of_defines(defines: tuple[str, ...]) -> Marks:
 
 def scan(text: bytes) -> Marks:
     text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    layout = digest_bytes(_DEFINITION.sub(_blank_lines, text).rstrip())
+    layout = digest_bytes(_DEFINITION.sub(_blank_lines, b"\n" + text)[1:].rstrip())
     text = _SPLICE.sub(b"", text)
-    is_rare = any(map(text.lower().__contains__, _RARE_WORDS)) or _PRAGMA_OF_A_MACRO.search(text)
+    is_rare = any(map(text.lower().__contains__, _RARE_WORDS)) or _EMBED_AS_A_WORD.search(text)
     code = bare = b""
-    if is_rare or _CLOCK.search(text) or _COMMENT_IN_INCLUDE.search(text):
+    if is_rare or any(each.search(text) for each in (_PRAGMA_OF_A_MACRO, _CLOCK, _COMMENT_IN_INCLUDE)):
         code = _without("comment", text)
         bare = _without("string", code) if b"__has_include" in code or _CLOCK.search(code) else b""
         text += b"\n" + code  # Both count: `<a//b.h>` only looks like a comment.

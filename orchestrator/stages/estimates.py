@@ -1,5 +1,6 @@
 """How much time and memory, and how many cores, a step that has never run may take."""
 
+import math
 import os
 import posixpath
 import re
@@ -14,20 +15,22 @@ from orchestrator.store.costs import Cost
 
 
 class _Rates(NamedTuple):
-    """For an empty source, and for each megabyte."""
+    """For an empty source, and for each megabyte. A compile uses less and less of further headers."""
 
     start: float
     own: float
-    headers: float
+    root_of_headers: float
+    device: float = 0
 
     def of(self, weight: Weight) -> float:
-        return self.start + (self.own * weight.own + self.headers * weight.headers) / 1e6
+        own, headers, device = (size / 1e6 for size in weight)
+        return self.start + self.own * own + self.root_of_headers * math.sqrt(headers) + self.device * device
 
 
 # Seconds, and megabytes of memory. docs/scheduling.md says where they come from.
-_C = _Rates(0.1, 20, 0.1), _Rates(128, 100, 20)
-_CXX = _Rates(0.5, 60, 1.2), _Rates(256, 800, 70)
-_CUDA = _Rates(3, 400, 10), _Rates(1024, 2000, 150)
+_C = _Rates(0.1, 20, 0.2), _Rates(128, 100, 30)
+_CXX = _Rates(0.5, 60, 1.5), _Rates(256, 700, 110)
+_CUDA = _Rates(3, 400, 4, 8), _Rates(512, 2000, 100, 200)
 _LANGUAGES = {".c": _C, ".cc": _CXX, ".cpp": _CXX, ".cxx": _CXX, ".cu": _CUDA}
 OTHER_SECONDS = 0.2
 MAKE_JOB_MEMORY = 512 << 20

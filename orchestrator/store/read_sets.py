@@ -8,14 +8,15 @@ import os
 import sys
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, lru_cache
+from itertools import chain, pairwise
 
 import zstandard
 
 from orchestrator.store.digests import digest_text
 
 _USUAL_PATHS = 64  # in a group
+_RECENT_GROUPS = 1024
 
 
 class PathGroup:
@@ -46,16 +47,12 @@ class ReadSet(Collection[str]):
     @classmethod
     def of(cls, paths: Sequence[str]) -> "ReadSet":
         """The names alone decide where a group ends, so one more path changes only its own group."""
-        groups, current = [list(paths[:1])], list[str]()
-        for path in sorted(set(paths).difference(paths[:1])):
-            if current and not path.startswith(_top_folder(current[0])):
-                current = []
-            if not current:
-                groups.append(current)
-            current.append(path)
-            if not zlib.crc32(os.fsencode(path)) % _USUAL_PATHS:
-                current = []
-        return cls(map(PathGroup, filter(None, groups)))
+        rest = sorted(set(paths).difference(paths[:1]))
+        checksums = map(zlib.crc32, os.fsencode("\0".join(rest)).split(b"\0"))
+        ends = {end for end, each in enumerate(checksums, 1) if not each % _USUAL_PATHS}
+        runs = (rest[start:end] for start, end in pairwise(sorted({0, *ends, len(rest)})))
+        groups = chain([tuple(paths[:1])], chain.from_iterable(map(_by_top_folder, filter(None, runs))))
+        return cls(map(_group, filter(None, groups)))
 
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(group.paths for group in self.groups)
@@ -73,6 +70,13 @@ class ReadSet(Collection[str]):
 NOTHING = ReadSet(())
 
 
-def _top_folder(path: str) -> str:
+_group = lru_cache(maxsize=_RECENT_GROUPS)(PathGroup)
+
+
+def _by_top_folder(run: list[str]) -> Iterator[tuple[str, ...]]:
     """The system's headers are the same for sources that share none of the project's."""
-    return path[: path.find("/", 1) + 1]
+    while run:
+        top = run[0][: run[0].find("/", 1) + 1]
+        end = len(run) if run[-1].startswith(top) else sum(path.startswith(top) for path in run)
+        yield tuple(run[:end])
+        run = run[end:]

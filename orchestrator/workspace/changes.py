@@ -24,6 +24,7 @@ class Change:
     mtime: int = 0
     replaces: bool = False  # a folder that was removed and made again
     owner: str | None = None  # set for an earlier version that was put back, and that the command left alone
+    is_as_it_was: bool = False  # in content and mode, when the command started
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,13 @@ def commit(
         elif change.entry:
             file = f"{layer}/upper/{change.path}"
             own = owner if change.owner is None else change.owner
-            workspace.move_in(file, change.path, change.entry, change.mtime, own, private(change.path))
+            state = (change.path, change.entry, change.mtime, own, private(change.path))
+            if change.is_as_it_was and index.entries.get(change.path) == change.entry:
+                # Replacing thousands of files by their equals would take seconds.
+                os.utime(f"{workspace.root}/{change.path}", ns=(0, change.mtime))
+                index.put(*state)
+            else:
+                workspace.move_in(file, *state)
             written += [change.path] * (change.owner is None)
     for item in changes.unindexed:
         target = workspace.root / item.path

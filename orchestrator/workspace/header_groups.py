@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from orchestrator.action.observations import Contents
 from orchestrator.execute import lexical
 from orchestrator.store.read_sets import PathGroup
-from orchestrator.workspace.headers import Folders, Header, Headers, Text, folder_of
+from orchestrator.workspace.headers import Folders, Header, Headers, Spellings, Text, folder_of
 from orchestrator.workspace.index import Index, basename
 
-InSystem = tuple[dict[tuple[str, str], list[str]], list[str]]
+InSystem = tuple[tuple[Spellings, ...], tuple[Spellings, ...]]
 _NO_NAMES: frozenset[str] = frozenset()
 
 
@@ -91,16 +91,11 @@ class HeaderGroup:
         return known
 
     def in_system(self, folders: Folders, any_mention: bool) -> InSystem:
-        """The paths there that its includes could mean, by base name and name, and those for its probes."""
+        """What its includes could mean there, and what its probes could."""
         if not (known := self._in_system.get((folders, any_mention))):
-            spelled = self._headers.spelled
             known = self._in_system[folders, any_mention] = (
-                {
-                    (basename(name), name): paths
-                    for name in self._includes()
-                    if (paths := spelled(folders, name))
-                },
-                [path for name in self._probes(any_mention) for path in spelled(folders, name)],
+                self._headers.spelled(folders, self._includes()),
+                self._headers.spelled(folders, self._probes(any_mention)),
             )
         return known
 
@@ -112,5 +107,7 @@ class HeaderGroup:
 
     def _probes(self, any_mention: bool) -> set[str]:
         """With `any_mention`, a macro gives some probe its name."""
+        if not self.may_probe:
+            return set()
         mentions = [marks.mentions for marks in self._marks] if any_mention else []
         return set[str]().union(*[marks.probes for marks in self._marks], *mentions)

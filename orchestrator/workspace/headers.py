@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from itertools import islice
 from weakref import WeakKeyDictionary
@@ -37,9 +37,18 @@ class Header:
 
 
 @dataclass(eq=False, slots=True)
+class Spellings:
+    """The files that one name could mean on one search path."""
+
+    base_name: str
+    paths: list[str]
+
+
+@dataclass(eq=False, slots=True)
 class _SearchPath:
     holders: dict[str, tuple[Header, ...]] = field(default_factory=dict)  # by name
     having: dict[str, Folders] = field(default_factory=dict)  # the folders with a given subfolder
+    spellings: dict[str, Spellings | None] = field(default_factory=dict)  # by name
 
 
 @dataclass(frozen=True)
@@ -156,8 +165,13 @@ class Headers:
                 row = known[path] = (marks, tuple(found | self.find(search, names)))
             yield row[1]
 
-    def spelled(self, folders: Folders, name: str) -> list[str]:
-        return [f"{folder}/{name}" for folder in self._having(folders, name) if self._in(folder, name)]
+    def spelled(self, folders: Folders, names: Set[str]) -> tuple[Spellings, ...]:
+        """For those of the names that mean any file."""
+        known = self._searches[folders].spellings
+        for name in [name for name in names if name not in known]:
+            paths = [f"{folder}/{name}" for folder in self._having(folders, name) if self._in(folder, name)]
+            known[name] = Spellings(basename(name), paths) if paths else None
+        return tuple(filter(None, map(known.__getitem__, names)))
 
     def _having(self, folders: Folders, name: str) -> Folders:
         """Most folders lack the name's own subfolder, which one look shows for all names in it."""

@@ -18,7 +18,7 @@ from orchestrator.execute.lexical import Marks
 from orchestrator.execute.threads import in_thread
 from orchestrator.store.read_sets import PathGroup, ReadSet
 from orchestrator.workspace.header_groups import HeaderGroup
-from orchestrator.workspace.headers import Folders, Header, Headers, Text, folder_of
+from orchestrator.workspace.headers import Folders, Header, Headers, Spellings, Text, folder_of
 from orchestrator.workspace.index import Index, basename
 
 _MOST_PATHS = 4_000_000  # in all groups that are remembered
@@ -52,7 +52,8 @@ class Observer:
         self._headers: Headers | None = None
         self._groups: dict[str, HeaderGroup] = {}
         self._readers: dict[Header, list[str]] = defaultdict(list)  # the digests of their groups
-        self._probed_names: set[str] = set()
+        self._probed_names: dict[str, bool] = {}  # whether any file of the workspace has each
+        self._kept: dict[tuple[str, Search], tuple[list[HeaderGroup], Observed]] = {}  # by their reads
         self._paths = 0
 
     async def prepare(self, files: Files, reads: ReadSet, search: Search) -> None:
@@ -60,6 +61,8 @@ class Observer:
         if self._headers and len(unconfirmed := self._headers.unconfirmed(files)) > _FEW_PATHS:
             await in_thread(files.digests, unconfirmed)
         headers = self._refresh(files)
+        if self._recall(reads, search):
+            return
         unknown = (path for each in reads.groups if each.digest not in self._groups for path in each.paths)
         if len(unread := [path for path in unknown if not headers.knows(path)]) > _FEW_PATHS:
             await in_thread(lambda: lexical.marked(files, unread, files.digests(unread)))
@@ -72,9 +75,28 @@ class Observer:
         headers = self._refresh(files)
         return [self._group(headers, each).contents for each in reads.groups]
 
-    def observe(self, files: Files, reads: ReadSet, search: Search) -> Observed:
+    def observe(self, files: Files, reads: ReadSet, search: Search, keep: bool = False) -> Observed:
+        """`keep` is for a compile that every build will ask about."""
         headers = self._refresh(files)
+        if observed := self._recall(reads, search):
+            return observed
         groups = [self._group(headers, each) for each in reads.groups]
+        observed = self._observe(headers, groups, search)
+        if keep and not observed.embeds:
+            self._kept[reads.digest, search] = (groups, observed)
+            self._paths += len(groups)
+        return observed
+
+    def _recall(self, reads: ReadSet, search: Search) -> Observed | None:
+        """An edit of a file that was read ends its group. `_refresh` sees to every other change."""
+        groups, observed = self._kept.get((reads.digest, search), (None, None))
+        return (
+            observed
+            if groups and groups == [self._groups.get(each.digest) for each in reads.groups]
+            else None
+        )
+
+    def _observe(self, headers: Headers, groups: Sequence[HeaderGroup], search: Search) -> Observed:
         command = (search.source, lexical.of_defines(search.defines))
         unusual = [*(text for group in groups for text in group.unusual), command]
         computed = _computed(unusual)
@@ -104,11 +126,11 @@ class Observer:
         groups = [self._group(headers, each) for each in reads.groups]
         any_mention = any(marks.computes_probe for group in groups for _, marks in group.unusual)
         answers = [group.in_system(folders, any_mention) for group in groups]
-        included = {name: paths for answer, _ in answers for name, paths in answer.items()}
         read = set[str]().union(*[group.names for group in groups])
-        found = {path for (base, _), paths in included.items() if base in read for path in paths}
-        found.update(*[probed for _, probed in answers])
-        return found.union(headers.spelled(folders, lexical.PREDEFINED) if reads else ())
+        included = set[Spellings]().union(*[included for included, _ in answers])
+        meant = {each for each in included if each.base_name in read}.union(*[each for _, each in answers])
+        meant.update(headers.spelled(folders, {lexical.PREDEFINED}) if reads else ())
+        return {path for each in meant for path in each.paths}
 
     def rests_on(self, place: str) -> bool:
         """Whether the observations of any compile have taken this place of the workspace into account."""
@@ -118,16 +140,24 @@ class Observer:
         news = self._headers.news(files) if self._headers and self._paths < _MOST_PATHS else None
         if not (self._headers and news):
             self._headers, self._paths = Headers(self._index, files), 0
-            for remembered in (self._groups, self._readers, self._probed_names):
+            for remembered in (self._groups, self._readers, self._probed_names, self._kept):
                 remembered.clear()
             return self._headers
         for header in news.edited:
             for digest in self._readers.pop(header, ()):
                 self._groups.pop(digest, None)
-        if news.searches or not self._probed_names.isdisjoint(map(basename, news.changed)):
+        named = self._probed_names.keys() & set(map(basename, news.changed))
+        turned = [name for name in named if self._probed_names[name] != bool(self._index.names.get(name))]
+        self._note_probed(turned)
+        if news.searches or turned:
             for group in self._groups.values():
                 group.forget(includes=news.searches)
+        if news.searches or turned or not self._headers.twins.isdisjoint(news.edited):
+            self._kept.clear()
         return self._headers
+
+    def _note_probed(self, names: Iterable[str]) -> None:
+        self._probed_names.update((name, bool(self._index.names.get(name))) for name in names)
 
     async def _for_each(self, files: Files, reads: ReadSet, work: Callable[[HeaderGroup], object]) -> None:
         headers, rested = self._refresh(files), time.monotonic()
@@ -140,7 +170,7 @@ class Observer:
     def _group(self, headers: Headers, paths: PathGroup) -> HeaderGroup:
         if not (group := self._groups.get(paths.digest)):
             group = HeaderGroup(headers, self._index, paths)
-            self._probed_names |= group.probed_names(any_mention=True)
+            self._note_probed(group.probed_names(any_mention=True))
             self._paths += len(paths.paths)
             if group.is_settled:
                 self._groups[paths.digest] = group
@@ -187,7 +217,7 @@ class Observer:
         """What `__has_include` could find, and the base names that it could ask for."""
         folders, any_mention = (*search.folders, *computing), bool(computing)
         own = {lexical.PREDEFINED, *defined.probes, *(defined.mentions if any_mention else ())}
-        self._probed_names.update(own_names := frozenset(map(basename, own)))
+        self._note_probed(own_names := frozenset(map(basename, own)))
         answers = [group.probed(folders, any_mention) for group in groups if group.may_probe]
         found = headers.find(folders, own).union(*[holders for holders, _ in answers])
         # A probe in a macro looks beside the file that uses the macro, which may be any.

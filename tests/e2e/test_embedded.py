@@ -29,8 +29,9 @@ def test_the_cluster_is_private_and_stop_leaves_no_process(lone_project):
     assert not facts(project)["running"]
     id = project.submit().json["id"]
     processes, sockets = family(project), Path(facts(project)["address"].removeprefix("unix:")).parent
-    assert sum(process.name() == "redis-server" for process in processes) == 2
-    assert not [connection for process in processes for connection in process.net_connections("inet")]
+    assert sum(process.name() == "redis-server" for process in processes if not is_gone(process)) == 2
+    ids = {process.pid for process in processes}
+    assert not [connection for connection in psutil.net_connections("inet") if connection.pid in ids]
     assert {stat.S_IMODE(path.stat().st_mode) for path in (sockets, project.cluster.home / "cluster")} == {
         0o700
     }

@@ -154,3 +154,52 @@ def test_a_wheel_that_the_project_downloads_whole_is_not_called_a_build(project,
         released.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-linux_x86_64\n")
     configure(project, f'command = "cp {tmp_path / name} ."\nmounts = ["{tmp_path / name}"]\nverify = false')
     assert f"seems to download {name} in place of building it" in project.fail().json["error"]["cause"]
+
+
+def given_a_folder(project, script):
+    project.write("gen.sh", f'echo "#define V $({script})" > v.h')
+    project.write("data/ops", "1")
+    project.write("data/kernel", "1")
+    project.program(
+        prints("V", "v.h"),
+        """
+        add_custom_command(OUTPUT v.h COMMAND sh ${CMAKE_SOURCE_DIR}/gen.sh ${CMAKE_SOURCE_DIR}/data)
+        target_sources(app PRIVATE v.h)
+        target_include_directories(app PRIVATE ${CMAKE_BINARY_DIR})
+        """,
+    )
+
+
+def test_a_generator_that_picks_files_from_a_folder_is_not_rerun_for_the_text_of_others(project):
+    given_a_folder(project, "cat $1/extra 2> /dev/null; cat $1/ops")
+    assert project.built() == "1"
+    project.write("data/kernel", "22")
+    assert project.submit().steps("codegen").ran == 0
+    project.write("data/ops", "2")
+    assert project.built() == "2"
+    project.write("data/extra", "3")
+    assert project.built() == "32"
+
+
+@pytest.mark.parametrize("script", ["stat -c %s $1/kernel", "cat $1/ops > /dev/null; stat -c %s $1/k*"])
+def test_a_generator_that_lists_a_folder_or_opens_nothing_there_depends_on_all_of_it(project, script):
+    given_a_folder(project, script)
+    assert project.built() == "1"
+    project.write("data/kernel", "22")
+    assert project.built() == "2"
+
+
+def test_a_file_that_comes_back_with_the_same_text_has_its_new_mode(project):
+    project.program(
+        prints("V", "v.h"),
+        """
+        add_custom_command(OUTPUT made COMMAND sh ${CMAKE_SOURCE_DIR}/make.sh)
+        add_custom_command(OUTPUT v.h COMMAND sh ${CMAKE_SOURCE_DIR}/tell.sh DEPENDS made)
+        target_sources(app PRIVATE v.h)
+        target_include_directories(app PRIVATE ${CMAKE_BINARY_DIR})
+        """,
+    )
+    project.write("tell.sh", "stat -c '#define V %a' made > v.h")
+    for mode in ("644", "600"):
+        project.write("make.sh", f"echo same > made; chmod {mode} made")
+        assert project.built() == mode

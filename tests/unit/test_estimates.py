@@ -31,7 +31,7 @@ def test_a_short_source_costs_what_it_includes_with_each_header_counted_once(tmp
     (tmp_path / "include").mkdir()
     for number in range(20):  # Each includes all, itself too.
         includes = "".join(f"#include <{other}.h>\n" for other in range(20))
-        (tmp_path / f"include/{number}.h").write_text(includes + "int a;\n" * 50_000)
+        (tmp_path / f"include/{number}.h").write_text(includes + "__device__ int a;\n" * 20_000)
     for name, text in {
         "bare": "",
         "one": '#include "0.h"\n',

@@ -24,7 +24,7 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
     for name, text in files.items():
         workspace.write(f"src/{name}", Entry(Kind.FILE, workspace.blobs.put(text.encode()), len(text)), "")
     seen = Files("/orch", workspace.root, workspace.index.entries, {})
-    context = SimpleNamespace(workspace=workspace, files=seen, environment=Environment(variables))
+    context = SimpleNamespace(workspace=workspace, files=seen, environment=Environment(variables), depth=0)
     line = compile_line.parse(argv, "/orch/build")
     (step,) = parse("build.ninja", lambda _: "build a.o: phony\n").steps
     plan = Plan(step, "a.o", "compile", "a.c", argv, "/orch/build", (line.source,), (line.output,), pure=True)

@@ -88,7 +88,7 @@ class Tree:
     def digest(self, reads, observer=None):
         observer, files = observer or self.workspace.observer, self.files()
         asyncio.run(observer.prepare(files, reads, self.search))
-        return observer.observe(files, reads, self.search).digest
+        return observer.observe(files, reads, self.search, keep=True).digest
 
 
 @pytest.mark.parametrize("seed", range(6))

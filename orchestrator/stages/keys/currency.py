@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orchestrator.stages.context import Context
 from orchestrator.stages.keys.checkpoint import Checkpoint
 from orchestrator.stages.keys.facts import Action, Command
-from orchestrator.stages.keys.key import GIT, Keys
+from orchestrator.stages.keys.key import GIT, NAMES_BELOW, Keys
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.running.attempts import Result
@@ -154,7 +154,7 @@ class Currency:
         index = self._workspace.index
         previous = self._ledger.records.get(plan.name)
         kept = [path for path in previous.written if self._is_intact(plan, path)] if previous else []
-        written = tuple(dict.fromkeys([*kept, *result.written]))
+        written = dict.fromkeys([*kept, *result.written])
         under = {
             path: row
             for path, row in (previous.under if previous else {}).items()
@@ -173,7 +173,7 @@ class Currency:
             digest_text(plan.step.command),
             key,
             read_set,
-            written,
+            tuple(written),
             seconds,
             under,
             stateful,
@@ -213,6 +213,7 @@ class Currency:
             place, entry = files.locate(path), files.entry(path)
             if entry == FOLDER:
                 wanted = place in uploaded and place != self._context.project and not plan.pure
+                path = path.rstrip("/") + NAMES_BELOW * (wanted and _picks_from(place, result))
             else:
                 wanted = bool(entry) or (place.startswith("src/") and path.startswith(f"{files.root}/src/"))
             is_own_link = files.relative(os.path.normpath(path)) in own
@@ -231,6 +232,13 @@ class Currency:
             if writer and record and self._manifest.follows(plan.step.index, writer.index):
                 written = tuple(path for path in record.written if path not in deleted)
                 self._ledger.put_record(name, replace(record, written=written))
+
+
+def _picks_from(folder: str, result: Result) -> bool:
+    """Whether a step opened some of a folder's files by name, and never looked at what else it holds."""
+    below = [place for place in result.opened if place.startswith(f"{folder}/")]
+    is_seen_whole = result.is_watched and not result.stateful
+    return is_seen_whole and bool(below) and not any(place.endswith("/.") for place in below)
 
 
 def _once(key: str) -> str:

@@ -19,6 +19,7 @@ from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import basename
 
 GIT = "src/.git"  # As a step's read, it stands for the state of every repository.
+NAMES_BELOW = "//"  # After a folder in a step's reads: it stands for the names in it, and not their content.
 # These differ between users, and reach a compiler through its command line, its fingerprint or not at all.
 _NOT_FOR_COMPILERS = re.compile(
     r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F|MAKE)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|(?i:\w+_proxy)|MAX_JOBS|"
@@ -89,7 +90,8 @@ class Keys:
     def action(self, plan: Plan, reads: ReadSet, command: Command | None = None) -> Action:
         """The key for the workspace as it is now, given which files the step reads."""
         if plan.source:
-            observed = self._observer.observe(self._files, reads, plan.header_search)
+            # Only the steps of the project's own manifest can stand unchecked.
+            observed = self._observer.observe(self._files, reads, plan.header_search, self._context.depth > 0)
             if plan.compile and plan.compile.reads_profiles and not observed.volatile:
                 observed = replace(observed, volatile="reads a folder of profiles")
         else:
@@ -182,6 +184,9 @@ class Keys:
                 "",
                 self._rewind.seen_by(plan, folder) if folder and not plan.pure else self._files.entry(path),
             )
+        if path.endswith(NAMES_BELOW):
+            entries = ((name, uploaded[name]) for name in self._index.below(folder) if name in uploaded)
+            return digest_text(*(name if each.is_file else _describe(name, each) for name, each in entries))
         if folder not in self._uploaded_folders:
             below = [
                 _describe(name, uploaded[name]) for name in self._index.below(folder) if name in uploaded

@@ -24,6 +24,7 @@ class Result:
     clones: tuple[str, ...] = ()
     scopes: tuple[str, ...] = ()  # of the builds that it nested
     linked: tuple[str, ...] = ()  # as in its record
+    is_watched: bool = False  # so `opened` is complete
     compiled: bool = False  # It wrote objects that it does not declare.
     spared: float = 0.0  # the seconds of its link, if the action cache had that
     overtaken: frozenset[str] = frozenset()  # what other steps changed while it ran

@@ -123,20 +123,12 @@ class LocalAttempt:
                 return Dropped("it renames a folder, which an overlay forbids", needs_direct=True)
             left = await in_thread(remains.of_overlay, workspace, layer / "upper")
             return self._failure(finished, layer, left)
-        found = await in_thread(changes.read_overlay, workspace, layer)
+        found = await in_thread(self._read_overlay, layer, seeded_at)
         if changes.conflicts(workspace, found, started_at) or (
             index.position > started_at and self._ask_undo() != self._undo
         ):
             return Dropped("another step wrote one of its files meanwhile")
         overtaken = frozenset(index.changes_after(started_at))
-        for position, change in enumerate(found.indexed):
-            if (
-                change.mtime == seeded_at
-                and change.path in self._undo
-                and self._undo[change.path][0] == change.entry
-            ):
-                found.indexed[position] = replace(change, owner=self._undo[change.path][1])
-        self._keep_times(found.indexed, layer / "upper")
         before = self._before(found.indexed, self._undo)
         written, deleted = changes.commit(
             workspace, layer, found, self._plan.name, started_at, self._is_private
@@ -146,6 +138,22 @@ class LocalAttempt:
         result = self._result(finished, layer, found, before, written, deleted)
         reads = link.reads or result.reads
         return replace(result, reads=reads, overtaken=overtaken, linked=link.linked, spared=link.spared)
+
+    def _read_overlay(self, layer: Path, seeded_at: int) -> Changes:
+        found, upper = changes.read_overlay(self._workspace, layer), layer / "upper"
+        root, entries = self._workspace.root, self._workspace.index.entries
+        for position, change in enumerate(found.indexed):
+            earlier = self._undo.get(change.path)
+            if earlier and change.mtime == seeded_at and earlier[0] == change.entry:
+                found.indexed[position] = replace(change, owner=earlier[1])
+        self._keep_times(found.indexed, upper)
+        for position, change in enumerate(found.indexed):
+            if change.entry and change.entry.is_file and change.entry == entries.get(change.path):
+                with contextlib.suppress(OSError):
+                    old, new = (os.lstat(f"{each}/{change.path}") for each in (root, upper))
+                    is_alike = old.st_mode == new.st_mode and old.st_nlink == new.st_nlink == 1
+                    found.indexed[position] = replace(change, is_as_it_was=is_alike)
+        return found
 
     async def _link(self, plan: Plan, layer: Path) -> Result | Dropped:
         finished = await self._execute(plan, layer, layer / "upper", _refuse)
@@ -271,6 +279,7 @@ class LocalAttempt:
             stateful,
             tuple(sorted(clones)),
             compiled=compiled,
+            is_watched=bool(self._opens and self._opens.complete),
             peak=finished.peak,
         )
 

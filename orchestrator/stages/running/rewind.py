@@ -69,14 +69,10 @@ class Rewind:
         record = self._records.get(plan.name)
         if plan.pure or not record or record.stateful or (unchanged and not record.under):
             return {}
-        undo = {}
-        for place in {*record.written, *record.under, *map(self._files.locate, (*reads, *plan.inputs))} - {
-            ""
-        }:
+        undo, written = {}, set(record.written)
+        for place in written.union(record.under, self._files.places((*reads, *plan.inputs))) - {""}:
             earlier = self._before_later_steps(plan, place)
-            if earlier.owner == plan.name or (
-                place in record.written and self._is_later(plan, self._writer(place))
-            ):
+            if earlier.owner == plan.name or (place in written and self._is_later(plan, self._writer(place))):
                 earlier = self._before(plan.name, place)
             if earlier.entry != self._index.entries.get(place) or earlier.owner != self._index.owners.get(
                 place, UPLOAD
