@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psutil
 
@@ -19,6 +19,7 @@ class Holding:
     now: int = 0
     peak: int = 0
     evicted: bool = False
+    turn: threading.Event = field(default_factory=threading.Event)  # set when there may be room for it
 
     @property
     def memory(self) -> int:
@@ -29,36 +30,48 @@ class Budget:
     def __init__(self, slots: int, memory: int) -> None:
         self._slots = slots
         self._memory = memory
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._waiting: list[Holding] = []
         self._running: list[Holding] = []  # oldest first
 
     @contextlib.contextmanager
     def admitting(self, holding: Holding) -> Iterator[None]:
         """Waits for the job's turn and for room, or until it is stopped."""
-        with self._changed:
+        with self._lock:
             self._waiting.append(holding)
-            while not (holding.stop.is_set() or (self._waiting[0] is holding and self._has_room(holding))):
-                self._changed.wait(0.2)
-            self._waiting.remove(holding)
-            self._running.append(holding)
-            self._changed.notify_all()
+        while not self._admit(holding):
+            holding.turn.wait(0.2)
         try:
             yield
         finally:
-            with self._changed:
+            with self._lock:
                 self._running.remove(holding)
-                self._changed.notify_all()
+                self._wake_first()
+
+    def _admit(self, holding: Holding) -> bool:
+        with self._lock:
+            holding.turn.clear()
+            if not (holding.stop.is_set() or (self._waiting[0] is holding and self._has_room(holding))):
+                return False
+            self._waiting.remove(holding)
+            self._running.append(holding)
+            self._wake_first()
+            return True
+
+    def _wake_first(self) -> None:
+        if self._waiting:
+            self._waiting[0].turn.set()
 
     def gauge(self, holding: Holding, now: int) -> None:
         """Near the limit it stops the youngest job, which has least to lose. The last may use it all."""
-        with self._changed:
+        is_short = _machine_is_short()
+        with self._lock:
             holding.now, holding.peak = now, max(holding.peak, now)
             staying = [each for each in self._running if not each.stop.is_set()]
             used = sum(each.now for each in staying)
             if len(staying) > 1:
                 is_settled = len(staying) == len(self._running)  # What a dying job frees is not yet free.
-                over = used > self._memory * _NEARLY_FULL or (is_settled and _machine_is_short())
+                over = used > self._memory * _NEARLY_FULL or (is_settled and is_short)
             else:
                 over = used > self._memory
             if over:
@@ -67,7 +80,7 @@ class Budget:
 
     def in_use(self) -> tuple[int, int]:
         """Slots, and memory."""
-        with self._changed:
+        with self._lock:
             return sum(each.slots for each in self._running), sum(each.now for each in self._running)
 
     def _has_room(self, holding: Holding) -> bool:

@@ -24,10 +24,13 @@ from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers.booth import Booth
 from workers.cache_front import Session
 from workers.sccache import Sccache
+from workers.system_headers import system_headers
 
 _STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
 _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
 _DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
+# Work on thousands of headers holds the interpreter. In many threads at once it would starve all the others.
+_one_at_a_time = threading.Lock()
 _contents = lru_cache(maxsize=1024)(Contents)
 
 
@@ -61,12 +64,21 @@ class Compile:
             return JobResult(self._job.id, starved=KILLED), {}
         if line := symptoms.no_space(self._result.exit_status, self._result.output):
             return JobResult(self._job.id, fault=f"its disk is full: {line}"), {}
+        with _one_at_a_time:
+            result = self._with_reads()
+        if result.fault or result.exit_status:
+            return result, {}
+        outputs = tuple(self._describe(path) for path in self._outputs())
+        blobs = {file.content: self._file(file.path) for file in outputs if file.entry.is_file}
+        return replace(result, outputs=outputs), blobs
+
+    def _with_reads(self) -> JobResult:
         job, files, reads = self._job, self._files, self._reads()
         digests, shipped = tuple(files.digests(reads)), list(self._booth.tree.shipped)
         own = [path for path, place in zip(reads, files.places(reads), strict=True) if not place]
         own = [path for path in own if not within(os.path.normpath(path), shipped)] if shipped else own
         if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
-            return JobResult(job.id, fault=f"{changed} changed during the compile"), {}
+            return JobResult(job.id, fault=f"{changed} changed during the compile")
         groups, digest_at = ReadSet.of(reads).groups, dict(zip(reads, digests, strict=True)).__getitem__
         contents = [_contents(group, tuple(map(digest_at, group.paths))) for group in groups]
         result = replace(
@@ -77,13 +89,9 @@ class Compile:
             checksums=checksums_of(contents),
         )
         if job.system_folders:
-            found = lexical.system_headers(files, reads, digests, job.system_folders)
+            found = system_headers(files, contents, digest_at, job.system_folders)
             result = replace(result, system_headers=found)
-        if result.exit_status:
-            return result, {}
-        outputs = tuple(self._describe(path) for path in self._outputs())
-        blobs = {file.content: self._file(file.path) for file in outputs if file.entry.is_file}
-        return replace(result, outputs=outputs), blobs
+        return result
 
     def _obstacle(self, sccache: Sccache) -> str | None:
         """What the user should hear of why sccache cannot be used; None if it can."""
@@ -138,8 +146,9 @@ class Compile:
         return any(marks.embeds_any or (marks.hides_macro and not is_cuda) for marks in self._marks())
 
     def _marks(self) -> list[lexical.Marks]:
-        reads = self._reads()
-        return [marks for _, _, marks in lexical.marked(self._files, reads, self._files.digests(reads))]
+        with _one_at_a_time:
+            reads = self._reads()
+            return [marks for _, _, marks in lexical.marked(self._files, reads, self._files.digests(reads))]
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
         argv = sccache.command(argv, bool(self._job.preprocess) and not session.private)

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from orchestrator.coordinator.broker import Broker
 from orchestrator.coordinator.dispatcher import Dispatcher
@@ -35,6 +37,7 @@ class _Member:
     differences: dict[str, str] = field(default_factory=dict)  # by toolchain
     silent_ticks: int = 0
     faults: int = 0  # in a row
+    taken: float = math.inf  # the number of the oldest job that it has picked up since its last renewal
     figures: Figures = field(default_factory=Figures)
 
 
@@ -44,6 +47,7 @@ class _Held:
     worker: str
     result: asyncio.Future[JobResult]
     offer: Future[bool]
+    number: int = field(default_factory=count().__next__)
     has_started: bool = False
     unlisted: int = 0  # renewals in a row that left it out
 
@@ -116,10 +120,18 @@ class Fleet:
             member.silent_ticks, member.figures = 0, figures
             for id, held in self._jobs.items():
                 if held.worker == worker:
-                    held.has_started |= id in jobs
-                    held.unlisted = 0 if id in jobs else held.unlisted + 1
+                    if id in jobs:
+                        self._note_start(held)
+                    # It waits its turn behind an older one, and more offers would only lengthen the queue.
+                    is_queued = not held.has_started and member.taken < held.number
+                    held.unlisted = 0 if id in jobs or is_queued else held.unlisted + 1
                     if held.unlisted > 1 and not held.result.done():
                         self._chase(member, held)
+            member.taken = math.inf
+
+    def _note_start(self, held: _Held) -> None:
+        if not held.has_started and (member := self._members.get(held.worker)):
+            held.has_started, member.taken = True, min(member.taken, held.number)
 
     def _chase(self, member: _Member, held: _Held) -> None:
         """A job is offered again and again, since a broker may lose all that it holds."""
@@ -244,4 +256,6 @@ class Fleet:
 
     def report(self, result: JobResult) -> None:
         if (held := self._jobs.get(result.id)) and not held.result.done():
+            if not result.fault:
+                self._note_start(held)
             held.result.set_result(result)

@@ -87,13 +87,22 @@ class Files:
             for path, name, entry in zip(paths, names, map(entries.get, names), strict=True)
         ]
 
+    def names_in(self, folders: Sequence[str]) -> set[str] | None:
+        """What lies right in any of them. None unless the disk alone says."""
+        found = set[str]()
+        for folder in folders:
+            if folder not in self._listings:
+                self._listings[folder] = self._listing(folder)
+            if (listing := self._listings[folder]) is None:
+                return None
+            found |= listing
+        return found
+
     def files_in(self, folders: Sequence[str], names: Collection[str]) -> list[str]:
         """The paths of those names that are files there. Most are not, and one listing shows that."""
         starts, paths = list(map(_first_part, names)), []
         for folder in folders:
-            if folder not in self._listings:
-                self._listings[folder] = self._listing(folder)
-            listing = self._listings[folder]
+            listing = self.names_in([folder])
             possible = names if listing is None else compress(names, map(listing.__contains__, starts))
             paths += [f"{folder}/{name}" for name in possible]
         return list(compress(paths, self.digests(paths)))

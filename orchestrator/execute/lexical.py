@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import compress
 
 from orchestrator.execute.files import Files
 from orchestrator.store.digests import digest_bytes
@@ -130,25 +129,6 @@ def marked(files: Files, paths: Sequence[str], digests: Sequence[str]) -> list[t
         for path, digest, known in zip(paths, digests, map(_by_digest.get, digests), strict=True)
         if digest
     ]
-
-
-def system_headers(
-    files: Files, reads: Sequence[str], digests: Sequence[str], folders: Sequence[str]
-) -> tuple[str, ...]:
-    """The files in `folders` that a compile could have meant. Two machines must agree on these too."""
-    marks = [each for _, _, each in marked(files, reads, digests)]
-    read, included = set(map(base, reads)), set[str]().union(*[each.includes for each in marks])
-    names = set(compress(included, map(read.__contains__, map(base, included))))
-    names.update(probed(marks), [PREDEFINED] * bool(marks))
-    return tuple(files.files_in(folders, names))
-
-
-def probed(marks: Sequence[Marks]) -> set[str]:
-    """The names that a compile of these texts may ask `__has_include` about."""
-    names = set[str]().union(*[each.probes for each in marks])
-    if any(each.computes_probe for each in marks):
-        names.update(*[each.mentions for each in marks])
-    return names
 
 
 def volatile(marks: Sequence[Marks]) -> str:

@@ -10,12 +10,15 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from weakref import WeakSet
 
 from orchestrator.execute import memory, process
 from orchestrator.execute.process import Finished, Launch
 
 SHELL = ("/bin/sh", "-s")
 _MARK_BYTES = 64
+_WATCHED_CLOSELY = 8  # commands at once. More share that many looks, or looking would take a whole core.
+_running: WeakSet["Resident"] = WeakSet()
 
 
 class Resident:
@@ -50,18 +53,21 @@ class Resident:
             shell.stdin.flush()
         pipe = select.poll()
         pipe.register(shell.stdout, select.POLLIN)
+        _running.add(self)
         while not (end := self._end.search(tail)):
+            stretch = max(1, len(_running) / _WATCHED_CLOSELY)
             output.add(tail[:-_MARK_BYTES])
             tail = tail[-_MARK_BYTES:]
-            if pipe.poll(process.POLL_SECONDS * 1000):
+            if pipe.poll(process.POLL_SECONDS * stretch * 1000):
                 if not (chunk := os.read(shell.stdout.fileno(), 1 << 16)):
                     break
                 tail += chunk
-            if time.monotonic() - sampled > process.SAMPLE_SECONDS:
+            if time.monotonic() - sampled > process.SAMPLE_SECONDS * stretch:
                 gauge(self.memory())
                 sampled = time.monotonic()
             if stop and stop.is_set():
                 process.kill(shell, in_namespace=True)
+        _running.discard(self)
         output.add(tail[: end.start()] if end else tail)
         status = int(end[1]) if end else process.status_of(shell) or 1
         return Finished(status, output.text(), time.monotonic() - began)

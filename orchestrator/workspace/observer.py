@@ -121,7 +121,7 @@ class Observer:
         )
 
     def system_headers(self, files: Files, reads: ReadSet, folders: Folders) -> set[str]:
-        """What `lexical.system_headers` gives a worker that has the same files."""
+        """What a worker finds that has the same files."""
         headers = self._refresh(files)
         groups = [self._group(headers, each) for each in reads.groups]
         any_mention = any(marks.computes_probe for group in groups for _, marks in group.unusual)

@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from orchestrator.execute import lexical
 from orchestrator.execute.depfile import parse_depfile
 from orchestrator.execute.files import Files
 from orchestrator.store.blobs import BlobStore
@@ -14,6 +13,7 @@ from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.workspace.observer import Observer, Search
 from orchestrator.workspace.workspace import Workspace
+from workers.system_headers import system_headers
 
 FOLDERS = ["src", "src/a", "src/b", "src/a/sub", "src/b/sub", "src/c", "src/c/sub", "src/unsearched"]
 NAMES = ["x.h", "y.h", "z.h", "w.h"]
@@ -105,7 +105,8 @@ def test_equal_observations_mean_equal_text_whatever_the_observer_remembers(tmp_
         if reads:
             results.append((reads, tree.digest(reads), text))
             files, folders = tree.files(), tree.search.folders[-1:]
-            theirs = lexical.system_headers(files, list(reads), files.digests(list(reads)), folders)
+            contents = tree.workspace.observer.contents(files, reads)
+            theirs = system_headers(files, contents, files.digest, folders)
             assert tree.workspace.observer.system_headers(files, reads, folders) == set(theirs)
     assert hits > 20
 
