@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.execute.lexical import of_defines, probed, scan, volatile
+from orchestrator.execute.lexical import of_defines, scan, volatile
 from orchestrator.stages.lines import compile_line, link_line, shell
 
 
@@ -118,12 +118,12 @@ def test_the_lexical_scan_finds_what_a_depfile_omits():
     ],
 )
 def test_a_probe_is_found_however_it_is_laid_out(text):
-    assert "a.h" in probed([scan(text)])
+    assert "a.h" in probed(scan(text))
 
 
 @pytest.mark.parametrize("name", ["a b.h", "é.h", "a@2/b.h"])
 def test_a_computed_probe_may_ask_for_any_name(name):
-    assert name in probed([scan(f'#define NAME "{name}"\n#if __has_include(NAME)'.encode())])
+    assert name in probed(scan(f'#define NAME "{name}"\n#if __has_include(NAME)'.encode()))
 
 
 @pytest.mark.parametrize("test", ["ifdef ", "ifndef ", "if defined ", "if defined ( ", 'error "', "endif //"])
@@ -233,3 +233,7 @@ def test_a_file_has_the_same_layout_whatever_its_macros_are():
 def test_a_pragma_in_a_comment_hides_no_macro():
     assert scan(b"#pragma unroll COUNT\n").hides_macro
     assert not scan(b"// A macro wraps #pragma unroll for SYCL\n").hides_macro
+
+
+def probed(marks):
+    return marks.probes + marks.mentions * marks.computes_probe
