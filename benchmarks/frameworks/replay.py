@@ -8,6 +8,7 @@ import argparse
 import itertools
 import shutil
 import sys
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ import psutil
 from benchmarks.driver import peak_memory
 from benchmarks.frameworks import compilers, record
 from benchmarks.frameworks.build import try_wheel
-from benchmarks.frameworks.checkout import Framework
+from benchmarks.frameworks.checkout import CONFIG, Framework
 from benchmarks.frameworks.system import NAMES
 from benchmarks.frameworks.watching import Watched, watch
 from benchmarks.machines import Network
@@ -30,6 +31,7 @@ from orchestrator.stages.manifest import upstream
 _WORKERS, _SLOTS = 2, 128
 _CONFIG = ("--config", compilers.REPLAY)
 _EDITED = {"onnxruntime": "onnxruntime/core/graph/op.cc", "pytorch": "aten/src/ATen/native/Loss.cpp"}
+_FOR_TOOLS = ("CC", "CXX", "LDFLAGS")
 _TARGETS = {"onnxruntime": "onnxruntime", "pytorch": "torch_cpu"}
 
 
@@ -106,7 +108,10 @@ def _checking(edit: Watched) -> float:
 def _target(sheet: Sheet, framework: Framework, pace: float) -> None:
     with _cluster(framework, 0, 1, 2) as replay:
         target = _TARGETS[framework.name]
-        result = replay.network.client.submit(replay.folder, *_CONFIG, "--target", target)
+        # With a target no setup.py runs, which would turn these variables into CMake's options.
+        variables = tomllib.loads(framework.config)["config"][CONFIG].get("env", {})
+        flags = [f"-D{name}={value}" for name, value in variables.items() if name not in _FOR_TOOLS]
+        result = replay.network.client.submit(replay.folder, *_CONFIG, "--target", target, *flags)
         names = ", ".join(Path(each["path"]).name for each in result.json["artifacts"])
         sheet.row(f"--target {target}", f"{result.steps('compile').ran} compiles: {names}")
 

@@ -89,8 +89,8 @@ def choose(
             local += [name] if names_path else []
     told = {
         "The build gets this shell's {}.": sorted({*variables, *config.passed_env}),
-        "The config overrides this shell's {}.": overridden,
-        "The build does not get {}, which may be secret. To pass it, name it in `pass-env`.": secret,
+        "The config or --env overrides this shell's {}.": overridden,
+        "The build does not get {}, which may be secret. `pass-env` in orch.toml would pass it.": secret,
         "A remote build does not use this shell's {}. Pass what it needs with --env.": unused,
         "warning: the coordinator may not have the paths in this shell's {}.": local,
     }

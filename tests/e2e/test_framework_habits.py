@@ -159,7 +159,7 @@ def test_a_wheel_that_the_project_downloads_whole_is_not_called_a_build(project,
 def given_a_folder(project, script):
     project.write("gen.sh", f'echo "#define V $({script})" > v.h')
     project.write("data/ops", "1")
-    project.write("data/kernel", "1")
+    project.write("data/kernel.cu", "1")
     project.program(
         prints("V", "v.h"),
         """
@@ -170,10 +170,10 @@ def given_a_folder(project, script):
     )
 
 
-def test_a_generator_that_picks_files_from_a_folder_is_not_rerun_for_the_text_of_others(project):
+def test_a_generator_that_picks_files_from_a_folder_is_not_rerun_for_the_text_of_sources_there(project):
     given_a_folder(project, "cat $1/extra 2> /dev/null; cat $1/ops")
     assert project.built() == "1"
-    project.write("data/kernel", "22")
+    project.write("data/kernel.cu", "22")
     assert project.submit().steps("codegen").ran == 0
     project.write("data/ops", "2")
     assert project.built() == "2"
@@ -181,11 +181,21 @@ def test_a_generator_that_picks_files_from_a_folder_is_not_rerun_for_the_text_of
     assert project.built() == "32"
 
 
-@pytest.mark.parametrize("script", ["stat -c %s $1/kernel", "cat $1/ops > /dev/null; stat -c %s $1/k*"])
+def test_a_generator_that_picks_files_from_a_folder_may_ask_for_the_size_or_mode_of_others(project):
+    given_a_folder(project, "cat $1/ops; test -x $1/kernel.cu && printf 9; stat -c %s $1/table")
+    project.write("data/table", "1")
+    assert project.built() == "11"
+    project.write("data/table", "22")
+    assert project.built() == "12"
+    project.write("data/kernel.cu", "1", executable=True)
+    assert project.built() == "192"
+
+
+@pytest.mark.parametrize("script", ["stat -c %s $1/kernel.cu", "cat $1/ops > /dev/null; stat -c %s $1/k*"])
 def test_a_generator_that_lists_a_folder_or_opens_nothing_there_depends_on_all_of_it(project, script):
     given_a_folder(project, script)
     assert project.built() == "1"
-    project.write("data/kernel", "22")
+    project.write("data/kernel.cu", "22")
     assert project.built() == "2"
 
 

@@ -74,7 +74,7 @@ def test_a_credential_is_not_passed_and_its_value_not_shown(tmp_path, name, valu
 
 def test_the_config_and_a_pinned_toolchain_win(tmp_path):
     result = chosen(tmp_path, {"DEBUG": "1", "CUDAHOSTCXX": "g++"}, pinned=True, env=["DEBUG=0"])
-    assert (result.variables, result.notes) == ({}, ("The config overrides this shell's DEBUG.",))
+    assert (result.variables, result.notes) == ({}, ("The config or --env overrides this shell's DEBUG.",))
 
 
 def test_a_remote_build_gets_options_and_hears_of_this_machines_paths(tmp_path):

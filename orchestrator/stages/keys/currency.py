@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orchestrator.stages.context import Context
 from orchestrator.stages.keys.checkpoint import Checkpoint
 from orchestrator.stages.keys.facts import Action, Command
-from orchestrator.stages.keys.key import GIT, NAMES_BELOW, Keys
+from orchestrator.stages.keys.key import BUT_FOR_CODE, GIT, Keys
 from orchestrator.stages.manifest import Manifest
 from orchestrator.stages.plan import Plan
 from orchestrator.stages.running.attempts import Result
@@ -213,7 +213,7 @@ class Currency:
             place, entry = files.locate(path), files.entry(path)
             if entry == FOLDER:
                 wanted = place in uploaded and place != self._context.project and not plan.pure
-                path = path.rstrip("/") + NAMES_BELOW * (wanted and _picks_from(place, result))
+                path = path.rstrip("/") + BUT_FOR_CODE * (wanted and _picks_from(place, result))
             else:
                 wanted = bool(entry) or (place.startswith("src/") and path.startswith(f"{files.root}/src/"))
             is_own_link = files.relative(os.path.normpath(path)) in own

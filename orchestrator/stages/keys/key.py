@@ -19,7 +19,8 @@ from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import basename
 
 GIT = "src/.git"  # As a step's read, it stands for the state of every repository.
-NAMES_BELOW = "//"  # After a folder in a step's reads: it stands for the names in it, and not their content.
+BUT_FOR_CODE = "//"  # After a folder in a step's reads: the text of its sources and headers does not count.
+_CODE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".hxx", ".cuh")
 # These differ between users, and reach a compiler through its command line, its fingerprint or not at all.
 _NOT_FOR_COMPILERS = re.compile(
     r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F|MAKE)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|(?i:\w+_proxy)|MAX_JOBS|"
@@ -184,15 +185,20 @@ class Keys:
                 "",
                 self._rewind.seen_by(plan, folder) if folder and not plan.pure else self._files.entry(path),
             )
-        if path.endswith(NAMES_BELOW):
-            entries = ((name, uploaded[name]) for name in self._index.below(folder) if name in uploaded)
-            return digest_text(*(name if each.is_file else _describe(name, each) for name, each in entries))
+        if path.endswith(BUT_FOR_CODE):
+            names = filter(uploaded.__contains__, self._index.below(folder))
+            return digest_text(*(_outline(name, uploaded[name]) for name in names))
         if folder not in self._uploaded_folders:
             below = [
                 _describe(name, uploaded[name]) for name in self._index.below(folder) if name in uploaded
             ]
             self._uploaded_folders[folder] = digest_text(*below)
         return self._uploaded_folders[folder]
+
+
+def _outline(name: str, entry: Entry) -> str:
+    is_code = entry.is_file and entry.size and name.endswith(_CODE)
+    return f"{name} {entry.kind}" if is_code else _describe(name, entry)
 
 
 def _describe(name: str, entry: Entry | None) -> str:
