@@ -115,10 +115,10 @@ class Network:
         )
         port = machine.expect(r"listens on \S+:(\d+)")[1]
         machine.expect("orch submit")
-        found = re.findall(r"ORCH_TOKEN=(\S+)", machine.log)
+        state = machine.folder / "home/coordinator"
         self.tokens = {
-            role: variables.get("ORCH_TOKEN", token)
-            for role, token in zip(("worker", "client"), found, strict=True)
+            role: variables.get("ORCH_TOKEN") or (state / f"{role}.token").read_text().strip()
+            for role in ("worker", "client")
         }
         if not isolated:
             self._start("inner-relay", [*_RELAY, self._socket, port], {})

@@ -38,9 +38,9 @@ def serving(argv: Sequence[str | Path], port: int) -> Iterator[subprocess.Popen[
             process.kill()
 
 
-def redis(port: int) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
+def redis(port: int, *flags: str | Path) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
     program = programs.find({"redis-server": ""}, os.environ["PATH"])["redis-server"]
-    return serving([program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""], port)
+    return serving([program, "--bind", "127.0.0.1", "--port", str(port), "--save", "", *flags], port)
 
 
 @contextlib.contextmanager

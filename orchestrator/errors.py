@@ -1,5 +1,7 @@
 """Errors that a user sees: a cause, a way out and an exit status, never a traceback."""
 
+from orchestrator.credentials import masked
+
 
 class OrchError(Exception):
     """The build failed."""
@@ -8,6 +10,7 @@ class OrchError(Exception):
     reason = ""  # a stable word, for an error that a program can act on
 
     def __init__(self, cause: str, remedy: str = "") -> None:
+        cause, remedy = masked(cause), masked(remedy)
         super().__init__(f"{cause}\n{remedy}" if remedy else cause)
         self.cause = cause
         self.remedy = remedy

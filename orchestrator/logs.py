@@ -6,6 +6,7 @@ import os
 import sys
 from datetime import UTC, datetime
 
+from orchestrator.credentials import masked
 from orchestrator.errors import UsageError
 
 _LEVELS = ("debug", "info", "warning", "error")
@@ -38,10 +39,11 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.fromtimestamp(record.created, UTC)
         fields = {name: value for name in _FIELDS if (value := getattr(record, name, ""))}
-        trace = {"traceback": self.formatException(record.exc_info)} if record.exc_info else {}
+        trace = {"traceback": masked(self.formatException(record.exc_info))} if record.exc_info else {}
+        message = masked(record.getMessage())
         if self._for_people:  # json.dumps spells out control characters.
-            words = [f"{when.astimezone():%T}", json.dumps(record.getMessage())[1:-1]]
+            words = [f"{when.astimezone():%T}", json.dumps(message)[1:-1]]
             words += (f"{name}={json.dumps(value)}" for name, value in fields.items())
             return "\n".join([" ".join(words), *trace.values()])
         head = {"time": when.isoformat(timespec="milliseconds"), "level": record.levelname.lower()}
-        return json.dumps({**head, "role": self._role, "message": record.getMessage(), **fields, **trace})
+        return json.dumps({**head, "role": self._role, "message": message, **fields, **trace})

@@ -22,6 +22,7 @@ from orchestrator.wire.messages import Environment
 _SCRATCH, _STORE, _SERVER = "/run/orch", "/run/cache.sock", "/tmp/sccache.sock"
 _SHELLS = 2
 _MOST_PATHS = 100  # in its layer, which each job walks
+_MOST_ADDED = 2000  # A new booth is quicker than a look at more.
 _MOST_IDLE_BYTES = 64 << 20  # A server keeps some of what a large source took.
 
 
@@ -33,7 +34,7 @@ class Tree:
     entries: Mapping[str, Entry] | None
     shipped: Mapping[str, Path]  # folders from outside the tree, by the path that the job sees
     edition: int = 0
-    new_folders: Sequence[str] = ()
+    added: Sequence[str] = ()  # to this edition so far
 
     def files(self, job: Job, hidden: Sequence[str]) -> Files:
         mounted = {os.path.realpath(path): folder for path, folder in self.shipped.items()}
@@ -69,20 +70,26 @@ class Booth:
         self._resident: Resident | None = None
         self._own_files = 0
         self._is_spoiled = False
-        self._folders_seen = len(tree.new_folders)
+        self._added_seen = len(tree.added)
         for path in job.outputs:
             (self.written / path).parent.mkdir(parents=True, exist_ok=True)
 
     def admits(self, job: Job, tree: Tree) -> bool:
-        """An overlay may remember that a folder was missing, so new ones are made through it."""
-        self.tree, folders = tree, list(tree.new_folders[self._folders_seen :])
-        self._folders_seen += len(folders)
+        """An overlay may remember that a path was missing, so each new one must show through it."""
+        self.tree, added = tree, tree.added[self._added_seen :]
+        self._added_seen += len(added)
+        try:
+            top = f"{inside.root(self._resident.pid)}{ROOT}" if self._resident else ""
+        except OSError:
+            return False
+        if len(added) > _MOST_ADDED or not all(os.path.lexists(f"{top}/{path}") for path in added):
+            return False
         own = [
             folder
             for folder in set(map(os.path.dirname, job.outputs))
             if not (self.written / folder).is_dir()
         ]
-        return self._does("mkdir -p", [*folders, *own]) and self._does("touch -c", own)
+        return self._does("mkdir -p", own) and self._does("touch -c", own)
 
     def run(
         self,

@@ -17,10 +17,13 @@ _IDLE_SECONDS = 1
 
 
 class Booths:
-    def __init__(self, folder: Path, sandbox: Sandbox, sccache: Path, store: Path, slots: int) -> None:
+    def __init__(
+        self, folder: Path, sandbox: Sandbox, sccache: Path, strace: str, store: Path, slots: int
+    ) -> None:
         self._folder = folder
         self._sandbox = sandbox
         self._sccache = sccache
+        self._strace = strace
         self._store = store
         self._most_free = 2 * slots  # A slot's next job starts while the last one's outputs are read.
         self._free: list[tuple[object, Booth]] = []  # with what each fits, oldest first
@@ -73,9 +76,11 @@ class Booths:
             booth.close()
 
     def _setting(self, job: Job) -> Setting:
-        own, prefix = job.environment, str(self._sccache.parent.parent)
+        own = job.environment
+        program = Path(self._strace) if job.traced else self._sccache if job.cache_salt else Path("/")
+        prefix = str(program.parent.parent)
         variables = {name: value for name, value in own.variables.items() if not name.startswith("SCCACHE_")}
-        mounts = (*own.mounts, *[prefix] * bool(job.cache_salt and prefix != "/"))
+        mounts = (*own.mounts, *([prefix] if prefix != "/" else []))
         environment = replace(own, variables=variables, mounts=mounts)
         return Setting(self._sandbox, environment, job.folder, self._sccache, self._store)
 

@@ -6,6 +6,7 @@ import re
 import stat
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -18,9 +19,10 @@ from orchestrator.execute.files import Files
 from orchestrator.execute.host_view import within
 from orchestrator.execute.process import Finished
 from orchestrator.store.digests import digest_file, digest_text
-from orchestrator.store.read_sets import ReadSet
+from orchestrator.store.read_sets import ReadSet, pack_paths
 from orchestrator.store.tree import Kind
 from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
+from workers import trace
 from workers.booth import Booth
 from workers.cache_front import Session
 from workers.sccache import Sccache
@@ -29,6 +31,8 @@ from workers.system_headers import system_headers
 _STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
 _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
 _DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
+_PLACE = re.compile(r"(?m)^(\S[^:\n]*?)(?::(\d{1,9}):|\((\d{1,9})\):)")
+_OF_A_FLAG = re.compile(r"<command.line>")
 # Work on thousands of headers holds the interpreter. In many threads at once it would starve all the others.
 _one_at_a_time = threading.Lock()
 _contents = lru_cache(maxsize=1024)(Contents)
@@ -49,10 +53,13 @@ class Compile:
             *(() if job.depend_file else ("-MD", "-MF", f"{booth.seen_scratch}/reads.d")),
         ]
         self._started = 0
+        self._added_before = len(booth.tree.added)
         self._result = JobResult(job.id)
         self.session = Session(job.recache, cache(self._layout))
 
-    def run(self, sccache: Sccache) -> None:
+    def run(self, sccache: Sccache, strace: str) -> None:
+        if self._job.traced:
+            self._argv = trace.command(strace, self._booth.seen_scratch, self._argv)
         obstacle = self._obstacle(sccache)
         self._started = time.time_ns()
         result = self._compile_bare(obstacle) if obstacle is not None else self._compile_under(sccache)
@@ -66,11 +73,29 @@ class Compile:
             return JobResult(self._job.id, fault=f"its disk is full: {line}"), {}
         with _one_at_a_time:
             result = self._with_reads()
+        if self._job.traced and not result.fault:
+            result = self._with_missed(result)
         if result.fault or result.exit_status:
             return result, {}
         outputs = tuple(self._describe(path) for path in self._outputs())
         blobs = {file.content: self._file(file.path) for file in outputs if file.entry.is_file}
         return replace(result, outputs=outputs), blobs
+
+    def may_have_raced(self) -> bool:
+        """Whether a header that it could look for came while it ran, perhaps after sccache made its key."""
+        added = self._booth.tree.added[self._added_before :]
+        if not (added and self.session.held):
+            return False
+        probed = (name for marks in self._marks() for name in (*marks.probes, *marks.mentions))
+        return not set(map(lexical.base, added)).isdisjoint(map(lexical.base, (*self._reads(), *probed)))
+
+    def _with_missed(self, result: JobResult) -> JobResult:
+        job = self._job
+        if (paths := trace.missed(self._booth.scratch, job.folder)) is None:
+            said = result.output.strip()[-300:]
+            return JobResult(job.id, fault=f"this compile needs strace, which does not work there: {said}")
+        starts = tuple(f"{folder}/" for folder in (job.root, *job.outside))
+        return replace(result, missed=pack_paths(sorted(path for path in paths if path.startswith(starts))))
 
     def _with_reads(self) -> JobResult:
         job, files, reads = self._job, self._files, self._reads()
@@ -95,7 +120,7 @@ class Compile:
 
     def _obstacle(self, sccache: Sccache) -> str | None:
         """What the user should hear of why sccache cannot be used; None if it can."""
-        if not self._job.cache_salt:
+        if self._job.traced or not self._job.cache_salt:
             return ""
         if not sccache.front.store.is_up:
             return _STORE_IS_DOWN
@@ -116,7 +141,7 @@ class Compile:
         result = JobResult(self._job.id, "", finished.status, finished.output, notice=notice)
         if self._stop.is_set() or symptoms.starved(finished.status, finished.output):
             return result
-        if finished.status == 0 and not (session.served and self._doubts_hit()):
+        if finished.status == 0 and not (session.served and self._doubts_hit(finished.output)):
             return replace(result, cache_hit=session.served and not session.stored)
         if finished.status and session.missed and "sccache: " not in finished.output:
             return result  # It got as far as the compiler.
@@ -140,10 +165,25 @@ class Compile:
         marks = self._marks()
         return digest_text(*[each.layout for each in marks]) if marks else ""
 
-    def _doubts_hit(self) -> bool:
-        """sccache sees no embedded file, and no macro in a pragma."""
-        is_cuda = self._job.probe[-1:] == ("cu",)
-        return any(marks.embeds_any or (marks.hides_macro and not is_cuda) for marks in self._marks())
+    def _doubts_hit(self, output: str) -> bool:
+        """sccache sees no embedded file, no macro in a pragma, and nothing of what the preprocessor says."""
+        job, is_cuda = self._job, self._job.probe[-1:] == ("cu",)
+        if any(marks.embeds_any or (marks.hides_macro and not is_cuda) for marks in self._marks()):
+            return True
+        if self._cites_a_definition(symptoms.without_colours(output)):
+            return True
+        said = "" if job.hashes_lines else self._execute([*job.preprocess, "-o", "/dev/null"]).output
+        return not set(said.splitlines()) <= set(output.splitlines())
+
+    def _cites_a_definition(self, output: str) -> bool:
+        """A message quotes its line, and a macro's line may have changed under the same key."""
+        cited = defaultdict(set)
+        for name, line, in_brackets in _PLACE.findall(output):
+            cited[os.path.join(self._job.folder, name)].add(int(line or in_brackets))
+        return bool(_OF_A_FLAG.search(output)) or any(
+            self._files.digest(path) and not lines.isdisjoint(lexical.defining_lines(self._files.read(path)))
+            for path, lines in cited.items()
+        )
 
     def _marks(self) -> list[lexical.Marks]:
         with _one_at_a_time:
@@ -151,7 +191,7 @@ class Compile:
             return [marks for _, _, marks in lexical.marked(self._files, reads, self._files.digests(reads))]
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
-        argv = sccache.command(argv, bool(self._job.preprocess) and not session.private)
+        argv = sccache.command(argv, self._job.hashes_lines and not session.private)
         with sccache.front.serving(self._booth.name, session):
             return self._execute(argv, sccache.variables(self._job, self._booth))
 

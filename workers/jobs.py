@@ -20,9 +20,10 @@ from orchestrator.execute.sandbox import Sandbox
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import empty_folder
 from orchestrator.store.space import is_full
-from orchestrator.store.tree import Kind
+from orchestrator.store.tree import FOLDER, Kind
 from orchestrator.wire.jobs import (
     EVICTED,
+    OUTSIDE,
     Figures,
     FileState,
     Job,
@@ -56,8 +57,14 @@ class Jobs:
         empty_folder(self._scratch)
         self._sandbox = sandbox
         self._sccache = sccache
+        self._strace = settings.strace
         self.booths = Booths(
-            self._scratch, sandbox, sccache.program, sccache.front.socket, settings.worker.slots
+            self._scratch,
+            sandbox,
+            sccache.program,
+            settings.strace,
+            sccache.front.socket,
+            settings.worker.slots,
         )
         self._budget = Budget(settings.worker.slots, settings.worker.memory)
         self._devices = Devices(len(settings.worker.gpus), sandbox)
@@ -118,7 +125,7 @@ class Jobs:
             if job.device_seconds:
                 layer = cleanup.enter_context(overlay.temporary(self._scratch))
                 return self._devices.run(job, self._shipped(job, cleanup), layer, stop)
-            with self._tree(job) as (tree, position):
+            with self._tree(job) as tree:
                 files = tree.files(job, self._sandbox.hidden)
                 if differs := _difference(job, files):
                     return JobResult(job.id, differs=differs)
@@ -128,16 +135,16 @@ class Jobs:
                     booth = cleanup.enter_context(self.booths.lend(job, tree))
                     compile = Compile(job, booth, files, stop, partial(self._budget.gauge, holding))
                     if not stop.is_set():
-                        compile.run(self._sccache)
+                        compile.run(self._sccache, self._strace)
                 if holding.evicted:
                     return JobResult(job.id, peak=holding.peak, starved=EVICTED)
                 if stop.is_set():
                     return JobResult(job.id, fault=_ABORTED)
                 result, blobs = compile.result()
                 enclose(self._uplink.send(blobs))
-            if not (result.fault or result.starved):
+            if not (result.fault or result.starved or compile.may_have_raced()):
                 self._sccache.front.commit(compile.session)
-            return replace(result, position=position, peak=holding.peak)
+            return replace(result, peak=holding.peak)
         except grpc.RpcError as error:
             return JobResult(job.id, fault=(error.details() or "a call failed").splitlines()[0])
         except OSError as error:
@@ -147,21 +154,26 @@ class Jobs:
             return JobResult(job.id, fault=str(error))
 
     @contextlib.contextmanager
-    def _tree(self, job: Job) -> Iterator[tuple[Tree, int]]:
+    def _tree(self, job: Job) -> Iterator[Tree]:
         if not self._sandbox.bwrap:
-            yield Tree(Path(job.root), None, {}), job.needs.position
+            yield Tree(Path(job.root), None, {})
             return
         with contextlib.ExitStack() as held:
             shipped = self._shipped(job, held)
             mirror = held.enter_context(self._shelf.mirror(job.needs.workspace, self._uplink.follow))
-            view, position = held.enter_context(mirror.view(job.needs))
-            yield Tree(view.folder, view.entries, shipped, view.edition, view.new_folders), position
+            for data in job.enclosed:
+                self._shelf.put(data)
+            view = held.enter_context(mirror.view(job.needs, job.news, job.news_after))
+            for path in job.outside:
+                if view.entries.get(OUTSIDE + path) == FOLDER:
+                    shipped[path] = view.folder / (OUTSIDE + path)
+            yield Tree(view.folder, view.entries, shipped, view.edition, view.added)
 
     def _shipped(self, job: Job, held: contextlib.ExitStack) -> dict[str, Path]:
         shipped = {}
         for path, listing in job.folders.items():
             mirror = held.enter_context(self._shelf.mirror(listing, self._read_listing))
-            view, _ = held.enter_context(mirror.view(JournalPosition(listing, listing, 0)))
+            view = held.enter_context(mirror.view(JournalPosition(listing, listing, 0)))
             shipped[os.path.normpath(path)] = view.folder / "src"
         return shipped
 

@@ -1,18 +1,18 @@
-"""A worker's copy of a workspace, and the unchanging views of it that jobs hold."""
+"""A worker's copy of the files of a workspace that its jobs need, and the views of it that they hold."""
 
 import contextlib
 import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.execute.sandbox import FOLDERS
 from orchestrator.store.blobs import BadBlobError, BlobStore
-from orchestrator.store.folders import empty_folder, remove
+from orchestrator.store.folders import empty_folder, in_blocks, remove
 from orchestrator.store.tree import FOLDER, Entry, Kind, is_plain
-from orchestrator.wire.jobs import FileState, JournalPosition
+from orchestrator.wire.jobs import OUTSIDE, FileState, JournalPosition
 
 _FETCHED_AT_ONCE = 4096
 
@@ -26,14 +26,14 @@ class View:
     entries: dict[str, Entry] = field(default_factory=dict)
     behind: set[str] = field(default_factory=set)  # paths that have changed since its last update
     users: int = 0
-    edition: int = 0  # It counts the updates that brought more than new folders.
-    new_folders: list[str] = field(default_factory=list)  # in this edition
+    edition: int = 0  # It counts the updates that changed or removed something.
+    added: list[str] = field(default_factory=list)  # in this edition
 
 
 class Mirror:
     """sccache hashes a source and then reads it again, so a change in between would store a wrong object.
 
-    A view therefore changes only while no job holds it. If all are held, a new one is made of hard links.
+    So a view that a job holds only ever gains files. For any other change, a new one is made of hard links.
     """
 
     def __init__(self, name: str, folder: Path, blobs: BlobStore, follow: Follow, fetch: Fetch) -> None:
@@ -49,37 +49,41 @@ class Mirror:
         self._views: list[View] = []
         self._numbers = itertools.count()
         self._lock = threading.Lock()
+        self._counting = threading.Lock()  # A job that ends does not wait for another's download.
 
     @contextlib.contextmanager
-    def view(self, needs: JournalPosition) -> Iterator[tuple[View, int]]:
-        """A view at `needs` or later, and its position."""
+    def view(self, needs: JournalPosition, news: Sequence[FileState] = (), after: int = 0) -> Iterator[View]:
+        """A view at `needs` or later. `news` has all changes from the position `after` up to that."""
         with self._lock:
-            if needs.epoch != self._at.epoch or needs.position > self._at.position:
-                self._catch_up()
+            at = self._at.position if needs.epoch == self._at.epoch else 0
+            if news and after <= at < needs.position:
+                self._take_in(needs, news)
+            elif needs.epoch != self._at.epoch or needs.position > at:
+                self._take_in(*self._follow(replace(self._at, worker=needs.worker)))
             self.updating = True
             try:
                 view = self._choose()
             finally:
                 self.updating, self.progress = False, (0, 0)
-            view.users += 1
-            position = self._at.position
+            with self._counting:
+                view.users += 1
         try:
-            yield view, position
+            yield view
         finally:
-            with self._lock:
+            with self._counting:
                 view.users -= 1
 
-    def _catch_up(self) -> None:
-        reaches, files = self._follow(self._at)
+    def _take_in(self, reaches: JournalPosition, files: Sequence[FileState]) -> None:
         news = {file.path: file for file in files}
         if reaches.epoch != self._at.epoch:
             news = {path: FileState(path) for path in self._files} | news
         for path, file in news.items():
             if file == self._files.get(path, FileState(path)):
                 continue
-            if not (f"{path}/".startswith(("src/", "build/")) and is_plain(path)):
+            is_outside = path.startswith(f"{OUTSIDE}/") and file.kind != Kind.SYMLINK
+            if not ((is_outside or f"{path}/".startswith(("src/", "build/"))) and is_plain(path)):
                 raise ValueError(f"{path!r} is not a plain path in a workspace")
-            self.bytes += file.size - self._files.get(path, _GONE).size
+            self.bytes += _bytes(file) - _bytes(self._files.get(path, _GONE))
             if file.kind:
                 self._files[path] = file
             else:
@@ -89,7 +93,7 @@ class Mirror:
         self._at = reaches
 
     def _choose(self) -> View:
-        usable = [view for view in self._views if not view.users or self._lacks_only_folders(view)]
+        usable = [view for view in self._views if not view.users or _only_gains(view)]
         view = min(usable, key=lambda view: len(view.behind), default=None) or self._new_view()
         try:
             self._bring_up_to_date(view)
@@ -99,12 +103,6 @@ class Mirror:
                 remove(view.folder)
             raise
         return view
-
-    def _lacks_only_folders(self, view: View) -> bool:
-        return all(
-            path not in view.entries and self._files.get(path, _GONE).kind in ("", Kind.FOLDER)
-            for path in view.behind
-        )
 
     def _new_view(self) -> View:
         view = View(self.folder / str(next(self._numbers)), behind=set(self._files))
@@ -116,10 +114,8 @@ class Mirror:
 
     def _bring_up_to_date(self, view: View) -> None:
         paths = sorted(view.behind)
-        if self._lacks_only_folders(view):
-            new_folders = [path for path in paths if path in self._files]
-        else:
-            view.edition, view.new_folders, new_folders = view.edition + 1, [], []
+        if not _only_gains(view):
+            view.edition, view.added = view.edition + 1, []
         # Another view's file at the same path is shared by a hard link. Two paths never share an inode,
         # since GCC's `#pragma once` would take them for one file.
         donors = {path: other for other in self._views for path in paths if path not in other.behind}
@@ -131,7 +127,6 @@ class Mirror:
         for start in range(0, len(files), _FETCHED_AT_ONCE):
             self.progress = (start, len(files))
             self._place(view, files[start : start + _FETCHED_AT_ONCE], donors)
-        view.new_folders += new_folders
         view.behind.clear()
 
     def _place(self, view: View, files: Sequence[FileState], donors: Mapping[str, View]) -> None:
@@ -140,7 +135,9 @@ class Mirror:
         for file in files:
             path, target = file.path, f"{view.folder}/{file.path}"
             parent = path.rpartition("/")[0]
-            if parent and view.entries.get(parent) != FOLDER:
+            if path.startswith(f"{OUTSIDE}/"):  # No symlink lies there.
+                os.makedirs(f"{view.folder}/{parent}", exist_ok=True)
+            elif parent and view.entries.get(parent) != FOLDER:
                 raise ValueError(f"{path!r} is not inside a folder")
             if file.entry == FOLDER:
                 os.makedirs(target, exist_ok=True)
@@ -149,6 +146,7 @@ class Mirror:
             else:
                 os.replace(self._copy_out(file, wanted), target)
             view.entries[path] = file.entry
+            view.added.append(path)
 
     def _copy_out(self, file: FileState, wanted: Sequence[str]) -> str:
         try:
@@ -160,3 +158,11 @@ class Mirror:
 
 
 _GONE = FileState("")
+
+
+def _only_gains(view: View) -> bool:
+    return view.entries.keys().isdisjoint(view.behind)
+
+
+def _bytes(file: FileState) -> int:
+    return in_blocks(file.size) if file.kind else 0

@@ -10,9 +10,9 @@ from workers.booth import Booth
 from workers.cache_front import CacheFront
 from workers.probes import Probes
 
-# sccache hashes the preprocessor's output without its line markers.
+# sccache hashes the preprocessor's output without its line markers and its warnings.
 _WITH_LINES = """
-lines=$(eval "$ORCH_PREPROCESS" 2>/dev/null | command -p sha256sum) || exit
+lines=$(eval "$ORCH_PREPROCESS" 2>&1 | command -p sha256sum) || exit
 export SCCACHE_C_CUSTOM_CACHE_BUSTER="$SCCACHE_C_CUSTOM_CACHE_BUSTER $lines"
 exec "$0" "$@"
 """
@@ -37,6 +37,6 @@ class Sccache:
             "SCCACHE_CONF": "/dev/null",
             "SCCACHE_C_CUSTOM_CACHE_BUSTER": job.cache_salt,
         }
-        if job.preprocess:
+        if job.hashes_lines:
             variables["ORCH_PREPROCESS"] = shlex.join(job.preprocess)
         return variables

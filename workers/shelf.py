@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.store.blobs import BlobStore
-from orchestrator.store.folders import remove
+from orchestrator.store.digests import digest_bytes
+from orchestrator.store.folders import bytes_on_disk, in_blocks, remove
 from workers.mirror import Follow, Mirror
 
 Download = Callable[[Sequence[str]], None]
@@ -39,7 +40,7 @@ class Shelf:
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._fetching = threading.Lock()  # so that two mirrors never both fetch one blob
-        self._blob_bytes = sum(status.st_size for _, status in blobs.listing())
+        self._blob_bytes = sum(bytes_on_disk(status) for _, status in blobs.listing())
 
     @contextlib.contextmanager
     def mirror(self, name: str, follow: Follow) -> Iterator[Mirror]:
@@ -65,7 +66,12 @@ class Shelf:
             with self._fetching:
                 wanted = self._blobs.find_missing(missing)
                 self._download(wanted)
-                self._blob_bytes += sum(self._blobs.path(digest).stat().st_size for digest in wanted)
+                self._blob_bytes += sum(bytes_on_disk(self._blobs.path(digest).stat()) for digest in wanted)
+
+    def put(self, data: bytes) -> None:
+        if self._blobs.find_missing([digest_bytes(data)]):
+            self._blobs.put(data)
+            self._blob_bytes += in_blocks(len(data))
 
     def progress(self) -> tuple[int, int]:
         """Of the mirrors that are being updated: the files in place, and all that are wanted."""
@@ -78,10 +84,14 @@ class Shelf:
             return
         with self._lock, self._fetching:
             blobs = list(self._blobs.listing())
-            self._blob_bytes = sum(status.st_size for _, status in blobs)
+            self._blob_bytes = sum(bytes_on_disk(status) for _, status in blobs)
             idle = [(held.used, name, -1) for name, held in self._mirrors.items() if not held.users]
             filling = any(held.mirror.updating for held in self._mirrors.values())
-            loose = [] if filling else [(status.st_mtime, digest, status.st_size) for digest, status in blobs]
+            loose = (
+                []
+                if filling
+                else [(status.st_mtime, digest, bytes_on_disk(status)) for digest, status in blobs]
+            )
             excess = self._bytes() - self._cap * 0.9
             for _, name, size in sorted(idle + loose):
                 if excess <= 0:

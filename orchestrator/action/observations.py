@@ -47,6 +47,7 @@ class Observed:
     newest: int = 0  # the latest mtime among the workspace's files that it read
     volatile: str = ""  # why it relied on more than any observation can say, if it did
     embeds: bool = False
+    hides_a_name: bool = False  # It may have looked for a file that its text does not spell out.
 
     @cached_property
     def digest(self) -> str:

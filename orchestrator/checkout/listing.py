@@ -84,6 +84,10 @@ class Listing:
         self._doubtful: defaultdict[str, list[str]] = defaultdict(list)
         self._walk()
 
+    @property
+    def has_untracked(self) -> bool:
+        return not (self._tracked.issuperset(self.files) and self._tracked.issuperset(self.symlinks))
+
     def _open_root(self) -> bool:
         top = enclosing_top(self._root)
         if top is None:

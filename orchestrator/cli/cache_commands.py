@@ -36,7 +36,7 @@ def explain(
     if build and file is None and not os.path.isdir(build) and not re.fullmatch("[0-9a-f]{4,}", build):
         build, file = None, build
     api = connect(coordinator, Home(), tell)
-    found = _build_of(api, build, file)
+    found = _build_of(api, build, file, Home().owner() if coordinator.strip() else "")
     name = _in_checkout(file, found) if file else ""
     explanation = api.explain(found.id, name)
     if name and not explanation.steps and not explanation.causes and not os.path.isfile(file or ""):
@@ -83,10 +83,10 @@ def prune(
         raise typer.Exit(ClusterError.exit_status * request.sccache)
 
 
-def _build_of(api: Api, build: str | None, file: str | None) -> Build:
+def _build_of(api: Api, build: str | None, file: str | None, owner: str) -> Build:
     """A file's own checkout comes before the current folder's."""
     is_here = build is None and file and os.path.isfile(file)
-    return find_build(api, os.path.dirname(os.path.abspath(file or "")) if is_here else build)
+    return find_build(api, os.path.dirname(os.path.abspath(file or "")) if is_here else build, owner)
 
 
 def _in_checkout(file: str, build: Build) -> str:

@@ -11,7 +11,9 @@ from orchestrator.cli.flags import Coordinator, Json, Name
 from orchestrator.cli.terminal import one_line, show, show_json, tell
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
-from orchestrator.client.fetch import prepare
+from orchestrator.client.fetch import put_report
+from orchestrator.client.output_folder import check_destination
+from orchestrator.client.output_record import REPORT
 from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
 from orchestrator.units import duration
@@ -37,17 +39,19 @@ def report(
     from orchestrator.report import trace as perfetto
 
     api = connect(coordinator, Home(), tell)
-    found = find_build(api, build)
+    found = find_build(api, build, Home().owner() if coordinator.strip() else "")
     profile = Profile.decode(_blob(api, found.profile)) if found.profile else Profile()
     events = api.events(found.id, past_only=True)
     facts = findings.examine(found, events, profile, api.headers(found.id), api.explain(found.id).causes)
-    if out is None:
-        prepare(Path(found.out), Path(found.checkout))
-    page_file = _file("--out", found.out if out is None else out, "orch-report.html", page.MARK)
+    page_file = Path(found.out, REPORT) if out is None else _file("--out", out, REPORT, page.MARK)
     trace_file = None if trace is None else _file("--trace", trace, "orch-trace.json", perfetto.MARK)
     if trace_file and trace_file.resolve() == page_file.resolve():
         raise UsageError("--out and --trace name the same file", "Give each its own.")
-    path = _write(page_file, page.render(facts))
+    if out is None:
+        check_destination(Path(found.out), Path(found.checkout))
+        path = str(put_report(api, found, page.render(facts).encode(), tell))
+    else:
+        path = _write(page_file, page.render(facts))
     trace_path = trace_file and _write(trace_file, perfetto.render(facts))
     if json:
         return show_json({"path": path, "trace": trace_path, **facts.as_json()})

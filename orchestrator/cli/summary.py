@@ -78,6 +78,7 @@ def as_text(build: Build) -> str:
     if verified := build.verification:
         lines += [f"  imported   {_some(verified.imported)}"] * bool(verified.imported)
         lines += [f"  external   {_some(verified.external)}"] * bool(verified.external)
+        lines += (f"  NOT TRIED  {one_line(text)}" for text in verified.untried[:_ARTIFACTS_NAMED])
         lines += [f"  GPU check  {_GPU[verified.gpu]}"] if verified.gpu in _GPU else []
     if build.local_compiles:
         lines.append(f"  {counted(build.local_compiles, 'compile')} had to run on the coordinator, uncached")

@@ -44,8 +44,9 @@ class Api:
     def get(self, id: str) -> Build:
         return decode(self._ask("Get", proto.BuildName(id=id), _ANSWER_SECONDS), Build)
 
-    def builds(self, checkout: str = "", limit: int = 20) -> list[Build]:
-        listed = self._ask("List", proto.ListRequest(checkout=checkout, limit=limit), _ANSWER_SECONDS)
+    def builds(self, checkout: str = "", limit: int = 20, owner: str = "") -> list[Build]:
+        request = proto.ListRequest(checkout=checkout, limit=limit, owner=owner)
+        listed = self._ask("List", request, _ANSWER_SECONDS)
         return [decode(build, Build) for build in listed.builds]
 
     def cancel(self, id: str) -> Build:

@@ -1,6 +1,8 @@
 """Submits builds, follows them and downloads their artifacts."""
 
+import math
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,8 +11,9 @@ from pathlib import Path
 
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
-from orchestrator.client.fetch import check_destination, fetch, fetch_paths
+from orchestrator.client.fetch import fetch, fetch_paths
 from orchestrator.client.link import Link
+from orchestrator.client.output_folder import check_destination
 from orchestrator.client.submit import Submission, submit
 from orchestrator.config import values
 from orchestrator.embedded.home import Home
@@ -24,8 +27,16 @@ Settings = Mapping[str, str | int | bool] | Sequence[str]  # a table, or NAME=VA
 class Submitted:
     """A build on the coordinator. `build` is its state when it was last looked at."""
 
-    def __init__(self, api: Api, build: Build) -> None:
+    def __init__(
+        self,
+        api: Api,
+        build: Build,
+        tell: Callable[[str], None] = lambda _: None,
+        submitted_here: float = math.inf,
+    ) -> None:
         self._api = api
+        self._tell = tell
+        self._submitted_here = submitted_here
         self.build = build
 
     def events(self, past_only: bool = False) -> Iterator[Event]:
@@ -62,7 +73,7 @@ class Submitted:
             raise OrchError(
                 cause, "`orch logs` shows why." if build.ended else "`orch watch` waits for its end."
             )
-        return fetch(self._api, build, self._destination(out))
+        return fetch(self._api, build, self._destination(out), self._submitted_here, self._tell)
 
     def download_paths(
         self, globs: Sequence[str], out: str | os.PathLike[str] | None = None
@@ -74,7 +85,7 @@ class Submitted:
             raise UsageError(
                 f"--path: {error}", "Start it with build/ or src/, and put it in quotes."
             ) from None
-        return fetch_paths(self._api, self.build, patterns, self._destination(out))
+        return fetch_paths(self._api, self.build, patterns, self._destination(out), self._tell)
 
     def shell(self, command: str = "", tell: Callable[[str], None] = lambda _: None) -> int:
         """Connects this process's standard streams to a shell in the workspace, and returns its status."""
@@ -138,12 +149,14 @@ class Client:
         )
         if asked.audit and no_cache:
             raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")
-        return Submitted(*submit(asked, self._home, lambda: self._connect(to_submit=True), self._tell))
+        api, build = submit(asked, self._home, lambda: self._connect(to_submit=True), self._tell)
+        return Submitted(api, build, self._tell, time.time())
 
     def find(self, name: str | None = None, unended_first: bool = False) -> Submitted:
-        """By an id, its start, or a checkout's folder. The default is the current checkout's latest."""
+        """By an id, its start, or a checkout's folder. The default is your latest of the current checkout."""
         api = self._connect()
-        return Submitted(api, find_build(api, name, unended_first))
+        owner = self._home.owner() if self._address else ""
+        return Submitted(api, find_build(api, name, owner, unended_first), self._tell)
 
     def builds(self, limit: int = 20) -> list[Build]:
         """Newest first."""

@@ -33,15 +33,21 @@ def workers_of_embedded(api: Api) -> list[Worker]:
     return workers
 
 
-def find_build(api: Api, name: str | None, unended_first: bool = False) -> Build:
-    """By id, or the latest of a checkout: the one in or around the named folder, or else one below it."""
+def find_build(api: Api, name: str | None, owner: str, unended_first: bool = False) -> Build:
+    """By id, or the latest of a checkout: the one in or around the named folder, or else one below it.
+
+    Other machines may have the same paths, so on a shared cluster only the builds of `owner` count.
+    """
     if name is not None and not os.path.isdir(name):
         return api.get(name)
     folder = Path(os.path.realpath(name or "."))
     for candidate in (folder, *folder.parents):
-        if latest := api.builds(str(candidate), _BUILDS_SEARCHED if unended_first else 1):
+        if latest := api.builds(str(candidate), _BUILDS_SEARCHED if unended_first else 1, owner):
             return min(latest, key=lambda build: build.ended)
-    for build in api.builds(limit=_BUILDS_SEARCHED):
+    for build in api.builds(limit=_BUILDS_SEARCHED, owner=owner):
         if folder in Path(build.checkout).parents or folder in Path(build.out).parents:
             return build
-    raise UsageError(f"{folder} has no build yet", "Run `orch submit`, or name one that `orch builds` lists.")
+    whose = " of yours from this machine" if owner else ""
+    raise UsageError(
+        f"{folder} has no build{whose} yet", "Run `orch submit`, or name one that `orch builds` lists."
+    )

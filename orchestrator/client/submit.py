@@ -12,14 +12,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.checkout import outside_paths
 from orchestrator.checkout.hashing import write_cache
 from orchestrator.checkout.snapshot import snapshot
 from orchestrator.client import settings_cache, upload
 from orchestrator.client.api import Api
 from orchestrator.client.borrowing import borrow
 from orchestrator.client.environment import capture, for_remote, private_python
-from orchestrator.client.fetch import check_destination
 from orchestrator.client.link import StaleUploadError
+from orchestrator.client.output_folder import check_destination
 from orchestrator.client.ticker import Ticker
 from orchestrator.config import mentions, shell_variables, starters
 from orchestrator.config.load import load, parse_settings
@@ -27,6 +28,7 @@ from orchestrator.config.mentions import Mentions
 from orchestrator.config.project import checkout_folder
 from orchestrator.config.resolved import Config
 from orchestrator.config.settings import Settings
+from orchestrator.credentials import masked
 from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.host import programs
@@ -102,7 +104,7 @@ def _submit_checkout(
                 if stale:
                     write_cache(cache_file, stale.encode())
                 request = _request(
-                    asked, config, mentioned, _Files(checkout, found, found.outside), out, tell
+                    asked, config, mentioned, _Files(checkout, found, found.outside), out, home, tell
                 )
                 ticker.doing = "Connecting to the cluster"
                 source = upload.send(connect(), checkout, found, state, ticker, thorough=number > 0)
@@ -127,7 +129,7 @@ def _submit_commit(
     check_destination(out, Path(url))
     home.create()
     source = connect().import_commit(url, asked.ref)
-    name = re.sub(r"://[^/]*@", "://", url)  # A password stays out of the history.
+    name = masked(re.sub(r"://[^/]*@", "://", url))  # A password stays out of the history.
     with tempfile.TemporaryDirectory(dir=home.client) as scratch:
         skeleton = Path(scratch, "checkout")
         tree = _fetch_skeleton(connect(), source, skeleton)
@@ -138,7 +140,7 @@ def _submit_commit(
         fetch = partial(_fetch_files, connect(), tree, skeleton)
         paths = [path for path, entry in tree.entries.items() if entry.is_file]
         mentioned, _ = mentions.find(skeleton, config.source, paths, _commands(config), fetch=fetch)
-        request = _request(asked, config, mentioned, _Files(skeleton, tree.entries, ()), out, tell)
+        request = _request(asked, config, mentioned, _Files(skeleton, tree.entries, ()), out, home, tell)
     return connect().submit(replace(request, checkout=name, source=source))
 
 
@@ -204,6 +206,7 @@ def _request(
     mentioned: Mentions,
     files: _Files,
     out: Path,
+    home: Home,
     tell: Callable[[str], None],
 ) -> BuildRequest:
     """All but its source."""
@@ -212,15 +215,21 @@ def _request(
     shell = shell_variables.choose(os.environ, config, mentioned, pinned, asked.remote)
     for text in filter(None, (note, *shell.notes)):
         tell(text)
+    outside = {}
     if asked.remote:
         environment, defines = for_remote(config, shell, files.checkout, files.sent)
+        named = outside_paths.named(environment, defines, files.outside, config.cluster_paths)
+        with Ticker(tell, "Hashing the folders outside the checkout"):
+            outside = {path: outside_paths.digest(path, home.client / "outside") for path in named}
     else:
         environment, defines = capture(config, shell, *files)
     retries = (*config.codegen_for, ("", config.codegen))
+    owner = home.owner()
+    client = owner if asked.remote else f"{os.geteuid()}@{socket.gethostname()}"
     return BuildRequest(
         config=config.name,
         # A local repository that is built both ways gets two workspaces.
-        client=f"{os.geteuid()}@{socket.gethostname()}" + " --git" * bool(asked.git),
+        client=f"{client} --git" if asked.git else client,
         checkout=str(files.checkout),
         source=Source(""),
         environment=environment,
@@ -247,4 +256,7 @@ def _request(
         dry_run=asked.dry_run,
         passed_env=tuple(sorted({*shell.variables, *config.passed_env})),
         borrowed=borrowed,
+        owner=owner,
+        partial=bool(asked.targets),
+        outside=outside,
     )

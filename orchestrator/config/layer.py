@@ -17,6 +17,7 @@ class Layer:
     pass_env: tuple[str, ...] | None = None
     artifacts: tuple[str, ...] | None = None
     mounts: tuple[tuple[str, str], ...] | None = None  # Each with the file and line that names it.
+    cluster_paths: tuple[str, ...] | None = None
     cuda_archs: tuple[str, ...] | None = None
     cuda_archs_as: Mapping[str, str] = field(default_factory=dict)
     toolchain: tuple[str, ...] | None = None
@@ -46,6 +47,7 @@ class Layer:
             pass_env=_either(self.pass_env, base.pass_env),
             artifacts=_either(self.artifacts, base.artifacts),
             mounts=_either(self.mounts, base.mounts),
+            cluster_paths=_either(self.cluster_paths, base.cluster_paths),
             cuda_archs_as={**base.cuda_archs_as, **self.cuda_archs_as},
             toolchain=_either(self.toolchain, base.toolchain),
             python=_either(self.python, base.python),

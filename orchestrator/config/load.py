@@ -4,6 +4,7 @@ This runs on every submit, so pydantic is imported only when there is a file for
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -23,6 +24,7 @@ from orchestrator.wire.messages import Package, Verify
 
 # Each built-in config, and the value that it gives the project's CUDA switch.
 _BUILT_IN = {"cpu-linux": "OFF", "gpu-linux": "ON"}
+_LIKE_THE_FILE = re.compile(r"\s*[._]?orch[._ -]to?ml(\.(txt|toml|rtf))?[.\s]*", re.IGNORECASE)
 
 
 def parse_settings(text: str) -> Settings:
@@ -49,6 +51,7 @@ def load(
     source = source_folder(checkout, settings, needs_cmake=False)
     presets = _presets(source, environ)
     lineage = _lineage(name, settings, presets)
+    _refuse_near_misses(lineage, settings)
     top = cmake_text.read_commands(source / "CMakeLists.txt")
     built_in = next((each for each in reversed(lineage) if each in _BUILT_IN), None)
     switch = find_switch(checkout, source, top) if built_in else None
@@ -122,6 +125,7 @@ def load(
         backend=backend.name if backend else "",
         package=package,
         verify=verify,
+        cluster_paths=tuple(os.path.normpath(os.path.expanduser(each)) for each in stack.cluster_paths or ()),
     )
 
 
@@ -153,6 +157,11 @@ def _package_and_verify(name: str, stack: Layer) -> tuple[Package | None, Verify
 
 def _settings(checkout: Path, parse: Callable[[str], Settings] = parse_settings) -> Settings:
     has_file = os.path.lexists(checkout / FILE_NAME)
+    if not has_file and (near := sorted(filter(_LIKE_THE_FILE.fullmatch, os.listdir(checkout)))):
+        raise UsageError(
+            f"Orch reads {FILE_NAME}, and the checkout has {quoted(near[0])} in its place",
+            f"Rename it to {FILE_NAME}. To build without it, give it an unlike name.",
+        )
     starter = None if has_file else starters.find(checkout)
     if not (has_file or starter):
         return Settings()
@@ -191,6 +200,26 @@ def _lineage(name: str, settings: Settings, presets: PresetFiles | UsageError) -
     if oldest in presets.presets:
         raise UsageError(f"{where}preset {quoted(oldest)} is hidden, for other presets to inherit", remedy)
     raise UsageError(f"{where}unknown config {quoted(oldest)}", remedy)
+
+
+def _refuse_near_misses(lineage: Sequence[str], settings: Settings) -> None:
+    """[config.GPU_linux] would be passed over for gpu-linux or, if it is asked for, lack the CUDA switch."""
+
+    def folded(name: str) -> str:
+        return re.sub(r"[\W_]", "", name).casefold()
+
+    for name in settings.tables:
+        if name in lineage:
+            rivals = [each for each in _BUILT_IN if each not in lineage]
+        else:
+            rivals = [
+                each for each in lineage if each not in (*settings.tables, settings.tables[name].extends)
+            ]
+        if meant := next((each for each in rivals if folded(each) == folded(name)), ""):
+            raise UsageError(
+                f"{FILE_NAME}: the config {quoted(name)} is nearly {quoted(meant)}, but counts as another",
+                f"Rename it to {meant}, or to something unlike it.",
+            )
 
 
 def _command_line(defines: Sequence[str], env: Sequence[str], targets: Sequence[str]) -> Layer:

@@ -38,6 +38,7 @@ def _table(name: str, table: ConfigTable, lines: KeyLines) -> Table:
         pass_env=table.pass_env,
         artifacts=table.artifacts,
         mounts=None if table.mounts is None else tuple((mount, mounts_at) for mount in table.mounts),
+        cluster_paths=table.cluster_paths,
         cuda_archs=None if table.cuda_archs is None else tuple(dict.fromkeys(table.cuda_archs)),
         cuda_archs_as=table.cuda_archs_as,
         toolchain=table.toolchain,

@@ -151,6 +151,7 @@ class ConfigTable(_Table):
     pass_env: Annotated[tuple[str, ...] | None, _list_of(values.env_key, values.words)] = None
     artifacts: Annotated[tuple[str, ...] | None, _list_of(values.artifact)] = None
     mounts: Annotated[tuple[str, ...] | None, _list_of(values.path)] = None
+    cluster_paths: Annotated[tuple[str, ...] | None, _list_of(values.path)] = None
     cuda_archs: Annotated[tuple[str, ...] | None, _list_of(values.cuda_arch, values.words)] = None
     cuda_archs_as: Annotated[dict[_EnvKey, _Spelling], _keyed_by(values.env_key)] = {}
     toolchain: Annotated[tuple[str, ...] | None, _list_of(values.package)] = None

@@ -13,6 +13,7 @@ from orchestrator.config.layer import variable
 from orchestrator.config.mentions import Mentions
 from orchestrator.config.resolved import Config
 from orchestrator.config.text import printable
+from orchestrator.credentials import is_credential
 
 # make sets its own *FLAGS for whatever it runs, with a job server that the build cannot reach.
 _FLAGS = re.compile(r"(?!(GNU)?MAKEFLAGS$|MFLAGS$)\w*FLAGS")
@@ -36,20 +37,13 @@ _NEVER = re.compile(
     r"NINJA\w*|VIRTUAL_ENV\w*|CONDA_\w+|PYTHON(HOME|PATH|USERBASE)|SKBUILD_BUILD_DIR|DESTDIR|"
     r"CMAKE_(GENERATOR\w*|MAKE_PROGRAM|BUILD_PARALLEL_LEVEL)|(?i:\w+_proxy)"
 )
-_CREDENTIAL = re.compile(
-    r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|(API|ACCESS|PRIVATE)KEY|"
-    r"(^|_)(KEYS?|PASS|PWD|PAT|AUTH|AUTHORIZATION|PRIVATE|SESSION|DSN|WEBHOOK)(_|$)",
-    re.IGNORECASE,
-)
-_CREDENTIAL_IN_VALUE = re.compile(r"://[^/\s]+@|PRIVATE KEY")
-_SWITCH_VALUE = re.compile(r"[01]?|on|off|true|false|yes|no", re.IGNORECASE)
 _PATH_IN_VALUE = re.compile(r"(?:^|[\s;:,=])(/[^\s;:,]+)")
 
 
 @dataclass(frozen=True)
 class Chosen:
     variables: dict[str, str]
-    for_scripts: tuple[str, ...]  # those of them that no compiler reads
+    for_scripts: tuple[str, ...]  # those that no compiler reads, the config's credentials included
     notes: tuple[str, ...]
 
 
@@ -80,7 +74,7 @@ def choose(
             overridden += [name] if stated[name] != value else []
         elif pinned and is_of_compiler:
             continue
-        elif not _FLAGS.fullmatch(name) and _is_credential(name, value):
+        elif not _FLAGS.fullmatch(name) and is_credential(name, value):
             secret.append(name)
         elif remote and (is_of_compiler or _FLAGS.fullmatch(name) or (names_path and name not in mentioned)):
             unused += [name] if value else []
@@ -94,16 +88,9 @@ def choose(
         "A remote build does not use this shell's {}. Pass what it needs with --env.": unused,
         "warning: the coordinator may not have the paths in this shell's {}.": local,
     }
+    private = [name for name, value in config.env.items() if is_credential(name, value)]
     return Chosen(
         variables,
-        tuple(name for name in variables if not _READ_BY_COMPILERS.fullmatch(name)),
+        tuple(name for name in (*variables, *private) if not _READ_BY_COMPILERS.fullmatch(name)),
         tuple(text.format(printable(", ".join(names))) for text, names in told.items() if names),
-    )
-
-
-def _is_credential(name: str, value: str) -> bool:
-    """`USE_AUTH=1` is only a switch."""
-    return bool(
-        _CREDENTIAL_IN_VALUE.search(value)
-        or (_CREDENTIAL.search(name) and not _SWITCH_VALUE.fullmatch(value))
     )

@@ -107,7 +107,7 @@ def package(value: object) -> str:
 
 
 def python_version(value: object) -> str:
-    if not (found := re.fullmatch(r"(?:python ?)?(3\.\d{1,3}(?:\.\d{1,3})?)", str(value).strip().lower())):
+    if not (found := re.fullmatch(r"(?:python ?)?(3\.\d{1,3}(?:\.\d{1,3})?t?)", str(value).strip().lower())):
         raise ValueError(f'{quoted(value)} is not a version such as "3.12"')
     return found[1]
 

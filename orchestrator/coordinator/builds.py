@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from orchestrator.checkout import outside_paths
 from orchestrator.coordinator import environments, visits
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
@@ -32,6 +33,7 @@ from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
 from orchestrator.store.costs import Costs
 from orchestrator.store.digests import digest_text
 from orchestrator.store.space import is_full
+from orchestrator.wire.mask import Mask
 from orchestrator.wire.messages import Audit, Build, BuildRequest, Event, Failure
 from orchestrator.workspace.workspace import Workspace
 
@@ -115,8 +117,14 @@ class Builds:
         self._store_late()
         audit = Audit() if request.audit else None
         build = Build(id, request.config, request.checkout, request.out, "queued", time.time(), audit=audit)
-        build = replace(build, workspace=name_of(request), passed_env=request.passed_env)
-        recorder = Recorder(build, self.history, self.metrics)
+        build = replace(
+            build,
+            workspace=name_of(request),
+            passed_env=request.passed_env,
+            owner=request.owner,
+            targets=request.targets if request.partial else (),
+        )
+        recorder = Recorder(build, self.history, self.metrics, Mask(request))
         self.history.put(recorder.summary(), request)
         self._start(request, recorder)
         return recorder.summary()
@@ -124,7 +132,7 @@ class Builds:
     def resume(self) -> None:
         """Goes on with the builds that an earlier process accepted."""
         for build, request in self.history.unended():
-            recorder = Recorder(replace(build, state="queued"), self.history, self.metrics)
+            recorder = Recorder(replace(build, state="queued"), self.history, self.metrics, Mask(request))
             recorder.resume()
             if request and recorder.summary().faults.restarts <= _MAX_RESTARTS:
                 self._start(request, recorder)
@@ -221,11 +229,16 @@ class Builds:
             recorder.begin(replace(request, clean=False))
             if self._notice:
                 recorder.note(self._notice, warning=True)
+            if request.outside:
+                with recorder.activity("comparing the folders outside the checkout with the client's"):
+                    caches = self.folder / "outside"
+                    await in_thread(outside_paths.require_same, request.outside, self._sandbox.hidden, caches)
+            visits.note_build(workspace, id)
             with recorder.activity("copying the checkout into its workspace"):
                 await in_thread(self._apply_upload, workspace, request.source.tree)
             with recorder.activity("getting the toolchain and Python ready"):
                 request, interpreter = await self._complete(request, recorder)
-            visits.leave_word(workspace, id, request)
+            visits.leave_word(workspace, id, recorder.mask.request(request))
             context = Context(
                 request,
                 workspace,

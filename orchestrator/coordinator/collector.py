@@ -18,7 +18,8 @@ from orchestrator.coordinator.inventory import Inventory, Owner, tally
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.errors import ClusterError
 from orchestrator.execute.threads import in_thread
-from orchestrator.stages.running import shipping
+from orchestrator.host import reserve
+from orchestrator.stages.running import listings
 from orchestrator.store.actions import Row
 from orchestrator.store.folders import empty_folder
 from orchestrator.wire.caches import Holding, Pruned, PruneRequest, Stored
@@ -51,19 +52,27 @@ class Collector:
             self._marker.touch()
 
     async def run(self) -> None:
-        """Collects every hour and after much has been written, and spends at most a tenth of its time so."""
+        """Collects every hour and after much has been written.
+
+        It spends at most a tenth of its time so, unless the disk may meanwhile have passed its cap.
+        """
         blobs, again_at, measure_at, trimmed_at = self._builds.blobs, math.inf, 0.0, 0
+        kept, rested_at = 0, 0.0
         async with self._lock:
             await in_thread(empty_folder, self._trash)
+        await in_thread(reserve.keep, self._builds.folder)
         while True:
             await asyncio.sleep(1)
             began = time.time()
             try:
-                grown = blobs.stored + blobs.copied > _GROWTH * self._caps.disk
+                written = blobs.stored + blobs.copied
+                grown = written > _GROWTH * self._caps.disk
+                if began < rested_at and not (grown and kept + written > self._caps.disk):
+                    continue
                 if grown or began > min(again_at, self._last_collection() + _ROUTINE_SECONDS):
                     blobs.stored = blobs.copied = trimmed_at = 0
-                    over = (await self.prune(PruneRequest())).kept > self._caps.disk
-                    again_at = time.time() + GRACE_SECONDS if over else math.inf
+                    kept = (await self.prune(PruneRequest())).kept
+                    again_at = time.time() + GRACE_SECONDS if kept > self._caps.disk else math.inf
                     measure_at = 0
                 elif blobs.stored - trimmed_at > _GROWTH * self._sccache.cap:
                     trimmed_at = blobs.stored
@@ -72,7 +81,7 @@ class Collector:
                 elif self.is_watched and began > measure_at:
                     await self.stats()
                     measure_at = began + _MEASURE_SECONDS
-                await asyncio.sleep(9 * (time.time() - began))
+                rested_at = began + 10 * (time.time() - began)
             except Exception:
                 _log.exception("a collection failed")
                 await asyncio.sleep(GRACE_SECONDS)
@@ -94,8 +103,10 @@ class Collector:
 
     async def prune(self, request: PruneRequest) -> Pruned:
         async with self._lock:
+            reserve.release(self._builds.folder)
             self._marker.touch()
             removed, kept = await self._prune_disk(request)
+            await in_thread(reserve.keep, self._builds.folder)
         try:
             removed["sccache"] = await asyncio.to_thread(
                 self._sccache.trim, 0 if request.sccache else self._sccache.cap
@@ -128,7 +139,7 @@ class Collector:
         builds.actions.drop_read_sets(read_sets, horizon)
         swept = await in_thread(builds.blobs.sweep, blobs, horizon)
         if swept:
-            shipping.forget_toolchains()
+            listings.forget_toolchains()
         await in_thread(empty_folder, self._trash)
         removed = tally(dropped) | {
             "blobs": Holding(len(swept), sum(inventory.blobs[each] for each in swept))

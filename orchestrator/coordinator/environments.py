@@ -93,14 +93,14 @@ def _own(request: BuildRequest, mounts: Mounts) -> Environment:
 
 
 def _interpreter(version: str, path: str, locks: Path, tell: Callable[[str], None]) -> str:
-    if not re.fullmatch(r"3\.\d{1,3}(\.\d{1,3})?", version):
+    if not re.fullmatch(r"3\.\d{1,3}(\.\d{1,3})?t?", version):
         raise UsageError(f"{version[:40]!r} is not a Python version", 'Write it as "3.12".')
-    name = "python" + ".".join(version.split(".")[:2])
+    number, is_free_threaded = version.removesuffix("t"), version.endswith("t")
+    name = "python" + ".".join(number.split(".")[:2]) + ("t" if is_free_threaded else "")
+    specs = (f"python={number}", "pip", *(["python-freethreading"] if is_free_threaded else []))
     candidates = [sys.executable, *(os.path.join(folder, name) for folder in path.split(":"))]
     usable = filter(None, (python.base_for_environments(program, version) for program in candidates))
-    return next(usable, "") or str(
-        pinned.install("python", (f"python={version}", "pip"), locks, tell) / "bin" / name
-    )
+    return next(usable, "") or str(pinned.install("python", specs, locks, tell) / "bin" / name)
 
 
 def _hints(prefix: Path) -> dict[str, str]:

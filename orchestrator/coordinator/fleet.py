@@ -22,7 +22,9 @@ _TICKS_PER_LEASE = 20
 _FAULTS_IN_A_ROW = 3
 _SET_ASIDE_SECONDS = 60
 _ABORT_SECONDS = 2.5
+_LATE_SECONDS = 4
 _PICK_UP_SECONDS = 20
+_NO_BROKER = "the broker cannot be reached"
 _log = logging.getLogger(__name__)
 
 
@@ -87,6 +89,15 @@ class Fleet:
         figures = ((name, self._members[name].figures) for name in sorted(names))
         return {name: (each.files_copied, each.files_wanted) for name, each in figures if each.files_wanted}
 
+    def unstarted(self, build: str) -> str:
+        """Why jobs of the build have not started, if that is taking long."""
+        for held in self._jobs.values():
+            is_late = held.unlisted * renewal_seconds(self.lease) >= _LATE_SECONDS
+            if held.job.build == build and is_late and not held.has_started:
+                is_sent = held.offer.done() and held.offer.result()
+                return f"{held.worker} has not picked up its job" if is_sent else _NO_BROKER
+        return ""
+
     def is_remote(self, worker: str) -> bool:
         return worker not in self._hosts
 
@@ -145,7 +156,7 @@ class Fleet:
         elif held.offer.done() and held.offer.result():
             fault = f"the worker {name} did not pick up the job"
         else:
-            fault = "the broker cannot be reached"
+            fault = _NO_BROKER
         member.orders.put_nowait(Order(abort=id))
         self.report(JobResult(id, fault=fault))
 
@@ -251,8 +262,10 @@ class Fleet:
             del self._jobs[job.id]
             self._release_if_drained(worker)
 
-    def has_jobs_in(self, workspace: str) -> bool:
-        return any(held.job.needs.workspace == workspace for held in self._jobs.values())
+    def has_jobs_in(self, workspace: str, worker: str) -> bool:
+        return any(
+            (held.job.needs.workspace, held.worker) == (workspace, worker) for held in self._jobs.values()
+        )
 
     def report(self, result: JobResult) -> None:
         if (held := self._jobs.get(result.id)) and not held.result.done():

@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.coordinator.builds import Builds
 from orchestrator.errors import OrchError
 from orchestrator.store.actions import Row
-from orchestrator.store.folders import bytes_below
+from orchestrator.store.folders import bytes_below, bytes_on_disk
 from orchestrator.store.tree import Tree
 from orchestrator.wire.caches import Holding
 
@@ -37,7 +37,9 @@ class Inventory:
     def __init__(self, builds: Builds, trees_in_use: Iterable[str]) -> None:
         """It blocks, and is safe in a thread while builds run."""
         self._builds = builds
-        listed = [(digest, status.st_size, status.st_mtime) for digest, status in builds.blobs.listing()]
+        listed = [
+            (digest, bytes_on_disk(status), status.st_mtime) for digest, status in builds.blobs.listing()
+        ]
         self.blobs = {digest: size for digest, size, _ in listed}
         rows, self.read_sets = builds.actions.survey()
         self.owners = [*self._workspaces(), *self._sources()]

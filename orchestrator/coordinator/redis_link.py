@@ -41,6 +41,7 @@ class RedisLink:
                 + ", or s3://BUCKET[/FOLDER]" * (name == "cache"),
             ) from None
         self._tunnels: set[asyncio.StreamWriter] = set()
+        self.for_a_cluster: RedisLink | None = None  # A tunnel reaches one node, so it leads here instead.
         self.url = url
         if parts.scheme == "rediss":  # Celery would otherwise accept any certificate.
             self.url += f"{'&' if parts.query else '?'}ssl_cert_reqs=required&ssl_check_hostname=true"
@@ -70,6 +71,10 @@ class RedisLink:
             url, protocol=2, retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)), **waits
         )
 
+    def cluster_client(self) -> redis.RedisCluster:
+        waits = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _ANSWER_SECONDS)
+        return redis.RedisCluster.from_url(self.url, protocol=2, require_full_coverage=False, **waits)
+
     def failure(self, error: Exception) -> ClusterError:
         place = "its socket" if self._is_socket else f"{self._parts.hostname}:{self._port}"
         return ClusterError(
@@ -83,6 +88,9 @@ class RedisLink:
 
     async def tunnel(self, sent: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         reader, writer = await self._open()
+        if self.for_a_cluster and await self._is_cluster(reader, writer):
+            writer.close()
+            reader, writer = await self.for_a_cluster._open()
 
         async def forward() -> None:
             with contextlib.suppress(OSError), contextlib.closing(writer):
@@ -100,6 +108,16 @@ class RedisLink:
             self._tunnels.remove(writer)
             forwarding.cancel()
             writer.close()
+
+    async def _is_cluster(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> bool:
+        """A single server answers with an error, on one line."""
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                writer.write(b"*2\r\n$7\r\nCLUSTER\r\n$4\r\nINFO\r\n")
+                return (await reader.readline()).startswith(b"$")
+        except OSError as error:
+            writer.close()
+            raise self.failure(error) from error
 
     async def _open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         parts = self._parts

@@ -1,12 +1,8 @@
 """sccache's store, as the coordinator measures it and keeps it under its cap."""
 
-import contextlib
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Protocol
-
-import redis
 
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.wire import entries
@@ -31,7 +27,7 @@ class SccacheStore:
     """Its methods block, and raise ClusterError if the store fails."""
 
     def __init__(self, url: str, cap: int | None, gateway: Path, is_on: bool) -> None:
-        """Workers speak only Redis's protocol. For S3 it is served at `gateway`, so they need no keys."""
+        """Workers speak only Redis's protocol. `gateway` serves it for S3 and for a Redis Cluster."""
         self.is_on = is_on  # If not, its entries are only kept.
         self.cap = cap or _DEFAULT_CAP
         self._backend: _Backend
@@ -43,9 +39,12 @@ class SccacheStore:
             self.kind, self.link = "S3", RedisLink("cache", f"redis+socket://{gateway}")
             self.check = bucket.ping
         else:
-            self.kind, self.link = "Redis", RedisLink("cache", url)
-            self._backend = server = _Redis(self.link)
-            self.check = server.ping
+            from orchestrator.coordinator.redis_entries import RedisEntries
+
+            self._backend = server = RedisEntries(link := RedisLink("cache", url))
+            entries.serve(gateway, server)
+            link.for_a_cluster = RedisLink("cache", f"redis+socket://{gateway}")
+            self.kind, self.link, self.check = "Redis", link, server.ping
 
     def holding(self) -> Holding:
         sizes = [entry.size for entry in self._backend.listing()]
@@ -61,38 +60,3 @@ class SccacheStore:
         for start in range(0, len(gone), _AT_ONCE):
             self._backend.delete(*(entry.key for entry in gone[start : start + _AT_ONCE]))
         return Holding(len(gone), sum(entry.size for entry in gone))
-
-
-class _Redis:
-    def __init__(self, link: RedisLink) -> None:
-        self._link = link
-        self._client = link.client()
-
-    def ping(self) -> None:
-        with self._calling():
-            self._client.ping()
-
-    def listing(self) -> Iterator[Listed]:
-        """Neither command counts as a use of the key. Under an LFU policy Redis keeps no idle times."""
-        with self._calling():
-            keys = self._client.scan_iter(f"{entries.PREFIX}*", _AT_ONCE)
-            while page := list(islice(keys, _AT_ONCE)):
-                pipeline = self._client.pipeline(transaction=False)
-                for key in page:
-                    pipeline.object("idletime", key)
-                    pipeline.memory_usage(key)
-                answers = [each if isinstance(each, int) else 0 for each in pipeline.execute(False)]
-                yield from map(
-                    Listed, answers[::2], (key.decode(errors="replace") for key in page), answers[1::2]
-                )
-
-    def delete(self, *keys: str) -> None:
-        with self._calling():
-            self._client.unlink(*keys)
-
-    @contextlib.contextmanager
-    def _calling(self) -> Iterator[None]:
-        try:
-            yield
-        except redis.RedisError as error:
-            raise self._link.failure(error) from None

@@ -22,7 +22,7 @@ from orchestrator.store.space import is_full
 from orchestrator.wire import transfer
 from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.jobs import Figures, JobResult
+from orchestrator.wire.jobs import Figures, JobResult, JournalPosition
 from orchestrator.wire.messages import Artifact, BuildRequest, Worker
 from orchestrator.wire.v1 import orch_pb2 as api
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
@@ -76,7 +76,8 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
 
     async def List(self, request: api.ListRequest, context: Call) -> api.BuildList:
         async with self._serving(context):
-            builds = self._builds.history.latest(request.checkout, min(request.limit or 20, _MAX_LISTED))
+            limit = min(request.limit or 20, _MAX_LISTED)
+            builds = self._builds.history.latest(request.checkout, limit, request.owner)
             return api.BuildList(builds=[encode(self._builds.current(build), api.Build) for build in builds])
 
     async def Cancel(self, request: api.BuildName, context: Call) -> api.Build:
@@ -230,26 +231,21 @@ class WorkService(work_pb2_grpc.WorkServicer):
                 yield work.Bytes(data=data)
 
     async def Follow(self, request: work.JournalPosition, context: Call) -> AsyncIterator[work.JournalPage]:
-        if not self._fleet.has_jobs_in(
-            request.workspace
-        ):  # Only while jobs run is the index the loop's alone.
+        # Only while jobs run is the index the loop's alone.
+        if not self._fleet.has_jobs_in(request.workspace, request.worker):
             await context.abort(grpc.StatusCode.NOT_FOUND, "the workspace has no job")
-        index = self._workspaces[request.workspace].index
-        reaches = work.JournalPosition(
-            workspace=request.workspace, epoch=index.epoch, position=index.position
+        supply = self._workspaces[request.workspace].supply_of(request.worker)
+        supply.catch_up()
+        reaches = encode(
+            JournalPosition(request.workspace, supply.epoch, supply.position, request.worker),
+            work.JournalPosition,
         )
-        # One state of the index is taken at once. It is encoded a page at a time, while the build goes on.
-        paths = list(index.changes_after(request.position if request.epoch == index.epoch else 0))
-        entries, mtimes = list(map(index.entries.get, paths)), list(map(index.mtimes.get, paths))
-        private = index.private.intersection(paths)
+        # One state is taken at once. It is encoded a page at a time, while the build goes on.
         page = work.JournalPage(reaches=reaches)
-        async for path, entry, mtime in paced(zip(paths, entries, mtimes, strict=True)):
-            if entry and path not in private and _is_text(path):
-                page.files.add(
-                    path=path, kind=entry.kind, content=entry.content, size=entry.size, mtime=mtime
-                )
-            elif _is_text(path):
-                page.files.add(path=path)
+        async for file in paced(
+            supply.changes_after(request.position if request.epoch == supply.epoch else 0)
+        ):
+            page.files.add(**vars(file))
             if len(page.files) == _PAGE:
                 yield page
                 page = work.JournalPage(reaches=reaches)
@@ -274,8 +270,3 @@ def _pages(artifacts: Sequence[Artifact]) -> Iterator[api.ArtifactList]:
         yield api.ArtifactList(
             artifacts=[encode(item, api.Artifact) for item in artifacts[start : start + _PAGE]]
         )
-
-
-def _is_text(path: str) -> bool:
-    """A generator may leave a name that is not UTF-8, which protobuf cannot carry."""
-    return path.isascii() or path.encode(errors="replace").decode() == path

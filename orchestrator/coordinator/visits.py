@@ -32,8 +32,14 @@ def leave_word(workspace: Workspace, build: str, request: BuildRequest) -> None:
     variables = {
         name: value for name, value in request.environment.variables.items() if _KEPT.fullmatch(name)
     }
-    kept = replace(request, environment=replace(request.environment, variables=variables))
+    kept = replace(request, environment=replace(request.environment, variables=variables, packages=""))
     workspace.ledger.put_fact(_FACT, (build, json_format.MessageToDict(encode(kept, api.BuildRequest))))
+
+
+def note_build(workspace: Workspace, build: str) -> None:
+    """Before it changes any file."""
+    if fact := workspace.ledger.fact(_FACT):
+        workspace.ledger.put_fact(_FACT, (build, fact[1]))
 
 
 def last_build(workspace: Workspace) -> str:
@@ -52,9 +58,9 @@ class Visits:
 
     async def files(self, build: Build, patterns: Sequence[str]) -> list[Artifact]:
         if self.has_shell(build.workspace):
-            return await _matching(self._site(self._workspaces.in_use[build.workspace], {}), patterns)
+            return await _matching(self._site(self._workspaces.in_use[build.workspace], {}), build, patterns)
         async with self._enter(build, {}) as site:
-            return await _matching(site, patterns)
+            return await _matching(site, build, patterns)
 
     @contextlib.asynccontextmanager
     async def for_shell(self, build: Build, variables: Mapping[str, str]) -> AsyncIterator[Site]:
@@ -89,9 +95,14 @@ class Visits:
         return Site(replace(request, environment=environment), workspace, self._sandbox, self._git_stores)
 
 
-async def _matching(site: Site, patterns: Sequence[str]) -> list[Artifact]:
+async def _matching(site: Site, build: Build, patterns: Sequence[str]) -> list[Artifact]:
     """A symlink gives the file that it leads to."""
     workspace, left = site.workspace, remains.read(site.workspace)
+    if (last := last_build(workspace)) != build.id:
+        raise UsageError(
+            f"the workspace no longer has the files of build {build.id}: build {last} has used it since",
+            f"Without --path you still get its artifacts. For the present files, name build {last}.",
+        )
     files: dict[str, Entry] = {}
     for pattern in patterns:
         if not pattern.startswith(("build/", "src/")):

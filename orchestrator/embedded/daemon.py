@@ -77,6 +77,7 @@ async def _serve(
         str(home.cluster / "worker"),
         record.address,
         programs["sccache"],
+        programs.get("strace", ""),
         sandbox.bwrap,
         sandbox.hidden,
         _WORKER_DISK,
@@ -122,6 +123,7 @@ def main(folder: str, identity: str, programs: dict[str, str]) -> None:
     logs.start("coordinator", "warning")  # Nothing rotates this log.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(programs["git"]), *os.get_exec_path()])
     home = Home(folder)
+    resources.raise_open_files()
     try:
         with FileLock(home.running_lock, timeout=5), ExitStack() as stack:
             asyncio.run(_serve(home, Options.from_environment(), identity, programs, stack))

@@ -2,12 +2,16 @@
 
 import json
 import os
+import secrets
+import socket
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 import platformdirs
 
 from orchestrator.errors import UsageError
+from orchestrator.store.digests import digest_text
 
 _FORMAT = 1
 
@@ -51,6 +55,13 @@ class Home:
                 f"cannot keep Orch's state in {self.folder}: {error.strerror}",
                 "Set ORCH_HOME to a folder that you can write.",
             ) from error
+
+    def owner(self) -> str:
+        """Names this user on this machine. Machines may share a name, or a home folder, but hardly both."""
+        self.create()
+        with suppress(FileExistsError):  # A symlink appears together with its text.
+            os.symlink(secrets.token_hex(16), self.client / "id")
+        return digest_text(str(os.geteuid()), socket.gethostname(), os.readlink(self.client / "id"))[:16]
 
     def record(self) -> Record | None:
         try:

@@ -13,11 +13,12 @@ from orchestrator.embedded import standby
 from orchestrator.embedded.home import Home, Record
 from orchestrator.embedded.options import Options
 from orchestrator.errors import ClusterError, UsageError
-from orchestrator.host import programs
+from orchestrator.host import programs, pulse, reserve
 
 RETIRE = signal.SIGUSR1  # stop once no build is left
 _START_SECONDS = 120
 _STOP_SECONDS = 60
+_HANG_SECONDS = 10
 _POLL_SECONDS = 0.02
 _LOG_BYTES = 8 << 20
 
@@ -64,9 +65,26 @@ def stop(home: Home) -> bool:
     """Whether one was running. Returns once all its processes are gone."""
     if found := running(home):
         _signal(home, found[1], signal.SIGTERM)
+        _see_to_its_end(home, found[1])
     if home.running_lock.exists():
         _await_end(home, _STOP_SECONDS)
     return bool(found)
+
+
+def _see_to_its_end(home: Home, pid: int) -> None:
+    """A daemon that was stopped is woken, with its children. One that hangs is killed, and they follow."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        daemon, began = psutil.Process(pid), time.monotonic()
+        for process in (daemon, *daemon.children(recursive=True)):
+            with suppress(psutil.Error):
+                process.resume()
+        while daemon.is_running() and daemon.status() != psutil.STATUS_ZOMBIE:
+            # It takes its pulse's file away as soon as it starts to stop.
+            if time.monotonic() - began > (_HANG_SECONDS if pulse.exists(home.cluster) else _STOP_SECONDS):
+                daemon.kill()
+            time.sleep(_POLL_SECONDS)
 
 
 def _signal(home: Home, pid: int, number: int) -> None:
@@ -93,7 +111,8 @@ def _await_end(home: Home, seconds: float) -> None:
 
 
 def _start(home: Home, options: Options, identity: str) -> Record:
-    names = ("redis-server", "sccache", "git", *["bwrap"] * options.sandbox)
+    names = ("redis-server", "sccache", "git", *(("bwrap", "strace") if options.sandbox else ()))
+    reserve.make_room(home.cluster / "coordinator", home.cluster / "worker")
     found = programs.find(dict.fromkeys(names, ""), os.environ.get("PATH", ""))
     if home.log.stat().st_size > _LOG_BYTES:
         home.log.replace(home.log.with_suffix(".old"))

@@ -1,23 +1,43 @@
 """Bubblewrap's options for the part of this machine that a command sees."""
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/sys")
+ADDED = ("/usr/local", "/opt")  # Other machines with the same distribution lack what lies here.
 
 
 def within(path: str, folders: Sequence[str]) -> bool:
     return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
 
 
-def options(mounts: Sequence[str], shipped: Mapping[str, Path], hidden: Sequence[str]) -> list[str]:
-    """`shipped` folders appear at paths that this machine may lack. Nothing in `hidden` shows, by any way."""
-    mounted = list(_SYSTEM)
-    words = list(_system_options())
+def is_visible(path: str, mounts: Sequence[str]) -> bool:
+    return within(path, (*_SYSTEM, *mounts))
+
+
+def options(
+    mounts: Sequence[str],
+    shipped: Mapping[str, Path],
+    hidden: Sequence[str],
+    temporary: Path | None = None,
+    stock: bool = False,
+) -> list[str]:
+    """`shipped` folders appear at paths that this machine may lack. Nothing in `hidden` shows, by any way.
+
+    /tmp lies below `temporary` or, with none, in memory. A `stock` system lacks what its owner has added.
+    """
+    mounted, words = list(_SYSTEM), []
+    for place in ("/tmp", "/var/tmp"):
+        words += ["--bind", tempfile.mkdtemp(dir=temporary), place] if temporary else ["--tmpfs", place]
+    words += _system_options()
+    veiled = [folder for folder in ADDED if stock and os.path.isdir(folder)]
+    words += (word for folder in veiled for word in ("--tmpfs", _real(folder)))
     for mount in sorted(mounts):
-        if not within(mount, mounted) and not within(_real(mount), hidden):
+        is_shown = within(mount, mounted[len(_SYSTEM) :] if within(mount, veiled) else mounted)
+        if not is_shown and not within(_real(mount), hidden):
             words += ["--ro-bind-try", mount, mount]
             mounted.append(mount)
     targets = {os.path.realpath(path) if within(path, mounted) else path: shipped[path] for path in shipped}
@@ -37,7 +57,7 @@ def options(mounts: Sequence[str], shipped: Mapping[str, Path], hidden: Sequence
 
 @cache
 def _system_options() -> list[str]:
-    words = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"]
+    words = ["--proc", "/proc", "--dev", "/dev"]
     for folder in _SYSTEM:
         if os.path.islink(folder):
             words += ["--symlink", os.readlink(folder), folder]

@@ -37,3 +37,10 @@ def own_files(bubblewrap: int, apart_from: str) -> int:
     top = root(bubblewrap)
     systems = (os.statvfs(top + folder) for folder in _OWN_FILE_SYSTEMS)
     return sum(each.f_files - each.f_ffree for each in systems) - os.path.lexists(top + apart_from)
+
+
+def own_bytes(bubblewrap: int) -> int:
+    """Of the files in those places, which are memory."""
+    folders = _OWN_FILE_SYSTEMS if processes(bubblewrap) else ()
+    systems = (os.statvfs(root(bubblewrap) + folder) for folder in folders)
+    return sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in systems)

@@ -17,6 +17,7 @@ _SPLICE = re.compile(rb"\\[ \t]*\n")
 _INCLUDE = re.compile(rb'include(?:_next)?\s*+(\(?)\s*+(?:<([^>\n]+)>|"([^"\n]+)")')
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
 _COMPUTED_PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[A-Za-z_]")
+_DEFINES_A_PROBE = re.compile(rb"define[ \t]+(\w+).{0,500}?__has_include")
 # Where it is neither called nor tested for, a macro stands for it.
 _UNCALLED_PROBE = re.compile(
     rb"(\b(?:(?:el)?ifn?def|undef|defined)[\s(]++)?__has_include(?:_next)?\b(?!\s*\()"
@@ -50,6 +51,7 @@ _TOKEN = re.compile(
 )
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _DEFINITION = re.compile(rb"\n[ \t]*+#[ \t]*define\b(?:.*\\\n)*.*")
+_INDENTATION = re.compile(rb"\n[ \t]*")
 _PRAGMA_OF_A_MACRO = re.compile(
     rb'ragma(?:\s+|\s*\(\s*")(?:pack|unroll|clang\s+loop|GCC\s+unroll)[^\n/]*?\b[A-Z_][A-Z\d_]*\b'
 )
@@ -77,6 +79,7 @@ class Marks:
     computes_include: bool
     computes_probe: bool
     passes_name: bool  # from one macro to another, as in `#define HAS_OP(x) HAS(<ops/x.h>)`
+    tests_a_macro: bool  # as in `#if __has_include(CONFIG)`
     volatile: str  # why no result may be reused, if so
     layout: str  # a digest of the text but for its macros, which says where each token stands
     once: bool
@@ -87,9 +90,13 @@ class Marks:
         return bool(self.embeds) or self.computes_embed
 
     @property
+    def hides_a_name(self) -> bool:
+        return self.tests_a_macro or self.computes_embed or self.volatile == _ASSEMBLED
+
+    @property
     def is_unusual(self) -> bool:
         """Whether it bears on how the rest of a compile's text is to be read."""
-        computes = self.computes_include or self.computes_probe or self.passes_name
+        computes = self.computes_include or self.computes_probe or self.passes_name or self.tests_a_macro
         return computes or self.embeds_any or bool(self.volatile)
 
 
@@ -107,6 +114,10 @@ class _Remembered(dict[str, Marks]):
 
 
 _by_digest = _Remembered()
+
+
+def is_known(digest: str) -> bool:
+    return digest in _by_digest
 
 
 def marks_of(files: Files, path: str, digest: str) -> Marks:
@@ -133,9 +144,13 @@ def marked(files: Files, paths: Sequence[str], digests: Sequence[str]) -> list[t
 
 def volatile(marks: Sequence[Marks]) -> str:
     """Why no compile of these texts may be reused, if so."""
-    if any(each.passes_name for each in marks) and any(each.computes_probe for each in marks):
-        return _ASSEMBLED
-    return next((each.volatile for each in marks if each.volatile), "")
+    return (
+        _ASSEMBLED if assembles_probe(marks) else next((each.volatile for each in marks if each.volatile), "")
+    )
+
+
+def assembles_probe(marks: Sequence[Marks]) -> bool:
+    return any(each.passes_name for each in marks) and any(each.computes_probe for each in marks)
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
@@ -180,6 +195,7 @@ def scan(text: bytes) -> Marks:
         computes_include=bool(_COMPUTED_INCLUDE.search(text)),
         computes_probe=bool(_COMPUTED_PROBE.search(text)) or not all(_UNCALLED_PROBE.findall(bare)),
         passes_name=bool(_PASSES_A_NAME.search(directives)),
+        tests_a_macro=_tests_a_macro(directives),
         volatile=_volatile(bare) or "embeds a file whose name is computed" * computes_embed,
         layout=layout,
         once=bool(_ONCE.search(text)),
@@ -187,11 +203,30 @@ def scan(text: bytes) -> Marks:
     )
 
 
+def _tests_a_macro(directives: bytes) -> bool:
+    """Also through a macro that stands for `__has_include`, if this text defines it or its name tells."""
+    if b"include" not in directives.lower():
+        return False
+    names = b"|".join([rb"(?i:\w*has_?include\w*)", *_DEFINES_A_PROBE.findall(directives)])
+    return bool(re.search(rb"(?m)^.[ \t]*(?:el)?if\b.*\b(?:%b)\s*\(\s*[A-Za-z_]" % names, directives))
+
+
 def _blank_lines(definition: re.Match[bytes]) -> bytes:
     """What only looks like a definition, at the end of a comment or a raw string, may have code after it."""
     text = definition[0]
     has_code = text.count(b"*/") > text.count(b"/*") or b')"' in text
-    return text if has_code else b"\n" * text.count(b"\n")
+    return text if has_code else b"".join(_INDENTATION.findall(text))  # -Wmisleading-indentation reads that.
+
+
+def defining_lines(text: bytes) -> set[int]:
+    """The numbers of those that a layout leaves out."""
+    text = b"\n" + text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    lines, line, reached = set[int](), 0, 0
+    for found in _DEFINITION.finditer(text):
+        line += text.count(b"\n", reached, found.start())
+        lines.update(range(line + 1, line + 1 + found[0].count(b"\n")))
+        reached = found.start()
+    return lines
 
 
 def _without(kind: str, text: bytes) -> bytes:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from weakref import WeakSet
 
-from orchestrator.execute import memory, process
+from orchestrator.execute import inside, memory, process
 from orchestrator.execute.process import Finished, Launch
 
 SHELL = ("/bin/sh", "-s")
@@ -73,7 +73,11 @@ class Resident:
         return Finished(status, output.text(), time.monotonic() - began)
 
     def memory(self) -> int:
-        return memory.of_tree(self.pid, in_namespace=True)
+        """Its /tmp counts too."""
+        total = memory.of_tree(self.pid, in_namespace=True)
+        with contextlib.suppress(OSError):
+            total += inside.own_bytes(self.pid)
+        return total
 
     def close(self) -> None:
         """Returns once every process in it is gone."""

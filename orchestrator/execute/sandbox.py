@@ -57,15 +57,24 @@ class Sandbox:
         shared: Mapping[str, Path] | None = None,
         shipped: Mapping[str, Path] | None = None,
         devices: Sequence[Path] = (),
+        temporary: Path | None = None,
+        stock: bool = False,
     ) -> Launch:
-        """With `overlay`, writes to the workspace land in `overlay/upper`. `shared` adds writable mounts."""
+        """With `overlay`, writes to the workspace land in `overlay/upper`. `shared` adds writable mounts.
+
+        `host_view.options` tells of the last two.
+        """
         variables = {"HOME": f"{self.root_of(workspace)}/home", **environment.variables}
         if not self.bwrap:
+            variables["GIT_CEILING_DIRECTORIES"] = str(workspace.parent)  # ORCH_HOME may lie in a repository.
             return Launch(process.under_reaper(argv), variables, folder)
         options = [self.bwrap, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"]
         read_only = {**prefixes(environment), **(shipped or {})}
         grafts = {path: source for path, source in read_only.items() if not within(path, [ROOT])}
-        options += ["--die-with-parent", *host_view.options(environment.mounts, grafts, self.hidden)]
+        options += [
+            "--die-with-parent",
+            *host_view.options(environment.mounts, grafts, self.hidden, temporary, stock),
+        ]
         # Root in a namespace cannot chown, which makes tar and cp -a fail.
         user, group = (os.geteuid(), os.getegid()) if os.geteuid() else (_NOBODY, _NOBODY)
         options += ["--uid", str(user), "--gid", str(group)]

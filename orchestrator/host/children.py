@@ -1,9 +1,11 @@
 """The daemon's helper processes: two Redis servers and the worker."""
 
 import logging
+import signal
 import subprocess
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +20,8 @@ from orchestrator.host import resources
 _MAX_CACHE_BYTES = 2 << 30
 _OWN_BYTES = 16 << 20  # Redis counts its own needs and its buffers against its cap.
 _START_SECONDS = 60
+_SAVE_SECONDS = 30
+_ANSWER_SECONDS, _SILENCES = 3, 3
 _log = logging.getLogger(__name__)
 
 
@@ -65,9 +69,32 @@ class RedisServer(Child):
         self._client = redis.Redis(
             unix_socket_path=str(socket),
             password=password or None,
-            socket_timeout=30,
+            socket_timeout=_ANSWER_SECONDS,
             retry=Retry(NoBackoff(), 0),
         )
+        self._asking = ThreadPoolExecutor(1)
+        self._asked = self._asking.submit(self._answers)
+        self._silences = 0
+
+    def revive(self) -> None:
+        """Also one that has stopped answering. No call waits for it."""
+        if self._asked.done():
+            self._silences = 0 if self._asked.result() else self._silences + 1
+            if self._silences >= _SILENCES:
+                _log.warning("the %s does not answer", self._name)
+                self._process.send_signal(signal.SIGCONT)
+                super().stop()
+                self._silences = 0
+            self._asked = self._asking.submit(self._answers)
+        super().revive()
+
+    def _answers(self) -> bool:
+        """A refusal is an answer too: it may be loading its file."""
+        try:
+            self._client.ping()
+        except redis.RedisError as error:
+            return not isinstance(error, redis.TimeoutError)
+        return True
 
     def await_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -80,13 +107,16 @@ class RedisServer(Child):
                 if not dump.exists():
                     break
                 dump.unlink()  # It is damaged, or a newer Redis wrote it. It held only what can be rebuilt.
-                self.revive()
+                super().revive()
             time.sleep(0.01)
         raise ClusterError(f"Redis did not start as the {self._name}", f"Its log is {self._folder}/log.")
 
     def stop(self) -> None:
-        with suppress(redis.RedisError):
-            self._client.shutdown()  # which saves the cache
+        if self._answers():
+            with suppress(redis.RedisError, subprocess.TimeoutExpired):
+                with suppress(redis.TimeoutError):
+                    self._client.shutdown()  # which saves the cache
+                self._process.wait(_SAVE_SECONDS)
         super().stop()
 
 

@@ -21,3 +21,7 @@ def is_beating(folder: Path) -> bool:
     with contextlib.suppress(OSError):
         return abs(time.time() - (folder / _NAME).stat().st_mtime) < SILENT_SECONDS
     return False
+
+
+def exists(folder: Path) -> bool:
+    return (folder / _NAME).exists()

@@ -13,7 +13,7 @@ from orchestrator.store.digests import digest_text
 _QUESTION = (
     "import json, site, sys; "
     "print(json.dumps([sys.prefix, sys.base_prefix, site.ENABLE_USER_SITE and site.USER_BASE, sys.path[1:], "
-    "'%d.%d' % sys.version_info[:2]]))"
+    "'%d.%d' % sys.version_info[:2] + 't' * ('t' in sys.abiflags)]))"
 )
 
 
@@ -25,7 +25,7 @@ class Python:
     user_base: str  # of `pip install --user`, if it holds packages
     folders: tuple[str, ...]  # that it imports from
     packages: str
-    version: str
+    version: str  # such as 3.12 or, if it is free-threaded, 3.13t
 
     def distributions(self) -> Iterator[tuple[str, str]]:
         """Each one's name and version."""
@@ -71,6 +71,7 @@ def base_for_environments(program: str, version: str) -> str:
     question = (
         "import ensurepip, os, platform, sys, sysconfig; "
         "assert os.path.exists(sysconfig.get_path('include') + '/Python.h'); "
+        f"assert ('t' in sys.abiflags) == {version.endswith('t')}; "
         "print(platform.python_version() + '.', os.path.realpath(sys._base_executable))"
     )
     try:
@@ -80,4 +81,4 @@ def base_for_environments(program: str, version: str) -> str:
     except (OSError, subprocess.SubprocessError):
         return ""
     found, _, base = os.fsdecode(answer).strip().partition(" ")
-    return base if found.startswith(f"{version}.") else ""
+    return base if found.startswith(f"{version.removesuffix('t')}.") else ""

@@ -3,11 +3,14 @@
 import math
 import os
 import re
+import resource
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+_OPEN_FILES = 1 << 16
 
 
 def cores(root: Path = Path("/")) -> int:
@@ -73,3 +76,12 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
             if not controllers or controller in controllers.split(","):
                 group = Path(path.lstrip("/"))
                 yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
+
+
+def raise_open_files() -> None:
+    """Each connection and each job holds some, and the usual limit is 1,024.
+
+    Commands inherit it. Some close every possible descriptor, so it stays well below a billion.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))

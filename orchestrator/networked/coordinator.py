@@ -3,8 +3,10 @@
 import asyncio
 import os
 import secrets
+import shlex
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.server import Coordinator, Settings
 from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
-from orchestrator.host import programs, pulse, resources
+from orchestrator.host import programs, pulse, reserve, resources
 from orchestrator.host.children import RedisServer, default_cache_size, start_broker, start_cache
 from orchestrator.host.socket_folder import socket_folder
 from orchestrator.networked import identity, machine
@@ -51,6 +53,8 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
     usable = machine.memory(options.memory)
     home, token = Home(), tokens.from_environment()
     home.create()
+    resources.raise_open_files()
+    reserve.make_room(home.coordinator)
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(home.coordinator / "lock", timeout=0))
@@ -78,6 +82,7 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
         cache = SccacheStore(
             store or own_redis("cache", start_cache, cap or 0), cap, sockets / "gateway", sccache
         )
+        shown = _tokens_to_show(home.coordinator, own)
         secured = options.certificate or not is_loopback(host)
         settings = Settings(
             folder=home.coordinator,
@@ -98,7 +103,7 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             _run(
                 settings,
                 children,
-                lambda port: show(_welcome(host, port, own, token * own.given, bool(secured))),
+                lambda port: show(_welcome(host, port, shown, token * own.given, bool(secured))),
             )
         )
 
@@ -120,11 +125,22 @@ async def _run(settings: Settings, children: list[RedisServer], announce: Callab
     await coordinator.stop(None)
 
 
-def _welcome(host: str, port: int, own: identity.Identity, token: str, secured: bool) -> str:
+def _tokens_to_show(folder: Path, own: identity.Identity) -> dict[str, str]:
+    """By role. Output that is no terminal may be a log, so it gets only the names of private files."""
+    shown = {}
+    for role, secret in own.secrets.items():
+        file, token = folder / f"{role}.token", f"{secret}.{own.pin}".rstrip(".")
+        if own.given:
+            file.unlink(missing_ok=True)
+            shown[role] = "..."
+        else:
+            identity.write_private(file, f"{token}\n")
+            shown[role] = token if sys.stdout.isatty() else f"$(cat {shlex.quote(str(file))})"
+    return shown
+
+
+def _welcome(host: str, port: int, shown: dict[str, str], token: str, secured: bool) -> str:
     name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    shown = {
-        role: "..." if token else f"{secret}.{own.pin}".rstrip(".") for role, secret in own.secrets.items()
-    }
     lines = [
         f"The coordinator listens on {name}:{port}, {'with TLS' if secured else 'for this machine only'}.",
         "To join a worker:",
@@ -134,6 +150,8 @@ def _welcome(host: str, port: int, own: identity.Identity, token: str, secured: 
     ]
     if host in ("0.0.0.0", "::"):
         lines.append(f"Where the name {name} is not known, any address of this machine will do.")
+    if shown[CLIENT].startswith("$"):
+        lines.append("The tokens are not printed, since this is no terminal. Copy those files' text.")
     if token:
         lines.append("Both use the ORCH_TOKEN that this coordinator was started with.")
     if token and secured and len(token) < _SHORT_TOKEN:

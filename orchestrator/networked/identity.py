@@ -76,11 +76,15 @@ def _kept(path: Path, token: str) -> dict[str, str]:
         **{role: f"orch_{role[0]}_{secrets.token_hex(16)}" for role in (CLIENT, WORKER)},
     }
     kept.update(_make_certificate(token))
+    write_private(path, json.dumps(kept))
+    return dict(kept)
+
+
+def write_private(path: Path, text: str) -> None:
     fresh = path.with_suffix(".new")
     with open(fresh, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        json.dump(kept, file)
+        file.write(text)
     fresh.replace(path)
-    return dict(kept)
 
 
 def _make_certificate(token: str) -> dict[str, str]:

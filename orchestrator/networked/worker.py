@@ -36,6 +36,7 @@ def become(
     usable, cap = machine.memory(memory), caps.size("--disk", disk)
     home = Home()
     home.create()
+    resources.raise_open_files()
     folder = home.workers / name
     folder.mkdir(exist_ok=True)
     sandbox = machine.sandbox(home, folder)
@@ -51,8 +52,15 @@ def become(
         installs_cuda=cuda,
         protocol=PROTOCOL,
     )
-    sccache = programs.find({"sccache": ""}, os.environ.get("PATH", ""))["sccache"]
+    found = programs.find({"sccache": "", "strace": ""}, os.environ.get("PATH", ""))
     settings = WorkerSettings(
-        worker, str(folder), coordinator, str(sccache), sandbox.bwrap, sandbox.hidden, cap
+        worker,
+        str(folder),
+        coordinator,
+        str(found["sccache"]),
+        str(found["strace"]),
+        sandbox.bwrap,
+        sandbox.hidden,
+        cap,
     )
     os.execv(sys.executable, [sys.executable, "-P", "-m", "workers", json.dumps(asdict(settings))])

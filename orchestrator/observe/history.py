@@ -1,10 +1,13 @@
 """Past and present builds, with their events and artifacts, in SQLite."""
 
 import json
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
 
 from orchestrator.observe import accounts
 from orchestrator.observe.accounts import Line
@@ -30,6 +33,7 @@ _MIGRATIONS = [
         build TEXT, stage TEXT, step TEXT, outcome TEXT NOT NULL, line TEXT NOT NULL,
         PRIMARY KEY (build, stage, step)) WITHOUT ROWID
     """,
+    "ALTER TABLE builds ADD COLUMN owner TEXT NOT NULL DEFAULT ''",
 ]
 _PAGE_BYTES = 1 << 20
 
@@ -45,26 +49,49 @@ class History:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database = open_database(path, _MIGRATIONS)
-        self._database.execute("PRAGMA secure_delete = FAST")  # A request's variables may be secrets.
+        # A request's variables may be secrets. SQLite would leave copies in its log and its free pages.
+        self._requests = path.with_name("requests")
+        self._requests.mkdir(0o700, exist_ok=True)
+        self._move_requests_out()
+        unended = {build.id for build in self._select("NOT ended")}
+        for file in self._requests.iterdir():
+            if file.name not in unended:
+                file.unlink()
+
+    def _move_requests_out(self) -> None:
+        """Up to format 3 they had a table."""
+        database = self._database
+        if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'requests'").fetchone():
+            for build, data in database.execute("SELECT build, request FROM requests").fetchall():
+                self._put_request(build, data)
+            database.execute("DROP TABLE requests")
+            with suppress(sqlite3.OperationalError):  # The disk may have no room for it.
+                database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _put_request(self, build: str, data: bytes) -> None:
+        (fresh := self._requests / f"{build}.new").write_bytes(data)
+        fresh.replace(self._requests / build)
 
     def put(self, build: Build, request: BuildRequest) -> None:
-        with self._database as database:
+        self._put_request(build.id, encode(request, orch_pb2.BuildRequest).SerializeToString())
+        with self._database:
             self._put(build)
-            data = encode(request, orch_pb2.BuildRequest).SerializeToString()
-            database.execute("REPLACE INTO requests VALUES (?, ?)", (build.id, data))
 
     def unended(self) -> Iterator[tuple[Build, BuildRequest | None]]:
-        """Oldest first. An older Orch kept no request."""
+        """Oldest first. A power cut may have lost the request."""
         for build in self._select("NOT ended ORDER BY rowid"):
-            row = self._database.execute(
-                "SELECT request FROM requests WHERE build = ?", (build.id,)
-            ).fetchone()
-            yield build, row and decode(orch_pb2.BuildRequest.FromString(row[0]), BuildRequest)
+            request = None
+            with suppress(OSError, DecodeError):
+                if data := (self._requests / build.id).read_bytes():
+                    request = decode(orch_pb2.BuildRequest.FromString(data), BuildRequest)
+            yield build, request
 
     def add(
         self, build: str, events: Sequence[Event], settled: Iterable[Settled], lines: Iterable[Line]
     ) -> None:
         """All or none. If the last event ends the build, `lines` are kept as its accounts."""
+        if events and events[-1].ended:
+            (self._requests / build).unlink(missing_ok=True)
         with self._database as database:
             for event in events:
                 row = (build, event.number, encode(event, orch_pb2.Event).SerializeToString())
@@ -72,8 +99,7 @@ class History:
             if events and (ended := events[-1].ended):
                 self._put(ended)
                 database.execute("INSERT INTO accounts VALUES (?, ?)", (build, accounts.encode(lines)))
-                for table in ("requests", "outcomes"):
-                    database.execute(f"DELETE FROM {table} WHERE build = ?", (build,))
+                database.execute("DELETE FROM outcomes WHERE build = ?", (build,))
             else:
                 rows = (
                     (build, *each[:3], json.dumps(each.line and accounts.as_row(each.line)))
@@ -90,8 +116,9 @@ class History:
         """At most two builds whose id starts so."""
         return self._select("id >= ? AND id < ? LIMIT 2", start, f"{start}~") if start else []
 
-    def latest(self, checkout: str, limit: int) -> list[Build]:
-        return self._select("? IN ('', checkout) ORDER BY rowid DESC LIMIT ?", checkout, limit)
+    def latest(self, checkout: str, limit: int, owner: str = "") -> list[Build]:
+        condition = "? IN ('', checkout) AND ? IN ('', owner) ORDER BY rowid DESC LIMIT ?"
+        return self._select(condition, checkout, owner, limit)
 
     def events(self, build: str, after: int) -> list[bytes]:
         """The next page, still encoded."""
@@ -158,8 +185,9 @@ class History:
         return [decode(orch_pb2.Build.FromString(data), Build) for (data,) in rows]
 
     def _put(self, build: Build) -> None:
+        data = encode(build, orch_pb2.Build).SerializeToString()
         self._database.execute(
-            "INSERT INTO builds VALUES (?, ?, ?, ?, NULL) "
+            "INSERT INTO builds VALUES (?, ?, ?, ?, NULL, ?) "
             "ON CONFLICT (id) DO UPDATE SET ended = excluded.ended, build = excluded.build",
-            (build.id, build.checkout, build.ended, encode(build, orch_pb2.Build).SerializeToString()),
+            (build.id, build.checkout, build.ended, data, build.owner),
         )

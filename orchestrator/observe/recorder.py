@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,7 @@ from orchestrator.observe.event_log import log_event
 from orchestrator.observe.history import History, Settled
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.profile import Profile
+from orchestrator.wire.mask import Mask
 from orchestrator.wire.messages import (
     STAGES,
     Artifact,
@@ -37,7 +38,8 @@ _RESTARTED = "The coordinator has restarted: the build goes on, and finished ste
 
 
 class Recorder:
-    def __init__(self, build: Build, history: History, metrics: Metrics) -> None:
+    def __init__(self, build: Build, history: History, metrics: Metrics, mask: Mask) -> None:
+        self.mask = mask
         self.id = build.id
         self.profile = Profile()
         self.beat = Beat(self._publish)
@@ -128,7 +130,7 @@ class Recorder:
 
     def note(self, text: str, warning: bool = False) -> None:
         """Each text is told once."""
-        if text not in self._notes and not self._build.ended:
+        if (text := self.mask(text)) not in self._notes and not self._build.ended:
             self._notes.add(text)
             self._emit(note=Note(text, warning))
 
@@ -136,7 +138,8 @@ class Recorder:
         self._emit(started=self._unique(attempt))
 
     def finished(self, attempt: Attempt) -> None:
-        attempt = self._unique(attempt)
+        texts = {name: self.mask(getattr(attempt, name)) for name in ("output", "reason", "command")}
+        attempt = self._unique(replace(attempt, **texts) if any(texts.values()) else attempt)  # type: ignore[arg-type]
         self._tally(attempt)
         if self._logged > LOG_CHARACTERS and attempt.output and attempt.outcome != "failed":
             self.note(
@@ -200,18 +203,22 @@ class Recorder:
 
     def tell_of(self, subject: object, text: str) -> None:
         """Each subject's last text stands in the progress, until it is an empty one."""
-        if text != self._activities.get(subject, ""):
+        if (text := self.mask(text)) != self._activities.get(subject, ""):
             self._activities[subject], self._has_progressed = text, True
             self.beat.ask()
         if not text:
             self._activities.pop(subject, None)
 
-    def deliver(self, artifacts: list[Artifact], compile_commands: str) -> None:
+    def deliver(self, artifacts: list[Artifact], empty_folders: Sequence[str], compile_commands: str) -> None:
         self._history.put_artifacts(self._build.id, artifacts)
-        self._build = replace(self._build, compile_commands=compile_commands)
+        self._build = replace(
+            self._build, compile_commands=compile_commands, empty_folders=tuple(empty_folders)
+        )
 
     def end(self, state: str, failure: Failure | None = None, profile: str = "") -> None:
         self._emit_progress()
+        if failure:
+            failure = replace(failure, cause=self.mask(failure.cause), remedy=self.mask(failure.remedy))
         self._build = replace(self.summary(), state=state, failure=failure, profile=profile)
         self._emit(ended=self._build)
         self.beat.strike()

@@ -22,8 +22,9 @@ def pack(blobs: BlobStore, top: str, files: Mapping[str, Entry]) -> Entry:
             for name, entry in sorted(files.items()):
                 member = tarfile.TarInfo(f"{top}/{name}")
                 member.mtime, member.mode = _TIME, 0o644 if entry.kind is Kind.FILE else 0o755
-                if entry.kind is Kind.SYMLINK:
-                    member.type, member.linkname = tarfile.SYMTYPE, entry.content
+                if not entry.is_file:
+                    member.type = tarfile.SYMTYPE if entry.kind is Kind.SYMLINK else tarfile.DIRTYPE
+                    member.linkname = entry.content
                     archive.addfile(member)
                 else:
                     member.size = entry.size

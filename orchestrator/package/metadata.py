@@ -25,7 +25,7 @@ class Described:
 
 def tag_of(names: Mapping[str, object], binaries: Mapping[str, Elf], python: str, platform: str) -> str:
     """`python` is the build's version, for a module whose name does not tell. `platform` may be empty."""
-    digits = "".join(python.split(".")[:2])
+    digits = "".join(python.removesuffix("t").split(".")[:2])
     modules = [
         name for name in names if name.endswith(".pyd") or (name in binaries and binaries[name].is_module)
     ]
@@ -41,7 +41,7 @@ def tag_of(names: Mapping[str, object], binaries: Mapping[str, Elf], python: str
         return f"py3-none-{platform}"
     if all(".abi3." in name for name in modules):
         return f"cp{digits}-abi3-{platform}"
-    abi = max(abis) or digits
+    abi = max(abis) or (f"{digits}t" if python.endswith("t") else digits)
     return f"cp{abi.rstrip('dt')}-cp{abi}-{platform}"
 
 

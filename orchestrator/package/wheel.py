@@ -11,14 +11,16 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from email.parser import BytesHeaderParser
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from orchestrator.errors import OrchError
+from orchestrator.package import links
 from orchestrator.store.blobs import BlobStore, Incoming
 from orchestrator.store.digests import CHUNK
-from orchestrator.store.tree import Entry, Kind, is_plain
+from orchestrator.store.tree import FOLDER, Entry, Kind, is_plain
 
 MAX_BYTES = 64 << 30  # unpacked
+_LONGEST_LINK = 4096
 
 
 def metadata_folder(files: Mapping[str, Entry]) -> str:
@@ -44,8 +46,15 @@ def unpack(blobs: BlobStore, name: str, wheel: Entry) -> dict[str, Entry]:
             for member in members:
                 if not is_plain(member.filename):
                     raise ValueError(f"{member.filename!r} is not a plain path")
-                kind = Kind.of_file(member.external_attr >> 16)
-                files[member.filename] = Entry(kind, _store(blobs, archive, member), member.file_size)
+                if stat.S_ISLNK(mode := member.external_attr >> 16) and member.file_size < _LONGEST_LINK:
+                    files[member.filename] = Entry(Kind.SYMLINK, archive.read(member).decode())
+                else:
+                    digest = _store(blobs, archive, member)
+                    files[member.filename] = Entry(Kind.of_file(mode), digest, member.file_size)
+            holders = {str(each) for path in archive.namelist() for each in PurePosixPath(path).parents}
+            folders = (member.filename[:-1] for member in archive.infolist() if member.is_dir())
+            files.update((path, FOLDER) for path in folders if is_plain(path) and path not in holders)
+        files = links.without_links(files)  # pip would install each as a file that holds its target's name.
         metadata_folder(files)
     except (zipfile.BadZipFile, zlib.error, ValueError, NotImplementedError) as error:
         raise OrchError(f"{name} is not a valid wheel: {error}", "Mend the step that writes it.") from None
@@ -62,7 +71,12 @@ def pack(blobs: BlobStore, files: Mapping[str, Entry]) -> Entry:
             for name in sorted(
                 files.keys() - {record}, key=lambda name: (name.startswith(f"{folder}/"), name)
             ):
-                entry, hasher = files[name], hashlib.sha256()
+                if (entry := files[name]) == FOLDER:
+                    member = zipfile.ZipInfo(f"{name}/")
+                    member.external_attr = (stat.S_IFDIR | 0o755) << 16
+                    archive.writestr(member, b"")
+                    continue
+                hasher = hashlib.sha256()
                 member = _member(name, entry.kind, entry.size)
                 with (
                     blobs.verified_path(entry.content).open("rb") as source,

@@ -2,15 +2,19 @@
 
 import difflib
 import hashlib
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from orchestrator.errors import UsageError
+from orchestrator.execute.threads import in_thread
+from orchestrator.package import links
 from orchestrator.stages import globs, install
 from orchestrator.stages.context import Context
 from orchestrator.stages.manifest import Manifest
+from orchestrator.stages.package.build_view import BuildView
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.tree import FOLDER, Entries, Entry, Kind
 from orchestrator.wire.messages import Artifact
@@ -23,7 +27,7 @@ async def of_cmake(context: Context, manifest: Manifest) -> Entries:
     """The config's globs; else the named targets' files; else the install tree; else all that was linked."""
     request, settled = context.request, context.made.settled
     if request.artifacts:
-        return _globbed(context, request.artifacts)
+        return await in_thread(_globbed, context, request.artifacts)
     if request.package and (request.package.folder or request.package.command):
         return {}
     if request.targets and "install" not in request.targets:
@@ -36,11 +40,11 @@ async def of_cmake(context: Context, manifest: Manifest) -> Entries:
     return installed or made
 
 
-def of_command(context: Context) -> Entries:
+async def of_command(context: Context) -> Entries:
     """The config's globs; else the wheels that it wrote; else all that was linked."""
     request, index = context.request, context.workspace.index
     if request.artifacts:
-        return _globbed(context, request.artifacts)
+        return await in_thread(_globbed, context, request.artifacts)
     if request.package and (request.package.folder or request.package.command):
         return {}
     wheels = [path for path in index.owners if path.endswith(".whl") and not path.startswith("build/tmp/")]
@@ -59,7 +63,8 @@ def of_command(context: Context) -> Entries:
 def below(context: Context, folder: str) -> Entries:
     place = context.files.locate(f"{context.root}/{folder}")
     paths = [path for path in context.workspace.index.below(place) if _is_up_to_date(context, path)]
-    if not (files := _entries(context, {path: path[len(place) + 1 :] for path in paths})):
+    files = _entries(context, {path: path[len(place) + 1 :] for path in (place, *paths)}) if paths else {}
+    if all(entry == FOLDER for entry in files.values()):
         folders = (path for path, entry in context.workspace.index.entries.items() if entry == FOLDER)
         near = "".join(
             f" Did you mean {each}?" for each in difflib.get_close_matches(folder, list(folders), 1)
@@ -81,10 +86,18 @@ def for_checks(context: Context, patterns: Sequence[str]) -> Entries:
 
 
 def describe(blobs: BlobStore, files: Entries) -> list[Artifact]:
+    """Folders are left out."""
+    for text in (*files, *(entry.content for entry in files.values())):
+        if text.encode(errors="replace").decode() != text:
+            raise UsageError(
+                f"the artifact {os.fsencode(text)!r} is not named in UTF-8",
+                'Rename it, or pack it with `package = "archive"` in orch.toml.',
+            )
     try:
         return [
             Artifact(name, *entry, _sha256(blobs, entry.content) if entry.is_file else "")
             for name, entry in sorted(files.items())
+            if entry != FOLDER
         ]
     except BadBlobError:
         blobs.drop_damaged(entry.content for entry in files.values())
@@ -92,11 +105,11 @@ def describe(blobs: BlobStore, files: Entries) -> list[Artifact]:
 
 
 def _is_up_to_date(context: Context, path: str) -> bool:
-    """What a step outside this build wrote may not be, nor may a wheel that came with the checkout."""
+    """What a step outside this build wrote may not be."""
     index = context.workspace.index
+    if index.entries[path] == FOLDER and not index.is_empty(path):
+        return True
     writer = index.writer(path)
-    if path.endswith(".whl") and path not in index.owners:
-        return False
     return not writer or writer in context.made.settled or bool(scope_of(writer))
 
 
@@ -117,7 +130,13 @@ def _globbed(context: Context, patterns: Sequence[str]) -> dict[str, Entry]:
     places = {}
     for glob, folder in fixed.items():
         base = posixpath.commonpath([other for other in fixed.values() if other[0] == folder[0]])
-        if not (matches := _matching(context, glob)):
+        # A wheel that came with the checkout is no result, unless it lies in a folder that the glob names.
+        matches = [
+            path
+            for path in _matching(context, glob)
+            if not (path.endswith(".whl") and glob.endswith(".whl")) or path in context.workspace.index.owners
+        ]
+        if all(context.workspace.index.entries[path] == FOLDER for path in matches):
             raise UsageError(
                 f"the build succeeded, but no file matches the artifact {glob}",
                 "Mend `artifacts` in orch.toml.",
@@ -127,7 +146,9 @@ def _globbed(context: Context, patterns: Sequence[str]) -> dict[str, Entry]:
 
 
 def _matching(context: Context, glob: str) -> list[str]:
-    return [path for path in globs.in_index(context.workspace.index, glob) if _is_up_to_date(context, path)]
+    return [
+        path for path in globs.in_index(context.workspace.index, glob, True) if _is_up_to_date(context, path)
+    ]
 
 
 def _of_targets(context: Context, manifest: Manifest, targets: Sequence[str]) -> list[str]:
@@ -163,21 +184,12 @@ def _named(context: Context, paths: Iterable[str]) -> dict[str, Entry]:
 
 
 def _entries(context: Context, names: dict[str, str]) -> dict[str, Entry]:
-    """A symlink stays one only if it leads to another artifact. Otherwise its target's content stands in."""
-    files: dict[str, Entry] = {}
+    """Of two files that would get one name, the second keeps its whole path."""
+    entries, holders, named = context.workspace.index.entries, dict[str, str](), {}
     for place, name in sorted(names.items()):
-        entry: Entry | None = context.workspace.index.entries[place]
-        if entry and entry.kind is Kind.SYMLINK:
-            target = posixpath.normpath(posixpath.join(posixpath.dirname(place), entry.content))
-            if names.get(target) != posixpath.normpath(
-                posixpath.join(posixpath.dirname(name), entry.content)
-            ):
-                place = context.files.locate(f"{context.root}/{place}")
-                entry = context.workspace.index.entries.get(place)
-        if entry and entry != FOLDER:
-            context.workspace.restock([place])
-            files[place if files.get(name, entry) != entry else name] = entry
-    return files
+        is_taken = entries[holders.setdefault(name, place)] != entries[place]
+        named[f"{context.root}/{place}"] = place if is_taken else name
+    return links.gather(BuildView(context), named)
 
 
 @lru_cache(maxsize=100_000)

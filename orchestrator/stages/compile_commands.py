@@ -1,12 +1,14 @@
-"""CMake's compile_commands.json, with paths that an editor can open."""
+"""CMake's compile_commands.json, with paths that an editor can open, and with no credential."""
 
 import json
 import re
 import shlex
+from functools import partial
 
 from orchestrator.stages.context import Context
 from orchestrator.stages.lines import shell
 
+_FACT = "masked compile commands"
 _NEEDS_NO_QUOTES = re.compile(r"[\w./:@+-]*", re.ASCII)
 
 
@@ -16,20 +18,27 @@ def store(context: Context) -> str:
     if not (digest := context.files.digest(path)):
         return ""
     blobs, ledger = context.workspace.blobs, context.workspace.ledger
-    source, result = ledger.fact("compile commands", ("", ""))
+    source, result = ledger.fact(_FACT, ("", ""))
     if source != digest or blobs.find_missing([result]):
         text = context.files.read(path).decode(errors="replace")
         roots = ":".join(f"{context.root}/{name}" for name in ("src", "build", "python", "toolchain"))
         is_plain = _NEEDS_NO_QUOTES.fullmatch(context.for_user(roots)) and "$$" not in text
+        is_plain = is_plain and not any(map(partial(_has_credential, context), set(text.split())))
         result = blobs.put((context.for_user(text) if is_plain else _requoted(context, text)).encode())
-        ledger.put_fact("compile commands", (digest, result))
+        ledger.put_fact(_FACT, (digest, result))
     return str(result)
+
+
+def _has_credential(context: Context, word: str) -> bool:
+    return word.lstrip("\\\"'").startswith("-") and context.recorder.mask.word(word) != word
 
 
 def _requoted(context: Context, text: str) -> str:
     rows = json.loads(text)
     for row in rows:
         words = shell.words_of(row["command"].replace("\\$$", "\\$"))
-        row["command"] = shlex.join(map(context.for_user, words))
+        row["command"] = shlex.join(
+            context.for_user(context.recorder.mask.word(word) if "=" in word else word) for word in words
+        )
         row.update({key: context.for_user(row[key]) for key in ("directory", "file", "output") if key in row})
     return json.dumps(rows, indent=1)

@@ -122,7 +122,9 @@ class Configure:
         if action.key == last["inputs"]:
             return ["a glob outside the tree finds other files"] * await self._outside_glob_changed()
         found = differences(
-            Run(NOTHING, b"", 0, last["facts"]), action.as_run(), lambda path: path.removeprefix("src/")
+            Run(NOTHING, b"", 0, last["facts"]),
+            action.as_run(self._context.recorder.mask),
+            lambda path: path.removeprefix("src/"),
         )
         causes = [_SUMMARIES.get(each.path, each.text) for each in found]
         return causes or ["its environment differs"]
@@ -149,7 +151,12 @@ class Configure:
         }
         action = await self._inputs(**uses)
         included = {path: self._included(path) for path in manifest.generated_inputs()}
-        fact = {"inputs": action.key, "facts": action.as_run().facts, "uses": uses, "included": included}
+        fact = {
+            "inputs": action.key,
+            "facts": action.as_run(context.recorder.mask).facts,
+            "uses": uses,
+            "included": included,
+        }
         workspace.ledger.put_fact(_FACT, fact)
         workspace.save()
 

@@ -8,7 +8,7 @@ from orchestrator.store.tree import FOLDER
 from orchestrator.workspace.index import Index, basename
 
 
-def in_index(index: Index, glob: str) -> list[str]:
+def in_index(index: Index, glob: str, folders: bool = False) -> list[str]:
     """It looks only where the glob's start can lead: a build folder holds thousands of objects."""
     found = [""]
     for part in takewhile("**".__ne__, glob.split("/")):
@@ -16,7 +16,7 @@ def in_index(index: Index, glob: str) -> list[str]:
             path for folder in found for path in index.children(folder) if fnmatchcase(basename(path), part)
         )
     below = chain(filter(None, found), *map(index.below, found))
-    return [path for path in below if index.entries[path] != FOLDER and matches(glob, path)]
+    return [path for path in below if (folders or index.entries[path] != FOLDER) and matches(glob, path)]
 
 
 def fixed_folder(glob: str) -> str:

@@ -4,17 +4,24 @@ import os
 import posixpath
 import re
 import shlex
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
+from orchestrator.errors import OrchError
 from orchestrator.execute.threads import in_thread, run_process
+from orchestrator.package import links
 from orchestrator.stages.configure import cache_entries
 from orchestrator.stages.context import Context
+from orchestrator.stages.package.build_view import BuildView
 from orchestrator.stages.single import Task, once
+from orchestrator.store.blobs import BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk
 from orchestrator.store.tree import FOLDER, Entries, as_entries
 
+_FORMAT = "2"  # of its result
 _SCRIPT = "cmake_install.cmake"
 _COPIED = re.compile(rb'^ *file\(INSTALL .*? FILES((?:\s+"[^"\n]*")+)', re.MULTILINE)
 _OUTSIDE = "installed from outside"
@@ -23,8 +30,6 @@ _OUTSIDE = "installed from outside"
 async def run(context: Context) -> Entries:
     async def install(task: Task) -> Entries:
         argv = [context.environment.cmake, "--install", context.build_folder]
-        stated = cache_entries(context, context.build_folder).get("CMAKE_INSTALL_PREFIX", "")
-        prefix, folder = posixpath.normpath(stated).strip("/"), task.layer / "scratch"
         task.check(
             await run_process(context.launch(argv, task.layer, {"DESTDIR": context.scratch_of(task.layer)})),
             shlex.join(argv),
@@ -32,12 +37,31 @@ async def run(context: Context) -> Entries:
             "If a built file is missing, try --clean. "
             "To skip the rules, name targets with --target, or set `artifacts` in orch.toml.",
         )
-        put = context.workspace.blobs.put_file
-        stored = await in_thread(lambda: {path: put(folder / path, status) for path, status in walk(folder)})
-        return {path.removeprefix(f"{prefix}/"): entry for path, entry in stored.items() if entry != FOLDER}
+        return await in_thread(_stored, context.workspace.blobs, task.layer / "scratch")
 
-    key = digest_text(context.state(), *await in_thread(list, _stamps(context, _outside(context))))
-    return as_entries(await once(context, "package", "install", key, install))
+    key = digest_text(_FORMAT, context.state(), *await in_thread(list, _stamps(context, _outside(context))))
+    staged = as_entries(await once(context, "package", "install", key, install))
+    stated = cache_entries(context, context.build_folder).get("CMAKE_INSTALL_PREFIX", "")
+    prefix = posixpath.normpath(f"/{stated.strip('/')}").rstrip("/")
+    names = {
+        path: f"{path}/".removeprefix(f"{prefix}/").strip("/")
+        for path in staged
+        if path == prefix or not f"{prefix}/".startswith(f"{path}/")
+    }
+    found = await in_thread(links.gather, links.InMemory(staged, BuildView(context)), names)
+    return {} if all(entry == FOLDER for entry in found.values()) else found
+
+
+def _stored(blobs: BlobStore, folder: Path) -> Entries:
+    """By the paths that they would be installed at."""
+    stored = {}
+    for path, status in walk(folder):
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+            raise OrchError(
+                f"/{path} is installed as a pipe or a socket", "Leave it out of the install rules."
+            )
+        stored[f"/{path}"] = blobs.put_file(folder / path, status)
+    return stored
 
 
 def _outside(context: Context) -> list[str]:

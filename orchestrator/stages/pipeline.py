@@ -16,6 +16,7 @@ from orchestrator.stages.own_command import FACT, OwnCommand
 from orchestrator.stages.package.stage import package
 from orchestrator.stages.pythons import private_python
 from orchestrator.stages.verify.stage import verify
+from orchestrator.store.tree import FOLDER
 from orchestrator.workspace import remains
 
 
@@ -34,10 +35,11 @@ async def build(context: Context, check_out_git: Callable[[bool], None]) -> None
     cuda.conclude(context)
     if request.dry_run:
         return preview.of_nothing(context)
-    files = await collect.of_cmake(context, manifest) if manifest else collect.of_command(context)
+    files = await (collect.of_cmake(context, manifest) if manifest else collect.of_command(context))
     packed = await package(context, files)
     artifacts = await in_thread(collect.describe, context.workspace.blobs, packed.artifacts)
-    recorder.deliver(artifacts, await in_thread(compile_commands.store, context))
+    empty_folders = sorted(name for name, entry in packed.artifacts.items() if entry == FOLDER)
+    recorder.deliver(artifacts, empty_folders, await in_thread(compile_commands.store, context))
     try:
         await verify(context, packed)
     finally:

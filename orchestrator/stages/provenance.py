@@ -14,8 +14,9 @@ _ORCH = version("orch")
 
 def manifest(context: Context, artifacts: Sequence[Artifact]) -> str:
     """A blob. It holds no time and no checkout's path, and no variable's value, which may be a secret."""
-    request, verification = context.request, context.recorder.verification
+    request, verification = context.recorder.mask.request(context.request), context.recorder.verification
     repositories = {each.path: each for each in request.source.repositories}
+    is_dirty = request.source.untracked or any(each.dirty for each in repositories.values())
     top = repositories.pop("", None)
     value = {
         "format": _FORMAT,
@@ -24,7 +25,7 @@ def manifest(context: Context, artifacts: Sequence[Artifact]) -> str:
         "source": {
             "tree": request.source.tree,
             "commit": (top.head or None) if top else None,
-            "dirty": top.dirty if top else None,
+            "dirty": is_dirty if top else None,
             "submodules": {path: each.head for path, each in repositories.items()},
         },
         "config": {

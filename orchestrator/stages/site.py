@@ -106,6 +106,7 @@ class Site:
             folder or self.build_folder,
             overlay=None if direct else layer,
             shared=shared,
+            temporary=layer,
         )
 
     def _real_paths(self, text: str, source: str) -> str:

@@ -200,6 +200,8 @@ class Steps:
             f"{name} is copying its inputs: {done:,} of {total:,} files" for name, (done, total) in copies
         )
         self._recorder.tell_of("copies", "; ".join(islice(told, _COPIES_NAMED)))
+        if why := self._context.fleet.unstarted(self._recorder.id):
+            self._recorder.note(f"Compiles are held up: {why}. `orch doctor` may tell more.", warning=True)
         self._recorder.progress(self._manifest.scope, self._done, max(self._done, self._total), seconds)
 
     def stranded(self, step: int, patience: float) -> OrchError:

@@ -14,7 +14,7 @@ from blake3 import blake3
 
 from orchestrator.errors import ClusterError
 from orchestrator.store.digests import CHUNK, DIGEST, PIECE, digest_bytes, digest_file
-from orchestrator.store.folders import empty_folder, remove
+from orchestrator.store.folders import empty_folder, in_blocks, remove
 from orchestrator.store.tree import FOLDER, Entry, Kind
 
 
@@ -193,11 +193,11 @@ class WatchedBlobStore(BlobStore):
         return name
 
     def keep(self, digest: str, verified: Path) -> None:
-        self.stored += verified.stat().st_size
+        self.stored += in_blocks(verified.stat().st_size)
         super().keep(digest, verified)
 
     def copy_out(self, entry: Entry, mtime: int) -> str:
-        self.copied += entry.size
+        self.copied += in_blocks(entry.size)
         return super().copy_out(entry, mtime)
 
     def peek(self, digest: str) -> bytes:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+_BLOCK = 4096
+
 
 def walk(
     root: str | Path, enter: Callable[[str], bool] = lambda _: True, under: str = ""
@@ -53,11 +55,23 @@ def empty_folder(path: Path) -> None:
     path.mkdir(parents=True)
 
 
+def bytes_on_disk(status: os.stat_result) -> int:
+    return status.st_blocks * 512
+
+
+def in_blocks(size: int) -> int:
+    """About what a file of this size, or a folder, will take."""
+    return max(1, -(-size // _BLOCK)) * _BLOCK
+
+
 def bytes_below(folder: Path) -> int:
-    """It changes nothing, and a command may be writing there."""
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):
-                total += os.lstat(f"{parent}/{name}").st_size
+    """What it takes on the disk. It changes nothing, and a command may be writing there."""
+    total, pending = 0, [str(folder)]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as listing:
+            for item in listing:
+                with suppress(OSError):
+                    total += bytes_on_disk(item.stat(follow_symlinks=False))
+                    if item.is_dir(follow_symlinks=False):
+                        pending.append(item.path)
     return total

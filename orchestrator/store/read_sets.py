@@ -19,6 +19,14 @@ _USUAL_PATHS = 64  # in a group
 _RECENT_GROUPS = 1024
 
 
+def pack_paths(paths: Iterable[str]) -> bytes:
+    return zstandard.compress(os.fsencode("\0".join(paths)), 1)
+
+
+def unpack_paths(packed: bytes) -> list[str]:
+    return os.fsdecode(zstandard.decompress(packed)).split("\0")
+
+
 class PathGroup:
     def __init__(self, paths: Iterable[str]) -> None:
         self.paths = tuple(paths)
@@ -26,11 +34,11 @@ class PathGroup:
 
     @cached_property
     def packed(self) -> bytes:
-        return zstandard.compress(os.fsencode("\0".join(self.paths)), 1)
+        return pack_paths(self.paths)
 
     @classmethod
     def unpack(cls, packed: bytes) -> "PathGroup":
-        group = cls(map(sys.intern, os.fsdecode(zstandard.decompress(packed)).split("\0")))
+        group = cls(map(sys.intern, unpack_paths(packed)))
         group.packed = packed
         return group
 

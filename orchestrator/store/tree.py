@@ -15,7 +15,7 @@ from orchestrator.store.digests import DIGEST, digest_bytes
 FORMAT = 1
 MAX_ENTRIES = 2_000_000
 MAX_FILE_BYTES = 16 << 30
-_HEADER_SUFFIXES = (
+HEADER_SUFFIXES = (
     *(".h", ".H", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".ixx"),
     *(".icc", ".tcc", ".tpp", ".txx", ".def"),
 )
@@ -57,7 +57,7 @@ def is_plain(path: str) -> bool:
 
 
 def is_header(path: str, entry: Entry) -> bool:
-    return entry.size > 0 and path.endswith(_HEADER_SUFFIXES)
+    return entry.size > 0 and path.endswith(HEADER_SUFFIXES)
 
 
 def encode_row(path: str, entry: Entry) -> bytes:
@@ -73,7 +73,7 @@ def digest_in(row: bytes) -> str:
 def equal_headers(rows: Mapping[str, bytes]) -> list[list[str]]:
     """Among files' rows, each group of headers that share their content."""
     groups: defaultdict[str, list[str]] = defaultdict(list)
-    for path in filter(methodcaller("endswith", _HEADER_SUFFIXES), rows):
+    for path in filter(methodcaller("endswith", HEADER_SUFFIXES), rows):
         groups[digest_in(rows[path])].append(path)
     groups.pop(digest_bytes(b""), None)
     return [paths for paths in groups.values() if len(paths) > 1]

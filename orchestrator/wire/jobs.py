@@ -7,8 +7,9 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 8  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 9  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
+OUTSIDE = "outside"  # the folder of a mirror that holds files from elsewhere, by their absolute paths
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
@@ -25,6 +26,7 @@ class WorkerSettings:
     folder: str
     coordinator: str
     sccache: str
+    strace: str
     bwrap: str
     hidden: tuple[str, ...]
     disk: int
@@ -42,6 +44,7 @@ class JournalPosition:
     workspace: str
     epoch: str
     position: int
+    worker: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Job:
     tools: dict[str, str] = field(default_factory=dict)
     cache_salt: str = ""
     preprocess: tuple[str, ...] = ()
+    hashes_lines: bool = False
     recache: bool = False
     folders: dict[str, str] = field(default_factory=dict)
     system_folders: tuple[str, ...] = ()
@@ -79,6 +83,11 @@ class Job:
     memory: int = 0
     build: str = ""
     step: str = ""
+    outside: tuple[str, ...] = ()
+    traced: bool = False
+    news: tuple[FileState, ...] = ()
+    news_after: int = 0
+    enclosed: tuple[bytes, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -105,7 +114,7 @@ class JobResult:
     fault: str = ""
     exit_status: int = 0
     output: str = ""
-    position: int = 0
+    missed: bytes = b""
     groups: tuple[str, ...] = ()
     packed_groups: tuple[bytes, ...] = ()
     contents: str = ""

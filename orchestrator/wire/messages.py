@@ -11,6 +11,7 @@ STAGES = ("configure", "codegen", "compile", "link", "package", "verify")
 class Source:
     tree: str
     repositories: tuple[Repository, ...] = ()
+    untracked: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,9 @@ class BuildRequest:
     dry_run: bool = False
     passed_env: tuple[str, ...] = ()
     borrowed: Borrowed | None = None
+    owner: str = ""
+    partial: bool = False
+    outside: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -138,6 +142,7 @@ class Verification:
     imported: tuple[str, ...] = ()
     external: tuple[str, ...] = ()
     gpu: str = ""
+    untried: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -196,6 +201,9 @@ class Build:
     unscheduled: dict[str, int] = field(default_factory=dict)
     preview: Preview | None = None
     passed_env: tuple[str, ...] = ()
+    owner: str = ""
+    targets: tuple[str, ...] = ()
+    empty_folders: tuple[str, ...] = ()
 
     @property
     def ended(self) -> bool:

@@ -66,6 +66,7 @@ class Headers:
     def __init__(self, index: Index, files: Files) -> None:
         self.files = files
         self.rivals: set[Header] = set()  # those that share their base name or their likeness with another
+        self.edition = 0  # It counts the changes to any answer.
         self.twins: set[Header] = set()  # those that have shared their likeness
         self._index = index
         self._journal = Reader(index)
@@ -104,6 +105,7 @@ class Headers:
                 self._inside[place] = now
                 searches |= _kind(before) != _kind(now)
                 edited += map(self._describe, self._by_place.get(place, ()))
+        self.edition += bool(searches or edited)
         if searches:
             self._searches.clear()
             self._found.clear()

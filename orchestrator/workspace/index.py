@@ -18,7 +18,7 @@ def basename(path: str) -> str:
 
 
 def is_private(path: str) -> bool:
-    """Whether a step's file is one that mirrors do without."""
+    """Whether a step's file is for linkers alone, so that no search for a header counts it."""
     return bool(_FOR_LINKERS.search(path))
 
 
@@ -30,23 +30,18 @@ class Index:
         self.mtimes: dict[str, int] = {}
         # The step that last wrote a path, or that deleted it if it has no entry. The upload's are absent.
         self.owners: dict[str, str] = {}
-        self.private: set[str] = set()  # objects and libraries, which mirrors do not hold
+        self.private: set[str] = set()  # objects, libraries and programs that steps wrote
         self.symlinks: set[str] = set()
         self.names: Counter[str] = Counter()
         self.epoch = secrets.token_hex(8)
         self.position = 0
-        self.public_position = 0  # of the last change that mirrors care about
         self.unsaved: set[str] = set()
         self._digest = (-1, "")
         self._children: dict[str, set[str]] = defaultdict(set)
         self._journal: dict[str, int] = {}  # each path's last change, oldest first
 
     def put(self, path: str, entry: Entry, mtime: int, owner: str, private: bool = False) -> None:
-        public_position = self.public_position
-        unseen = private and (path in self.private or path not in self.entries)
         self.drop(path, owner)
-        if unseen:
-            self.public_position = public_position
         self.entries[path] = entry
         self.mtimes[path] = mtime
         parent, _, name = path.rpartition("/")
@@ -72,7 +67,7 @@ class Index:
         self._record(path)
 
     def publish(self, path: str) -> None:
-        """Let mirrors hold a private file, because a job needs it."""
+        """A compile names this private file, so it counts like any other."""
         if path in self.private:
             self.private.remove(path)
             self._record(path)
@@ -116,7 +111,7 @@ class Index:
             yield path
 
     def _record(self, path: str) -> None:
-        self.public_position = self.position = self.position + 1
+        self.position += 1
         self._journal.pop(path, None)
         self._journal[path] = self.position
         self.unsaved.add(path)

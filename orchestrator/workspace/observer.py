@@ -22,6 +22,7 @@ from orchestrator.workspace.headers import Folders, Header, Headers, Spellings, 
 from orchestrator.workspace.index import Index, basename
 
 _MOST_PATHS = 4_000_000  # in all groups that are remembered
+_MOST_PASSING = 256
 _FEW_PATHS = 32  # are not worth a thread
 _STRETCH_SECONDS = 0.005  # of work, before the loop gets a turn
 
@@ -54,6 +55,7 @@ class Observer:
         self._readers: dict[Header, list[str]] = defaultdict(list)  # the digests of their groups
         self._probed_names: dict[str, bool] = {}  # whether any file of the workspace has each
         self._kept: dict[tuple[str, Search], tuple[list[HeaderGroup], Observed]] = {}  # by their reads
+        self._passing: dict[tuple[str, Search], None] = {}  # those kept only while a job's result is taken in
         self._paths = 0
 
     async def prepare(self, files: Files, reads: ReadSet, search: Search) -> None:
@@ -71,6 +73,10 @@ class Observer:
         computed = _computed(unusual)
         await self._for_each(files, reads, lambda group: group.included(search.folders, computed.includes))
 
+    def headers(self, files: Files) -> Headers:
+        """Good until the event loop's next turn."""
+        return self._refresh(files)
+
     def contents(self, files: Files, reads: ReadSet) -> list[Contents]:
         headers = self._refresh(files)
         return [self._group(headers, each).contents for each in reads.groups]
@@ -79,12 +85,20 @@ class Observer:
         """`keep` is for a compile that every build will ask about."""
         headers = self._refresh(files)
         if observed := self._recall(reads, search):
+            if keep:
+                self._passing.pop((reads.digest, search), None)
             return observed
         groups = [self._group(headers, each) for each in reads.groups]
         observed = self._observe(headers, groups, search)
-        if keep and not observed.embeds:
+        if not observed.embeds:
             self._kept[reads.digest, search] = (groups, observed)
-            self._paths += len(groups)
+            if keep:
+                self._paths += len(groups)
+            else:
+                self._passing[reads.digest, search] = None
+                if len(self._passing) > _MOST_PASSING:
+                    del self._passing[oldest := next(iter(self._passing))]
+                    self._kept.pop(oldest, None)
         return observed
 
     def _recall(self, reads: ReadSet, search: Search) -> Observed | None:
@@ -118,6 +132,7 @@ class Observer:
             max([group.newest for group in groups], default=0),
             lexical.volatile(all_marks),
             any(marks.embeds_any for marks in all_marks),
+            any(marks.hides_a_name for marks in all_marks) or lexical.assembles_probe(all_marks),
         )
 
     def system_headers(self, files: Files, reads: ReadSet, folders: Folders) -> set[str]:

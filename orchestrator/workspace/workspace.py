@@ -11,11 +11,14 @@ from orchestrator.store.blobs import BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove, walk
 from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
+from orchestrator.wire.jobs import FileState
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
 from orchestrator.workspace.ledger import Ledger, scope_of
 from orchestrator.workspace.observer import Observer
+from orchestrator.workspace.supply import Supply
 
 INDEXED = ("src", "build")
+_MOST_SUPPLIES = 256
 _SECOND = 1_000_000_000
 
 
@@ -35,6 +38,10 @@ class Workspace:
         for name in INDEXED:
             self.index.put(name, FOLDER, 0, UPLOAD)
         self.observer = Observer(self.index)
+        self.outside: dict[
+            str, FileState
+        ] = {}  # files from elsewhere that workers have, by their mirrors' names
+        self.supplies: dict[str, Supply] = {}  # by worker
         self.manifests: dict[str, object] = {}  # by folder: the last one parsed, so that it stays in memory
         self.tree: str = self.ledger.fact("tree", "")
         self.uploaded, self._ages = _under_src(Tree.decode(blobs.get(self.tree)) if self.tree else Tree())
@@ -43,6 +50,13 @@ class Workspace:
             path: row and Entry(Kind(row[0]), *row[1:])
             for path, row in self.ledger.fact("configured", {}).items()
         }
+
+    def supply_of(self, worker: str) -> Supply:
+        """Workers come and go under new names. One that was forgotten starts its mirror anew."""
+        self.supplies[worker] = supply = self.supplies.pop(worker, None) or Supply(self.index, self.outside)
+        if len(self.supplies) > _MOST_SUPPLIES:
+            del self.supplies[next(iter(self.supplies))]
+        return supply
 
     def save(self) -> None:
         self.ledger.put_fact("saved", time.time_ns())

@@ -35,11 +35,14 @@ def test_the_install_tree_is_the_default_and_what_it_lacks_is_named(project):
     assert "43" in (project.out / "share/answer.c").read_text()
 
 
-def test_a_fetch_removes_what_an_earlier_one_brought_and_nothing_else(project):
+def test_a_fetch_removes_what_is_no_longer_built_and_nothing_else(project):
     with_library(project)
     project.submit()
     (project.out / "notes.txt").write_text("mine")
     project.submit("--target", "other")
+    assert project.output() == "42"
+    project.cmake("add_executable(other other.c)")
+    project.submit()
     assert sorted(name for name in os.listdir(project.out) if name[0] != ".") == [
         "compile_commands.json",
         "notes.txt",
@@ -48,11 +51,27 @@ def test_a_fetch_removes_what_an_earlier_one_brought_and_nothing_else(project):
     ]
 
 
-def test_a_damaged_artifact_is_fetched_again(project):
+def test_a_file_that_was_edited_or_is_anothers_stops_the_fetch(project, tmp_path):
     project.program(prints("8"))
     project.submit()
-    (project.out / "app").write_text("damaged")
-    assert project.built() == "8"
+    other = project.copy(tmp_path / "other")
+    other.write("main.c", prints("9"))
+    assert "app came from another checkout" in other.fail("--out", project.out, status=2).stderr
+    (project.out / "app").write_text("edited")
+    assert "app has changed since it was fetched" in project.fail(status=2).stderr
+    assert (project.out / "app").read_text() == "edited"
+    (project.out / "app").unlink()
+    assert (project.orch("fetch").status, project.output()) == (0, "8")
+
+
+def test_an_older_builds_workspace_files_are_refused_and_its_artifacts_are_not(project):
+    project.program(prints("1"))
+    old = project.submit().json["id"]
+    project.write("main.c", prints("2"))
+    project.submit()
+    refused = project.orch("fetch", old, "--path", "build/app")
+    assert (refused.status, "no longer has the files" in refused.stderr) == (2, True)
+    assert (project.orch("fetch", old).status, project.output()) == (0, "1")
 
 
 def test_an_artifact_glob_that_matches_nothing_is_an_error(project):

@@ -26,14 +26,14 @@ class Bench:
             (folder / name).mkdir()
         (folder / "store").touch()
         sandbox = Sandbox(str(programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]), (), volatile)
-        self.booths = Booths(folder / "layers", sandbox, folder / "bin/sccache", folder / "store", 1)
+        self.booths = Booths(folder / "layers", sandbox, folder / "bin/sccache", "", folder / "store", 1)
         environment = Environment({"PATH": os.defpath}, (str(folder / "sdk"),))
         self.job = Job("", self.journal.position(), "/orch", environment, (), "/orch/build", ("build/a.o",))
         self.used = set()
 
     def run(self, script, *words, variables=None, stop=None, **changes):
-        with self.journal.view() as (view, _):
-            tree = Tree(view.folder, view.entries, {}, view.edition, view.new_folders)
+        with self.journal.view() as view:
+            tree = Tree(view.folder, view.entries, {}, view.edition, view.added)
             with self.booths.lend(replace(self.job, **changes), tree) as booth:
                 self.used.add(booth.name)
                 argv = ["sh", "-c", script, "job", *words]

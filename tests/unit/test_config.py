@@ -266,3 +266,23 @@ def test_source_is_a_project_inside_the_checkout(config, tmp_path):
 def test_a_folder_with_no_project_is_refused(tmp_path):
     assert "does not exist" in refusal(load, tmp_path / "nope", "cpu-linux", environ={})
     assert "no CMake project" in refusal(load, tmp_path, "cpu-linux", environ={})
+
+
+@pytest.mark.parametrize("name", ["Orch.toml", "ORCH.TOML", "orch.toml.txt", "orch_toml", ".orch.toml"])
+def test_a_misnamed_file_is_not_passed_over(config, tmp_path, name):
+    (tmp_path / name).write_text("")
+    assert name in refusal(config)
+    assert config("").name == "cpu-linux"
+
+
+@pytest.mark.parametrize(
+    ("table", "asked"),
+    [("CPU-Linux", "cpu-linux"), ("gpu_linux", "gpu-linux"), ("gpu_linux", "gpu_linux"), ("mine", "MINE")],
+)
+def test_a_misspelled_config_is_not_passed_over(config, table, asked):
+    assert table in refusal(config, f"[config.{table}]\ncmake.X = 1", asked)
+
+
+def test_a_like_name_that_extends_the_built_in_is_a_config_of_its_own(config):
+    text = '[config.gpu_linux]\nextends = "gpu-linux"'
+    assert (config(text, "gpu_linux").cuda, config(text, "gpu-linux").cuda) == (True, True)

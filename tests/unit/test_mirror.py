@@ -29,11 +29,11 @@ def test_a_jobs_files_never_change_while_it_runs(tmp_path):
     journal = FakeJournal(tmp_path)
     journal.write("src/a.h", "old")
     journal.write("src/gone.h", "")
-    with journal.view() as (first, _):
+    with journal.view() as first:
         journal.write("src/a.h", "new")
         journal.write("src/added.h", "")
         journal.changes.append(FileState("src/gone.h"))
-        with journal.view() as (second, _):
+        with journal.view() as second:
             seen = [
                 {path.name: path.read_text() for path in view.folder.glob("src/*")}
                 for view in (first, second)
@@ -45,7 +45,7 @@ def test_equal_files_keep_their_own_inodes_and_the_workspaces_mtime(tmp_path):
     journal = FakeJournal(tmp_path)
     journal.write("src/a.h", "same")
     journal.write("src/b.h", "same")
-    with journal.view() as (view, _):
+    with journal.view() as view:
         a, b = ((view.folder / "src" / name).stat() for name in ("a.h", "b.h"))
     assert a.st_ino != b.st_ino
     assert a.st_mtime_ns == b.st_mtime_ns == 5

@@ -124,7 +124,8 @@ class Currency:
         reusable = sound and result.reads is not None and not action.observed.volatile
         read_set = actions.put_read_set(action.reads)
         if sound:
-            actions.put_run(action.key, self._context.step_id(plan.name), action.as_run(seconds))
+            run = action.as_run(self._context.recorder.mask, seconds)
+            actions.put_run(action.key, self._context.step_id(plan.name), run)
         if reusable:
             self.offer(plan, result, action, self.outputs_of(result), seconds)
         self._record(plan, result, action.key if reusable else _once(action.key) * sound, read_set, seconds)
@@ -136,7 +137,9 @@ class Currency:
         """Put a sound result in the action cache, if that may hold it."""
         if not plan.uncacheable and not (plan.link and self._doubts_link(action, result)):
             actions = self._context.actions
-            made = ActionResult(dict(outputs), result.output, seconds, result.bare)
+            made = ActionResult(
+                dict(outputs), self._context.recorder.mask(result.output), seconds, result.bare
+            )
             actions.put(action.key, action.command.digest, actions.put_read_set(action.reads), made)
 
     def outputs_of(self, result: Result) -> dict[str, Entry]:

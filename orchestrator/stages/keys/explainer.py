@@ -87,15 +87,12 @@ class Explainer:
             return [], None
         else:
             runs, remark = actions.runs_of(self._context.step_id(plan.name)), _ELSEWHERE
-        compared = []
+        compared, mask = [], self._context.recorder.mask
         for run in runs:
             action = await self._keys.prepared_action(plan, run.reads, command)
-            compared.append((self._between(run, action.as_run()), run))
+            compared.append((differences(run, action.as_run(mask), self._name, not remark), run))
         found, nearest = min(compared, key=lambda pair: len(pair[0]), default=([], None))
         return [Difference(each.text + remark, each.path) for each in found], nearest
-
-    def _between(self, old: Run, new: Run) -> list[Difference]:
-        return differences(old, new, self._name)
 
     def _name(self, path: str) -> str:
         if self._context.files.relative(path) == GIT:
@@ -139,5 +136,5 @@ class Explainer:
         if keys := self._switched.pop(writer, None):
             old, new = map(self._context.actions.run, keys)
             if old and new:
-                self._inherited[writer] = self._roots(writer, self._between(old, new))
+                self._inherited[writer] = self._roots(writer, differences(old, new, self._name))
         return self._lines[writer].roots if writer in self._telling else self._inherited.get(writer, ())

@@ -9,14 +9,17 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from orchestrator.action.observations import Fact, Observed, checksum, checksums_of, differing
+from orchestrator.credentials import masked
 from orchestrator.execute.toolchain import Toolchain
 from orchestrator.stages.lines import shell
 from orchestrator.store.actions import Run
 from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import NOTHING, ReadSet
+from orchestrator.wire.mask import Mask
 
 FORMAT = "orch action 2"
 _WORD_SHOWN = 80
+_OPTION_NAME = re.compile(r"-[ILB]|-i(?:system|quote|nclude)|-[\w+-]+=?")
 
 Facts = dict[str, Any]  # as JSON, with a checksum for each value; 0 stands for none
 
@@ -64,14 +67,15 @@ class Action:
     def key(self) -> str:
         return digest_text(self.command.digest, self.observed.digest)
 
-    def as_run(self, seconds: float = 0) -> Run:
-        return Run(self.reads, checksums_of(self.observed.contents), seconds, self._facts())
+    def as_run(self, mask: Mask, seconds: float = 0) -> Run:
+        return Run(self.reads, checksums_of(self.observed.contents), seconds, self._facts(mask))
 
-    def _facts(self) -> Facts:
-        """No variable's value is kept, since it may be a secret."""
+    def _facts(self, mask: Mask) -> Facts:
+        """No credential is kept, and no variable's value, which may be one."""
         command, toolchain = self.command, self.command.toolchain
         return {
-            "words": command.words,
+            "words": [mask.word(word) for word in command.words],
+            "unmasked": checksum("\0".join(command.words)),
             "fingerprint": toolchain.fingerprint if toolchain else "",
             "tools": _checksums(row for row in (toolchain.tools.items() if toolchain else ()) if row[1]),
             "variables": _checksums((name, f"={value}") for name, value in command.variables.values.items()),
@@ -82,10 +86,12 @@ class Action:
         }
 
 
-def differences(last: Run, now: Run, label: Callable[[str], str]) -> list[Difference]:
-    """`label` gives a path as the user knows it."""
+def differences(last: Run, now: Run, label: Callable[[str], str], is_own: bool = True) -> list[Difference]:
+    """`label` gives a path as the user knows it. Unless the last run `is_own`, its values stay hidden."""
     old, new = last.facts, now.facts
-    found = list(_of_words(old["words"], new["words"]))
+    found = list(_of_words(old["words"], new["words"], is_own))
+    if not found and old.get("unmasked", new["unmasked"]) != new["unmasked"]:
+        found = [Difference("a credential in its command differs")]
     if old["fingerprint"] != new["fingerprint"]:
         tool = next((path for path, _ in _changes(old["tools"], new["tools"])), "")
         # A flag such as -m32 selects another toolchain, and has been named already.
@@ -116,7 +122,7 @@ def _changes(old: Mapping[str, int], new: Mapping[str, int]) -> Iterator[tuple[s
             yield name, "is gone" if not after else "changed" if before else "is new"
 
 
-def _of_words(old: Sequence[str], new: Sequence[str]) -> Iterator[Difference]:
+def _of_words(old: Sequence[str], new: Sequence[str], is_own: bool) -> Iterator[Difference]:
     if list(old) == list(new):
         return
     before, after = (Counter(_split(words)) for words in (old, new))
@@ -128,8 +134,15 @@ def _of_words(old: Sequence[str], new: Sequence[str]) -> Iterator[Difference]:
         if _name(word) in redefined:
             yield Difference(f"`{_name(word)[:_WORD_SHOWN]}…` differs")
         elif not word.endswith((".o", ".obj")):  # Those are told of as files.
-            shown = word if len(word) <= _WORD_SHOWN else f"{word[:_WORD_SHOWN]}…"
+            shown = masked(word) if is_own or word in added else _without_value(word)
+            shown = shown if len(shown) <= _WORD_SHOWN else f"{shown[:_WORD_SHOWN]}…"
             yield Difference(f"`{shown}` was {'added' if word in added else 'removed'}")
+
+
+def _without_value(word: str) -> str:
+    """An option's name, and nothing of a path or of any other argument."""
+    name = option[0] if (option := _OPTION_NAME.match(word)) else ""
+    return word if name == word else f"{name}…"
 
 
 def _split(words: Sequence[str]) -> Iterable[str]:

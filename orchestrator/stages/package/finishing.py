@@ -8,14 +8,14 @@ from pathlib import Path
 
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.execute.threads import in_thread, run_process
-from orchestrator.package import archive, elf, wheel
+from orchestrator.package import archive, elf, tags, wheel
 from orchestrator.stages import unscheduled
 from orchestrator.stages.context import Context
 from orchestrator.stages.package.run_paths import relocated
 from orchestrator.stages.pythons import tool_python
 from orchestrator.stages.single import Task
 from orchestrator.store.blobs import BlobStore
-from orchestrator.store.tree import Entries, Entry, Kind
+from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, is_plain
 from orchestrator.wire.messages import Package
 
 _SPLIT = """
@@ -25,6 +25,7 @@ for file; do
     "$objcopy" --strip-debug --add-gnu-debuglink="$file.debug" "$file" || exit
 done
 """
+_NAMED = 8
 _NAME = re.compile(r"([^-]+-[^-]+)(?:-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
 
 
@@ -40,10 +41,6 @@ async def finish(
     if is_alone:
         unscheduled.refuse_if_fetched(context, name, files, binaries)
     unscheduled.warn_of_foreign(context, name, files, binaries)
-    for path, binary in binaries.items() if asked.platform else ():
-        if "linux" not in asked.platform or binary.machine not in asked.platform:
-            cause = f"{path} is for Linux on {binary.machine}, not for {asked.platform}"
-            raise UsageError(cause, "Mend `package.platform` in orch.toml.")
     unpacked, files = files, await relocated(context, "wheel", files)
     files, debug = await split_debug(context, asked, parts[1], files, task)
     if asked.repair and not name.endswith("-any.whl"):
@@ -55,8 +52,27 @@ async def finish(
             _retagged(blobs, files, asked.platform),
         )
     elif packed_by_orch and files == unpacked:
+        await check_tags(context, name, files)
         return {name: made}
+    await check_tags(context, name, files)
     return {name: await in_thread(wheel.pack, blobs, files), **debug}
+
+
+async def check_tags(context: Context, name: str, files: Entries, platform: str = "") -> None:
+    """Of a wheel or, with `platform`, of an archive."""
+    binaries = await in_thread(elf.survey, context.workspace.blobs, files)
+    untrue: list[str] = []
+    if not platform:
+        *_, interpreters, abis, platform = name.removesuffix(".whl").split("-")
+        untrue += tags.of_python(interpreters, abis, binaries)
+    uploaded = {entry.content for entry in context.workspace.uploaded.values()}
+    prebuilt = {path for path in binaries if files[path].content in uploaded}
+    if untrue := [*untrue, *tags.of_platform(platform, binaries, prebuilt)]:
+        raise UsageError(
+            "\n  ".join([f"the tags of {name} are not true", *untrue[:_NAMED]]),
+            "Mend `package.platform` in orch.toml, or the project's own tags. "
+            'For an older glibc, pin "sysroot_linux-64" beside a compiler in `toolchain`.',
+        )
 
 
 async def split_debug(
@@ -94,13 +110,32 @@ async def split_debug(
 
     stripped = await in_thread(lambda: {name: stored(name) for name in names})
     symbols = await in_thread(lambda: {f"{name}.debug": stored(f"{name}.debug") for name in names})
+    if any(name.endswith(".dwo") for name in context.workspace.index.names):
+        for name in names:
+            units = await in_thread(elf.split_units, blobs.verified_path(files[name].content))
+            symbols |= _split_dwarf(context, name, units)
     return files | stripped, {f"{stem}-debug.tar.gz": await in_thread(archive.pack, blobs, stem, symbols)}
+
+
+def _split_dwarf(context: Context, binary: str, units: list[tuple[str, str]]) -> Entries:
+    """gdb looks for each .dwo by its recorded name, from the folder of the file that refers to it."""
+    found = {}
+    for folder, name in units:
+        place = context.files.locate(posixpath.join(context.build_folder, folder, name))
+        if entry := context.workspace.index.entries.get(place):
+            context.workspace.restock([place])
+            beside = posixpath.normpath(posixpath.join(posixpath.dirname(binary), name))
+            found[beside if is_plain(beside) else place] = entry
+        else:
+            context.recorder.note(f"The debug archive lacks {name}, which no step wrote.", warning=True)
+    return found
 
 
 def lay_out(blobs: BlobStore, files: Entries, folder: Path) -> None:
     for name, entry in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        os.replace(blobs.copy_out(entry, 0), folder / name)
+        (folder / name if entry == FOLDER else (folder / name).parent).mkdir(parents=True, exist_ok=True)
+        if entry != FOLDER:
+            os.replace(blobs.copy_out(entry, 0), folder / name)
 
 
 async def _repair(context: Context, asked: Package, name: str, made: Entry, task: Task) -> tuple[str, Entry]:

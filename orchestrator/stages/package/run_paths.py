@@ -50,7 +50,7 @@ def _wanted(context: Context, files: Entries) -> dict[str, tuple[str, str]]:
     """For each file that needs another run path: that, and patchelf's option for its kind."""
     folders: dict[str, list[str]] = {}
     for name in files:
-        if ".so" in name:
+        if ".so" in name and files[name].kind is not Kind.FOLDER:
             folders.setdefault(basename(name), []).append(posixpath.dirname(name))
     wanted = {}
     for name, entry in files.items():

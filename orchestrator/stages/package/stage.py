@@ -18,6 +18,9 @@ from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entries, as_entries
 from orchestrator.wire.messages import Package
 
+_FORMAT = "2"  # of what is packed and checked
+_HAS_A_MEANING = re.compile(r"(many|musl)?linux\d*_|any$")  # An archive's platform may be any word.
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -32,7 +35,8 @@ async def package(context: Context, collected: Entries) -> Packed:
     collected = await relocated(context, "artifacts", collected)
     if not (asked.kind or request.artifacts or request.command or request.backend):
         return Packed(collected)  # A wheel in an install tree is only a file.
-    tree, files = (collect.below(context, asked.folder), collected) if asked.folder else (collected, {})
+    tree = await in_thread(collect.below, context, asked.folder) if asked.folder else collected
+    files = collected if asked.folder else {}
     if asked.kind == "archive":
         if not tree:
             raise UsageError(
@@ -40,7 +44,7 @@ async def package(context: Context, collected: Entries) -> Packed:
             )
         tree = await relocated(context, "archive", tree) if asked.folder else tree
         make = partial(_archive, context, asked, tree)
-        key = digest_text(repr(asked), repr(tree), context.made.project, context.made.version)
+        key = digest_text(_FORMAT, repr(asked), repr(tree), context.made.project, context.made.version)
         return Packed(files | as_entries(await once(context, "package", "archive", key, make)), tree=tree)
     if asked.kind and (asked.folder or asked.command or not _wheels(collected)):
         files = files | await staged.wheel_of(context, asked, tree)
@@ -53,7 +57,7 @@ async def package(context: Context, collected: Entries) -> Packed:
             finishing.finish, context, asked, posixpath.basename(name), files[name], len(wheels) == 1
         )
         grafts = repr(context.request.verify) + context.state() if asked.repair else ""
-        key = digest_text(repr(asked), name, files[name].content, grafts)
+        key = digest_text(_FORMAT, repr(asked), name, files[name].content, grafts)
         made = as_entries(await once(context, "package", label_of(name), key, make))
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
     return Packed(finished, _wheels(finished))
@@ -74,5 +78,7 @@ async def _archive(context: Context, asked: Package, tree: Entries, task: Task) 
     name, version = asked.name or context.made.project or "package", asked.version or context.made.version
     target = asked.platform or f"linux_{min(machines, default=platform.machine())}"
     stem = re.sub(r"[^\w.+-]", "_", "-".join(filter(None, (name, version, target))))
+    if _HAS_A_MEANING.match(asked.platform):
+        await finishing.check_tags(context, f"{stem}.tar.gz", tree, asked.platform)
     tree, debug = await finishing.split_debug(context, asked, stem, tree, task)
     return {f"{stem}.tar.gz": await in_thread(archive.pack, blobs, stem, tree), **debug}

@@ -10,14 +10,14 @@ from functools import partial
 
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.execute.threads import in_thread, run_process
-from orchestrator.package import elf, metadata, wheel
+from orchestrator.package import elf, links, metadata, wheel
 from orchestrator.stages.context import Context
 from orchestrator.stages.own_command import ASK_REQUIREMENTS, BUILD_WHEEL
 from orchestrator.stages.pythons import tool_python
 from orchestrator.stages.single import Task, once
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk
-from orchestrator.store.tree import Entries, Entry, Kind, as_entries
+from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, as_entries
 from orchestrator.wire.messages import Package
 from orchestrator.workspace import changes
 
@@ -35,7 +35,7 @@ async def wheel_of(context: Context, asked: Package, tree: Entries) -> Entries:
         make = partial(_by_backend, context, asked, (system or {}).get("requires", ["setuptools"]))
     else:
         make = partial(_by_orch, context, asked, tree)
-    key = digest_text(repr(asked), context.environment.python_version, context.state())
+    key = digest_text(repr(asked), context.environment.python_version, context.state(), repr(tree))
     return as_entries(await once(context, "package", "wheel", key, make))
 
 
@@ -88,10 +88,14 @@ async def _by_orch(context: Context, asked: Package, tree: Entries, task: Task) 
     blobs, files = context.workspace.blobs, context.files
     tree = {
         name: entry
-        for name in tree
-        if "/__pycache__/" not in f"/{name}" and name != "pyproject.toml"
-        if (entry := _followed(tree, name))
+        for name, entry in links.without_links(tree).items()
+        if "/__pycache__/" not in f"/{name}/" and name != "pyproject.toml"
     }
+    if empty := sorted(name for name, entry in tree.items() if entry == FOLDER):
+        more = f" and {len(empty) - 1:,} more" if len(empty) > 1 else ""
+        context.recorder.note(
+            f"pip will not install the wheel's empty folder {empty[0]}{more}.", warning=True
+        )
     if not tree:
         raise UsageError("the build made nothing to put in the wheel", "Set `package.from` in orch.toml.")
     if stray := min(tree.keys() & {"__init__.py", "CMakeCache.txt"}, default=""):
@@ -129,12 +133,3 @@ async def _discarding_writes(context: Context) -> AsyncIterator[None]:
         if not context.sandbox.bwrap:
             found = await in_thread(changes.scan, context.workspace, context.files.created)
             changes.undo(context.workspace, found.indexed)
-
-
-def _followed(tree: Entries, name: str) -> Entry | None:
-    """A wheel cannot hold a symlink."""
-    for _ in range(40):
-        if not (entry := tree.get(name)) or entry.is_file:
-            return entry
-        name = posixpath.normpath(posixpath.join(posixpath.dirname(name), entry.content))
-    return None

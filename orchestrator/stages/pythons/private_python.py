@@ -1,13 +1,17 @@
 """Gives a workspace a writable Python environment of its own."""
 
 import os
+import re
 import shutil
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import UsageError
+from orchestrator.execute import overlay
+from orchestrator.execute.process import Finished
 from orchestrator.execute.threads import in_thread, run_process
 from orchestrator.stages.context import Context
 from orchestrator.store.digests import digest_text
@@ -31,22 +35,54 @@ async def provide(context: Context) -> None:
     )
     if workspace.ledger.fact("python", "") == key:
         return
-    folder, template = workspace.root / "python", context.pythons / key
+    folder, template = workspace.root / "python", latest(context.pythons, key)
     workspace.ledger.put_fact("python", "unknown")
     workspace.save()
     await in_thread(empty_folder, folder)
-    if key and template.exists():
+    if is_copied := bool(key) and template.exists():
         template.touch()  # The collector goes by this time.
         await in_thread(lambda: shutil.copytree(template, folder, symlinks=True, dirs_exist_ok=True))
-    elif key:
+        if await is_outdated(context, interpreter, workspace.root, "python", requires):
+            is_copied = False
+            await in_thread(empty_folder, folder)
+    if key and not is_copied:
         await create(context, interpreter, workspace.root, "python", warm=False)
         if borrowed.folders:
             await borrow(context, interpreter, workspace.root, "python", borrowed.folders)
         if requires:
             await install(context, interpreter, workspace.root, "python", requires)
-            await in_thread(_keep, folder, template)
+            await in_thread(_keep, folder, successor(context.pythons, key))
     workspace.ledger.put_fact("python", key)
     workspace.save()
+
+
+def latest(pythons: Path, key: str) -> Path:
+    """An environment is never changed, since a build may be using it. Newer releases go into a successor."""
+    return max(pythons.glob(f"{key}-*"), default=pythons / key)
+
+
+def successor(pythons: Path, key: str) -> Path:
+    return pythons / f"{key}-{time.time_ns():020}"
+
+
+async def is_outdated(
+    context: Context, interpreter: str, root: Path, place: str, requires: Sequence[str]
+) -> bool:
+    """Whether pip would now take other releases. Only a clean build asks."""
+    if not (context.request.clean and requires):
+        return False
+    # What is borrowed must stay as it is, so there only the named packages count.
+    strategy = "only-if-needed" if context.request.borrowed else "eager"
+    flags = [
+        "--dry-run",
+        "--upgrade",
+        f"--upgrade-strategy={strategy}",
+        "--retries=0",
+        "--quiet",
+        "--report=-",
+    ]
+    finished = await _try(context, interpreter, root, _pip_install(context, root, place, flags, requires))
+    return not re.search(r'"install": \[\]', finished.output)
 
 
 async def add(context: Context, requires: Sequence[str]) -> None:
@@ -88,11 +124,26 @@ async def install(
     context: Context, interpreter: str, root: Path, place: str, requires: Sequence[str]
 ) -> None:
     context.recorder.note(f"Making a Python environment with {', '.join(requires)}, once.")
-    pip = [f"{context.sandbox.root_of(root)}/{place}/bin/python", "-m", "pip"]
-    await _run(context, interpreter, root, [*pip, "install", "--disable-pip-version-check", "--", *requires])
+    await _run(context, interpreter, root, _pip_install(context, root, place, (), requires))
+
+
+def _pip_install(
+    context: Context, root: Path, place: str, flags: Sequence[str], requires: Sequence[str]
+) -> list[str]:
+    python = f"{context.sandbox.root_of(root)}/{place}/bin/python"
+    return [python, "-m", "pip", "install", "--disable-pip-version-check", *flags, "--", *requires]
 
 
 async def _run(context: Context, interpreter: str, root: Path, argv: Sequence[str]) -> None:
+    if (finished := await _try(context, interpreter, root, argv)).status:
+        last_words = "\n".join(finished.output.strip().splitlines()[-8:])
+        raise UsageError(
+            f"cannot make the Python environment:\n{context.for_user(last_words)}",
+            "Correct the requirement in orch.toml or pyproject.toml, or pip's settings on the coordinator.",
+        )
+
+
+async def _try(context: Context, interpreter: str, root: Path, argv: Sequence[str]) -> Finished:
     """In the sandbox, because installing runs a package's code. Only pip gets the coordinator's settings."""
     settings = {
         name: value
@@ -110,15 +161,13 @@ async def _run(context: Context, interpreter: str, root: Path, argv: Sequence[st
     mounts = (*context.environment.mounts, prefix, *(path for path in named if path.startswith("/")))
     variables = {name: value for name, value in context.environment.variables.items() if name not in _UNSET}
     environment = replace(context.environment, variables=variables | settings, mounts=mounts)
-    launch = context.sandbox.launch(argv, environment, root, f"{context.sandbox.root_of(root)}/home")
-    with context.recorder.activity("making a Python environment") as activity:
-        finished = await run_process(replace(launch, listener=activity.hear), _SECONDS)
-    if finished.status:
-        last_words = "\n".join(finished.output.strip().splitlines()[-8:])
-        raise UsageError(
-            f"cannot make the Python environment:\n{context.for_user(last_words)}",
-            "Correct the requirement in orch.toml or pyproject.toml, or pip's settings on the coordinator.",
-        )
+    home = f"{context.sandbox.root_of(root)}/home"
+    with (
+        overlay.temporary(context.workspace.scratch) as layer,
+        context.recorder.activity("making a Python environment") as activity,
+    ):
+        launch = context.sandbox.launch(argv, environment, root, home, temporary=layer)
+        return await run_process(replace(launch, listener=activity.hear), _SECONDS)
 
 
 def _keep(folder: Path, template: Path) -> None:
@@ -127,5 +176,5 @@ def _keep(folder: Path, template: Path) -> None:
     try:
         shutil.copytree(folder, fresh, symlinks=True, dirs_exist_ok=True)
         fresh.rename(template).touch()
-    except OSError:  # Another build was quicker, or the disk is full. This workspace has what it needs.
+    except OSError:  # The disk is full. This workspace has what it needs.
         remove(fresh)

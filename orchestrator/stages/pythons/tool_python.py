@@ -53,8 +53,14 @@ async def provide(
     frameworks = borrowed.frameworks if borrowed else ()
     lent = [repr(borrowed)] if frameworks else []
     key = digest_text("tools", str(bool(context.sandbox.bwrap)), interpreter, *lent, *requires)[:32]
-    tool = ToolPython(context.pythons / key, interpreter)
-    async with _locks[tool.root]:
+    async with _locks[context.pythons / key]:
+        tool = ToolPython(private_python.latest(context.pythons, key), interpreter)
+        is_new_to_the_build = key not in context.made.pythons and (tool.root / "ready").exists()
+        context.made.pythons.add(key)
+        if is_new_to_the_build and await private_python.is_outdated(
+            context, interpreter, tool.root, VENV, requires
+        ):
+            tool = ToolPython(private_python.successor(context.pythons, key), interpreter)
         if not (tool.root / "ready").exists():
             await in_thread(empty_folder, tool.root)
             for name in FOLDERS:

@@ -357,7 +357,7 @@ class LocalAttempt:
 
 
 def is_private_to(context: Context, plan: Plan, path: str) -> bool:
-    """Whether mirrors do without a file that this step wrote."""
+    """Whether a file that this step wrote is of no concern to compiles."""
     return is_private(path) or (
         plan.stage == "link" and path in (place_of(context, each) for each in plan.outputs)
     )

@@ -2,6 +2,7 @@
 
 from orchestrator.action.observations import checksums_of, differing, digest_of
 from orchestrator.execute import overlay, symptoms
+from orchestrator.execute.host_view import within
 from orchestrator.execute.threads import run_process
 from orchestrator.stages.context import Context
 from orchestrator.stages.plan import Plan
@@ -12,7 +13,7 @@ from orchestrator.workspace.index import basename
 
 
 async def disagreement(
-    context: Context, plan: Plan, job: Job, answer: JobResult, reads: ReadSet, remote: bool
+    context: Context, plan: Plan, job: Job, answer: JobResult, reads: ReadSet, sent_at: int, remote: bool
 ) -> Dropped | None:
     """A result counts only if the worker read, and failed to find, exactly what the coordinator would."""
     files, observer = context.files, context.workspace.observer
@@ -31,14 +32,15 @@ async def disagreement(
         files.forget_outside()
         path = first_difference()
     if path:
-        if context.workspace.index.changed_after(files.locate(path), answer.position):
+        if context.workspace.index.changed_after(files.locate(path), sent_at):
             return Dropped(f"{path} changed meanwhile")
         differs = remote and not files.locate(path)
         return Dropped(f"its {path} differs from the coordinator's", fault=True, differs=differs)
     if not remote:
         return None
     ours = observer.system_headers(files, reads, job.system_folders)
-    if path := min(ours.symmetric_difference(answer.system_headers), default=""):
+    unequal = ours.symmetric_difference(answer.system_headers)
+    if path := min((each for each in unequal if not within(each, job.outside)), default=""):
         what = f"lacks {path}" if path in ours else f"has {path}, which the coordinator lacks"
         return Dropped(f"it {what}", fault=True, differs=True)
     # A compiler that misses a header lists nothing, and one that crashes blames no line. Only a trial here
@@ -47,7 +49,7 @@ async def disagreement(
         with overlay.temporary(context.workspace.scratch) as layer:
             trial = await run_process(context.launch(plan.argv, layer, folder=plan.folder))
         if not trial.status:
-            changed = context.workspace.index.changes_after(answer.position)
+            changed = context.workspace.index.changes_after(sent_at)
             if any(
                 basename(path) in answer.output for path in changed if files.digest(f"{files.root}/{path}")
             ):

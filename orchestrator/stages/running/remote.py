@@ -21,7 +21,7 @@ from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, is_plain
-from orchestrator.wire.jobs import KILLED, Job, JournalPosition
+from orchestrator.wire.jobs import KILLED, Job, JobResult, JournalPosition
 
 _COPIED_AT_ONCE = 1 << 20  # bytes; less is not worth a thread
 
@@ -31,35 +31,29 @@ async def run_job(
 ) -> Result | Dropped:
     """`afresh` makes sccache replace its entry, and not read it."""
     index, is_remote = context.workspace.index, context.fleet.is_remote(start.place)
-    folders = await shipper.folders(plan, is_remote)
     for path in (*plan.inputs, *plan.named):
         index.publish(context.files.locate(path))
-    sent_at, job = index.position, _job(context, keys, plan, is_remote, folders, afresh)
-    answer = await context.fleet.run(start.place, replace(job, slots=start.slots, memory=start.memory))
-    if answer.notice:
-        context.recorder.note(answer.notice, warning=True)
-    if answer.starved:
-        return for_want_of_memory(answer.peak, killed=answer.starved == KILLED)
-    if answer.fault == DiskFullError.CAUSE:
-        raise DiskFullError
-    if answer.fault:
-        if BadBlobError.WORDS in answer.fault:
-            shipper.forget()
-            await in_thread(context.workspace.restock, index.entries.keys() - index.private)
-        return Dropped(answer.fault, fault=True)
-    reads = ReadSet(map(context.actions.group, answer.groups, answer.packed_groups))
-    if dropped := await disagreement(context, plan, job, answer, reads, is_remote):
+    job: Job | None = replace(
+        _job(context, keys, plan, is_remote, afresh), slots=start.slots, memory=start.memory
+    )
+    while job:  # Each further round has more of the files, or finds out which ones it lacks.
+        shipment = await shipper.equip(replace(job, id=secrets.token_hex(16)), plan, start.place)
+        sent_at, answer = index.position, await context.fleet.run(start.place, shipment.job)
+        if dropped := await _unfinished(context, shipper, answer):
+            return dropped
+        reads = ReadSet(map(context.actions.group, answer.groups, answer.packed_groups))
+        job = None if answer.differs else await shipper.amend(shipment, plan, answer, reads)
+    if dropped := await disagreement(context, plan, shipment.job, answer, reads, sent_at, is_remote):
         return dropped
-    seen_at = max(answer.position, sent_at)
     if answer.exit_status:
-        overtaken = frozenset(index.changes_after(seen_at))
+        overtaken = frozenset(index.changes_after(sent_at))
         return Result(answer.output, f"exit status {answer.exit_status}", reads, overtaken=overtaken)
     outputs = {file.path: file.entry for file in answer.outputs}
     try:
         await receive(context, plan, outputs)
     except BadBlobError as error:
         return Dropped(error.cause, fault=True)
-    overtaken = frozenset(index.changes_after(seen_at)).difference(outputs)
+    overtaken = frozenset(index.changes_after(sent_at)).difference(outputs)
     return Result(
         answer.output,
         "",
@@ -71,6 +65,20 @@ async def run_job(
         seconds=answer.seconds,
         peak=answer.peak,
     )
+
+
+async def _unfinished(context: Context, shipper: Shipper, answer: JobResult) -> Dropped | None:
+    if answer.notice:
+        context.recorder.note(answer.notice, warning=True)
+    if answer.starved:
+        return for_want_of_memory(answer.peak, killed=answer.starved == KILLED)
+    if answer.fault == DiskFullError.CAUSE:
+        raise DiskFullError
+    if BadBlobError.WORDS in answer.fault:
+        shipper.forget()
+        index = context.workspace.index
+        await in_thread(context.workspace.restock, index.entries.keys() - index.private)
+    return Dropped(answer.fault, fault=True) if answer.fault else None
 
 
 async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) -> None:
@@ -89,10 +97,8 @@ async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) ->
         workspace.move_in(file, path, entry, now, plan.name, is_private_to(context, plan, path))
 
 
-def _job(
-    context: Context, keys: Keys, plan: Plan, is_remote: bool, folders: dict[str, str], afresh: bool
-) -> Job:
-    index, environment = context.workspace.index, context.environment
+def _job(context: Context, keys: Keys, plan: Plan, is_remote: bool, afresh: bool) -> Job:
+    environment = context.environment
     tools = dict(plan.toolchain.tools) if plan.toolchain else {}
     tools |= {program: context.files.digest(program) for program in plan.programs}
     if plan.nvcc_flags:
@@ -109,10 +115,10 @@ def _job(
     line, is_gcc = plan.compile, plan.toolchain and plan.toolchain.family == "gcc"
     rewritten = with_used_macros_hashed(plan.argv, line.has_lines) if salt and line and is_gcc else None
     return Job(
-        id=secrets.token_hex(16),
+        id="",
         build=context.recorder.id,
         step=plan.label,
-        needs=JournalPosition(context.workspace.name, index.epoch, index.public_position),
+        needs=JournalPosition(context.workspace.name, "", 0),
         root=context.root,
         environment=environment,
         argv=rewritten or plan.argv,
@@ -121,9 +127,9 @@ def _job(
         depend_file=plan.depend_file,
         tools=tools,
         cache_salt=salt,
-        preprocess=preprocessing(plan.argv) if salt and line and (line.has_lines or not rewritten) else (),
+        preprocess=preprocessing(plan.argv) if salt else (),
+        hashes_lines=bool(salt and line and (line.has_lines or not rewritten)),
         recache=afresh,
-        folders=folders,
         system_folders=plan.toolchain.search if plan.toolchain and is_remote else (),
         probe=(plan.argv[0], *plan.compile.selecting, "-x", plan.compile.language) if plan.compile else (),
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from orchestrator.execute.process import Finished
 from orchestrator.execute.threads import in_thread
 from orchestrator.stages.context import Context
-from orchestrator.stages.running import shipping
+from orchestrator.stages.running import listings
 from orchestrator.stages.running.attempts import Dropped
 from orchestrator.stages.single import Task
 from orchestrator.stages.verify.room import SEES_ONLY, START, TIMEOUT, Room
@@ -27,13 +27,13 @@ async def run(context: Context, room: Room, command: str, task: Task) -> None:
     def list_room(place: str) -> str:
         found = room.listing(place).items()
         rows = [(name, blobs.put_file(path, status), status.st_mtime_ns) for name, (path, status) in found]
-        return shipping.store_listing(blobs, rows)
+        return listings.store_listing(blobs, rows)
 
     for place in {room.place, START} if context.sandbox.bwrap else ():
         folders[f"{room.seen_at}/{place}"] = await in_thread(list_room, place)
     if context.fleet.is_remote(task.worker) and prefix not in _SYSTEM_PREFIXES:
         folders[prefix] = await in_thread(
-            shipping.list_installed, blobs, prefix, _OF_AN_INTERPRETER.fullmatch
+            listings.list_installed, blobs, prefix, _OF_AN_INTERPRETER.fullmatch
         )
     job = Job(
         id=secrets.token_hex(16),

@@ -310,11 +310,14 @@ class Source(_message.Message):
 
     TREE_FIELD_NUMBER: _builtins.int
     REPOSITORIES_FIELD_NUMBER: _builtins.int
+    UNTRACKED_FIELD_NUMBER: _builtins.int
     tree: _builtins.str
     """A blob of JSON: {"format": 1, "entries": [[path, kind, content, size], ...], "ages": {path: rank}}.
     `kind` is file, executable, symlink or folder, and `content` is a digest or a symlink's target. Every
     folder is listed. `ages` ranks by mtime the headers that have equal content, for GCC's `#pragma once`.
     """
+    untracked: _builtins.bool
+    """The tree holds files that no repository tracks."""
     @_builtins.property
     def repositories(self) -> _containers.RepeatedCompositeFieldContainer[Global___Repository]: ...
     def __init__(
@@ -322,10 +325,11 @@ class Source(_message.Message):
         *,
         tree: _builtins.str = ...,
         repositories: _abc.Iterable[Global___Repository] | None = ...,
+        untracked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["repositories", b"repositories", "tree", b"tree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["repositories", b"repositories", "tree", b"tree", "untracked", b"untracked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -627,6 +631,26 @@ class BuildRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class OutsideEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CONFIG_FIELD_NUMBER: _builtins.int
     CLIENT_FIELD_NUMBER: _builtins.int
     CHECKOUT_FIELD_NUMBER: _builtins.int
@@ -655,6 +679,9 @@ class BuildRequest(_message.Message):
     DRY_RUN_FIELD_NUMBER: _builtins.int
     PASSED_ENV_FIELD_NUMBER: _builtins.int
     BORROWED_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    PARTIAL_FIELD_NUMBER: _builtins.int
+    OUTSIDE_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -686,6 +713,10 @@ class BuildRequest(_message.Message):
     """A random word. If set, a second Submit with the same one returns the first one's build."""
     dry_run: _builtins.bool
     """Configure, set the build's `preview`, and stop."""
+    owner: _builtins.str
+    """Names the submitting user and machine for List. The coordinator only remembers it."""
+    partial: _builtins.bool
+    """`targets` came from the command line, so the artifacts join those of other builds."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -720,6 +751,12 @@ class BuildRequest(_message.Message):
 
     @_builtins.property
     def borrowed(self) -> Global___Borrowed: ...
+    @_builtins.property
+    def outside(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Paths outside the tree that the request names and the client has, each with a digest of what lies there.
+        The build is refused unless the coordinator has the same.
+        """
+
     def __init__(
         self,
         *,
@@ -751,10 +788,13 @@ class BuildRequest(_message.Message):
         dry_run: _builtins.bool = ...,
         passed_env: _abc.Iterable[_builtins.str] | None = ...,
         borrowed: Global___Borrowed | None = ...,
+        owner: _builtins.str = ...,
+        partial: _builtins.bool = ...,
+        outside: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "environment", b"environment", "package", b"package", "source", b"source", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "borrowed", b"borrowed", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "package", b"package", "passed_env", b"passed_env", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "borrowed", b"borrowed", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "outside", b"outside", "owner", b"owner", "package", b"package", "partial", b"partial", "passed_env", b"passed_env", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -922,6 +962,7 @@ class Verification(_message.Message):
     IMPORTED_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
+    UNTRIED_FIELD_NUMBER: _builtins.int
     gpu: _builtins.str
     """passed or not-run; empty if the config has no GPU check."""
     @_builtins.property
@@ -932,16 +973,21 @@ class Verification(_message.Message):
     def external(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The libraries that the package needs and does not hold, beyond those of any Linux."""
 
+    @_builtins.property
+    def untried(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What could not be tried here, and why."""
+
     def __init__(
         self,
         *,
         imported: _abc.Iterable[_builtins.str] | None = ...,
         external: _abc.Iterable[_builtins.str] | None = ...,
         gpu: _builtins.str = ...,
+        untried: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["external", b"external", "gpu", b"gpu", "imported", b"imported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["external", b"external", "gpu", b"gpu", "imported", b"imported", "untried", b"untried"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1085,6 +1131,9 @@ class Build(_message.Message):
     UNSCHEDULED_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     PASSED_ENV_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    TARGETS_FIELD_NUMBER: _builtins.int
+    EMPTY_FOLDERS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1104,6 +1153,7 @@ class Build(_message.Message):
     """A blob for `orch report`: which attempts waited for which. It is set once the build has ended."""
     workspace: _builtins.str
     """Names its workspace."""
+    owner: _builtins.str
     @_builtins.property
     def steps(self) -> _containers.MessageMap[_builtins.str, Global___Counts]:
         """By stage: configure, codegen, compile, link, package and verify."""
@@ -1146,6 +1196,14 @@ class Build(_message.Message):
     def passed_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As in its request."""
 
+    @_builtins.property
+    def targets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of a `partial` request."""
+
+    @_builtins.property
+    def empty_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The empty folders that go with the artifacts."""
+
     def __init__(
         self,
         *,
@@ -1173,10 +1231,13 @@ class Build(_message.Message):
         unscheduled: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         preview: Global___Preview | None = ...,
         passed_env: _abc.Iterable[_builtins.str] | None = ...,
+        owner: _builtins.str = ...,
+        targets: _abc.Iterable[_builtins.str] | None = ...,
+        empty_folders: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "unscheduled", b"unscheduled", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "unscheduled", b"unscheduled", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1802,19 +1863,23 @@ class ListRequest(_message.Message):
 
     CHECKOUT_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
     checkout: _builtins.str
     """If set, only the builds of this checkout."""
     limit: _builtins.int
     """Default 20, at most 1,000."""
+    owner: _builtins.str
+    """If set, only the builds of this owner."""
     def __init__(
         self,
         *,
         checkout: _builtins.str = ...,
         limit: _builtins.int = ...,
+        owner: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkout", b"checkout", "limit", b"limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkout", b"checkout", "limit", b"limit", "owner", b"owner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

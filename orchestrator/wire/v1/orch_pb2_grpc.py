@@ -191,8 +191,9 @@ class BuildsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Files(self, request, context):
-        """The files that match, as the build's workspace holds them now, with those of attempts that failed. Paths
-        start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace.
+        """The files that match, as the build left them in its workspace, with those of attempts that failed. Paths
+        start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace,
+        or a later one has changed it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -60,8 +60,9 @@ class BuildsStub:
     Headers: _grpc.UnaryUnaryMultiCallable[_orch_pb2.BuildName, _orch_pb2.HeaderList]
     """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out."""
     Files: _grpc.UnaryStreamMultiCallable[_orch_pb2.FilesRequest, _orch_pb2.ArtifactList]
-    """The files that match, as the build's workspace holds them now, with those of attempts that failed. Paths
-    start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace.
+    """The files that match, as the build left them in its workspace, with those of attempts that failed. Paths
+    start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace,
+    or a later one has changed it.
     """
     Shell: _grpc.StreamStreamMultiCallable[_orch_pb2.ShellInput, _orch_pb2.ShellOutput]
     """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends."""
@@ -94,8 +95,9 @@ class BuildsAsyncStub(BuildsStub):
     Headers: _aio.UnaryUnaryMultiCallable[_orch_pb2.BuildName, _orch_pb2.HeaderList]  # type: ignore[assignment]
     """The 50 headers of the project that the build's compiles spent most time under. Current steps are left out."""
     Files: _aio.UnaryStreamMultiCallable[_orch_pb2.FilesRequest, _orch_pb2.ArtifactList]  # type: ignore[assignment]
-    """The files that match, as the build's workspace holds them now, with those of attempts that failed. Paths
-    start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace.
+    """The files that match, as the build left them in its workspace, with those of attempts that failed. Paths
+    start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace,
+    or a later one has changed it.
     """
     Shell: _aio.StreamStreamMultiCallable[_orch_pb2.ShellInput, _orch_pb2.ShellOutput]  # type: ignore[assignment]
     """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends."""
@@ -197,8 +199,9 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
         request: _orch_pb2.FilesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_orch_pb2.ArtifactList], _abc.AsyncIterator[_orch_pb2.ArtifactList]]:
-        """The files that match, as the build's workspace holds them now, with those of attempts that failed. Paths
-        start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace.
+        """The files that match, as the build left them in its workspace, with those of attempts that failed. Paths
+        start with build/ or src/. Fetch them with Blobs.Get. INVALID_ARGUMENT: a build is using the workspace,
+        or a later one has changed it.
         """
 
     @_abc_1.abstractmethod

@@ -189,20 +189,24 @@ class JournalPosition(_message.Message):
     WORKSPACE_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     epoch: _builtins.str
     """Positions compare only within one epoch."""
     position: _builtins.int
+    worker: _builtins.str
+    """Each worker has its own files, and its own journal of them."""
     def __init__(
         self,
         *,
         workspace: _builtins.str = ...,
         epoch: _builtins.str = ...,
         position: _builtins.int = ...,
+        worker: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "position", b"position", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "position", b"position", "worker", b"worker", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -218,7 +222,7 @@ class FileState(_message.Message):
     SIZE_FIELD_NUMBER: _builtins.int
     MTIME_FIELD_NUMBER: _builtins.int
     path: _builtins.str
-    """Relative to the workspace."""
+    """Relative to the workspace. A file from elsewhere has `outside` before its absolute path."""
     kind: _builtins.str
     """file, executable, symlink or folder; empty if it is gone."""
     content: _builtins.str
@@ -323,6 +327,7 @@ class Job(_message.Message):
     TOOLS_FIELD_NUMBER: _builtins.int
     CACHE_SALT_FIELD_NUMBER: _builtins.int
     PREPROCESS_FIELD_NUMBER: _builtins.int
+    HASHES_LINES_FIELD_NUMBER: _builtins.int
     RECACHE_FIELD_NUMBER: _builtins.int
     FOLDERS_FIELD_NUMBER: _builtins.int
     SYSTEM_FOLDERS_FIELD_NUMBER: _builtins.int
@@ -332,6 +337,11 @@ class Job(_message.Message):
     MEMORY_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    OUTSIDE_FIELD_NUMBER: _builtins.int
+    TRACED_FIELD_NUMBER: _builtins.int
+    NEWS_FIELD_NUMBER: _builtins.int
+    NEWS_AFTER_FIELD_NUMBER: _builtins.int
+    ENCLOSED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
@@ -340,6 +350,7 @@ class Job(_message.Message):
     """A file that the command leaves in FindCUDA's format. If empty, the worker asks the compiler for a list."""
     cache_salt: _builtins.str
     """What sccache must add to its key; empty if a hit could not be trusted."""
+    hashes_lines: _builtins.bool
     recache: _builtins.bool
     """Write to sccache without reading it."""
     device_seconds: _builtins.float
@@ -350,6 +361,9 @@ class Job(_message.Message):
     build: _builtins.str
     """For the worker's log."""
     step: _builtins.str
+    traced: _builtins.bool
+    """Run it under strace, and report what it looked for."""
+    news_after: _builtins.int
     @_builtins.property
     def needs(self) -> Global___JournalPosition:
         """The oldest state of the workspace that will do."""
@@ -370,11 +384,11 @@ class Job(_message.Message):
 
     @_builtins.property
     def preprocess(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """A command whose output sccache's key must hold too: the preprocessor's, with its line markers."""
+        """The preprocessor's command, and whether sccache's key must hold its output with the line markers."""
 
     @_builtins.property
     def folders(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Folders outside the tree, which the worker lacks. By path, a blob of JSON:
+        """Folders that the worker lacks and gets whole, such as a pinned toolchain. By path, a blob of JSON:
         {"format": 1, "files": [[path, kind, content, size, mtime], ...]}.
         """
 
@@ -386,6 +400,18 @@ class Job(_message.Message):
     def probe(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The compiler and its flags, less a source and an output, with which to try whether sccache can drive it."""
 
+    @_builtins.property
+    def outside(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Folders outside the tree that the job sees as the mirror has them."""
+
+    @_builtins.property
+    def news(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileState]:
+        """The journal's last entries up to `needs`, if they are few, and the position before them. With their small
+        files they save the worker two calls.
+        """
+
+    @_builtins.property
+    def enclosed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
         self,
         *,
@@ -400,6 +426,7 @@ class Job(_message.Message):
         tools: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         cache_salt: _builtins.str = ...,
         preprocess: _abc.Iterable[_builtins.str] | None = ...,
+        hashes_lines: _builtins.bool = ...,
         recache: _builtins.bool = ...,
         folders: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         system_folders: _abc.Iterable[_builtins.str] | None = ...,
@@ -409,10 +436,15 @@ class Job(_message.Message):
         memory: _builtins.int = ...,
         build: _builtins.str = ...,
         step: _builtins.str = ...,
+        outside: _abc.Iterable[_builtins.str] | None = ...,
+        traced: _builtins.bool = ...,
+        news: _abc.Iterable[Global___FileState] | None = ...,
+        news_after: _builtins.int = ...,
+        enclosed: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "build", b"build", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "environment", b"environment", "folder", b"folder", "folders", b"folders", "id", b"id", "memory", b"memory", "needs", b"needs", "outputs", b"outputs", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "build", b"build", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "enclosed", b"enclosed", "environment", b"environment", "folder", b"folder", "folders", b"folders", "hashes_lines", b"hashes_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "news", b"news", "news_after", b"news_after", "outputs", b"outputs", "outside", b"outside", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools", "traced", b"traced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -426,7 +458,7 @@ class JobResult(_message.Message):
     FAULT_FIELD_NUMBER: _builtins.int
     EXIT_STATUS_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
-    POSITION_FIELD_NUMBER: _builtins.int
+    MISSED_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
     PACKED_GROUPS_FIELD_NUMBER: _builtins.int
     CONTENTS_FIELD_NUMBER: _builtins.int
@@ -446,8 +478,10 @@ class JobResult(_message.Message):
     """Set if the worker could not do the job. That is the cluster's fault, never a compile error."""
     exit_status: _builtins.int
     output: _builtins.str
-    position: _builtins.int
-    """The journal position that the job saw."""
+    missed: _builtins.bytes
+    """Of a traced job: the absolute paths that it did not find and, with a final slash, the folders that it listed.
+    They are packed as a group of reads is.
+    """
     contents: _builtins.str
     """A digest of their contents, and each one's CRC-32, to tell which differs."""
     checksums: _builtins.bytes
@@ -491,7 +525,7 @@ class JobResult(_message.Message):
         fault: _builtins.str = ...,
         exit_status: _builtins.int = ...,
         output: _builtins.str = ...,
-        position: _builtins.int = ...,
+        missed: _builtins.bytes = ...,
         groups: _abc.Iterable[_builtins.str] | None = ...,
         packed_groups: _abc.Iterable[_builtins.bytes] | None = ...,
         contents: _builtins.str = ...,
@@ -509,7 +543,7 @@ class JobResult(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["enclosed", b"enclosed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "position", b"position", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "missed", b"missed", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -101,7 +101,7 @@ class WorkServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Follow(self, request, context):
-        """What changed in a workspace after a position in its journal.
+        """What changed among the files that a worker may have of a workspace, after a position in their journal.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -45,7 +45,7 @@ class WorkStub:
     Tunnel: _grpc.StreamStreamMultiCallable[_work_pb2.Bytes, _work_pb2.Bytes]
     """A connection to the broker's or the cache's Redis, already logged in."""
     Follow: _grpc.UnaryStreamMultiCallable[_work_pb2.JournalPosition, _work_pb2.JournalPage]
-    """What changed in a workspace after a position in its journal."""
+    """What changed among the files that a worker may have of a workspace, after a position in their journal."""
     Report: _grpc.UnaryUnaryMultiCallable[_work_pb2.JobResult, _orch_pb2.Nothing]
     """The outputs' blobs must have been sent. The result of a withdrawn job is dropped."""
 
@@ -65,7 +65,7 @@ class WorkAsyncStub(WorkStub):
     Tunnel: _aio.StreamStreamMultiCallable[_work_pb2.Bytes, _work_pb2.Bytes]  # type: ignore[assignment]
     """A connection to the broker's or the cache's Redis, already logged in."""
     Follow: _aio.UnaryStreamMultiCallable[_work_pb2.JournalPosition, _work_pb2.JournalPage]  # type: ignore[assignment]
-    """What changed in a workspace after a position in its journal."""
+    """What changed among the files that a worker may have of a workspace, after a position in their journal."""
     Report: _aio.UnaryUnaryMultiCallable[_work_pb2.JobResult, _orch_pb2.Nothing]  # type: ignore[assignment]
     """The outputs' blobs must have been sent. The result of a withdrawn job is dropped."""
 
@@ -112,7 +112,7 @@ class WorkServicer(metaclass=_abc_1.ABCMeta):
         request: _work_pb2.JournalPosition,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_work_pb2.JournalPage], _abc.AsyncIterator[_work_pb2.JournalPage]]:
-        """What changed in a workspace after a position in its journal."""
+        """What changed among the files that a worker may have of a workspace, after a position in their journal."""
 
     @_abc_1.abstractmethod
     def Report(
