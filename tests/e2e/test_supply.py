@@ -38,7 +38,9 @@ def test_files_that_no_compile_reads_reach_no_worker(network, far_project):
     for folder in (project.folder, sdk):
         for name in (".env", "data.bin", "unrelated.h"):
             (folder / name).write_text("PRIVATE TEXT")
-    project.program(prints("V + W", "inner.h"), f"include_directories(. {sdk})\nset(A PRIVATE CACHE STRING A)")
+    project.program(
+        prints("V + W", "inner.h"), f"include_directories(. {sdk})\nset(A PRIVATE CACHE STRING A)"
+    )
     project.write("inner.h", '#include <outer.h>\n#define V 1\n#define FILE_NAME ".env"\n')
     configure(project, f'mounts = ["{sdk}"]')
     assert project.built() == "3"
