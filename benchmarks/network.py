@@ -1,5 +1,6 @@
-"""Measure what a network costs: the bytes that an edit moves, and how busy slots stay behind a delay."""
+"""Measure what a network costs: the bytes that a worker gets, and how busy slots stay behind a delay."""
 
+import os
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ from orchestrator.client.link import Link
 from orchestrator.errors import OrchError
 
 FILES, MOST_BYTES = 50_000, 100_000
+UNRELATED, DATA_BYTES, MOST_FIRST_BYTES = 200_000, 2 << 30, 10_000_000
 DELAY, COMPILES, LEAST_BUSY = 0.02, 40, 0.9
 
 _CMAKE = """
@@ -49,6 +51,24 @@ def bytes_for_an_edit(scratch: Path) -> dict[str, int]:
         return {name: worker.received() - before[name] for name, worker in workers.items()}
 
 
+def bytes_for_a_first_compile(scratch: Path) -> int:
+    """The unrelated files are headers, and lie in an include folder with the data."""
+    project = scratch / "cluttered"
+    for number in range(UNRELATED):
+        (folder := project / str(number // 500)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.h").write_text(f"inline int value_{number} = {number};\n")
+    with (project / "data.bin").open("wb") as data:
+        data.writelines(os.urandom(1 << 20) for _ in range(DATA_BYTES >> 20))
+    (project / "one.cc").write_text("#include <0/0.h>\n")
+    (project / "CMakeLists.txt").write_text(f"{_CMAKE}include_directories(.)\n")
+    with Network(scratch / "first") as network:
+        network.coordinator()
+        worker = network.worker("one")
+        if network.client.submit(project).json["workers"] != {"one": 1}:
+            raise OrchError("the worker did not compile")
+        return worker.received()
+
+
 def busy_share(scratch: Path, delay: float) -> tuple[float, float, float]:
     """The share of the time that slots ran a job, a job's mean seconds, and the seconds for all."""
     project = scratch / f"slow-{delay}"
@@ -73,6 +93,10 @@ def busy_share(scratch: Path, delay: float) -> tuple[float, float, float]:
 
 
 def measure(sheet: Sheet) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"a first compile among {UNRELATED:,} files and {DATA_BYTES >> 30} GB of data", flush=True)
+        moved = bytes_for_a_first_compile(Path(folder))
+        sheet.at_most("sent to the worker", [moved / 1e6], MOST_FIRST_BYTES / 1e6, " MB")
     with tempfile.TemporaryDirectory() as folder:
         print(f"a one-line edit among {FILES:,} files", flush=True)
         moved = max(bytes_for_an_edit(Path(folder)).values())

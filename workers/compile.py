@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import stat
 import threading
 import time
@@ -74,12 +75,14 @@ class Compile:
         with _one_at_a_time:
             result = self._with_reads()
         if self._job.traced and not result.fault:
-            result = self._with_missed(result)
+            result = self._with_trace(result)
         if result.fault or result.exit_status:
             return result, {}
-        outputs = tuple(self._describe(path) for path in self._outputs())
-        blobs = {file.content: self._file(file.path) for file in outputs if file.entry.is_file}
-        return replace(result, outputs=outputs), blobs
+        files = {path: self._file(path) for path in self._outputs()}
+        additions = {path: self._addition(path) for path in result.appended if path in files}
+        outputs = {_describe(path, file): file for path, file in (files | additions).items()}
+        blobs = {state.content: file for state, file in outputs.items() if state.entry.is_file}
+        return replace(result, outputs=tuple(outputs), appended=tuple(additions)), blobs
 
     def may_have_raced(self) -> bool:
         """Whether a header that it could look for came while it ran, perhaps after sccache made its key."""
@@ -89,13 +92,24 @@ class Compile:
         probed = (name for marks in self._marks() for name in (*marks.probes, *marks.mentions))
         return not set(map(lexical.base, added)).isdisjoint(map(lexical.base, (*self._reads(), *probed)))
 
-    def _with_missed(self, result: JobResult) -> JobResult:
+    def _with_trace(self, result: JobResult) -> JobResult:
         job = self._job
-        if (paths := trace.missed(self._booth.scratch, job.folder)) is None:
+        if not (traced := trace.read(self._booth.scratch, job.folder)):
             said = result.output.strip()[-300:]
             return JobResult(job.id, fault=f"this compile needs strace, which does not work there: {said}")
         starts = tuple(f"{folder}/" for folder in (job.root, *job.outside))
-        return replace(result, missed=pack_paths(sorted(path for path in paths if path.startswith(starts))))
+        missed = sorted(path for path in traced.missed if path.startswith(starts))
+        appended = {path.removeprefix(starts[0]) for path in traced.appended}.difference(job.outputs)
+        return replace(result, missed=pack_paths(missed), appended=tuple(sorted(appended)))
+
+    def _addition(self, path: str) -> Path:
+        """A file of what the compile added to that one."""
+        before, added = self._booth.tree.folder / path, self._booth.scratch / f"added-{digest_text(path)}"
+        with self._file(path).open("rb") as whole, added.open("wb") as rest:
+            whole.seek(before.stat().st_size if before.exists() else 0)
+            shutil.copyfileobj(whole, rest)
+        shutil.copymode(self._file(path), added)
+        return added
 
     def _with_reads(self) -> JobResult:
         job, files, reads = self._job, self._files, self._reads()
@@ -208,7 +222,8 @@ class Compile:
                     os.fsdecode(self._file(self._files.locate(job.depend_file)).read_bytes())
                 )
             else:
-                names = parse_depfile(os.fsdecode((self._booth.scratch / "reads.d").read_bytes()))
+                text = os.fsdecode((self._booth.scratch / "reads.d").read_bytes())
+                names = parse_depfile(text, lambda name: self._files.digest(os.path.join(job.folder, name)))
         # The assembler writes no list, and reads only its source.
         names = names or [word for word in job.argv if word.endswith(".s")]
         return tuple(name if name.startswith("/") else f"{job.folder}/{name}" for name in names)
@@ -239,9 +254,9 @@ class Compile:
         written = self._booth.written / path
         return written if os.path.lexists(written) else self._booth.tree.folder / path
 
-    def _describe(self, path: str) -> FileState:
-        file = self._file(path)
-        status = file.lstat()
-        if stat.S_ISLNK(status.st_mode):
-            return FileState(path, Kind.SYMLINK, os.readlink(file))
-        return FileState(path, Kind.of_file(status.st_mode), digest_file(file), status.st_size)
+
+def _describe(path: str, file: Path) -> FileState:
+    status = file.lstat()
+    if stat.S_ISLNK(status.st_mode):
+        return FileState(path, Kind.SYMLINK, os.readlink(file))
+    return FileState(path, Kind.of_file(status.st_mode), digest_file(file), status.st_size)

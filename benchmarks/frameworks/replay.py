@@ -22,11 +22,12 @@ from benchmarks.frameworks.build import try_wheel
 from benchmarks.frameworks.checkout import CONFIG, Framework
 from benchmarks.frameworks.system import NAMES
 from benchmarks.frameworks.watching import Watched, watch
-from benchmarks.machines import Network
+from benchmarks.machines import Machine, Network
 from benchmarks.recording import Recorded
 from benchmarks.sheet import Sheet, fill
 from benchmarks.simulator import lower_bound
 from orchestrator.stages.manifest import upstream
+from orchestrator.wire.messages import Event
 
 _WORKERS, _SLOTS = 2, 128
 _CONFIG = ("--config", compilers.REPLAY)
@@ -41,6 +42,7 @@ class _Replay:
     folder: Path
     network: Network
     coordinator: psutil.Process
+    workers: list[Machine]
 
     def root(self, watched: Watched) -> Path:
         return self.network.folder / f"coordinator/home/coordinator/workspaces/{watched.build.workspace}/root"
@@ -59,9 +61,9 @@ def _cluster(framework: Framework, pace: float, workers: int, slots: int) -> Ite
     try:
         with Network(machines) as network:
             coordinator = network.coordinator("--cache=off", isolated=False).program()
-            for number in range(workers):
-                network.worker(f"w{number}", f"--slots={slots // workers}", "--memory=256G")
-            yield _Replay(framework, folder, network, coordinator)
+            flags = (f"--slots={slots // workers}", "--memory=256G")
+            started = [network.worker(f"w{number}", *flags) for number in range(workers)]
+            yield _Replay(framework, folder, network, coordinator, started)
     finally:
         pythons.rename(kept)
         shutil.rmtree(machines)
@@ -71,7 +73,17 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
     """The compilers answer at once."""
     with _cluster(framework, 0, 1, 2) as replay:
         client, coordinator, folder = replay.network.client, replay.coordinator, replay.folder
-        cold = watch(client, coordinator, folder, *_CONFIG)
+        received: list[int] = []
+
+        def note_bytes(event: Event) -> bool:
+            if event.finished and event.finished.worker and not received:
+                received.append(replay.workers[0].received())
+            return False
+
+        cold = watch(client, coordinator, folder, *_CONFIG, until=note_bytes)
+        waited = cold.ends()[0] - cold.compiling()[0]
+        sheet.row("a new worker's first compile", f"{received[0] / 1e6:.1f} MB and {waited:.2f} s to its end")
+        sheet.row("sent to it in all", f"{replay.workers[0].received() / 1e6:.0f} MB")
         count = cold.build.steps["compile"].ran
         sheet.row("cold", f"{cold.build.seconds:.0f} s for {count} compiles")
         sheet.at_most("CPU, a compile that runs", [1000 * cold.cpu(*cold.compiling()) / count], 20, " ms")

@@ -64,7 +64,7 @@ def choose(
         **({variable(key): value for key, value in config.cmake.items()} if own_build else {}),
         **config.env,
     }
-    variables, overridden, secret, unused, local = {}, [], [], [], []
+    variables, overridden, secret, unused = {}, [], [], []
     for name, value in sorted(environ.items()):
         if _NEVER.fullmatch(name) or not (name in mentioned or any(each.fullmatch(name) for each in tools)):
             continue
@@ -80,13 +80,11 @@ def choose(
             unused += [name] if value else []
         elif value.encode(errors="replace").decode() == value:  # A request is UTF-8.
             variables[name] = value
-            local += [name] if names_path else []
     told = {
         "The build gets this shell's {}.": sorted({*variables, *config.passed_env}),
         "The config or --env overrides this shell's {}.": overridden,
         "The build does not get {}, which may be secret. `pass-env` in orch.toml would pass it.": secret,
         "A remote build does not use this shell's {}. Pass what it needs with --env.": unused,
-        "warning: the coordinator may not have the paths in this shell's {}.": local,
     }
     private = [name for name, value in config.env.items() if is_credential(name, value)]
     return Chosen(

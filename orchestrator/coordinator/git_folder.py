@@ -11,8 +11,6 @@ from orchestrator.wire.history import SUBMODULE_MODE, SYMLINK_MODE, Repository
 
 # Staged when the checkout is dirty only in files that were not sent, for the sake of `describe --dirty`.
 UNSENT_CHANGES = ".changes-outside-the-upload"
-# How many commits are narrowed to the uploaded subfolder. Every git command reads one ref for each.
-NARROWED_COMMITS = 2000
 
 _MARKER = "made-by-orch"
 _SETTINGS = {
@@ -94,10 +92,10 @@ class GitFolder:
             self._write(repository.branch, f"{repository.head}\n")  # some scripts read it as a file
 
     def _narrow_to_prefix(self) -> dict[str, str]:
-        """Refs that replace recent commits' root trees by the uploaded subfolder. Commits keep their ids."""
+        """Refs that replace the commits' root trees by the uploaded subfolder. Commits keep their ids."""
         prefix = self._repository.prefix
-        recent = self._git("log", "--format=%T", f"--max-count={NARROWED_COMMITS}", "HEAD", "--").split()
-        roots = list(dict.fromkeys(recent + self._git("log", "--format=%T", "--no-walk", "--all").split()))
+        head = self._git("rev-parse", "HEAD^{tree}").strip()
+        roots = list(dict.fromkeys([head, *self._git("log", "--format=%T", "--all").split()]))
         questions = lines([f"{root}:{prefix}" for root in roots])
         answers = self._git("cat-file", "--batch-check=%(objecttype) %(objectname)", stdin=questions)
         subtrees = {

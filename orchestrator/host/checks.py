@@ -26,7 +26,7 @@ def attempt(name: str, probe: Callable[[], object]) -> Check:
 
 def of_programs() -> list[Check]:
     """Installs what is missing, as a submit would."""
-    names = ("cmake", "ninja", "git", "redis-server", "sccache", "bwrap")
+    names = ("cmake", "ninja", "git", "redis-server", "sccache", "bwrap", "strace")
     return [attempt(name, partial(_program, name)) for name in names]
 
 

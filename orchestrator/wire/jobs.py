@@ -120,6 +120,7 @@ class JobResult:
     contents: str = ""
     checksums: bytes = b""
     outputs: tuple[FileState, ...] = ()
+    appended: tuple[str, ...] = ()
     cache_hit: bool = False
     notice: str = ""
     differs: str = ""

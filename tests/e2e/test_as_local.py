@@ -15,12 +15,12 @@ def test_a_variable_that_a_script_reads_reaches_it_and_another_causes_no_miss(pr
     project.append("CMakeLists.txt", "add_library(other OBJECT other.c)")
     project.write("other.c", "int other;\n")
     assert project.built() == "1"
-    result = project.submit(DEBUG="2", MY_TOKEN="3", UNRELATED="1")
+    result = project.submit(DEBUG="2", MY_TOKEN="3456", UNRELATED="1")
     assert (project.output(), result.steps("compile").current) == ("12", 1)
     assert {"DEBUG", "MY_TOKEN", "UNRELATED"}.intersection(result.json["passed_env"]) == {"DEBUG"}
     assert project.submit(DEBUG="2", UNRELATED="2").steps("configure").current == 1
     configure(project, 'pass-env = ["MY_TOKEN"]')
-    assert project.built(DEBUG="2", MY_TOKEN="3") == "123"
+    assert project.built(DEBUG="2", MY_TOKEN="3456") == "123456"
 
 
 def test_a_variable_that_only_a_commit_mentions_is_found_too(project):

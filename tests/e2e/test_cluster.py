@@ -125,7 +125,10 @@ def test_headers_from_outside_the_tree_reach_a_worker_once(network, far_project)
     worker, outside = network.worker("one"), coordinator.folder / "library"
     outside.mkdir()
     (outside / "noise.h").write_text(f"/* {os.urandom(500_000).hex()} */")
-    far_project.program(prints("V", "#include <v.h>"), "target_include_directories(app PRIVATE ${DIR})")
+    far_project.program(
+        "#include <noise.h>\n" + prints("V", "#include <v.h>"),
+        "target_include_directories(app PRIVATE ${DIR})",
+    )
     for value in "12":
         (outside / "v.h").write_text(f"#define V {value}\n")
         before = worker.received()

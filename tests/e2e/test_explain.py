@@ -46,10 +46,10 @@ def test_a_fresh_checkout_is_compared_with_the_others(project, tmp_path):
     project.write("clock.c", "const char *when = __TIME__;")
     project.submit("-DWHEN=1")
     second = project.copy(tmp_path / "second")
-    second.submit("-DWHEN=2", "--env", "TOKEN=hunter2")
+    second.submit("-DWHEN=2", "--env", "MODE=hunter2")
     found = second.orch("explain", "main.c").stdout
     assert "`-DBUILD_TIME=…` differs, against the most similar cached run" in found
-    assert ("`TOKEN` differs" in found, "hunter2" in found) == (True, False)
+    assert ("`MODE` differs" in found, "hunter2" in found) == (True, False)
     assert causes(second)["never cacheable: uses `__TIME__`"]["compile"] == 1
 
 

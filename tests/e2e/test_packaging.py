@@ -27,7 +27,10 @@ def test_a_staged_tree_becomes_a_verified_wheel_with_the_same_bytes_everywhere(e
     first = project.submit("--env", "TOKEN=hunter2")
     wheel = wheel_of(project)
     made, files = wheel.read_bytes(), contents(wheel)
-    assert (wheel.name, first.json["verify"]["imported"]) == (f"de_mo-1.0rc1-{TAG}.whl", ["demo._core"])
+    assert (wheel.name, first.json["verify"]["imported"]) == (
+        f"de_mo-1.0rc1-{TAG}.whl",
+        ["demo", "demo._core"],
+    )
     assert f"Root-Is-Purelib: false\nTag: {TAG}\n" in files["de_mo-1.0rc1.dist-info/WHEEL"].decode()
     assert b"demo = demo:value" in files["de_mo-1.0rc1.dist-info/entry_points.txt"]
     assert "PASSED" in run(sys.executable, "-m", "twine", "check", "--strict", wheel)

@@ -100,7 +100,8 @@ def test_the_operators_token_serves_both_roles_over_tls_and_is_never_printed(net
 def test_a_printed_token_left_in_the_coordinators_shell_gains_no_role(network):
     network.coordinator().stop()
     printed = dict(network.tokens)
-    assert printed["worker"] in network.coordinator(ORCH_TOKEN=printed["client"]).log
+    network.coordinator(ORCH_TOKEN=printed["client"])
+    assert network.tokens == printed
     assert "a client's token cannot" in network.client.run("worker", ORCH_TOKEN=printed["client"]).stderr
 
 
@@ -205,7 +206,7 @@ def test_a_builds_commands_see_no_token_no_password_and_no_other_workspace(netwo
     mounts = [
         str(path) for path in (coordinator.folder, state, coordinator.folder / "link", state / "workspaces")
     ]
-    project.write("orch.toml", f"[config.cpu-linux]\nmounts = {mounts}")
+    project.write("orch.toml", f"[config.cpu-linux]\nmounts = {mounts}\ncluster-paths = {mounts}")
     printed = project.submit().stderr
     assert printed.count("looking\n") == 2
     assert not [

@@ -12,7 +12,7 @@ add_custom_target(make ALL DEPENDS stamp)
 def checked(project):
     """How many steps the last build's scheduler saw."""
     address = project.orch("cluster", "--json").json["address"]
-    events = Client(address).find(str(project.folder)).events()
+    events = Client(address).find(project.orch("status", "--json").json["id"]).events()
     return max((event.progress.total for event in events if event.progress), default=0)
 
 

@@ -7,6 +7,7 @@ from tests.e2e.support import launcher, prints
 
 PASTED = "#define TEXT(x) #x\n#define NAME(a, b) TEXT(a##b.h)\n"
 CHOICE = "\n#define V 1\n#else\n#define V 0\n#endif"
+SOURCE = "for word; do case $word in *.c) source=${word##*/};; esac; done"
 UNFORESEEN = {
     "a pasted name": (
         "#include NAME(va, lue)",
@@ -71,6 +72,32 @@ def test_a_wrapper_finds_the_files_that_it_looks_for_or_lists(project):
     project.program(prints("A + B"))
     project.write("options/main.c.flags", "-DA=1\n")
     project.write("options/more/b", "-DB=2\n")
-    flags = '$(cd ../src/options; cat "${last##*/}.flags" more/*)'
-    launcher(project, f'for last; do :; done; set -- "$@" -DA=0 -DB=0 -w {flags}')
+    flags = '$(cd ../src/options; cat "$source.flags" more/*)'
+    launcher(project, f'{SOURCE}; set -- "$@" -DA=0 -DB=0 -w {flags}')
     assert project.built() == "3"
+
+
+def test_compiles_that_append_to_one_file_keep_every_line(project):
+    project.program(prints("1"), "file(GLOB parts part*.c)\ntarget_sources(app PRIVATE ${parts})")
+    for number in range(6):
+        project.write(f"part{number}.c", f"int part{number};")
+    launcher(project, f'{SOURCE}; echo "$source" >> /orch/build/calls.log')
+    configure(project, 'artifacts = ["build/calls.log"]')
+    project.submit()
+    lines = (project.folder / "dist/cpu-linux/calls.log").read_text().split()
+    assert sorted(lines) == ["main.c", *(f"part{number}.c" for number in range(6))]
+
+
+def test_a_wrapper_that_would_create_a_file_gets_the_one_that_exists(project):
+    project.program(prints("A"))
+    project.write("level", "7\n")
+    launcher(project, 'read -r level <> ../src/level; set -- "$@" -DA=${level:-0}')
+    assert project.built() == "7"
+
+
+@pytest.mark.parametrize("name", ["a:b.h", "a\\:b.h", "a$$b.h"])
+def test_a_header_with_an_escape_in_its_name_is_followed(project, name):
+    project.program(f'#include "{name}"\n{prints("V")}')
+    for value in "12":
+        project.write(name, f"#define V {value}\n")
+        assert project.built() == value

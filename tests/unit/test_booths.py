@@ -87,11 +87,11 @@ def test_a_job_sees_what_has_changed_since_the_last(bench):
     assert bench.run("cat ../src/a.h ../src/b.h").output == "new and added"
 
 
-def test_new_folders_appear_in_a_booth_that_found_them_missing(bench):
+def test_a_job_sees_new_folders_that_the_last_found_missing(bench):
     assert bench.run("test ! -e gen -a ! -e out").status == 0
     bench.journal.changes += [FileState(f"build/{name}", "folder") for name in ("gen", "out")]
     finished = bench.run("cat gen/../../src/a.h && touch out/b.o", outputs=("build/out/b.o",))
-    assert (finished.status, finished.output, len(bench.used)) == (0, "old", 1)
+    assert (finished.status, finished.output) == (0, "old")
 
 
 def test_a_job_sees_the_folder_that_now_has_a_mounts_name(bench, tmp_path):

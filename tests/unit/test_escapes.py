@@ -45,7 +45,7 @@ def test_an_artifact_outside_the_output_folder_is_refused(tmp_path, names):
         artifacts=lambda id: [Artifact(name, "symlink", str(tmp_path), 0, "") for name in names]
     )
     with pytest.raises(ClusterError, match="not a plain path"):
-        fetch(api, SimpleNamespace(id="", compile_commands="", manifest=""), tmp_path / "out")
+        fetch(api, SimpleNamespace(id="", empty_folders=()), tmp_path / "out", 0, print)
     assert not list(tmp_path.iterdir())
 
 

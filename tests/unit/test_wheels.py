@@ -7,7 +7,7 @@ from orchestrator.package import metadata, wheel
 from orchestrator.package.elf import Elf
 from orchestrator.store.blobs import BlobStore
 
-LIBRARY, MODULE = (Elf("x86_64", (), (), is_module, False, False) for is_module in (False, True))
+LIBRARY, MODULE = (Elf("x86_64", (), (), is_module, False, False, "", ()) for is_module in (False, True))
 
 
 @pytest.mark.parametrize(

@@ -26,14 +26,14 @@ for file; do
 done
 """
 _NAMED = 8
-_NAME = re.compile(r"([^-]+-[^-]+)(?:-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
+WHEEL_NAME = re.compile(r"([^-]+-[^-]+)(?:-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
 
 
 async def finish(
     context: Context, asked: Package, name: str, made: Entry, is_alone: bool, task: Task
 ) -> Entries:
     blobs = context.workspace.blobs
-    if not (parts := _NAME.fullmatch(name)):
+    if not (parts := WHEEL_NAME.fullmatch(name)):
         raise OrchError(f"{name} is not named as a wheel is", "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl.")
     files = await in_thread(wheel.unpack, blobs, name, made)
     packed_by_orch = b"Generator: orch\n" in blobs.get(files[f"{wheel.metadata_folder(files)}/WHEEL"].content)

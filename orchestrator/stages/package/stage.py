@@ -46,11 +46,11 @@ async def package(context: Context, collected: Entries) -> Packed:
         make = partial(_archive, context, asked, tree)
         key = digest_text(_FORMAT, repr(asked), repr(tree), context.made.project, context.made.version)
         return Packed(files | as_entries(await once(context, "package", "archive", key, make)), tree=tree)
-    if asked.kind and (asked.folder or asked.command or not _wheels(collected)):
+    if asked.kind and (asked.folder or asked.command or not _wheels(context, collected)):
         files = files | await staged.wheel_of(context, asked, tree)
     else:
         files = collected
-    finished, wheels = dict(files), _wheels(files)
+    finished, wheels = dict(files), _wheels(context, files)
     for name in wheels:
         del finished[name]
         make = partial(
@@ -60,11 +60,22 @@ async def package(context: Context, collected: Entries) -> Packed:
         key = digest_text(_FORMAT, repr(asked), name, files[name].content, grafts)
         made = as_entries(await once(context, "package", label_of(name), key, make))
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
-    return Packed(finished, _wheels(finished))
+    return Packed(finished, _wheels(context, finished))
 
 
-def _wheels(files: Entries) -> tuple[str, ...]:
-    return tuple(name for name, entry in files.items() if name.endswith(".whl") and entry.is_file)
+def _wheels(context: Context, files: Entries) -> tuple[str, ...]:
+    """In a folder of artifacts, one that came with the checkout or has no wheel's name is only a file."""
+    names = [name for name, entry in files.items() if name.endswith(".whl") and entry.is_file]
+    globs = context.request.artifacts
+    if names and globs and not any(glob.endswith(".whl") for glob in globs):
+        uploaded = {entry.content for entry in context.workspace.uploaded.values()}
+        names = [
+            name
+            for name in names
+            if finishing.WHEEL_NAME.fullmatch(posixpath.basename(name))
+            and files[name].content not in uploaded
+        ]
+    return tuple(names)
 
 
 def label_of(wheel: str) -> str:

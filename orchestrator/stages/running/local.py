@@ -338,7 +338,8 @@ class LocalAttempt:
             reads += plan.link.candidates
         if plan.step.depfile and (not plan.link or plan.step.rule == "CUSTOM_COMMAND"):
             try:
-                names = parse_depfile(os.fsdecode(files.read(posixpath.join(plan.folder, plan.step.depfile))))
+                text = os.fsdecode(files.read(posixpath.join(plan.folder, plan.step.depfile)))
+                names = parse_depfile(text, lambda name: files.digest(posixpath.join(plan.folder, name)))
             except (OSError, ValueError):
                 return None
             reads += (posixpath.join(plan.folder, name) for name in names)

@@ -1,9 +1,11 @@
 """An attempt on a worker, and the outputs that come back from one or from the action cache."""
 
+import os
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from orchestrator.errors import ClusterError, DiskFullError
 from orchestrator.execute import lexical, nvcc
@@ -50,7 +52,7 @@ async def run_job(
         return Result(answer.output, f"exit status {answer.exit_status}", reads, overtaken=overtaken)
     outputs = {file.path: file.entry for file in answer.outputs}
     try:
-        await receive(context, plan, outputs)
+        await receive(context, plan, outputs, answer.appended)
     except BadBlobError as error:
         return Dropped(error.cause, fault=True)
     overtaken = frozenset(index.changes_after(sent_at)).difference(outputs)
@@ -81,8 +83,13 @@ async def _unfinished(context: Context, shipper: Shipper, answer: JobResult) -> 
     return Dropped(answer.fault, fault=True) if answer.fault else None
 
 
-async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) -> None:
-    """Copy a step's outputs from the store into the workspace: all of them, or none."""
+async def receive(
+    context: Context, plan: Plan, outputs: Mapping[str, Entry], appended: Collection[str] = ()
+) -> None:
+    """Copy a step's outputs from the store into the workspace: all of them, or none.
+
+    The `appended` ones go to the end of the workspace's file, to which other steps may have added meanwhile.
+    """
     workspace = context.workspace
     for path in outputs:
         if not (path.startswith(("src/", "build/")) and is_plain(path)) or ".git" in path.split("/"):
@@ -94,6 +101,10 @@ async def receive(context: Context, plan: Plan, outputs: Mapping[str, Entry]) ->
 
     small = sum(entry.size for entry in outputs.values()) < _COPIED_AT_ONCE
     for file, (path, entry) in zip(copy() if small else await in_thread(copy), outputs.items(), strict=True):
+        if path in appended and (earlier := workspace.index.entries.get(path)) and earlier.is_file:
+            Path(file).write_bytes((workspace.root / path).read_bytes() + Path(file).read_bytes())
+            os.utime(file, ns=(0, now))
+            entry = workspace.blobs.put_file(file, os.lstat(file))
         workspace.move_in(file, path, entry, now, plan.name, is_private_to(context, plan, path))
 
 

@@ -464,6 +464,7 @@ class JobResult(_message.Message):
     CONTENTS_FIELD_NUMBER: _builtins.int
     CHECKSUMS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
+    APPENDED_FIELD_NUMBER: _builtins.int
     CACHE_HIT_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
     DIFFERS_FIELD_NUMBER: _builtins.int
@@ -511,6 +512,10 @@ class JobResult(_message.Message):
         """Every file that it wrote, side files included."""
 
     @_builtins.property
+    def appended(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of them that it only appended to. Their content is just what it added."""
+
+    @_builtins.property
     def system_headers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The files in `system_folders` that a name which the compile included or probed could mean."""
 
@@ -531,6 +536,7 @@ class JobResult(_message.Message):
         contents: _builtins.str = ...,
         checksums: _builtins.bytes = ...,
         outputs: _abc.Iterable[Global___FileState] | None = ...,
+        appended: _abc.Iterable[_builtins.str] | None = ...,
         cache_hit: _builtins.bool = ...,
         notice: _builtins.str = ...,
         differs: _builtins.str = ...,
@@ -543,7 +549,7 @@ class JobResult(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["enclosed", b"enclosed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "missed", b"missed", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appended", b"appended", "bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "missed", b"missed", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
