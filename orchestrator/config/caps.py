@@ -42,12 +42,12 @@ def memory(flag: str, text: str, usable: int) -> tuple[int, str]:
 def age(flag: str, text: str) -> float:
     """A bare 30 is refused: read as seconds, it would empty the cache of someone who meant days."""
     try:
-        seconds = values.duration(text)
+        seconds = values.seconds(text)
         if not seconds or text.strip()[-1].isalpha():
             return seconds
     except ValueError:
         pass
-    raise UsageError(f"{flag} is {text[:40]!r}", "Give up to a year, with its unit, such as 12h or 30d.")
+    raise UsageError(f"{flag} is {text[:40]!r}", "Give an age with its unit, such as 12h or 30d.")
 
 
 def store(text: str) -> tuple[str, bool]:

@@ -113,7 +113,13 @@ def python_version(value: object) -> str:
 
 
 def duration(value: object) -> float:
-    """Seconds, from 90, "90s", "1.5m" or "1h 30m"."""
+    if (found := seconds(value)) > _LONGEST_DURATION:
+        raise ValueError(f"{quoted(value)} is longer than a year")
+    return found
+
+
+def seconds(value: object) -> float:
+    """From 90, "90s", "1.5m" or "1h 30m"."""
     spelled = str(value).strip().lower()
     number = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
     if re.fullmatch(number, spelled):
@@ -122,16 +128,13 @@ def duration(value: object) -> float:
     parts = re.findall(part, spelled) if re.fullmatch(f"(?:{part}){{1,4}}", spelled) else []
     if not parts or any(unit not in _SECONDS for _, unit in parts):
         raise ValueError(f'{quoted(value)} is not a duration such as "45s", "30m" or "1h30m"')
-    seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
-    if seconds > _LONGEST_DURATION:
-        raise ValueError(f"{quoted(value)} is longer than a year")
-    return seconds
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
 
 
 def timeout(value: object) -> float:
-    if (seconds := duration(value)) == 0:
+    if (found := duration(value)) == 0:
         raise ValueError("a timeout must be longer than zero")
-    return seconds
+    return found
 
 
 def attempts(value: object) -> int:

@@ -97,10 +97,8 @@ def test_a_wheel_with_downloaded_native_code_gets_a_warning(project):
         released.write(shutil.which("true"), "demo/native")
         released.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n")
         released.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-linux_x86_64\n")
-    configure(
-        project,
-        'command = "cmake -E tar xf released.zip && cp released.zip demo-1-py3-none-linux_x86_64.whl"\nverify = false',
-    )
+    command = "cmake -E tar xf released.zip && cp released.zip demo-1-py3-none-linux_x86_64.whl"
+    configure(project, f'command = "{command}"\nverify = false')
     assert "holds native code that no step built: demo/native" in project.submit().stderr
 
 

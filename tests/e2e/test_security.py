@@ -100,8 +100,8 @@ def test_the_operators_token_serves_both_roles_over_tls_and_is_never_printed(net
 def test_a_printed_token_left_in_the_coordinators_shell_gains_no_role(network):
     network.coordinator().stop()
     printed = dict(network.tokens)
-    network.coordinator(ORCH_TOKEN=printed["client"])
-    assert network.tokens == printed
+    state = network.coordinator(ORCH_TOKEN=printed["client"]).folder / "home/coordinator"
+    assert (state / "worker.token").read_text().strip() == printed["worker"]
     assert "a client's token cannot" in network.client.run("worker", ORCH_TOKEN=printed["client"]).stderr
 
 

@@ -13,7 +13,7 @@ from benchmarks.machines import Machine
 from orchestrator.host import programs
 from tests.e2e.support import run
 
-FOREVER = {"ORCH_KEEP": "3650d"}  # The builds get older with every day.
+FOREVER = {"ORCH_KEEP": "36500d"}  # The builds get older with every day.
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name[:7])

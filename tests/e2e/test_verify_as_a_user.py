@@ -121,8 +121,9 @@ def test_a_backends_own_tags_are_checked_too(project):
 def test_a_free_threaded_wheel_is_verified_by_such_a_python(project):
     write_extension(project)
     project.append("demo/__init__.py", "import sys; assert 't' in sys.abiflags")
-    project.edit("CMakeLists.txt", "find_package(", "set(Python_FIND_ABI ANY ANY ANY ANY)\nfind_package(")
-    configure(project, f'{STAGED}\npython = "3.13t"\ntoolchain = ["cmake>=3.30,<4"]')
+    parts = "packages=['demo'], ext_modules=[Extension('demo._core', ['core.c'], define_macros=[('V', 1)])]"
+    project.write("setup.py", f"from setuptools import *\nsetup(name='demo', version='1', {parts})")
+    configure(project, 'python = "3.13t"')
     result = project.submit().json
     assert result["artifacts"][0]["path"].endswith("-cp313-cp313t-linux_x86_64.whl")
     assert result["verify"]["imported"] == ["demo", "demo._core"]
