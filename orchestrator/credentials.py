@@ -10,6 +10,7 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIRS?|ROOT|LIBRAR(Y|IES))$", re.IGNORECASE)
+_NAMES_A_MEASURE = re.compile(r"(?i)_(SIZE|LEN|LENGTH|BITS|BYTES|COUNT|MAX|MIN|LIMIT|TIMEOUT|TYPE)$")
 _SWITCH = re.compile(r"\d{0,3}|on|off|true|false|yes|no", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)(?!\[)(?:(?<=http://)|(?<=https://)|(?=[^/\s@]{0,200}:))[^/\s]{1,1000}(?=@)")
 _TOKEN = re.compile(
@@ -18,14 +19,14 @@ _TOKEN = re.compile(
     r"(?<=PRIVATE KEY-----)[\s\w+/=\\]{16,}"
 )
 _SETTING = re.compile(
-    r"""(?<![\w-])(?P<lead>-D|--?|(?<=[?&])|(?=[A-Z\d_]{1,100}[:=]))(?P<name>\w[\w-]{0,100})(?::[A-Z]+)?="""
-    r"""(?=(?P<value>(?:\\*"[^"\n]{0,1000}"|'[^'\n]{0,1000}'|[^\s&;"'`]){1,2000}))"""
+    r"(?<![\w-])(?:-D|--?|(?<=[?&])|(?=[A-Z\d_]{1,100}[:=]))(?P<name>\w[\w-]{0,100})(?::[A-Z]{1,20})?="
 )
+_VALUE = re.compile(r"""(?:\\{0,8}"[^"\n]{0,1000}"|'[^'\n]{0,1000}'|[^\s&;"'`]){1,2000}""")
 
 
 def is_credential(name: str, value: str) -> bool:
     """`USE_AUTH=1` is only a switch."""
-    is_named = _NAME.search(name.replace("-", "_")) and not _SWITCH.fullmatch(value)
+    is_named = _is_suspect(name) and not _SWITCH.fullmatch(value)
     return bool(is_named or _LOGIN.search(value) or _TOKEN.search(value))
 
 
@@ -43,12 +44,23 @@ def spans_in(text: str) -> Iterator[tuple[int, int]]:
     if "://" in text:
         yield from (found.span() for found in _LOGIN.finditer(text))
     yield from (found.span() for found in _TOKEN.finditer(text))
+    reached = 0
     for found in _SETTING.finditer(text):
-        if is_secret_setting(found["name"], found["value"].strip("\\\"'")):
-            yield found.span("value")
+        is_named = found.end() > reached and _names_a_secret(found["name"])
+        value = is_named and not text.startswith("/orch/", found.end()) and _VALUE.match(text, found.end())
+        if value and is_secret_setting(found["name"], value[0].strip("\\\"'")):
+            reached = value.end()
+            yield value.span()
 
 
 def is_secret_setting(name: str, value: str) -> bool:
+    return _names_a_secret(name) and not value.startswith("/orch/") and not _SWITCH.fullmatch(value)
+
+
+def _names_a_secret(name: str) -> bool:
+    return _is_suspect(name) and not _NAMES_A_PLACE.search(name.replace("-", "_"))
+
+
+def _is_suspect(name: str) -> bool:
     name = name.replace("-", "_")
-    is_place = _NAMES_A_PLACE.search(name) or value.startswith("/orch/")
-    return bool(_NAME.search(name) and not is_place and not _SWITCH.fullmatch(value))
+    return bool(_NAME.search(name)) and not _NAMES_A_MEASURE.search(name)

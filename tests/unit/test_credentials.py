@@ -27,6 +27,7 @@ def test_what_shows_itself_to_be_a_credential_is_masked(text, shown):
     "text",
     [
         "-DUSE_AUTH=ON -DMAX_TOKEN_LENGTH=64 -DTOKENIZER=bpe -DKEY_FILE=/etc/a -fpass-plugin=a.so",
+        "-DKEY_SIZE=4096 -DSESSION_MAX=100000 -DSIG_TYPE=int",
         "sorted(names, key=len)",
         "ssh://git@host/x https://host/a@b",
         "hf_transfer_with_a_long_name.cc",
