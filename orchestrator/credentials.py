@@ -10,7 +10,11 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIRS?|ROOT|LIBRAR(Y|IES))$", re.IGNORECASE)
-_NAMES_A_MEASURE = re.compile(r"(?i)_(SIZE|LEN|LENGTH|BITS|BYTES|COUNT|MAX|MIN|LIMIT|TIMEOUT|TYPE)$")
+_NAMES_A_PROPERTY = re.compile(
+    r"_(SIZE|LEN|LENGTH|BITS|BYTES|COUNT|MAX|MIN|LIMIT|TIMEOUT|TYPE|KIND|MODE|FORMAT|VERSION|LEVEL|"
+    r"BACKEND|PROVIDER|METHOD|SCHEME|ALGO|ALGORITHM|IMPL)$",
+    re.IGNORECASE,
+)
 _SWITCH = re.compile(r"\d{0,3}|on|off|true|false|yes|no", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)(?!\[)(?:(?<=http://)|(?<=https://)|(?=[^/\s@]{0,200}:))[^/\s]{1,1000}(?=@)")
 _TOKEN = re.compile(
@@ -21,7 +25,10 @@ _TOKEN = re.compile(
 _SETTING = re.compile(
     r"(?<![\w-])(?:-D|--?|(?<=[?&])|(?=[A-Z\d_]{1,100}[:=]))(?P<name>\w[\w-]{0,100})(?::[A-Z]{1,20})?="
 )
-_VALUE = re.compile(r"""(?:\\{0,8}"[^"\n]{0,1000}"|'[^'\n]{0,1000}'|[^\s&;"'`]){1,2000}""")
+_VALUE = re.compile(
+    r"""(?:"(?:[^"\\\n]|\\.){0,1000}"|\\{1,8}"[^"\n]{0,1000}"|'[^'\n]{0,1000}'|[^\s&;"'`])"""
+    r"""(?:[^\s&;"'`]{0,2000}[^\s&;"'`,])?"""
+)
 
 
 def is_credential(name: str, value: str) -> bool:
@@ -63,4 +70,4 @@ def _names_a_secret(name: str) -> bool:
 
 def _is_suspect(name: str) -> bool:
     name = name.replace("-", "_")
-    return bool(_NAME.search(name)) and not _NAMES_A_MEASURE.search(name)
+    return bool(_NAME.search(name)) and not _NAMES_A_PROPERTY.search(name)

@@ -33,7 +33,7 @@ def fetch(api: Api, build: Build, out: Path, submitted_here: float, tell: Tell) 
 
 
 def fetch_paths(api: Api, build: Build, globs: Sequence[str], out: Path, tell: Tell) -> list[Artifact]:
-    """They join what the folder holds, until the next artifacts come."""
+    """They join what the folder holds, and stay when later artifacts come."""
     found = api.files(build.id, globs)
     delivery = Delivery(build, BY_PATH, _checked(_entries(found)), {}, partial(_download, api))
     deliver(out, delivery, partial(_last_owner, api, build, out), tell)

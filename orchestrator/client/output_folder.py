@@ -170,7 +170,8 @@ class _Update:
     def _objection(self, name: str) -> str:
         """Why it may not be replaced or removed; empty if it may."""
         if name in self._theirs:
-            return "came from another checkout or config"
+            how = "is shared with" if name in self._mine else "came from"
+            return f"{how} another checkout or config"
         if self._is_plain_folder(name):
             return "" if name in self._record.folders else "is a folder that Orch did not make"
         if name in self._mine:
@@ -187,7 +188,7 @@ class _Update:
         for name, claim in self._mine.items() if scope not in (BY_PATH, BY_REPORT) else ():
             if name not in files:
                 has_left_the_project = scope == WHOLE_BUILD and scope in claim.scopes
-                claim.scopes = [each for each in claim.scopes if each not in (scope, BY_PATH)]
+                claim.scopes = [each for each in claim.scopes if each != scope]
                 if has_left_the_project or not claim.scopes:
                     found.add(name)
         return found
@@ -204,9 +205,11 @@ class _Update:
         if taken := [f"  {name} {why}" for name in sorted(in_the_way) if (why := self._objection(name))]:
             more = [f"  and {len(taken) - _NAMED:,} more"] if len(taken) > _NAMED else []
             cause = f"nothing was fetched, since it would overwrite files in {self._out}"
+            is_usual = self._delivery.scope != BY_PATH and self._out == Path(build.out)
+            again = f"run `orch fetch {build.id}`" if is_usual else "fetch again"
             raise UsageError(
                 "\n".join([cause, *taken[:_NAMED], *more]),
-                f"Move or delete them and run `orch fetch {build.id}`, or use another folder: {elsewhere}",
+                f"Move or delete them and {again}, or choose another folder with --out.",
             )
 
     def _claim(self, files: Mapping[str, Entry], due: Mapping[str, Entry]) -> None:

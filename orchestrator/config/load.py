@@ -10,7 +10,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from orchestrator.config import architectures, cmake_text, starters, values
+from orchestrator.config import architectures, cmake_text, relative_paths, starters, values
 from orchestrator.config.backend import find_backend
 from orchestrator.config.cuda_switch import find_switch
 from orchestrator.config.layer import Layer
@@ -24,7 +24,7 @@ from orchestrator.wire.messages import Package, Verify
 
 # Each built-in config, and the value that it gives the project's CUDA switch.
 _BUILT_IN = {"cpu-linux": "OFF", "gpu-linux": "ON"}
-_LIKE_THE_FILE = re.compile(r"\s*[._]?orch[._ -]to?ml(\.(txt|toml|rtf))?[.\s]*", re.IGNORECASE)
+_LIKE_THE_FILE = re.compile(r"\s*[._]?orch[._ -](to?ml|ya?ml)(\.(txt|toml|rtf))?[.\s]*", re.IGNORECASE)
 
 
 def parse_settings(text: str) -> Settings:
@@ -95,6 +95,9 @@ def load(
     )
     if isinstance(presets, UsageError):
         notes.append(f"presets are ignored: {presets.cause}")
+    cmake, of_options = relative_paths.resolved(stack.cmake, checkout, source)
+    variables, of_variables = relative_paths.resolved(stack.env, checkout, source)
+    notes += dict.fromkeys([*of_options, *of_variables])
     requires = dict.fromkeys(stack.requires or ())
     asked = dict.fromkeys([*backend.requires, "build"] if backend else [])
     for_backend = tuple(each for each in asked if each not in requires)
@@ -104,9 +107,9 @@ def load(
         source="/".join(source.relative_to(checkout).parts),
         include=settings.include,
         exclude=settings.exclude,
-        cmake=dict(stack.cmake),
+        cmake=cmake,
         targets=tuple(dict.fromkeys(stack.targets or ())),
-        env=dict(stack.env),
+        env=variables,
         artifacts=stack.artifacts or (),
         mounts=tuple(
             dict.fromkeys(_mount(path, where, environ, remote) for path, where in stack.mounts or ())

@@ -145,3 +145,10 @@ def test_a_pipe_hears_what_a_slow_configure_last_said(project):
     project.program(prints("1"), 'message(STATUS "Looking far")\nexecute_process(COMMAND sleep 8)')
     lines = project.submit().stderr.splitlines()
     assert any(line.startswith("configure cmake (") and line.endswith("): -- Looking far") for line in lines)
+
+
+def test_a_relative_path_may_lead_out_of_the_checkout(project):
+    write_files(project.folder.with_name("sdk"), {"v.h": "#define V 1\n"})
+    text = "#if __has_include(<v.h>)\n#include <v.h>\n#else\n#define V 0\n#endif\n"
+    project.program(text + prints("V"), "include_directories(${SDK})")
+    assert project.built("-DSDK=../sdk") == "1"

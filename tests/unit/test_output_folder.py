@@ -159,3 +159,9 @@ def die(digests, folder):
 fetch(pathlib.Path(sys.argv[1]), {"a": ONE}, how=die)"""
     assert subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT).returncode == -signal.SIGKILL
     assert wait_until(lambda: not os.listdir(tmp_path), 20)
+
+
+def test_files_that_were_fetched_by_path_outlast_the_next_build(tmp_path):
+    fetch(tmp_path, {"build/log": ONE}, BUILD, "paths")
+    fetch(tmp_path, {"a": TWO})
+    assert state(tmp_path) == {"build/log": b"one", "a": b"two"}

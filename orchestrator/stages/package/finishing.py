@@ -68,10 +68,11 @@ async def check_tags(context: Context, name: str, files: Entries, platform: str 
     uploaded = {entry.content for entry in context.workspace.uploaded.values()}
     prebuilt = {path for path in binaries if files[path].content in uploaded}
     if untrue := [*untrue, *tags.of_platform(platform, binaries, prebuilt)]:
+        sysroot = ' For an older glibc, pin "sysroot_linux-64" beside a compiler in `toolchain`.'
         raise UsageError(
             "\n  ".join([f"the tags of {name} are not true", *untrue[:_NAMED]]),
-            "Mend `package.platform` in orch.toml, or the project's own tags. "
-            'For an older glibc, pin "sysroot_linux-64" beside a compiler in `toolchain`.',
+            "Mend `package.platform` in orch.toml, or the project's own tags."
+            + (sysroot if platform.startswith("manylinux") else ""),
         )
 
 

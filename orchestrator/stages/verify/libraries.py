@@ -102,7 +102,7 @@ class Libraries:
         _refuse(
             "a needed library is neither in the package nor named as external",
             missing,
-            "Package it, set `package.repair`, or list it in `verify.external` in orch.toml.",
+            "Package it, as `package.repair` does for a wheel, or list it in `verify.external` in orch.toml.",
         )
         _refuse(
             "a program of the package would not start",

@@ -192,7 +192,9 @@ async def furnish(context: Context, subject: Subject, contents: Entries, task: T
         "--force-reinstall",
         f"{context.scratch_of(task.layer)}/{subject.name}",
     ]
-    task.check(await room.as_built().run(argv), " ".join(argv), f"pip cannot install {subject.name}")
+    finished = await room.as_built().run(argv)
+    remedy = "If its tag is for a newer or another C library than the coordinator's, mend `package.platform`."
+    task.check(finished, " ".join(argv), f"pip cannot install {subject.name}", remedy)
     return room
 
 
