@@ -26,8 +26,8 @@ from orchestrator.client.api import Api
 from orchestrator.client.client import Submitted
 from orchestrator.client.link import Link
 from orchestrator.client.submit import Submission, submit
-from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
+from orchestrator.launch.embedded.home import Home
 
 LEASE = 2
 CHECKOUTS = 2

@@ -14,10 +14,10 @@ import psutil
 
 from orchestrator.client.api import Api
 from orchestrator.client.link import Link
-from orchestrator.embedded import launcher
-from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
 from orchestrator.host import programs
+from orchestrator.launch.embedded import launcher
+from orchestrator.launch.embedded.home import Home
 from orchestrator.wire.messages import Counts, Event
 
 PROGRAM = Path(sys.executable).with_name("orch")

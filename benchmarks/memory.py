@@ -38,11 +38,11 @@ def _build(network: Network, worker: psutil.Process, project: Path, what: str) -
     """The most that its jobs held, and its retries."""
     peak = 0
     with ThreadPoolExecutor(1) as pool:
-        building = pool.submit(network.client.submit, project, "--clean", "--no-cache")
-        while not building.done():
+        build = pool.submit(network.client.submit, project, "--clean", "--no-cache")
+        while not build.done():
             peak = max(peak, _held(worker))
             time.sleep(0.05)
-    result = building.result().json
+    result = build.result().json
     largest = max(each["memory"] for each in network.client.run("logs", result["id"], "--json").json)
     retries = result["faults"]["memory"] + result["faults"]["lost"]
     print(

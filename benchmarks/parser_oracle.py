@@ -15,8 +15,8 @@ from pathlib import Path
 
 from benchmarks import workloads
 from orchestrator.errors import OrchError
-from orchestrator.graph.model import Graph
-from orchestrator.graph.parser import parse
+from orchestrator.ninja.model import Graph
+from orchestrator.ninja.parser import parse
 
 
 def compare(graph: Graph, build: Path, targets: Sequence[str]) -> tuple[int, int]:

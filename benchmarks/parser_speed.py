@@ -20,7 +20,7 @@ import psutil
 
 from benchmarks.driver import peak_memory
 from benchmarks.sheet import Sheet, fill
-from orchestrator.graph.parser import parse
+from orchestrator.ninja.parser import parse
 
 _MOST_TIMES = 5
 _SOURCES_A_LIBRARY = 48  # with its link and its order-only phony, a library is 50 steps

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.execute.files import Files
-from orchestrator.graph.model import Step
-from orchestrator.graph.parser import parse
-from orchestrator.stages import estimates
+from orchestrator.ninja.model import Step
+from orchestrator.ninja.parser import parse
+from orchestrator.rules import estimates
+from orchestrator.sandbox.files import Files
 
 FOLDER = Path(__file__).with_name("recordings")
 _FORMAT = 1

@@ -18,9 +18,9 @@ from benchmarks.random_project import Project
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect
 from orchestrator.client.submit import Submission, submit
-from orchestrator.embedded import launcher
-from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
+from orchestrator.launch.embedded import launcher
+from orchestrator.launch.embedded.home import Home
 from orchestrator.store.digests import digest_file
 
 BUILDS_PER_SEQUENCE = 4

@@ -21,9 +21,9 @@ from kombu import Connection
 
 from orchestrator import logs
 from orchestrator.errors import OrchError, UsageError
-from orchestrator.execute.sandbox import Sandbox
-from orchestrator.host import pulse
+from orchestrator.host import heartbeat
 from orchestrator.host.socket_folder import socket_folder
+from orchestrator.sandbox.bubblewrap import Sandbox
 from orchestrator.wire import tokens
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
 from orchestrator.wire.channel import connect
@@ -31,12 +31,12 @@ from orchestrator.wire.jobs import WorkerSettings
 from orchestrator.wire.trust import UnreachableError
 from workers.breaker import Breaker
 from workers.cache_front import CacheFront
+from workers.coordinator_client import CoordinatorClient
 from workers.jobs import Jobs
 from workers.membership import Membership
 from workers.probes import Probes
 from workers.sccache import Sccache
 from workers.tunnel import open_tunnel
-from workers.uplink import Uplink
 
 _CLEAN_UP_SECONDS = 5
 _log = logging.getLogger("workers")
@@ -89,12 +89,12 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
         raise UsageError(
             f"a worker named {settings.worker.name} already runs here", "Give this one a --name."
         ) from None
-    uplink = Uplink(_reach(settings.coordinator))
+    coordinator = CoordinatorClient(_reach(settings.coordinator))
     parent = os.path.dirname(settings.broker_socket) or "/tmp"  # An embedded cluster removes its own folder.
     sockets = stack.enter_context(socket_folder(Path(settings.folder), parent))
 
     def tunnel_to(name: str) -> str:
-        open_tunnel(sockets / name, partial(uplink.tunnel, name))
+        open_tunnel(sockets / name, partial(coordinator.tunnel, name))
         return str(sockets / name)
 
     settings = replace(settings, broker_socket=settings.broker_socket or tunnel_to("broker"))
@@ -102,10 +102,10 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     program = Path(settings.sccache)
     sccache = Sccache(program, front, Probes(Path(settings.folder, "probes"), program))
     sandbox = Sandbox(settings.bwrap, (*settings.hidden, str(sockets))).tuned(Path(settings.folder))
-    jobs = Jobs(settings, uplink, sandbox, sccache)
-    stack.callback(jobs.booths.close)
-    membership = Membership(settings.worker, uplink, jobs, Path(settings.folder))
-    stack.callback(pulse.end, Path(settings.folder))
+    jobs = Jobs(settings, coordinator, sandbox, sccache)
+    stack.callback(jobs.sandbox_pool.close)
+    membership = Membership(settings.worker, coordinator, jobs, Path(settings.folder))
+    stack.callback(heartbeat.end, Path(settings.folder))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=membership.drain, daemon=True).start())
     consumer = threading.Thread(target=_consume, args=(settings, jobs.perform), daemon=True)
@@ -113,10 +113,10 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     for duty in (membership.attend, membership.renew):
         threading.Thread(target=duty, daemon=True).start()
     while not membership.ended.wait(0.5) and consumer.is_alive():
-        jobs.booths.close_if_idle()
-    jobs.docket.stop_all()
+        jobs.sandbox_pool.close_if_idle()
+    jobs.registry.stop_all()
     deadline = time.monotonic() + _CLEAN_UP_SECONDS
-    while jobs.docket.started() and time.monotonic() < deadline:
+    while jobs.registry.started() and time.monotonic() < deadline:
         time.sleep(0.05)
     if membership.refusal or not consumer.is_alive():
         raise membership.refusal or OrchError("Celery stopped", "Start the worker again.")

@@ -14,18 +14,19 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from orchestrator.action.observations import Contents, checksums_of, digest_of
-from orchestrator.execute import lexical, nvcc, overlay, symptoms
-from orchestrator.execute.depfile import parse_depfile
-from orchestrator.execute.files import Files
-from orchestrator.execute.host_view import within
-from orchestrator.execute.process import Finished
+from orchestrator.compilers import lexical, nvcc
+from orchestrator.compilers.depfile import parse_depfile
+from orchestrator.sandbox import overlay, symptoms
+from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.host_view import within
+from orchestrator.sandbox.process import Finished
 from orchestrator.store.digests import digest_file, digest_text
 from orchestrator.store.read_sets import ReadSet, pack_paths
 from orchestrator.store.tree import Kind
 from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers import trace
-from workers.booth import Booth
 from workers.cache_front import Session
+from workers.job_sandbox import JobSandbox
 from workers.sccache import Sccache
 from workers.system_headers import system_headers
 
@@ -41,26 +42,26 @@ _contents = lru_cache(maxsize=1024)(Contents)
 
 class Compile:
     def __init__(
-        self, job: Job, booth: Booth, files: Files, stop: threading.Event, gauge: Callable[[int], None]
+        self, job: Job, sandbox: JobSandbox, files: Files, stop: threading.Event, gauge: Callable[[int], None]
     ) -> None:
         self._job = job
-        self._booth = booth
+        self._sandbox = sandbox
         self._files = files
         self._stop = stop
         self._gauge = gauge
         # Orch takes the full list of headers itself, whatever the project asked for.
         self._argv = [
             *job.argv,
-            *(() if job.depend_file else ("-MD", "-MF", f"{booth.seen_scratch}/reads.d")),
+            *(() if job.depend_file else ("-MD", "-MF", f"{sandbox.seen_scratch}/reads.d")),
         ]
         self._started = 0
-        self._added_before = len(booth.tree.added)
+        self._added_before = len(sandbox.tree.added)
         self._result = JobResult(job.id)
         self.session = Session(job.recache, cache(self._layout))
 
     def run(self, sccache: Sccache, strace: str) -> None:
         if self._job.traced:
-            self._argv = trace.command(strace, self._booth.seen_scratch, self._argv)
+            self._argv = trace.command(strace, self._sandbox.seen_scratch, self._argv)
         obstacle = self._obstacle(sccache)
         self._started = time.time_ns()
         result = self._compile_bare(obstacle) if obstacle is not None else self._compile_under(sccache)
@@ -86,7 +87,7 @@ class Compile:
 
     def may_have_raced(self) -> bool:
         """Whether a header that it could look for came while it ran, perhaps after sccache made its key."""
-        added = self._booth.tree.added[self._added_before :]
+        added = self._sandbox.tree.added[self._added_before :]
         if not (added and self.session.held):
             return False
         probed = (name for marks in self._marks() for name in (*marks.probes, *marks.mentions))
@@ -94,7 +95,7 @@ class Compile:
 
     def _with_trace(self, result: JobResult) -> JobResult:
         job = self._job
-        if not (traced := trace.read(self._booth.scratch, job.folder)):
+        if not (traced := trace.read(self._sandbox.scratch, job.folder)):
             said = result.output.strip()[-300:]
             return JobResult(job.id, fault=f"this compile needs strace, which does not work there: {said}")
         starts = tuple(f"{folder}/" for folder in (job.root, *job.outside))
@@ -104,7 +105,7 @@ class Compile:
 
     def _addition(self, path: str) -> Path:
         """A file of what the compile added to that one."""
-        before, added = self._booth.tree.folder / path, self._booth.scratch / f"added-{digest_text(path)}"
+        before, added = self._sandbox.tree.folder / path, self._sandbox.scratch / f"added-{digest_text(path)}"
         with self._file(path).open("rb") as whole, added.open("wb") as rest:
             whole.seek(before.stat().st_size if before.exists() else 0)
             shutil.copyfileobj(whole, rest)
@@ -113,7 +114,7 @@ class Compile:
 
     def _with_reads(self) -> JobResult:
         job, files, reads = self._job, self._files, self._reads()
-        digests, shipped = tuple(files.digests(reads)), list(self._booth.tree.shipped)
+        digests, shipped = tuple(files.digests(reads)), list(self._sandbox.tree.shipped)
         own = [path for path, place in zip(reads, files.places(reads), strict=True) if not place]
         own = [path for path in own if not within(os.path.normpath(path), shipped)] if shipped else own
         if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
@@ -144,7 +145,7 @@ class Compile:
             finished = self._execute_under(sccache, argv, trial) if under else self._execute(argv)
             return not finished.status and not self._stop.is_set()  # A stopped job's trial shows nothing.
 
-        if not sccache.probes.works(self._job, self._booth.scratch, self._booth.seen_scratch, run):
+        if not sccache.probes.works(self._job, self._sandbox.scratch, self._sandbox.seen_scratch, run):
             return f"This sccache does not work with {self._job.argv[0]}: compiling without it."
         return None
 
@@ -206,11 +207,11 @@ class Compile:
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
         argv = sccache.command(argv, self._job.hashes_lines and not session.private)
-        with sccache.front.serving(self._booth.name, session):
-            return self._execute(argv, sccache.variables(self._job, self._booth))
+        with sccache.front.serving(self._sandbox.name, session):
+            return self._execute(argv, sccache.variables(self._job, self._sandbox))
 
     def _execute(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> Finished:
-        return self._booth.run(argv, variables or {}, self._stop, self._gauge)
+        return self._sandbox.run(argv, variables or {}, self._stop, self._gauge)
 
     def _reads(self) -> tuple[str, ...]:
         job = self._job
@@ -222,17 +223,17 @@ class Compile:
                     os.fsdecode(self._file(self._files.locate(job.depend_file)).read_bytes())
                 )
             else:
-                text = os.fsdecode((self._booth.scratch / "reads.d").read_bytes())
+                text = os.fsdecode((self._sandbox.scratch / "reads.d").read_bytes())
                 names = parse_depfile(text, lambda name: self._files.digest(os.path.join(job.folder, name)))
         # The assembler writes no list, and reads only its source.
         names = names or [word for word in job.argv if word.endswith(".s")]
         return tuple(name if name.startswith("/") else f"{job.folder}/{name}" for name in names)
 
     def _outputs(self) -> list[str]:
-        if self._booth.is_sandboxed:
+        if self._sandbox.is_sandboxed:
             found = [
                 item.path
-                for item in overlay.read(self._booth.layer)
+                for item in overlay.read(self._sandbox.layer)
                 if item.status
                 and not stat.S_ISDIR(item.status.st_mode)
                 and item.path.startswith(("src/", "build/"))
@@ -242,7 +243,7 @@ class Compile:
             stem = os.path.splitext(name)[0]
             found = [
                 f"{folder}/{item.name}"
-                for item in os.scandir(self._booth.written / folder)
+                for item in os.scandir(self._sandbox.written / folder)
                 if os.path.splitext(item.name)[0] == stem
                 and item.stat().st_ctime_ns > self._started - 50_000_000
             ]
@@ -251,8 +252,8 @@ class Compile:
         return list(dict.fromkeys([*found, *kept]))
 
     def _file(self, path: str) -> Path:
-        written = self._booth.written / path
-        return written if os.path.lexists(written) else self._booth.tree.folder / path
+        written = self._sandbox.written / path
+        return written if os.path.lexists(written) else self._sandbox.tree.folder / path
 
 
 def _describe(path: str, file: Path) -> FileState:

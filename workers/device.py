@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.execute import process
-from orchestrator.execute.sandbox import FOLDERS, Sandbox
+from orchestrator.sandbox import process
+from orchestrator.sandbox.bubblewrap import FOLDERS, Sandbox
 from orchestrator.wire.jobs import Job, JobResult
 
 _NODES = ("nvidia*", "dxg")

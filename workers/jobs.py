@@ -14,9 +14,9 @@ from pathlib import Path
 
 import grpc
 
-from orchestrator.execute import overlay
-from orchestrator.execute.files import Files
-from orchestrator.execute.sandbox import Sandbox
+from orchestrator.sandbox import overlay
+from orchestrator.sandbox.bubblewrap import Sandbox
+from orchestrator.sandbox.files import Files
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import empty_folder
 from orchestrator.store.space import is_full
@@ -31,34 +31,36 @@ from orchestrator.wire.jobs import (
     JournalPosition,
     WorkerSettings,
 )
-from workers.booth import Tree
-from workers.booths import Booths
 from workers.budget import Budget, Holding
 from workers.compile import Compile
+from workers.coordinator_client import CoordinatorClient, Enclosure
 from workers.device import Devices
-from workers.docket import Docket
+from workers.job_registry import JobRegistry
+from workers.job_sandbox import Tree
+from workers.local_cache import LocalCache
+from workers.sandbox_pool import SandboxPool
 from workers.sccache import Sccache
-from workers.shelf import Shelf
-from workers.uplink import Enclosure, Uplink
 
 _ABORTED = "the job was aborted"
 _log = logging.getLogger(__name__)
 
 
 class Jobs:
-    def __init__(self, settings: WorkerSettings, uplink: Uplink, sandbox: Sandbox, sccache: Sccache) -> None:
+    def __init__(
+        self, settings: WorkerSettings, coordinator: CoordinatorClient, sandbox: Sandbox, sccache: Sccache
+    ) -> None:
         folder = Path(settings.folder)
         self._blobs = BlobStore(folder / "blobs")
-        self._uplink = uplink
-        self._shelf = Shelf(
-            folder / "mirrors", settings.disk, self._blobs, partial(uplink.fetch, self._blobs)
+        self._coordinator = coordinator
+        self._local_cache = LocalCache(
+            folder / "mirrors", settings.disk, self._blobs, partial(coordinator.fetch, self._blobs)
         )
         self._scratch = folder / "scratch"
         empty_folder(self._scratch)
         self._sandbox = sandbox
         self._sccache = sccache
         self._strace = settings.strace
-        self.booths = Booths(
+        self.sandbox_pool = SandboxPool(
             self._scratch,
             sandbox,
             sccache.program,
@@ -68,7 +70,7 @@ class Jobs:
         )
         self._budget = Budget(settings.worker.slots, settings.worker.memory)
         self._devices = Devices(len(settings.worker.gpus), sandbox)
-        self.docket = Docket()
+        self.registry = JobRegistry()
         self._tallying = threading.Lock()
         self._outcomes: Counter[str] = Counter()
         self._busy_seconds = 0.0
@@ -82,11 +84,11 @@ class Jobs:
                 disk.free,
                 dict(self._outcomes),
                 self._busy_seconds,
-                *self._shelf.progress(),
+                *self._local_cache.progress(),
             )
 
     def perform(self, id: str) -> None:
-        if not (started := self.docket.start(id)):
+        if not (started := self.registry.start(id)):
             return
         job, stop = started
         try:
@@ -94,16 +96,16 @@ class Jobs:
                 enclosures: list[Enclosure] = []
                 result = self._result(job, stop, cleanup, enclosures.append)
                 self._tally(job, result)
-                self._uplink.report(result, *enclosures)
-            self._shelf.trim()
+                self._coordinator.report(result, *enclosures)
+            self._local_cache.trim()
         except grpc.RpcError as error:
             _log.warning("a job lost the coordinator: %s", error.code().name, extra={"job": id})
         finally:
-            self.docket.finish(id)
+            self.registry.finish(id)
 
     def abort(self, id: str) -> None:
-        if self.docket.stop(id):
-            self._uplink.report(JobResult(id, fault=_ABORTED))
+        if self.registry.stop(id):
+            self._coordinator.report(JobResult(id, fault=_ABORTED))
 
     def _tally(self, job: Job, result: JobResult) -> None:
         with self._tallying:
@@ -132,8 +134,8 @@ class Jobs:
                 holding = Holding(job.slots, job.memory, stop)
                 # A staged job fetches inputs, and a finished one sends outputs, while another has the slot.
                 with self._budget.admitting(holding):
-                    booth = cleanup.enter_context(self.booths.lend(job, tree))
-                    compile = Compile(job, booth, files, stop, partial(self._budget.gauge, holding))
+                    sandbox = cleanup.enter_context(self.sandbox_pool.lend(job, tree))
+                    compile = Compile(job, sandbox, files, stop, partial(self._budget.gauge, holding))
                     if not stop.is_set():
                         compile.run(self._sccache, self._strace)
                 if holding.evicted:
@@ -141,7 +143,7 @@ class Jobs:
                 if stop.is_set():
                     return JobResult(job.id, fault=_ABORTED)
                 result, blobs = compile.result()
-                enclose(self._uplink.send(blobs))
+                enclose(self._coordinator.send(blobs))
             if not (result.fault or result.starved or compile.may_have_raced()):
                 self._sccache.front.commit(compile.session)
             return replace(result, peak=holding.peak)
@@ -160,9 +162,11 @@ class Jobs:
             return
         with contextlib.ExitStack() as held:
             shipped = self._shipped(job, held)
-            mirror = held.enter_context(self._shelf.mirror(job.needs.workspace, self._uplink.follow))
+            mirror = held.enter_context(
+                self._local_cache.mirror(job.needs.workspace, self._coordinator.follow)
+            )
             for data in job.enclosed:
-                self._shelf.put(data)
+                self._local_cache.put(data)
             view = held.enter_context(mirror.view(job.needs, job.news, job.news_after))
             for path in job.outside:
                 if view.entries.get(OUTSIDE + path) == FOLDER:
@@ -172,14 +176,14 @@ class Jobs:
     def _shipped(self, job: Job, held: contextlib.ExitStack) -> dict[str, Path]:
         shipped = {}
         for path, listing in job.folders.items():
-            mirror = held.enter_context(self._shelf.mirror(listing, self._read_listing))
+            mirror = held.enter_context(self._local_cache.mirror(listing, self._read_listing))
             view = held.enter_context(mirror.view(JournalPosition(listing, listing, 0)))
             shipped[os.path.normpath(path)] = view.folder / "src"
         return shipped
 
     def _read_listing(self, at: JournalPosition) -> tuple[JournalPosition, list[FileState]]:
         """A folder from outside the tree is mirrored as a workspace that never changes."""
-        self._shelf.fetch([at.workspace])
+        self._local_cache.fetch([at.workspace])
         rows = json.loads(self._blobs.get(at.workspace))["files"]
         files = [FileState("src", Kind.FOLDER), *(FileState(f"src/{name}", *rest) for name, *rest in rows)]
         return replace(at, epoch=at.workspace), files

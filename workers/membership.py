@@ -9,11 +9,11 @@ from pathlib import Path
 import grpc
 
 from orchestrator.errors import ClusterError
-from orchestrator.host import pulse
+from orchestrator.host import heartbeat
 from orchestrator.wire.jobs import renewal_seconds
 from orchestrator.wire.messages import Worker
+from workers.coordinator_client import CoordinatorClient
 from workers.jobs import Jobs
-from workers.uplink import Uplink
 
 _RETRY_SECONDS = 0.5
 _NAME_SECONDS = 20  # for the coordinator to notice that an earlier holder of the name is dead
@@ -22,10 +22,10 @@ _log = logging.getLogger(__name__)
 
 
 class Membership:
-    def __init__(self, worker: Worker, uplink: Uplink, jobs: Jobs, folder: Path) -> None:
+    def __init__(self, worker: Worker, coordinator: CoordinatorClient, jobs: Jobs, folder: Path) -> None:
         self._folder = folder
         self._worker = worker
-        self._uplink = uplink
+        self._coordinator = coordinator
         self._jobs = jobs
         self._joined = self._has_joined = self._draining = False
         self.ended = threading.Event()
@@ -49,7 +49,7 @@ class Membership:
                 if self._joined and not self._draining:
                     _log.warning("lost the coordinator: trying until it is back")
                 self._joined = False
-                self._jobs.docket.stop_all()  # The coordinator has given them up.
+                self._jobs.registry.stop_all()  # The coordinator has given them up.
                 time.sleep(_RETRY_SECONDS * (not self._draining))
         finally:
             self.ended.set()
@@ -60,10 +60,10 @@ class Membership:
             pause = _RETRY_SECONDS / 2
             if self._joined:
                 with contextlib.suppress(grpc.RpcError, OSError):
-                    lease = self._uplink.renew(
-                        self._worker.name, self._jobs.docket.started(), self._jobs.figures()
+                    lease = self._coordinator.renew(
+                        self._worker.name, self._jobs.registry.started(), self._jobs.figures()
                     )
-                    pulse.beat(self._folder)
+                    heartbeat.beat(self._folder)
                     pause = renewal_seconds(lease)
 
     def drain(self) -> None:
@@ -72,14 +72,14 @@ class Membership:
             self._draining = True
             _log.info("draining: finishing the jobs in hand. Signal again to stop at once")
             with contextlib.suppress(grpc.RpcError):
-                self._uplink.drain(self._worker)
+                self._coordinator.drain(self._worker)
                 return
         self.ended.set()
 
     def _listen(self) -> None:
-        for order in self._uplink.attend(self._worker):
+        for order in self._coordinator.attend(self._worker):
             if order.job:
-                self._jobs.docket.add(order.job)
+                self._jobs.registry.add(order.job)
             elif order.abort:
                 self._jobs.abort(order.abort)
             else:

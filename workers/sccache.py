@@ -1,4 +1,4 @@
-"""Runs a compiler under an sccache server that lives in the job's booth."""
+"""Runs a compiler under an sccache server that lives in the job's sandbox."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.wire.jobs import Job
-from workers.booth import Booth
 from workers.cache_front import CacheFront
+from workers.job_sandbox import JobSandbox
 from workers.probes import Probes
 
 # sccache hashes the preprocessor's output without its line markers and its warnings.
@@ -25,14 +25,14 @@ class Sccache:
     probes: Probes
 
     def command(self, argv: Sequence[str], with_lines: bool) -> list[str]:
-        """The first one in a booth starts the server, which runs the compiler."""
+        """The first one in a sandbox starts the server, which runs the compiler."""
         return [*("/bin/sh", "-c", _WITH_LINES) * with_lines, str(self.program), *argv]
 
-    def variables(self, job: Job, booth: Booth) -> dict[str, str]:
+    def variables(self, job: Job, sandbox: JobSandbox) -> dict[str, str]:
         variables = {
-            "SCCACHE_REDIS_ENDPOINT": f"unix://localhost{booth.store}",
-            "SCCACHE_REDIS_KEY_PREFIX": booth.name,
-            "SCCACHE_SERVER_UDS": booth.server,
+            "SCCACHE_REDIS_ENDPOINT": f"unix://localhost{sandbox.store}",
+            "SCCACHE_REDIS_KEY_PREFIX": sandbox.name,
+            "SCCACHE_SERVER_UDS": sandbox.server,
             "SCCACHE_IDLE_TIMEOUT": "0",
             "SCCACHE_CONF": "/dev/null",
             "SCCACHE_C_CUSTOM_CACHE_BUSTER": job.cache_salt,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
 
 from orchestrator.action.observations import Contents
-from orchestrator.execute import lexical
-from orchestrator.execute.files import Files
+from orchestrator.compilers import lexical
+from orchestrator.sandbox.files import Files
 
 
 class _Names:

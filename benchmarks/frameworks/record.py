@@ -10,12 +10,12 @@ from typing import NamedTuple
 from benchmarks.frameworks.checkout import CONFIG, HERE, Framework
 from orchestrator.client.api import Api
 from orchestrator.client.link import Link
-from orchestrator.execute.files import Files
-from orchestrator.stages import estimates
-from orchestrator.stages.manifest import Manifest
+from orchestrator.rules import estimates
+from orchestrator.rules.manifest import Manifest
+from orchestrator.sandbox.files import Files
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.database import reading
-from orchestrator.workspace.ledger import Ledger
+from orchestrator.workspace.database import WorkspaceDatabase
 
 BUILD_FOLDERS = {"onnxruntime": "/orch/build", "pytorch": "/orch/src/build"}
 _FORMAT = 1
@@ -55,11 +55,11 @@ def keep(framework: Framework, build: str, with_times: bool) -> None:
         costs = {step: (seconds, memory) for step, seconds, memory in database.execute(query, (CONFIG,))}
     rows = []
     with (
-        closing(Ledger(workspace / "ledger.sqlite")) as ledger,
+        closing(WorkspaceDatabase(workspace / "ledger.sqlite")) as database,
         closing(ActionCache(state / "actions.sqlite")) as actions,
     ):
         for name, step in manifest.by_name.items():
-            if record := ledger.records.get(name):
+            if record := database.records.get(name):
                 output, is_compile = (
                     step.outputs[0],
                     estimates.is_compile(step) or step.outputs[0].endswith(".S.o"),

@@ -26,7 +26,7 @@ from benchmarks.machines import Machine, Network
 from benchmarks.recording import Recorded
 from benchmarks.sheet import Sheet, fill
 from benchmarks.simulator import lower_bound
-from orchestrator.stages.manifest import upstream
+from orchestrator.rules.manifest import upstream
 from orchestrator.wire.messages import Event
 
 _WORKERS, _SLOTS = 2, 128

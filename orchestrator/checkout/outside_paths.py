@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.checkout.hashing import DigestCache
 from orchestrator.errors import UsageError
-from orchestrator.execute.host_view import within
+from orchestrator.sandbox.host_view import within
 from orchestrator.store.digests import digest_text
 from orchestrator.wire.messages import Environment
 

@@ -13,8 +13,8 @@ from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
 from orchestrator.config import caps
-from orchestrator.embedded.home import Home
 from orchestrator.errors import ClusterError, UsageError
+from orchestrator.launch.embedded.home import Home
 from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.messages import Build
 

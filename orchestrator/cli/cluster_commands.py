@@ -10,10 +10,10 @@ from orchestrator.cli.flags import Coordinator, Json
 from orchestrator.cli.terminal import one_line, show, show_json, table, tell
 from orchestrator.client.cluster import connect, workers_of_embedded
 from orchestrator.config import caps
-from orchestrator.embedded import launcher
-from orchestrator.embedded.home import Home
 from orchestrator.errors import ClusterError
-from orchestrator.host import pulse
+from orchestrator.host import heartbeat
+from orchestrator.launch.embedded import launcher
+from orchestrator.launch.embedded.home import Home
 from orchestrator.units import size
 
 app = typer.Typer()
@@ -64,7 +64,10 @@ def coordinator(
     ] = 10,
 ) -> None:
     """Run a coordinator, and print how to join it."""
-    from orchestrator.networked.coordinator import Options, serve  # Celery takes a while to load.
+    from orchestrator.launch.networked.coordinator import (
+        Options,
+        serve,  # Celery takes a while to load.
+    )
 
     entries = caps.size("--cache-size", cache_size) if cache_size else None
     limits = caps.Caps(caps.size("--disk", disk), caps.age("--keep", keep), entries)
@@ -86,7 +89,7 @@ def worker(
     no_cuda: Annotated[bool, typer.Option("--no-cuda", help="Take no CUDA compiles.")] = False,
 ) -> None:
     """Run a worker in the foreground. SIGTERM lets it finish its jobs first."""
-    from orchestrator.networked.worker import become
+    from orchestrator.launch.networked.worker import become
 
     become(coordinator.strip(), name or "", slots, memory, disk, not no_cuda)
 
@@ -132,9 +135,9 @@ def health(json: Json = False) -> None:
     serving = [
         folder.name
         for folder in (home.coordinator, *sorted(home.workers.glob("*")))
-        if pulse.is_beating(folder)
+        if heartbeat.is_beating(folder)
     ]
-    serving += ["embedded"] * pulse.is_beating(home.cluster)
+    serving += ["embedded"] * heartbeat.is_beating(home.cluster)
     if not serving:
         raise ClusterError(
             f"no coordinator serves from {home.folder}, and no worker there is in a cluster",

@@ -10,9 +10,9 @@ import typer
 from orchestrator.client.api import Api
 from orchestrator.client.link import Link
 from orchestrator.config import load
-from orchestrator.embedded import launcher
-from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
+from orchestrator.launch.embedded import launcher
+from orchestrator.launch.embedded.home import Home
 
 _PLAIN = re.compile(r"[\w.+-]+")  # A shell may expand anything else.
 

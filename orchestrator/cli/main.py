@@ -6,9 +6,9 @@ import signal
 import sys
 
 from orchestrator.cli.terminal import show_json, tell
-from orchestrator.embedded import standby
-from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
+from orchestrator.launch.embedded import standby
+from orchestrator.launch.embedded.home import Home
 
 INTERRUPTED = 130
 

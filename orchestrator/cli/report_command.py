@@ -14,8 +14,8 @@ from orchestrator.client.cluster import connect, find_build
 from orchestrator.client.fetch import put_report
 from orchestrator.client.output_folder import check_destination
 from orchestrator.client.output_record import REPORT
-from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
+from orchestrator.launch.embedded.home import Home
 from orchestrator.units import duration
 
 _MARK_WITHIN = 256  # bytes

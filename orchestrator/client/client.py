@@ -16,8 +16,8 @@ from orchestrator.client.link import Link
 from orchestrator.client.output_folder import check_destination
 from orchestrator.client.submit import Submission, submit
 from orchestrator.config import values
-from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
+from orchestrator.launch.embedded.home import Home
 from orchestrator.wire.channel import is_local
 from orchestrator.wire.messages import Artifact, Build, Event
 

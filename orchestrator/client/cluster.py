@@ -7,9 +7,9 @@ from pathlib import Path
 
 from orchestrator.client.api import Api
 from orchestrator.client.link import Link
-from orchestrator.embedded import launcher
-from orchestrator.embedded.home import Home
 from orchestrator.errors import UsageError
+from orchestrator.launch.embedded import launcher
+from orchestrator.launch.embedded.home import Home
 from orchestrator.wire.messages import Build, Worker
 
 _JOIN_SECONDS = 10

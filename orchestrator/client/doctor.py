@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from orchestrator.client.cluster import connect, workers_of_embedded
-from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError
 from orchestrator.host import checks
+from orchestrator.launch.embedded.home import Home
 from orchestrator.wire.messages import Check
 
 

@@ -29,9 +29,9 @@ from orchestrator.config.project import checkout_folder
 from orchestrator.config.resolved import Config
 from orchestrator.config.settings import Settings
 from orchestrator.credentials import masked
-from orchestrator.embedded.home import Home
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.host import programs
+from orchestrator.launch.embedded.home import Home
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Kind, Tree
 from orchestrator.wire.messages import Build, BuildRequest, RetryRule, Source

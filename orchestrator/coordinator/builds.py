@@ -13,21 +13,21 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.checkout import outside_paths
-from orchestrator.coordinator import environments, visits
+from orchestrator.context import Context
+from orchestrator.coordinator import environments, workspace_access
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.sources import Sources
 from orchestrator.coordinator.workspaces import Workspaces, name_of
 from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageError
-from orchestrator.execute.sandbox import Sandbox
-from orchestrator.execute.threads import in_thread
 from orchestrator.observe.accounts import Line
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.recorder import Recorder
-from orchestrator.stages import pipeline
-from orchestrator.stages.context import Context
-from orchestrator.stages.lines import native
+from orchestrator.pipeline.build import run_build
+from orchestrator.rules import native
+from orchestrator.sandbox.bubblewrap import Sandbox
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
 from orchestrator.store.costs import Costs
@@ -82,7 +82,9 @@ class Builds:
         self.history = History(folder / "history.sqlite")
         self.sources = Sources(folder, self.blobs, sandbox.hidden)
         self.workspaces = Workspaces(folder / "workspaces", self.blobs)
-        self.visits = visits.Visits(self.workspaces, sandbox, self.sources.git_folder)
+        self.workspace_access = workspace_access.WorkspaceAccess(
+            self.workspaces, sandbox, self.sources.git_folder
+        )
         self.actions = ActionCache(folder / "actions.sqlite")
         self._costs = Costs(folder / "costs.sqlite")
         self._sandbox = sandbox
@@ -219,7 +221,7 @@ class Builds:
         self._unstored = {id: recorder for id, recorder in self._unstored.items() if not recorder.store()}
 
     async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> None:
-        if self.visits.has_shell(name := name_of(request)):
+        if self.workspace_access.has_shell(name := name_of(request)):
             recorder.note("Queued until the `orch shell` in this checkout's workspace ends.")
         elif self.workspaces.is_held(name):
             recorder.note(
@@ -233,12 +235,12 @@ class Builds:
                 with recorder.activity("comparing the folders outside the checkout with the client's"):
                     caches = self.folder / "outside"
                     await in_thread(outside_paths.require_same, request.outside, self._sandbox.hidden, caches)
-            visits.note_build(workspace, id)
+            workspace_access.note_build(workspace, id)
             with recorder.activity("copying the checkout into its workspace"):
                 await in_thread(self._apply_upload, workspace, request.source.tree)
             with recorder.activity("getting the toolchain and Python ready"):
                 request, interpreter = await self._complete(request, recorder)
-            visits.leave_word(workspace, id, recorder.mask.request(request))
+            workspace_access.leave_word(workspace, id, recorder.mask.request(request))
             context = Context(
                 request,
                 workspace,
@@ -256,7 +258,7 @@ class Builds:
             )
             repositories = request.source.repositories
             check_out = partial(self.sources.check_out, workspace, repositories, context.git_stores_seen_at)
-            await pipeline.build(context, check_out)
+            await run_build(context, check_out)
 
     def _apply_upload(self, workspace: Workspace, digest: str) -> None:
         tree = self.sources.tree(digest)

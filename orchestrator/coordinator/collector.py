@@ -17,9 +17,9 @@ from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.inventory import Inventory, Owner, tally
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.errors import ClusterError
-from orchestrator.execute.threads import in_thread
+from orchestrator.executors import listings
 from orchestrator.host import reserve
-from orchestrator.stages.running import listings
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.actions import Row
 from orchestrator.store.folders import empty_folder
 from orchestrator.wire.caches import Holding, Pruned, PruneRequest, Stored

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from orchestrator.context import Work
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.profile import Profile, Vertex
 from orchestrator.observe.recorder import Recorder
 from orchestrator.schedule import protocol
 from orchestrator.schedule.scheduler import Scheduler
-from orchestrator.stages.context import Work
 
 _CHECKERS = 3  # While one hit's files are copied, the next step's key is worked out.
 _STRETCH_SECONDS = 0.002  # of checks, before the loop gets a turn

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import UsageError
-from orchestrator.execute.sandbox import PYTHON, TOOLCHAIN
 from orchestrator.host import network, pinned, programs, python
 from orchestrator.host.mounts import Mounts
+from orchestrator.sandbox.bubblewrap import PYTHON, TOOLCHAIN
 from orchestrator.wire.messages import BuildRequest, Environment
 
 _COMPILERS = {

@@ -13,20 +13,20 @@ from grpc_reflection.v1alpha import reflection
 
 from orchestrator.config.caps import Caps
 from orchestrator.coordinator import exporter
+from orchestrator.coordinator.authenticator import Authenticator
 from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.calls import Calls
 from orchestrator.coordinator.collector import Collector
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
-from orchestrator.coordinator.gate import Gate
 from orchestrator.coordinator.gauges import ClusterGauges
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.services import BlobsService, BuildsService, WorkService
 from orchestrator.errors import ClusterError
-from orchestrator.execute.sandbox import Sandbox
 from orchestrator.host import resources
 from orchestrator.observe.metrics import Metrics
+from orchestrator.sandbox.bubblewrap import Sandbox
 from orchestrator.schedule.protocol import Need, Place, PlaceJoined
 from orchestrator.wire.channel import is_local, server_options
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
@@ -91,8 +91,10 @@ class Coordinator:
             metrics.registry.register(ClusterGauges(builds, dispatcher, fleet, collector))
             exporter.serve(settings.metrics, metrics.registry, fleet)
         self._health = health.aio.HealthServicer()
-        gates = [] if is_local(settings.address) else [Gate(settings.secrets)]
-        server = self._server = grpc.aio.server(options=server_options(settings.lease), interceptors=gates)
+        authenticators = [] if is_local(settings.address) else [Authenticator(settings.secrets)]
+        server = self._server = grpc.aio.server(
+            options=server_options(settings.lease), interceptors=authenticators
+        )
         service = BuildsService(builds, fleet, self._calls, links[0], settings.cache, collector)
         orch_pb2_grpc.add_BuildsServicer_to_server(service, server)
         orch_pb2_grpc.add_BlobsServicer_to_server(BlobsService(builds, self._calls), server)

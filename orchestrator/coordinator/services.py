@@ -5,7 +5,7 @@ from contextlib import closing
 
 import grpc
 
-from orchestrator.coordinator import shell, visits
+from orchestrator.coordinator import shell, workspace_access
 from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.calls import Call, Calls
 from orchestrator.coordinator.collector import Collector
@@ -14,9 +14,9 @@ from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.errors import DiskFullError, UsageError
-from orchestrator.execute.threads import in_thread, paced
 from orchestrator.observe.accounts import explain
 from orchestrator.observe.headers import costliest
+from orchestrator.sandbox.threads import in_thread, paced
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.space import is_full
 from orchestrator.wire import transfer
@@ -93,7 +93,9 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
 
     async def Files(self, request: api.FilesRequest, context: Call) -> AsyncIterator[api.ArtifactList]:
         async with self._serving(context):
-            for page in _pages(await self._builds.visits.files(self._builds.get(request.id), request.globs)):
+            for page in _pages(
+                await self._builds.workspace_access.files(self._builds.get(request.id), request.globs)
+            ):
                 yield page
 
     async def Shell(self, request_iterator: AsyncIterator[api.ShellInput], context: Call) -> None:  # type: ignore[override]
@@ -104,8 +106,8 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
             words = (first.command, *first.variables, *first.variables.values())
             if any("\0" in word for word in words) or any("=" in name for name in first.variables):
                 raise UsageError("a shell's command and variables cannot hold NUL, nor a name =")
-            async with self._builds.visits.for_shell(build, first.variables) as site:
-                if (last := visits.last_build(site.workspace)) != build.id:
+            async with self._builds.workspace_access.for_shell(build, first.variables) as site:
+                if (last := workspace_access.last_build(site.workspace)) != build.id:
                     await context.write(api.ShellOutput(note=f"The workspace is as build {last} left it."))
                 await shell.relay(site, first, inputs, context.write)
 

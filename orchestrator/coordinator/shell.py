@@ -4,14 +4,14 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
-from orchestrator.execute import overlay
-from orchestrator.execute.console import Console
-from orchestrator.execute.process import Launch
-from orchestrator.execute.threads import in_thread
-from orchestrator.stages.site import Site
+from orchestrator.sandbox import overlay
+from orchestrator.sandbox.console import Console
+from orchestrator.sandbox.process import Launch
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.folders import remove
 from orchestrator.wire.v1 import orch_pb2 as api
-from orchestrator.workspace import changes, remains
+from orchestrator.workspace import changes, failed_outputs
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import UPLOAD
 from orchestrator.workspace.seeding import seed_overlay
 
@@ -21,17 +21,19 @@ _SHELL = 'if [ -x /bin/bash ]; then exec /bin/bash --norc "$@"; else PS1="(orch)
 Send = Callable[[api.ShellOutput], Awaitable[None]]
 
 
-async def relay(site: Site, first: api.ShellInput, later: AsyncIterator[api.ShellInput], send: Send) -> None:
+async def relay(
+    execution_root: ExecutionRoot, first: api.ShellInput, later: AsyncIterator[api.ShellInput], send: Send
+) -> None:
     """The shell also sees what failed attempts wrote. Nothing that it writes stays."""
-    workspace, began = site.workspace, time.time_ns()
+    workspace, began = execution_root.workspace, time.time_ns()
     layer = overlay.create(workspace.scratch)
 
     def launch(argv: Sequence[str]) -> Launch:
-        return site.launch(argv, layer, _PROMPT)
+        return execution_root.launch(argv, layer, _PROMPT)
 
     try:
-        if site.sandbox.bwrap:
-            left = {path: (entry, UPLOAD) for path, entry in remains.read(workspace).items()}
+        if execution_root.sandbox.bwrap:
+            left = {path: (entry, UPLOAD) for path, entry in failed_outputs.read(workspace).items()}
             await in_thread(seed_overlay, workspace, layer / "upper", left, began)
         argv = ["/bin/sh", "-c", _SHELL, "orch", *(("-c", first.command) if first.command else ())]
         console = Console(launch, argv, (first.rows, first.columns))
@@ -41,7 +43,7 @@ async def relay(site: Site, first: api.ShellInput, later: AsyncIterator[api.Shel
             await in_thread(console.close)
     finally:
         await in_thread(remove, layer)
-        if not site.sandbox.bwrap:
+        if not execution_root.sandbox.bwrap:
             await in_thread(lambda: changes.undo(workspace, changes.scan(workspace, began).indexed))
     await send(api.ShellOutput(status=status))
 

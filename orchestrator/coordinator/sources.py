@@ -16,7 +16,7 @@ from orchestrator.checkout.snapshot import snapshot
 from orchestrator.coordinator.clone import clone
 from orchestrator.coordinator.repositories import ObjectStores
 from orchestrator.errors import UsageError
-from orchestrator.execute.host_view import within
+from orchestrator.sandbox.host_view import within
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove
@@ -96,7 +96,7 @@ class Sources:
         state = digest_text(
             seen_at, json.dumps([asdict(replace(repository, pack="")) for repository in repositories])
         )
-        last_state, last_paths = workspace.ledger.fact("git", ("", []))
+        last_state, last_paths = workspace.database.fact("git", ("", []))
         if force or state != last_state:
             lists = (
                 workspace.uploaded.get(os.path.join("src", each.path, ".gitmodules")) for each in repositories
@@ -104,7 +104,7 @@ class Sources:
             listed = {
                 each.path: entry.content for each, entry in zip(repositories, lists, strict=True) if entry
             }
-            last_listed = workspace.ledger.fact("submodules", {})
+            last_listed = workspace.database.fact("submodules", {})
             for path in last_paths:
                 folder = workspace.root.resolve() / "src" / path / ".git"
                 # The submodules that scripts have cloned stay, while they would come from the same places.
@@ -112,9 +112,9 @@ class Sources:
                     path in listed and listed[path] == last_listed.get(path) and folder == folder.resolve()
                 )
                 remove(folder / "index" if keeps_modules and folder.is_dir() else folder)
-            workspace.ledger.put_fact("submodules", listed)
+            workspace.database.put_fact("submodules", listed)
             self.history.check_out(repositories, workspace.root / "src", seen_at)
-            workspace.ledger.put_fact("git", (state, [repository.path for repository in repositories]))
+            workspace.database.put_fact("git", (state, [repository.path for repository in repositories]))
 
     def _copy_history(self, work: Path, repository: Repository) -> None:
         with tempfile.NamedTemporaryFile(dir=self._blobs.incoming) as pack:

@@ -12,14 +12,14 @@ from pathlib import Path
 import psutil
 
 from orchestrator.errors import ClusterError, OrchError
-from orchestrator.execute.threads import in_thread
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove
 from orchestrator.store.space import is_full
 from orchestrator.wire.messages import BuildRequest
 from orchestrator.workspace import changes
-from orchestrator.workspace.ledger import Holdings, holdings
+from orchestrator.workspace.database import Holdings, holdings
 from orchestrator.workspace.workspace import Workspace
 
 _KEPT_OPEN = 16
@@ -58,7 +58,7 @@ class Workspaces:
             workspace = self._idle.pop(name, None)
             if clean or not workspace or not workspace.root.exists():
                 if workspace:
-                    workspace.ledger.close()
+                    workspace.database.close()
                 workspace = await in_thread(self._open, self._folder / name, clean)
             self.in_use[name] = workspace
             sound = False
@@ -73,7 +73,7 @@ class Workspaces:
                 self._put_away(workspace, sound)
 
     def survey(self) -> Iterator[tuple[Path, Holdings]]:
-        """Safe in a thread. A ledger that cannot be read holds nothing: its workspace will start anew."""
+        """Safe in a thread. A database that cannot be read holds nothing: its workspace will start anew."""
         for folder in list(self._folder.glob("*")):
             found = Holdings()
             with self._opening[folder.name], contextlib.suppress(sqlite3.DatabaseError):
@@ -85,22 +85,22 @@ class Workspaces:
         if self._wanted[name]:
             return False
         if workspace := self._idle.pop(name, None):
-            workspace.ledger.close()
+            workspace.database.close()
         return True
 
     def _put_away(self, workspace: Workspace, sound: bool) -> None:
         """A build that was cut short may have left the disk and the index apart. Opening anew mends that."""
         if not sound:
-            workspace.ledger.close()
+            workspace.database.close()
             return
         try:
             workspace.save()
         except BaseException:
-            workspace.ledger.close()
+            workspace.database.close()
             raise
         self._idle[workspace.name] = workspace
         if len(self._idle) > _KEPT_OPEN:
-            self._idle.pop(next(iter(self._idle))).ledger.close()
+            self._idle.pop(next(iter(self._idle))).database.close()
 
     def _open(self, folder: Path, clean: bool) -> Workspace:
         with self._opening[folder.name]:
@@ -110,7 +110,7 @@ class Workspaces:
         if not clean and folder.exists():
             try:
                 workspace = Workspace(folder, self._blobs)
-                saved = workspace.ledger.fact("saved", 0)
+                saved = workspace.database.fact("saved", 0)
                 since = saved - _UNFLUSHED_NS * (saved < psutil.boot_time() * 1e9)
                 changes.undo(workspace, changes.scan(workspace, since).indexed)
                 return workspace

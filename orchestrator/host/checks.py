@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.errors import ClusterError, OrchError
-from orchestrator.execute.sandbox import UNBLOCK, Sandbox
 from orchestrator.host import programs
+from orchestrator.sandbox.bubblewrap import UNBLOCK, Sandbox
 from orchestrator.wire.messages import Check
 
 _COMPILERS = {"CC": ("cc", "c"), "CXX": ("c++", "cc"), "CUDACXX": ("nvcc", "cu")}

@@ -14,8 +14,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from orchestrator.errors import ClusterError
-from orchestrator.execute.process import under_reaper
 from orchestrator.host import resources
+from orchestrator.sandbox.process import under_reaper
 
 _MAX_CACHE_BYTES = 2 << 30
 _OWN_BYTES = 16 << 20  # Redis counts its own needs and its buffers against its cap.

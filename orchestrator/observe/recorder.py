@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator.observe.accounts import Line, cache_use
 from orchestrator.observe.activity import Activity
-from orchestrator.observe.beat import Beat
+from orchestrator.observe.batch_timer import BatchTimer
 from orchestrator.observe.event_log import log_event
 from orchestrator.observe.history import History, Settled
 from orchestrator.observe.metrics import Metrics
@@ -42,7 +42,7 @@ class Recorder:
         self.mask = mask
         self.id = build.id
         self.profile = Profile()
-        self.beat = Beat(self._publish)
+        self.batch_timer = BatchTimer(self._publish)
         self._build = build
         self._metrics = metrics
         self._history = history
@@ -66,7 +66,7 @@ class Recorder:
         self._graphs: dict[str, tuple[int, int, float]] = {}  # the parts of a Progress
         self._activities: dict[object, str] = {}
         self._faults: Counter[str] = Counter()
-        self._settled: list[Settled] = []  # since the last beat
+        self._settled: list[Settled] = []  # since the last batch
         self._unpublished: list[Event] = []
         self.unstored: list[Event] = []  # for want of disk space
 
@@ -179,7 +179,7 @@ class Recorder:
 
     def progress(self, graph: str, done: int, total: int, seconds_left: float | None = None) -> None:
         """With no `seconds_left`, the last estimate stands."""
-        self.beat.ask()
+        self.batch_timer.ask()
         if seconds_left is None:
             seconds_left = self._graphs[graph][-1] if graph in self._graphs else 0
         self._graphs[graph], self._has_progressed = (done, total, seconds_left), True
@@ -205,7 +205,7 @@ class Recorder:
         """Each subject's last text stands in the progress, until it is an empty one."""
         if (text := self.mask(text)) != self._activities.get(subject, ""):
             self._activities[subject], self._has_progressed = text, True
-            self.beat.ask()
+            self.batch_timer.ask()
         if not text:
             self._activities.pop(subject, None)
 
@@ -221,7 +221,7 @@ class Recorder:
             failure = replace(failure, cause=self.mask(failure.cause), remedy=self.mask(failure.remedy))
         self._build = replace(self.summary(), state=state, failure=failure, profile=profile)
         self._emit(ended=self._build)
-        self.beat.strike()
+        self.batch_timer.flush()
 
     def store(self) -> bool:
         """Whether all events are in the history. A full disk must not hide how the build ended."""
@@ -235,7 +235,7 @@ class Recorder:
     def suspend(self) -> None:
         """The process is about to end, and another will resume the build."""
         self._has_progressed = False
-        self.beat.strike()
+        self.batch_timer.flush()
 
     def _emit_progress(self) -> None:
         if self._has_progressed:
@@ -246,7 +246,7 @@ class Recorder:
 
     def _emit(self, **what: Any) -> None:
         self._add(**what)
-        self.beat.ask()
+        self.batch_timer.ask()
 
     def _add(self, **what: Any) -> None:
         self._events += 1

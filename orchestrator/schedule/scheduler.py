@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from orchestrator.schedule.appetite import Appetite
+from orchestrator.schedule.memory_reservation import MemoryReservation
 from orchestrator.schedule.placement import CUDA, Claims, Demand, Placement, Share
 from orchestrator.schedule.protocol import (
     Abort,
@@ -54,12 +54,12 @@ class _Step:
     failures: int = 0
     failed_seconds: float = 0.0
     lost_at: list[str] = field(default_factory=list)
-    appetite: Appetite = field(default_factory=Appetite)
+    reservation: MemoryReservation = field(default_factory=MemoryReservation)
 
     @property
     def share(self) -> Share:
         return Share(
-            self.run.slots, max(int(self.run.memory * self.correction.factor), self.appetite.reserve)
+            self.run.slots, max(int(self.run.memory * self.correction.factor), self.reservation.reserve)
         )
 
 
@@ -266,7 +266,9 @@ class Scheduler:
                 state.lost_at.append(attempt.place.name)
                 self._advance(graph, step, state.run if len(state.lost_at) < MAX_LOSSES else Failed())
             case Starved():
-                state.appetite = state.appetite.after(outcome, attempt.share.memory, attempt.place.memory)
+                state.reservation = state.reservation.after(
+                    outcome, attempt.share.memory, attempt.place.memory
+                )
                 self._advance(graph, step, state.run)
             case Failed(seconds, final):
                 state.failures += 1
@@ -283,7 +285,7 @@ class Scheduler:
         state = graph.steps[step]
         run, weight = state.run, state.share.memory.bit_length()
         kind = _Kind(
-            run.need, run.toolchain, run.slots, weight, state.appetite.least, graph.spec.nodes[step].pool
+            run.need, run.toolchain, run.slots, weight, state.reservation.least, graph.spec.nodes[step].pool
         )
         heapq.heappush(graph.queues[kind], (-graph.readiness.priority(step), step))
 
@@ -295,7 +297,7 @@ class Scheduler:
         pool = graph.spec.nodes[queue[0][1]].pool
         depth = graph.spec.pools.get(pool, 0)
         full = {host for host, used in graph.pool_use[pool].items() if used >= depth} if depth else ()
-        return Demand(run.need, state.share, state.appetite.least, refusers, state.lost_at, full, *sizes)
+        return Demand(run.need, state.share, state.reservation.least, refusers, state.lost_at, full, *sizes)
 
     def _start_one(self) -> bool:
         """Start the most urgent step that has a place, from the build that holds the fewest slots."""

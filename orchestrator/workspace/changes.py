@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.execute import overlay
+from orchestrator.sandbox import overlay
 from orchestrator.store.folders import remove, walk
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import UPLOAD, basename

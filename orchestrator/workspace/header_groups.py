@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from orchestrator.action.observations import Contents
-from orchestrator.execute import lexical
+from orchestrator.compilers import lexical
 from orchestrator.store.read_sets import PathGroup
 from orchestrator.workspace.headers import Folders, Header, Headers, Spellings, Text, folder_of
 from orchestrator.workspace.index import Index, basename

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from weakref import WeakKeyDictionary
 
-from orchestrator.execute.files import Files
-from orchestrator.execute.lexical import Marks
+from orchestrator.compilers.lexical import Marks
+from orchestrator.sandbox.files import Files
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import Index, Reader, basename
 

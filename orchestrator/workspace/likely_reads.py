@@ -5,10 +5,10 @@ import os
 import time
 from collections.abc import Iterable
 
-from orchestrator.execute import lexical
-from orchestrator.execute.files import Files
-from orchestrator.execute.lexical import Marks
-from orchestrator.execute.threads import in_thread
+from orchestrator.compilers import lexical
+from orchestrator.compilers.lexical import Marks
+from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.tree import HEADER_SUFFIXES
 from orchestrator.workspace.headers import Header, Headers, folder_of
 from orchestrator.workspace.observer import Observer, Search

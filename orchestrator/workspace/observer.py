@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.action.observations import Contents, Fact, Observation, Observed
-from orchestrator.execute import lexical
-from orchestrator.execute.files import Files
-from orchestrator.execute.lexical import Marks
-from orchestrator.execute.threads import in_thread
+from orchestrator.compilers import lexical
+from orchestrator.compilers.lexical import Marks
+from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.read_sets import PathGroup, ReadSet
 from orchestrator.workspace.header_groups import HeaderGroup
 from orchestrator.workspace.headers import Folders, Header, Headers, Spellings, Text, folder_of

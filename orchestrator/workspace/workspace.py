@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from orchestrator.execute.sandbox import FOLDERS
+from orchestrator.sandbox.bubblewrap import FOLDERS
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove, walk
 from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
 from orchestrator.wire.jobs import FileState
+from orchestrator.workspace.database import WorkspaceDatabase, scope_of
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
-from orchestrator.workspace.ledger import Ledger, scope_of
 from orchestrator.workspace.observer import Observer
 from orchestrator.workspace.supply import Supply
 
@@ -33,8 +33,8 @@ class Workspace:
         for name in FOLDERS:
             (self.root / name).mkdir(parents=True, exist_ok=True)
         empty_folder(self.scratch)
-        self.ledger = Ledger(folder / "ledger.sqlite")
-        self.index = self.ledger.load_index()
+        self.database = WorkspaceDatabase(folder / "ledger.sqlite")
+        self.index = self.database.load_index()
         for name in INDEXED:
             self.index.put(name, FOLDER, 0, UPLOAD)
         self.observer = Observer(self.index)
@@ -43,12 +43,12 @@ class Workspace:
         ] = {}  # files from elsewhere that workers have, by their mirrors' names
         self.supplies: dict[str, Supply] = {}  # by worker
         self.manifests: dict[str, object] = {}  # by folder: the last one parsed, so that it stays in memory
-        self.tree: str = self.ledger.fact("tree", "")
+        self.tree: str = self.database.fact("tree", "")
         self.uploaded, self._ages = _under_src(Tree.decode(blobs.get(self.tree)) if self.tree else Tree())
         self._names = ""
         self.configured: dict[str, Entry | None] = {
             path: row and Entry(Kind(row[0]), *row[1:])
-            for path, row in self.ledger.fact("configured", {}).items()
+            for path, row in self.database.fact("configured", {}).items()
         }
 
     def supply_of(self, worker: str) -> Supply:
@@ -59,8 +59,8 @@ class Workspace:
         return supply
 
     def save(self) -> None:
-        self.ledger.put_fact("saved", time.time_ns())
-        self.ledger.save(self.index)
+        self.database.put_fact("saved", time.time_ns())
+        self.database.save(self.index)
 
     def apply_upload(self, digest: str, tree: Tree) -> None:
         """Apply the difference from the previous upload, so that generated and patched files stay."""
@@ -86,8 +86,8 @@ class Workspace:
                 self.configured.pop(path, None)
                 self.write(path, entry, UPLOAD, now - ages.get(path, 0) * _SECOND)
         self.tree, self._ages = digest, ages
-        self.ledger.put_fact("tree", digest)
-        self.ledger.put_fact("configured", self.configured)
+        self.database.put_fact("tree", digest)
+        self.database.put_fact("configured", self.configured)
         self.save()
 
     def names(self) -> str:
@@ -110,17 +110,17 @@ class Workspace:
         elif self.index.is_empty(path):
             self.delete(path, owner)
             parent = path.rpartition("/")[0]
-            is_wanted = self.base(parent) or self.index.writer(parent) in self.ledger.records
+            is_wanted = self.base(parent) or self.index.writer(parent) in self.database.records
             if parent not in INDEXED and parent in self.index.entries and not is_wanted:
                 self.revert(parent)
 
     def forget_steps(self, steps: Iterable[str]) -> None:
         """Steps have left the graph, or have another command: their files go too."""
         if gone := set(steps):
-            records = self.ledger.records
+            records = self.database.records
             if scopes := {scope for name in gone & records.keys() for scope in records[name].scopes}:
                 gone.update(name for name in records if scope_of(name) in scopes)
-            for record in filter(None, map(self.ledger.records.get, gone)):
+            for record in filter(None, map(self.database.records.get, gone)):
                 for clone in record.clones:
                     self.delete(clone, UPLOAD)
             for path in sorted(
@@ -128,7 +128,7 @@ class Workspace:
             ):
                 self.revert(path)
             for step in gone:
-                self.ledger.drop_record(step)
+                self.database.drop_record(step)
             self.save()
 
     def write(self, path: str, entry: Entry, owner: str, mtime: int = 0, private: bool = False) -> None:

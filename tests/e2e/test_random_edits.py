@@ -5,7 +5,7 @@ import pytest
 from benchmarks.soak import BUILDS_PER_SEQUENCE, run_sequence
 from orchestrator.client.api import Api
 from orchestrator.client.link import Link
-from orchestrator.embedded.home import Home
+from orchestrator.launch.embedded.home import Home
 
 
 @pytest.mark.parametrize("seed", range(4))

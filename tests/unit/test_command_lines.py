@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.execute.lexical import of_defines, scan, volatile
-from orchestrator.stages.lines import compile_line, link_line, shell
+from orchestrator.compilers.lexical import of_defines, scan, volatile
+from orchestrator.rules import compile_line, link_line, shell
 
 
 def compile_of(command):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.execute.depfile import parse_depfile
+from orchestrator.compilers.depfile import parse_depfile
 
 AWKWARD = [
     "two  words.h",

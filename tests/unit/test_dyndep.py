@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.graph.dyndep import Discovered, parse_dyndep
-from orchestrator.graph.errors import ManifestError
+from orchestrator.ninja.dyndep import Discovered, parse_dyndep
+from orchestrator.ninja.errors import ManifestError
 
 VERSION = "ninja_dyndep_version = 1\n"
 

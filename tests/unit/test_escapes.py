@@ -9,7 +9,7 @@ from orchestrator.checkout.snapshot import snapshot
 from orchestrator.client.fetch import fetch
 from orchestrator.coordinator import builds
 from orchestrator.errors import ClusterError, UsageError
-from orchestrator.stages.running.remote import receive
+from orchestrator.executors.remote import receive
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.tree import MAX_FILE_BYTES, Entry, Kind
 from orchestrator.wire import transfer

@@ -1,7 +1,7 @@
 import pytest
 
-from orchestrator.execute.files import Files
-from orchestrator.stages.estimates import Estimator, threads
+from orchestrator.rules.estimates import Estimator, threads
+from orchestrator.sandbox.files import Files
 
 
 def estimate(folder, name, command=""):

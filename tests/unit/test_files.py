@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from orchestrator.execute.files import Files
+from orchestrator.sandbox.files import Files
 from orchestrator.store.digests import digest_bytes
 from orchestrator.store.tree import FOLDER, Entry, Kind
 

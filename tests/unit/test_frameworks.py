@@ -8,8 +8,7 @@ from orchestrator.config import starters
 from orchestrator.config.init import write_starter
 from orchestrator.config.load import load
 from orchestrator.errors import UsageError
-from orchestrator.stages import cuda
-from orchestrator.stages.lines import make_line, shell
+from orchestrator.rules import cuda, make_line, shell
 
 
 @pytest.mark.parametrize("starter", starters.every(), ids=lambda starter: starter.project)

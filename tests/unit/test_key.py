@@ -3,12 +3,12 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
-from orchestrator.execute.files import Files
-from orchestrator.execute.toolchain import Toolchain
-from orchestrator.graph.parser import parse
-from orchestrator.stages.keys.key import Keys, Lore
-from orchestrator.stages.lines import compile_line
-from orchestrator.stages.plan import Plan
+from orchestrator.compilers.toolchain import Toolchain
+from orchestrator.engine.key import Keys, SettledOutputs
+from orchestrator.ninja.parser import parse
+from orchestrator.rules import compile_line
+from orchestrator.rules.plan import Plan
+from orchestrator.sandbox.files import Files
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, Kind
@@ -36,7 +36,11 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
         compile=line,
         named=line.named,
     )
-    return Keys(context, None, Lore()).action(plan, ReadSet.of(["/orch/src/a.c", "/orch/src/late/a.h"])).key
+    return (
+        Keys(context, None, SettledOutputs())
+        .action(plan, ReadSet.of(["/orch/src/a.c", "/orch/src/late/a.h"]))
+        .key
+    )
 
 
 def test_the_key_is_stable_because_stored_caches_depend_on_it(tmp_path):

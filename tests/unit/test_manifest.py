@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from orchestrator.errors import UsageError
-from orchestrator.graph.errors import ManifestError
-from orchestrator.graph.parser import parse
-from orchestrator.graph.paths import canonical
+from orchestrator.ninja.errors import ManifestError
+from orchestrator.ninja.parser import parse
+from orchestrator.ninja.paths import canonical
 
 CAT = "rule cat\n  command = cat $in > $out\n"
 

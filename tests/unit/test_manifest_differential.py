@@ -8,8 +8,8 @@ from pathlib import Path
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from orchestrator.graph.errors import ManifestError
-from orchestrator.graph.parser import parse
+from orchestrator.ninja.errors import ManifestError
+from orchestrator.ninja.parser import parse
 
 QUICK = settings(max_examples=150, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.graph.errors import ManifestError
-from orchestrator.graph.parser import MAX_NESTING, parse
+from orchestrator.ninja.errors import ManifestError
+from orchestrator.ninja.parser import MAX_NESTING, parse
 
 
 def parse_text(text):

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.execute.depfile import parse_depfile
-from orchestrator.execute.files import Files
+from orchestrator.compilers.depfile import parse_depfile
+from orchestrator.sandbox.files import Files
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, Kind

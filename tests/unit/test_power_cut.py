@@ -23,9 +23,9 @@ def test_a_file_that_kept_its_size_and_time_but_lost_its_bytes_is_restored(tmp_p
     file = before.root / "build/a.o"
     file.write_bytes(bytes(6))
     os.utime(file, ns=(0, before.index.mtimes["build/a.o"]))
-    before.ledger.put_fact("saved", time.time_ns() + 30 * 10**9)
-    before.ledger.save(before.index)
-    before.ledger.close()
+    before.database.put_fact("saved", time.time_ns() + 30 * 10**9)
+    before.database.save(before.index)
+    before.database.close()
     monkeypatch.setattr(psutil, "boot_time", lambda: time.time() + 60)
-    asyncio.run(opened()).ledger.close()
+    asyncio.run(opened()).database.close()
     assert file.read_bytes() == b"object"

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.execute import overlay, process, volatile
-from orchestrator.execute.sandbox import ROOT, Sandbox
 from orchestrator.host import checks, programs
+from orchestrator.sandbox import overlay, process, volatile
+from orchestrator.sandbox.bubblewrap import ROOT, Sandbox
 from orchestrator.wire.messages import Environment
 
 

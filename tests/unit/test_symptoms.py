@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.execute.symptoms import no_space, starved
+from orchestrator.sandbox.symptoms import no_space, starved
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,100 @@
+"""Tracks which steps need no check.
+
+After a step is checked, it is clean, and the paths that it depends on are remembered. When one of them
+changes, the step is marked dirty and checked again.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import filterfalse
+
+from orchestrator.engine.facts import Action
+from orchestrator.engine.key import SettledOutputs
+from orchestrator.ninja.model import Step
+from orchestrator.observe.accounts import Line
+from orchestrator.rules.libraries import library_names
+from orchestrator.rules.manifest import Manifest
+from orchestrator.rules.plan import Plan
+from orchestrator.sandbox.files import Files
+from orchestrator.store.tree import FOLDER
+from orchestrator.workspace.index import Index, basename
+from orchestrator.workspace.watchlist import Watchlist
+
+
+class CleanSteps:
+    """Holds for one manifest, one request but for its files, and one state of the machine around it."""
+
+    def __init__(self, index: Index, manifest: Manifest, closure: Sequence[Step]) -> None:
+        self.manifest = manifest
+        self.closure = closure
+        self.settled_outputs = SettledOutputs()
+        self.texts: set[str] = set()  # the files that any plan was made from, such as response files
+        self.toolchains: dict[str, str] = {}
+        self.architectures: dict[int, tuple[str, ...]] = {}
+        self.lines: dict[str, Line] = {}  # of the steps that have been clean, by name
+        self.wanted = {step.index for step in closure}
+        self.pure: set[int] = set()
+        self._index = index
+        self._watchlist = Watchlist(index)
+        self._dirty = set(self.wanted)
+
+    def is_clean(self, step: int) -> bool:
+        return step in self.wanted and step not in self.dirty()
+
+    def dirty(self) -> set[int]:
+        """The wanted steps that need a check."""
+        changed = self._watchlist.news()
+        if changed is None or not self.texts.isdisjoint(changed):
+            self.mark_all_dirty()
+        elif changed:
+            self.touch(changed)
+        return self._dirty
+
+    def to_schedule(self) -> set[int]:
+        """The dirty steps, and all that wait for one."""
+        if self.dirty() == self.wanted:
+            return set(self.wanted)
+        found, pending = set(self._dirty), list(self._dirty)
+        while pending:
+            fresh = [step for step in self._followers[pending.pop()] if step not in found]
+            found.update(fresh)
+            pending += fresh
+        return found
+
+    def mark_all_dirty(self) -> None:
+        self._dirty.update(self.wanted)
+
+    def touch(self, places: Iterable[str]) -> None:
+        self._dirty |= self._watchlist.watchers(places)
+
+    def settle(self, files: Files, plan: Plan, action: Action, line: Line, written: Sequence[str]) -> None:
+        """The step is current now, and stays clean until a path that it depends on changes."""
+        step, entries = plan.step.index, self._index.entries
+        if step not in self.wanted:
+            return
+        tools = plan.toolchain.tools if plan.toolchain else ()
+        reads = () if plan.source else list(action.observed.paths())
+        listed = set() if plan.pure else {path for path in reads if path.endswith("/.")}
+        paths = (*plan.inputs, *plan.named, *tools, *filterfalse(listed.__contains__, reads))
+        watched = {files.locate(path) for path in paths if path.startswith(files.root)}
+        watched.update([f"{place}/" for place in watched if entries.get(place) == FOLDER])
+        watched.update(
+            written, map(files.locate, plan.outputs), (f"{files.locate(path)}/." for path in listed)
+        )
+        if plan.source:
+            watched.add(basename(plan.source))
+        elif plan.link:
+            watched.update(library_names(plan, action.reads))
+        watched.discard("")
+        self.dirty().discard(step)
+        self._watchlist.add(step, watched, action.observed.names)
+        self.lines[plan.name] = Line(line.step, line.stage, line.output, line.cuda, "current")
+        (self.pure.add if plan.pure else self.pure.discard)(step)
+
+    @cached_property
+    def _followers(self) -> dict[int, list[int]]:
+        followers: dict[int, list[int]] = {step: [] for step in self.wanted}
+        for step in followers:
+            for need in self.manifest.needs[step]:
+                followers[need].append(step)
+        return followers

@@ -1,0 +1,142 @@
+"""Says why a step has to run, and traces that back through the steps before it."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain, islice
+
+from orchestrator.context import Context
+from orchestrator.engine.facts import Action, Command, Difference, differences
+from orchestrator.engine.key import GIT, Keys
+from orchestrator.engine.up_to_date import UpToDateCheck
+from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, SCCACHE, Line
+from orchestrator.rules.plan import Plan
+from orchestrator.store.actions import Run
+from orchestrator.workspace.database import ONCE
+
+_ELSEWHERE = ", against the most similar cached run"
+
+
+class Explainer:
+    def __init__(
+        self, context: Context, keys: Keys, up_to_date: UpToDateCheck, label: Callable[[str], str]
+    ) -> None:
+        self._up_to_date = up_to_date
+        self._context = context
+        self._keys = keys
+        self._label = label
+        self._lines = context.recorder.accounts
+        self._records = context.workspace.database.records
+        self._is_new = not self._records
+        self._last_seconds: dict[str, float] = {}
+        self._telling: set[str] = set()  # steps whose roots also explain what they wrote
+        self._inherited: dict[str, list[str]] = {}  # what made a hit replace a step's files
+        self._switched: dict[str, tuple[str, str]] = {}  # hits, with the keys before and after
+
+    def current(self, plan: Plan) -> None:
+        line = self._line(plan)
+        line.outcome = line.outcome or "current"
+
+    def hit(self, plan: Plan, action: Action, seconds: float) -> None:
+        """Call it before the step's record changes."""
+        line = self._line(plan)
+        line.outcome, line.saved = ACTION_CACHE, seconds
+        if record := self._records.get(plan.name):
+            self._switched[plan.name] = (record.key, action.key)
+
+    async def missed(self, plan: Plan, command: Command, audited: bool) -> None:
+        line = self._line(plan)
+        if line.causes:
+            return
+        found, last = ([], None) if audited else await self._compare(plan, command)
+        self._last_seconds[plan.name] = last.seconds if last else 0
+        if found or plan.pure:
+            self._telling.add(plan.name)
+        found = found or [Difference("audited" if audited else self._without_difference(plan, last))]
+        line.causes = [each.text for each in found[:MOST_CAUSES]]
+        line.roots = self._roots(plan.name, found)
+
+    def spent(self, plan: Plan, seconds: float, outcome: str) -> None:
+        line = self._line(plan)
+        line.seconds += seconds
+        line.outcome, line.saved = outcome, 0
+        if outcome == SCCACHE:
+            line.saved = max(0.0, self._last_seconds.get(plan.name, 0) - seconds)
+
+    def spared_the_link(self, plan: Plan, seconds: float) -> None:
+        line = self._line(plan)
+        line.saved = seconds
+        line.causes = [*line.causes, "only its POST_BUILD commands ran: the link came from the action cache"]
+
+    def usual_seconds(self, plan: Plan) -> float:
+        """What a step took when the compiler last ran, if that is known."""
+        return self._last_seconds.get(plan.name, 0)
+
+    def never_reusable(self, plan: Plan, why: str) -> None:
+        line = self._line(plan)
+        line.causes = line.roots = [f"never cacheable: {why}"]
+
+    def _line(self, plan: Plan) -> Line:
+        if plan.name not in self._lines:
+            output = self._context.files.relative(plan.outputs[0])
+            self._lines[plan.name] = Line(plan.label, plan.stage, output, plan.is_cuda)
+        return self._lines[plan.name]
+
+    async def _compare(self, plan: Plan, command: Command) -> tuple[list[Difference], Run | None]:
+        """With the step's last run here or, if there is none, with the most similar one anywhere."""
+        actions, record, remark = self._context.actions, self._records.get(plan.name), ""
+        if record and (own := actions.run(record.key.removeprefix(ONCE))):
+            runs = [own]
+        elif self._is_new and plan.uncacheable:
+            return [], None
+        else:
+            runs, remark = actions.runs_of(self._context.step_id(plan.name)), _ELSEWHERE
+        compared, mask = [], self._context.recorder.mask
+        for run in runs:
+            action = await self._keys.prepared_action(plan, run.reads, command)
+            compared.append((differences(run, action.as_run(mask), self._name, not remark), run))
+        found, nearest = min(compared, key=lambda pair: len(pair[0]), default=([], None))
+        return [Difference(each.text + remark, each.path) for each in found], nearest
+
+    def _name(self, path: str) -> str:
+        if self._context.files.relative(path) == GIT:
+            return "git's refs, index or dirty state"
+        return f"{self._label(path)}/" if path.endswith("/.") else self._label(path)
+
+    def _without_difference(self, plan: Plan, last: Run | None) -> str:
+        record = self._records.get(plan.name)
+        if record and not record.key:
+            return "its last attempt did not count"
+        if record and record.key.startswith(ONCE):
+            return "never cacheable: does not list what it reads"
+        if (
+            record
+            and not plan.pure
+            and not all(map(self._context.files.entry, (*plan.outputs, *plan.inputs)))
+        ):
+            return "runs in every build: it has no output, or depends on a target that has none"
+        if record and self._up_to_date.is_discredited(record):
+            return "an audit found its last result wrong"
+        if record and last:
+            return "its files were deleted or overwritten"
+        if plan.split_link:
+            return "POST_BUILD commands are not cached, though the link before them is"
+        if plan.uncacheable and plan.stage != "codegen":
+            return f"never cacheable: {plan.uncacheable}"
+        if plan.uncacheable:
+            return "first run in this workspace: generators are not cached"
+        if self._context.request.no_cache:
+            return "`--no-cache` was given"
+        return "its result has left the action cache" if last else "never built before"
+
+    def _roots(self, name: str, found: Sequence[Difference]) -> list[str]:
+        roots = chain.from_iterable(self._roots_of_file(name, each.path) or [each.text] for each in found)
+        return list(islice(dict.fromkeys(roots), MOST_CAUSES))
+
+    def _roots_of_file(self, reader: str, path: str) -> Sequence[str]:
+        writer = self._context.workspace.index.writer(self._context.files.locate(path)) if path else ""
+        if writer == reader:
+            return ()
+        if keys := self._switched.pop(writer, None):
+            old, new = map(self._context.actions.run, keys)
+            if old and new:
+                self._inherited[writer] = self._roots(writer, differences(old, new, self._name))
+        return self._lines[writer].roots if writer in self._telling else self._inherited.get(writer, ())

@@ -1,0 +1,118 @@
+"""A dry run: what a build would do with a manifest, where, and for how long."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
+
+from orchestrator.context import Context
+from orchestrator.engine.manifest_build import ManifestBuild
+from orchestrator.rules import cuda
+from orchestrator.rules.plan import Plan
+from orchestrator.sandbox.threads import in_thread
+from orchestrator.schedule.protocol import Need, Run
+from orchestrator.schedule.simulation import simulate
+from orchestrator.wire.messages import STAGES, Counts, Fitness, Homebound, Preview, Worker
+
+_EXAMPLES = 3
+
+
+class Stop(Exception):
+    """Ends the project's own command at its first call of ninja."""
+
+
+async def of_manifest(build: ManifestBuild) -> None:
+    context, manifest = build.context, build.manifest
+    tally: dict[str, Counter[str]] = defaultdict(Counter)
+    runs: list[tuple[Run, float] | None] = [None] * len(manifest.steps)
+    await build.costing.prepare(build.clean_steps.wanted)
+    nodes = list(map(build.costing.node, manifest.steps))
+    plans: list[Plan] = []
+    architectures: set[str] = set()
+    changing: set[str] = set()  # the outputs of the steps that would run
+    for index in TopologicalSorter(
+        {step.index: manifest.needs[step.index] for step in build.clean_steps.closure}
+    ).static_order():
+        if manifest.is_inert(step := manifest.steps[index]):
+            continue
+        plan = await build.planner.plan(step, None)
+        architectures.update(plan.architectures)
+        outcome = await _outcome(build, plan) if changing.isdisjoint(plan.inputs) else "ran"
+        tally[plan.stage][outcome] += 1
+        if outcome != "current":
+            changing.update(plan.outputs)
+        if outcome == "ran":
+            plans.append(plan)
+            runs[index] = (await build.run_of(plan), nodes[index].seconds)
+    plans.sort(key=lambda plan: -nodes[plan.step.index].seconds)
+    seconds = await in_thread(simulate, nodes, runs, manifest.graph.pools, context.fleet.places())
+    cuda.report(context, architectures)
+    context.recorder.preview = Preview(
+        {stage: Counts(**tally[stage]) for stage in STAGES if stage in tally},
+        _homebound(plans),
+        _fitness(context, plans),
+        seconds if math.isfinite(seconds) else 0,
+        partial=bool(context.depth) or manifest.may_nest(),
+    )
+
+
+def of_nothing(context: Context) -> None:
+    """The project's own command was current, or ended with no call of ninja."""
+    stages = Counter(context.made.settled.values())
+    context.recorder.preview = Preview({stage: Counts(current=stages[stage]) for stage in stages})
+
+
+async def _outcome(build: ManifestBuild, plan: Plan) -> str:
+    """By the files as they are now. A generator that runs first may still change a header."""
+    keys, up_to_date = build.keys, build.up_to_date
+    command = keys.command(plan)
+    if (reads := up_to_date.last_reads(plan.name)) is not None:
+        action = await keys.prepared_action(plan, reads, command)
+        if up_to_date.is_current(plan, action):
+            keys.settle(plan, action)
+            return "current"
+    return "cached" if await anext(up_to_date.cached(plan, command), None) else "ran"
+
+
+def _homebound(plans: Sequence[Plan]) -> tuple[Homebound, ...]:
+    groups = defaultdict(list)
+    for plan in plans:
+        if plan.need is Need.COORDINATOR:
+            groups[_why(plan)].append(plan.label)
+    return tuple(Homebound(why, len(labels), tuple(labels[:_EXAMPLES])) for why, labels in groups.items())
+
+
+def _why(plan: Plan) -> str:
+    if plan.stage == "compile":
+        return f"a compile that {plan.uncacheable}"
+    if plan.stage == "link":
+        return "a link reads objects, which workers do not keep"
+    if plan.make_jobs:
+        return "make compiles by itself, uncached"
+    return "a generator may read and write anywhere in the workspace"
+
+
+def _fitness(context: Context, plans: Sequence[Plan]) -> tuple[Fitness, ...]:
+    wanted = {(plan.toolchain.name, plan.need) for plan in plans if plan.toolchain and plan.source}
+    return tuple(
+        Fitness(worker.name, name, _problem(context, worker, name, need))
+        for name, need in sorted(wanted, key=lambda pair: pair[0])
+        if need is not Need.COORDINATOR
+        for worker in context.fleet.workers()
+    )
+
+
+def _problem(context: Context, worker: Worker, toolchain: str, need: Need) -> str:
+    if worker.draining:
+        return "is leaving"
+    if need is not Need.COMPILER and not worker.installs_cuda and not worker.cuda:
+        return "takes no CUDA jobs"
+    needs_its_own = need is Need.CUDA and context.fleet.is_remote(worker.name)
+    if needs_its_own and toolchain.partition(" with ")[0] not in worker.toolkits:
+        return f"has {', '.join(worker.toolkits) or 'no nvcc'}"
+    found = (
+        line.removeprefix(f"{toolchain}: ")
+        for line in worker.differences
+        if line.startswith(f"{toolchain}: ")
+    )
+    return next(found, "")

@@ -1,0 +1,96 @@
+"""Which places have failed a step, by toolchain, memory or faults, and what to say when none is left."""
+
+from collections import defaultdict
+
+from orchestrator.context import Context
+from orchestrator.errors import ClusterError
+from orchestrator.executors.attempts import Dropped, Result
+from orchestrator.rules.plan import Plan
+from orchestrator.schedule.protocol import Need
+from orchestrator.units import size
+from orchestrator.wire.messages import Attempt, Worker
+
+_WORKERS_NAMED = 20
+
+
+class Refusals:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._reasons: dict[str, dict[str, str]] = defaultdict(dict)  # by proof, then by worker
+        self._peaks: dict[str, int] = {}  # of the steps that have run out of memory
+        self._killed_at: dict[str, int] = {}  # the most that those held which got SIGKILL
+
+    def take(self, plan: Plan, attempt: Attempt, result: Result | Dropped) -> None:
+        if isinstance(result, Dropped) and result.starved:
+            self._peaks[plan.name] = max(result.starved.peak, attempt.reserved)
+            if result.starved.killed:
+                self._killed_at[plan.name] = max(result.starved.peak, self._killed_at.get(plan.name, 0))
+            else:
+                self._killed_at.pop(plan.name, None)
+        elif attempt.worker:
+            self._take_proof(plan, attempt.worker, result)
+            self._take_fault(attempt.worker, result)
+
+    def _take_fault(self, worker: str, result: Result | Dropped) -> None:
+        if isinstance(result, Result):
+            self._context.fleet.note_fault(worker, "")
+        elif result.fault and not result.differs and self._context.fleet.note_fault(worker, result.reason):
+            self._context.recorder.note(
+                f"{worker} keeps failing its jobs, and is set aside. `orch workers` says why.", warning=True
+            )
+
+    def _take_proof(self, plan: Plan, worker: str, result: Result | Dropped) -> None:
+        name, reasons = plan.toolchain.name if plan.toolchain else "", self._reasons[plan.proof]
+        if isinstance(result, Dropped) and result.differs and worker not in reasons:
+            reasons[worker] = result.reason
+            self._context.fleet.note_proof(worker, name, result.reason)
+            self._context.recorder.note(f"{worker} gets no {name} compiles: {result.reason}.", warning=True)
+        elif isinstance(result, Result) and worker not in reasons:
+            self._context.fleet.note_proof(worker, name, "")
+
+    def explain(self, plan: Plan, patience: float) -> ClusterError:
+        needs, workers = (
+            plan.toolchain.name if plan.toolchain else "a compiler",
+            self._context.fleet.workers(),
+        )
+        peak = self._peaks.get(plan.name, 0)
+        if (held := self._killed_at.get(plan.name, peak)) < peak / 2:
+            return ClusterError(
+                f"{plan.label} keeps getting SIGKILL, although it held only {size(held)} of the {size(peak)} "
+                "reserved for it",
+                "Look for other programs that take the memory, and for a wrapper or watchdog that kills it.",
+            )
+        if peak:
+            needs += f" and more than {size(peak)} of memory"
+        if peak and plan.need is Need.COORDINATOR:
+            cause = f"{plan.label} ran out of memory with the coordinator's {size(peak)} to itself"
+            return ClusterError(cause, "Free some, or run the coordinator on a larger machine.")
+        if patience:
+            self._context.recorder.note(f"Waiting up to {patience:g} s for a worker with {needs}.")
+        rows = [
+            ("needs", needs + ", perhaps far more: it was stopped there" * bool(peak)),
+            *((worker.name, self._why(plan, worker)) for worker in workers[:_WORKERS_NAMED]),
+        ]
+        width = max(len(name) for name, _ in rows)
+        cause = "\n".join(
+            [f"no worker can compile {plan.label}", *(f"  {name:{width}}  {text}" for name, text in rows)]
+        )
+        if not workers:
+            return ClusterError(cause, "Start one with the `orch worker` line that the coordinator printed.")
+        if not peak:
+            return ClusterError(cause, "Start a matching worker, or pin `toolchain` in orch.toml.")
+        if self._context.fleet.is_remote(workers[0].name):
+            return ClusterError(cause, "Start a worker with a larger --memory, or split the source.")
+        return ClusterError(cause, "Raise ORCH_MEMORY if the machine has more, or split the source.")
+
+    def _why(self, plan: Plan, worker: Worker) -> str:
+        if worker.draining:
+            return "is leaving"
+        if worker.memory <= self._peaks.get(plan.name, 0):
+            return f"has {size(worker.memory)}"
+        if reason := self._reasons[plan.proof].get(worker.name):
+            toolkits = f"; it has {', '.join(worker.toolkits)}" * (
+                bool(worker.toolkits) and plan.need is Need.CUDA
+            )
+            return reason + toolkits
+        return "has no nvcc" if worker.installs_cuda else "takes no CUDA jobs"

@@ -1,0 +1,76 @@
+"""Notices native code that came about behind the scheduler's back: compiled by make, or downloaded."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from orchestrator.context import Context
+from orchestrator.errors import OrchError
+from orchestrator.package.elf import Elf
+from orchestrator.store.tree import Entry
+from orchestrator.workspace.database import scope_of
+from orchestrator.workspace.index import CONFIGURE, basename
+
+_OF_A_CHECK = re.compile(r"/CMakeFiles/(?![^/]+\.dir/)|/meson-private/")
+_NAMED = 3
+
+
+def note_objects(context: Context, label: str, owner: str, written: Iterable[str]) -> None:
+    owners = context.workspace.index.owners
+    if count := sum(_is_object(path) and owners.get(path) == owner for path in written):
+        context.recorder.unscheduled[label] = count
+
+
+def refuse_if_fetched(
+    context: Context, wheel: str, files: Mapping[str, Entry], binaries: Mapping[str, Elf]
+) -> None:
+    """What is built or packed here leaves its files in the workspace. A wheel that came whole does not."""
+    if not binaries or context.recorder.unscheduled or {"compile", "link"} & {*context.made.settled.values()}:
+        return
+    names, contents = set(map(basename, binaries)), {files[path].content for path in binaries}
+    entries = context.workspace.index.entries
+    if not any(basename(path) in names or entry.content in contents for path, entry in entries.items()):
+        raise OrchError(
+            f"the project seems to download {wheel} in place of building it: "
+            f"nothing was compiled, and the build has no file like its {min(binaries)}",
+            "Look in its setup.py for the variable that forces a build, such as NAME_FORCE_BUILD, "
+            "and set it with --env.",
+        )
+
+
+def warn_of_foreign(
+    context: Context, wheel: str, files: Mapping[str, Entry], binaries: Mapping[str, Elf]
+) -> None:
+    """A file may be stripped or renamed on its way into the wheel, so its name or its content will do."""
+    index, settled = context.workspace.index, context.made.settled
+    compilers = {owner for path, owner in index.owners.items() if _is_object(path)} - {CONFIGURE}
+    made = [
+        path
+        for path, owner in index.owners.items()
+        if path in index.entries and (settled.get(owner) == "link" or owner in compilers or scope_of(owner))
+    ]
+    names, contents = {_stem(path) for path in made}, {index.entries[path].content for path in made}
+    # setuptools links a module itself, from objects that it or ninja has compiled.
+    request = context.request
+    runs_own = request.command or request.backend or (request.package and request.package.command)
+    links_modules = bool(compilers or context.recorder.unscheduled) and bool(runs_own)
+    foreign = [
+        path
+        for path, binary in sorted(binaries.items())
+        if _stem(path) not in names and files[path].content not in contents
+        if not (links_modules and binary.is_module)
+    ]
+    if foreign:
+        more = f" and {len(foreign) - _NAMED:,} more" * (len(foreign) > _NAMED)
+        context.recorder.note(
+            f"{wheel} holds native code that no step built: {', '.join(foreign[:_NAMED])}{more}. "
+            "If the project has downloaded it, your edits are not in it.",
+            warning=True,
+        )
+
+
+def _is_object(path: str) -> bool:
+    return path.endswith(".o") and not _OF_A_CHECK.search(path)
+
+
+def _stem(path: str) -> str:
+    return basename(path).partition(".")[0]

@@ -1,1 +1,0 @@
-"""The sandbox, toolchains and one measured process tree."""

@@ -1,0 +1,1 @@
+"""Stand-ins that hand a command's calls of ninja to the coordinator."""

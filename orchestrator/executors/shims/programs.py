@@ -1,0 +1,100 @@
+"""Puts Orch's stand-ins in a workspace, and says how a command finds them."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrator.context import Context
+
+_NINJA = """#!/bin/sh
+scratch=${{ORCH_SCRATCH:-/run/orch}}
+case $PWD in */CMakeFiles/*) scratch=;; esac
+[ -S "$scratch/ninja.sock" ] || exec {real} "$@"
+exec {python} -I -S {script} {real} "$scratch" "$@"
+"""
+# For a script that runs CMake and knows nothing of CMAKE_ARGS.
+_CMAKE = """#!/bin/sh
+cmake={own}
+[ -x "$cmake" ] || cmake={found}
+defines=$ORCH_DEFINES
+unset ORCH_DEFINES
+for word; do
+  case $word in -E|-P|-N|--build|--install|--open|--workflow|--version|--help*|--find-package) defines=;; esac
+done
+eval "set -- \\"\\$@\\" $defines"
+exec "$cmake" "$@"
+"""
+_OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_", "HOME")
+_NOT_EXPORTED = (*_OF_THE_SHELL, "PATH", "PYTHONPATH", "TMPDIR", "LANG", "CC", "CXX")
+
+
+def install(context: Context) -> None:
+    environment, folder = context.environment, context.workspace.root / "bin"
+    words = {
+        "real": environment.ninja,
+        "python": os.path.realpath(sys.executable),
+        "script": f"{context.root}/bin/stand_in.py",
+        "own": f"{context.root}/python/bin/cmake" * bool(context.request.python),
+        "found": environment.cmake,
+    }
+    quoted = {name: shlex.quote(word) for name, word in words.items()}
+    files = {
+        **dict.fromkeys(("ninja", "ninja-build"), os.fsencode(_NINJA.format(**quoted))),
+        "command/cmake": os.fsencode(_CMAKE.format(**quoted)),
+        "stand_in.py": Path(__file__).with_name("stand_in.py").read_bytes(),
+        "site/sitecustomize.py": Path(__file__).with_name("stable_folders.py").read_bytes(),
+    }
+    context.workspace.replace_unindexed(folder, files)
+
+
+def for_own_command(context: Context, defines: Mapping[str, str]) -> dict[str, str]:
+    """Backends look in many places before PATH."""
+    own, variables = f"{context.root}/bin", context.environment.variables
+    flags = shlex.join(f"-D{name}={value}" for name, value in defines.items())
+    added = {
+        **_exported(context),
+        "CMAKE_GENERATOR": "Ninja",
+        "CMAKE_MAKE_PROGRAM": context.ninja,
+        "NINJA": context.ninja,
+        "PATH": f"{own}/command:{variables['PATH']}",
+        "PYTHONPATH": ":".join(filter(None, [f"{own}/site", variables.get("PYTHONPATH")])),
+        "TMPDIR": f"{context.build_folder}/tmp",
+        "SKBUILD_BUILD_DIR": variables.get("SKBUILD_BUILD_DIR", f"{context.build_folder}/skbuild"),
+        "CMAKE_ARGS": f"{variables.get('CMAKE_ARGS', '')} {flags}".strip(),
+        "ORCH_DEFINES": flags,
+    }
+    if "CMAKE_BUILD_TYPE" in defines:  # scikit-build-core drops it from CMAKE_ARGS.
+        added["SKBUILD_CMAKE_BUILD_TYPE"] = defines["CMAKE_BUILD_TYPE"]
+    return added
+
+
+def of_caller(context: Context, variables: Mapping[str, str]) -> dict[str, str]:
+    """A caller's environment, less what Orch and the shell put there."""
+    kept = {
+        name: value
+        for name, value in sorted(variables.items())
+        if name not in _OF_THE_SHELL and not name.startswith("ORCH_")
+    }
+    for name, value in _exported(context).items() if not context.depth else ():
+        if kept.get(name) == value:  # Or each changed option would change every compile's key.
+            del kept[name]
+    if variables.get("HOME", "") not in ("", f"{context.root}/home"):
+        kept["HOME"] = variables["HOME"]
+    if kept.get("TMPDIR") == f"{context.build_folder}/tmp":
+        del kept["TMPDIR"]
+    for name in kept.keys() & {"PATH", "PYTHONPATH"}:
+        others = [
+            each for each in kept.pop(name).split(":") if not f"{each}/".startswith(f"{context.root}/bin/")
+        ]
+        kept |= {name: ":".join(others)} if others else {}
+    return kept
+
+
+def _exported(context: Context) -> dict[str, str]:
+    """A project's own script often takes its options from the environment."""
+    request = context.request
+    defines = request.defines if request.command or request.backend not in ("", "mesonpy") else {}
+    named = {name.partition(":")[0]: context.for_commands(value) for name, value in defines.items()}
+    return {name: value for name, value in named.items() if name.isidentifier() and name not in _NOT_EXPORTED}

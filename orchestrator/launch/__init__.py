@@ -1,0 +1,1 @@
+"""Starts a cluster: the embedded one, or a coordinator and workers on a network."""

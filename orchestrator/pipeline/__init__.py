@@ -1,0 +1,1 @@
+"""One build from start to end: configure, build, package and verify."""

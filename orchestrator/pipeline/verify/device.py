@@ -1,0 +1,60 @@
+"""The GPU check: a job that takes an installed package to a worker with a device."""
+
+import re
+import secrets
+from dataclasses import replace
+
+from orchestrator.context import Context
+from orchestrator.engine.single import Task
+from orchestrator.executors import listings
+from orchestrator.executors.attempts import Dropped
+from orchestrator.pipeline.verify.environment import SEES_ONLY, START, TIMEOUT, TestEnvironment
+from orchestrator.sandbox.process import Finished
+from orchestrator.sandbox.threads import in_thread
+from orchestrator.wire.jobs import Job, JournalPosition
+
+_SYSTEM_PREFIXES = ("/usr", "/usr/local", "")
+_OF_AN_INTERPRETER = re.compile(
+    r"bin|bin/python[\d.t]*|lib|lib/[^/]*\.so[.\d]*|lib/python[\d.t]+(?!/(site-packages/|test/|config-))(/.*)?(?<!\.pyc)"
+)
+
+
+async def run(context: Context, test_env: TestEnvironment, command: str, task: Task) -> None:
+    """The interpreter travels too, unless it is the system's."""
+    blobs, folders = context.workspace.blobs, {}
+    prefix = test_env.interpreter.rpartition("/bin/")[0]
+
+    def list_place(place: str) -> str:
+        found = test_env.listing(place).items()
+        rows = [(name, blobs.put_file(path, status), status.st_mtime_ns) for name, (path, status) in found]
+        return listings.store_listing(blobs, rows)
+
+    for place in {test_env.place, START} if context.sandbox.bwrap else ():
+        folders[f"{test_env.seen_at}/{place}"] = await in_thread(list_place, place)
+    if context.fleet.is_remote(task.worker) and prefix not in _SYSTEM_PREFIXES:
+        folders[prefix] = await in_thread(
+            listings.list_installed, blobs, prefix, _OF_AN_INTERPRETER.fullmatch
+        )
+    job = Job(
+        id=secrets.token_hex(16),
+        build=context.recorder.id,
+        step="the GPU check",
+        needs=JournalPosition("", "", 0),
+        root=test_env.seen_at,
+        environment=replace(
+            test_env.environment, mounts=tuple(set(test_env.environment.mounts) - folders.keys())
+        ),
+        argv=("/bin/sh", "-c", command),
+        folder=test_env.folder,
+        tools={test_env.interpreter: ""} if test_env.interpreter and prefix not in folders else {},
+        folders=folders,
+        device_seconds=TIMEOUT,
+    )
+    answer = await context.fleet.run(task.worker, job)
+    if answer.fault or answer.differs:
+        task.dropped = Dropped(
+            answer.fault or answer.differs, bool(answer.fault), differs=bool(answer.differs)
+        )
+    else:
+        finished = Finished(answer.exit_status, answer.output, answer.seconds, answer.seconds >= TIMEOUT)
+        task.check(finished, command, f"`verify.gpu` failed on {task.worker}", SEES_ONLY)

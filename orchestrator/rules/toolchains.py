@@ -1,0 +1,74 @@
+"""Probes each compiler once, and again only when one of its programs changes."""
+
+import asyncio
+import os
+import posixpath
+from collections.abc import Sequence
+
+from orchestrator.compilers.toolchain import Prober, Toolchain, find_program
+from orchestrator.context import Context
+from orchestrator.rules.compile_line import LAUNCHERS
+from orchestrator.sandbox import overlay, process
+from orchestrator.sandbox.process import Finished
+from orchestrator.sandbox.threads import in_thread
+
+LINKER = "linker"
+_PROBE_SECONDS = 120
+_REMEMBERED = 256
+_known: dict[tuple[object, ...], Toolchain] = {}
+
+
+class Toolchains:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._path = context.environment.variables.get("PATH", "")
+        self._lock = asyncio.Lock()
+        self._valid: dict[tuple[object, ...], Toolchain] = {}
+        self._programs: dict[tuple[str, str], str] = {}
+
+    def program(self, name: str, folder: str) -> str:
+        """A program's path. A compiler that is a symlink to ccache gives way to the next one on PATH."""
+        if (name, folder) not in self._programs:
+            files = self._context.files
+            places = [
+                (name, self._path),
+                *((posixpath.basename(name), entry) for entry in self._path.split(":")),
+            ]
+            found = ""
+            for word, path in places:
+                found = find_program(word, folder, path, files)
+                if word == name and not found:
+                    return ""
+                if found and os.path.basename(os.path.realpath(found)) not in LAUNCHERS:
+                    break
+            self._programs[name, folder] = found
+        return self._programs[name, folder]
+
+    async def of(self, driver: str, language: str, flags: Sequence[str]) -> Toolchain:
+        question = (driver, language, *flags)
+        if question not in self._valid:
+            async with self._lock:
+                if question not in self._valid:
+                    self._valid[question] = await self._probe(driver, language, flags)
+        return self._valid[question]
+
+    async def _probe(self, driver: str, language: str, flags: Sequence[str]) -> Toolchain:
+        context = self._context
+        key = (driver, language, *flags, context.root, *context.environment.variables.items())
+        known = _known.get(key)
+        if known and all(context.files.digest(path) == digest for path, digest in known.tools.items()):
+            return known
+        prober = Prober(self._run, context.files, context.build_folder, self._path)
+        if language == LINKER:
+            toolchain = await in_thread(prober.linker, driver, flags)
+        else:
+            toolchain = await in_thread(prober.compiler, driver, language, flags)
+        if len(_known) >= _REMEMBERED:
+            _known.clear()
+        if toolchain.family or toolchain.lists_reads:
+            _known[key] = toolchain
+        return toolchain
+
+    def _run(self, argv: Sequence[str]) -> Finished:
+        with overlay.temporary(self._context.workspace.scratch) as layer:
+            return process.run(self._context.launch(argv, layer, {"LC_ALL": "C"}), timeout=_PROBE_SECONDS)

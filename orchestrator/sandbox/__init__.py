@@ -1,0 +1,1 @@
+"""What a command sees, and its process tree."""

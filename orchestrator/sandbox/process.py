@@ -1,0 +1,156 @@
+"""One process tree: its output, its time, and its certain end."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from orchestrator.sandbox import memory
+from orchestrator.sandbox.opens import Opens
+
+OUTPUT_BYTES = 256 << 10
+POLL_SECONDS = 0.05
+SAMPLE_SECONDS = 0.09
+_GATHER_SECONDS = 0.002  # To wake this thread for each file that it opens would slow the command.
+HOLD = ("/bin/sh", "-c", 'printf "\\0"; read -r _; exec "$@" </dev/null', "orch")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command whose first process is bubblewrap or the reaper, so that nothing outlives it."""
+
+    argv: Sequence[str]
+    variables: Mapping[str, str]
+    folder: str | None = None
+    in_namespace: bool = False
+    opens: Opens | None = None  # If set, the command starts with `HOLD`.
+    root: str = ""  # where it sees the workspace
+    clock: Callable[[], float] = time.monotonic  # It may stand still while the command waits for Orch.
+    gauge: Callable[[int], None] = lambda _: None  # is told its memory, ten times a second
+    listener: Callable[[bytes], None] = lambda _: None  # is told its output, as it comes
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    output: str
+    seconds: float
+    timed_out: bool = False
+    waited: float = 0.0  # beyond `seconds`
+    peak: int = 0  # the most memory that it was seen to hold
+
+    @property
+    def reason(self) -> str:
+        if self.timed_out:
+            return f"timed out after {self.seconds:.0f} s"
+        if self.status - 128 in list(signal.Signals):
+            return f"exit status {self.status}, {signal.Signals(self.status - 128).name}"
+        return f"exit status {self.status}"
+
+
+def under_reaper(argv: Sequence[str]) -> list[str]:
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(os.getpid()), *argv]
+
+
+def start(launch: Launch, stdin: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        launch.argv,
+        env=launch.variables,
+        cwd=launch.folder,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+
+
+def status_of(process: subprocess.Popen[bytes]) -> int:
+    """As a shell would give it."""
+    return status if (status := process.wait()) >= 0 else 128 - status
+
+
+def run(launch: Launch, stop: threading.Event | None = None, timeout: float = float("inf")) -> Finished:
+    """Returns once every process of the tree is gone. Setting `stop` kills them."""
+    began, started = time.monotonic(), launch.clock()
+    output, peak, sampled = CappedOutput(), 0, began
+    timed_out = ending = False
+    waiting = launch.opens  # The command holds still until its files are watched.
+    with contextlib.ExitStack() as stack:
+        if launch.opens:
+            stack.callback(launch.opens.close)
+        process = stack.enter_context(start(launch, subprocess.PIPE if waiting else subprocess.DEVNULL))
+        assert process.stdout
+        pipe = select.poll()
+        pipe.register(process.stdout, select.POLLIN)
+        while True:
+            ready = dict(pipe.poll(POLL_SECONDS * 1000))
+            if process.stdout.fileno() in ready:
+                if not (chunk := os.read(process.stdout.fileno(), 1 << 16)):
+                    break
+                if waiting and chunk.endswith(b"\0"):
+                    _release(process, launch, waiting, pipe)
+                    chunk, waiting = chunk[:-1], None
+                output.add(chunk)
+                launch.listener(chunk)
+            if launch.opens and ready.keys() - {process.stdout.fileno()}:
+                launch.opens.drain()
+                time.sleep(_GATHER_SECONDS)
+            if time.monotonic() - sampled > SAMPLE_SECONDS:
+                held = memory.of_tree(process.pid, launch.in_namespace)
+                peak, sampled = max(peak, held), time.monotonic()
+                launch.gauge(held)
+            timed_out |= not ending and launch.clock() - started > timeout
+            if ending := ending or timed_out or bool(stop and stop.is_set()):
+                kill(process, launch.in_namespace)
+    status, seconds = status_of(process), launch.clock() - started
+    return Finished(
+        status, output.text(), seconds, timed_out and status != 0, time.monotonic() - began - seconds, peak
+    )
+
+
+def _release(process: subprocess.Popen[bytes], launch: Launch, opens: Opens, pipe: "select.poll") -> None:
+    assert process.stdin
+    with contextlib.closing(process.stdin), contextlib.suppress(psutil.NoSuchProcess, IndexError):
+        inside = f"/proc/{psutil.Process(process.pid).children()[0].pid}/root" if launch.in_namespace else ""
+        if (descriptor := opens.watch(inside + launch.root)) is not None:
+            pipe.register(descriptor, select.POLLIN)
+
+
+def kill(process: subprocess.Popen[bytes], in_namespace: bool) -> None:
+    """Call it until the process has ended: the sandbox may still be starting."""
+    if not in_namespace:
+        process.terminate()
+        return
+    # Killing the namespace's first process, not bubblewrap, makes bubblewrap wait until all are dead.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for first in psutil.Process(process.pid).children():
+            first.kill()
+
+
+class CappedOutput:
+    """Keeps the start, where the first error is, and the end, where the last words are."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        if (excess := len(self._kept) - OUTPUT_BYTES) > 0:
+            del self._kept[OUTPUT_BYTES // 2 : OUTPUT_BYTES // 2 + excess]
+            self._dropped += excess
+
+    def text(self) -> str:
+        note = f"\n[orch: {self._dropped:,} bytes of output left out]\n".encode() if self._dropped else b""
+        return (self._kept[: OUTPUT_BYTES // 2] + note + self._kept[OUTPUT_BYTES // 2 :]).decode(
+            errors="replace"
+        )

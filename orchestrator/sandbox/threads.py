@@ -1,0 +1,55 @@
+"""Blocking work for the event loop, which never outlives a cancelled caller."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+from orchestrator.errors import DiskFullError
+from orchestrator.sandbox import process, symptoms
+from orchestrator.sandbox.process import Finished, Launch
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_STRETCH_SECONDS = 0.005
+
+
+async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `asyncio.to_thread`, but a cancelled caller waits for it, so nothing outlives its build."""
+    return await _finish(asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs)), None)
+
+
+async def run_process(launch: Launch, timeout: float = float("inf")) -> Finished:
+    """Cancelling kills the process tree, and returns once it is gone."""
+    stop = threading.Event()
+    running = asyncio.ensure_future(asyncio.to_thread(process.run, launch, stop, timeout))
+    finished = await _finish(running, stop)
+    if line := symptoms.no_space(finished.status, finished.output):
+        raise DiskFullError(line)
+    return finished
+
+
+async def _finish(future: asyncio.Future[T], stop: threading.Event | None) -> T:
+    cancelled = False
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            cancelled = True
+            if stop:
+                stop.set()
+    if cancelled:
+        future.exception()
+        raise asyncio.CancelledError
+    return future.result()
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """For long work that must stay on the event loop, which gets a turn every few milliseconds."""
+    rested = time.monotonic()
+    for item in items:
+        yield item
+        if time.monotonic() - rested > _STRETCH_SECONDS:
+            await asyncio.sleep(0)
+            rested = time.monotonic()

@@ -1,1 +1,0 @@
-"""What it means to configure, compile, generate, link and collect."""

@@ -1,1 +1,0 @@
-"""Whether a step must run, and why."""

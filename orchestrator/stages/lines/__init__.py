@@ -1,1 +1,0 @@
-"""Reads command lines: what a step runs, and on which files."""

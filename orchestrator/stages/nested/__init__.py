@@ -1,1 +1,0 @@
-"""Builds that a command starts by calling ninja."""

@@ -1,0 +1,40 @@
+"""The files of failed attempts. They stay out of the workspace, but a log among them often tells why."""
+
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrator.store.folders import walk
+from orchestrator.store.tree import Entry, as_entries
+from orchestrator.workspace.workspace import Workspace
+
+MOST_FILES = 1000
+MOST_BYTES = 16 << 20  # in one file
+_FACT = "remains"
+
+
+def of_overlay(workspace: Workspace, upper: Path) -> dict[str, Entry]:
+    """Logs first. Safe in a thread."""
+    found: dict[str, os.stat_result] = {
+        path: status
+        for path, status in walk(upper, lambda folder: not folder.endswith("/.git"))
+        if stat.S_ISREG(status.st_mode)
+        and status.st_size <= MOST_BYTES
+        and path.startswith(("src/", "build/"))
+    }
+    chosen = sorted(found, key=lambda path: not path.endswith(".log"))[:MOST_FILES]
+    return {path: workspace.blobs.put_file(upper / path, found[path]) for path in chosen}
+
+
+def add(workspace: Workspace, files: Mapping[str, Entry]) -> None:
+    if files:
+        workspace.database.put_fact(_FACT, {**workspace.database.fact(_FACT, {}), **files})
+
+
+def clear(workspace: Workspace) -> None:
+    workspace.database.put_fact(_FACT, {})
+
+
+def read(workspace: Workspace) -> dict[str, Entry]:
+    return as_entries(workspace.database.fact(_FACT, {}))
