@@ -14,7 +14,7 @@ class Sheet:
 
     def row(self, what: str, text: str, is_met: bool = True) -> None:
         self.missed += not is_met
-        print(f"  {what:28}{text}{'' if is_met else '  MISSED'}", flush=True)
+        print(f"  {what:29} {text}{'' if is_met else '  MISSED'}", flush=True)
 
     def at_most(self, what: str, values: Sequence[float], target: float, unit: str = "") -> None:
         text = f"{spread(values, unit)}; target: at most {target:g}{unit}"

@@ -171,6 +171,9 @@ class Shipper:
         """Whether something on the way to it is here, and was not in the job's mirror."""
         job, supply = shipment.job, shipment.supply
         assert supply
+        place = self._files.relative(path)
+        if supply.had(place, job.needs.position) and place not in self._workspace.index.symlinks:
+            return False  # Its folders were granted with it.
         names = self._paths.on_the_way_to(path, job.outside)
         return not all(supply.had(name, job.needs.position) for name in names if name not in job.outputs)
 

@@ -14,7 +14,7 @@ from orchestrator.workspace.headers import Header, Headers, folder_of
 from orchestrator.workspace.observer import Observer, Search
 
 _CODE = (*HEADER_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".cu")  # A macro may name any file, and include none.
-_FEW = 32  # unread files are not worth a thread
+_LITTLE = 1 << 16  # bytes to read, which are not worth a thread
 _STRETCH_SECONDS = 0.005
 
 
@@ -43,7 +43,8 @@ class LikelyReads:
             self._reached.update(level)
             paths += (header.path for header in level)
             texts = list(filter(self._is_first_reading, level))
-            if len(unread := [each for each in texts if not lexical.is_known(each.digest)]) > _FEW:
+            unread = [each for each in texts if not lexical.is_known(each.digest)]
+            if sum(entry.size for each in unread if (entry := self._files.entry(each.path))) > _LITTLE:
                 rows = [each.path for each in unread], [each.digest for each in unread]
                 await in_thread(lexical.marked, self._files, *rows)
             pending = await self._next_level(search, texts, paths)
