@@ -77,12 +77,11 @@ def test_the_config_and_a_pinned_toolchain_win(tmp_path):
     assert (result.variables, result.notes) == ({}, ("The config or --env overrides this shell's DEBUG.",))
 
 
-def test_a_remote_build_gets_options_and_hears_of_this_machines_paths(tmp_path):
+def test_a_remote_build_gets_options_but_not_this_machines_tools(tmp_path):
     environ = {"DEBUG": "1", "CC": "gcc", "LD_LIBRARY_PATH": str(tmp_path), "Blas_ROOT": str(tmp_path)}
     result = chosen(tmp_path, environ, remote=True)
     assert sorted(result.variables) == ["Blas_ROOT", "DEBUG"]
     assert "does not use this shell's CC, LD_LIBRARY_PATH." in result.notes[1]
-    assert "may not have the paths in this shell's Blas_ROOT" in result.notes[2]
 
 
 def test_remembered_scripts_are_read_again_when_they_change(tmp_path, monkeypatch):
