@@ -61,7 +61,8 @@ def _credentials_of(request: BuildRequest) -> Iterator[str]:
     for name, value in (*request.defines.items(), *request.environment.variables.items()):
         texts.append(value)
         if is_secret_setting(name.partition(":")[0], value):
-            yield from (value, value.strip("\"'"), *re.split("[;\"'\\n]", value))  # as CMake and sh cut it
+            yield from (value, value.strip("\"'"), *value.splitlines())
+            yield from re.split("[;\"'\\n]", value)  # as CMake and sh cut it
     for text in texts:
         for start, end in spans_in(text):
             secret = text[start:end].strip("\\\"'")
