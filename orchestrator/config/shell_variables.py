@@ -14,6 +14,7 @@ from orchestrator.config.mentions import Mentions
 from orchestrator.config.resolved import Config
 from orchestrator.config.text import printable
 from orchestrator.credentials import is_credential
+from orchestrator.store.tree import is_utf8
 
 # make sets its own *FLAGS for whatever it runs, with a job server that the build cannot reach.
 _FLAGS = re.compile(r"(?!(GNU)?MAKEFLAGS$|MFLAGS$)\w*FLAGS")
@@ -78,7 +79,7 @@ def choose(
             secret.append(name)
         elif remote and (is_of_compiler or _FLAGS.fullmatch(name) or (names_path and name not in mentioned)):
             unused += [name] if value else []
-        elif value.encode(errors="replace").decode() == value:  # A request is UTF-8.
+        elif is_utf8(value):
             variables[name] = value
     told = {
         "The build gets this shell's {}.": sorted({*variables, *config.passed_env}),

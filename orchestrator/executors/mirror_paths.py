@@ -6,12 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.threads import in_thread
-from orchestrator.store.tree import FOLDER, Kind
+from orchestrator.store.tree import FOLDER, MAX_SYMLINKS, Kind, is_utf8
 from orchestrator.wire.jobs import OUTSIDE, FileState
 from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import basename
-
-_MAX_SYMLINKS = 40
 
 
 class MirrorPaths:
@@ -27,11 +25,11 @@ class MirrorPaths:
         if not path.startswith(self._prefix) and not (outside and within(posixpath.normpath(path), outside)):
             return []
         names, pending, reached, links = [], path.split("/")[::-1], "", 0
-        while pending and links < _MAX_SYMLINKS:
+        while pending and links < MAX_SYMLINKS:
             if (name := pending.pop()) == "..":
                 reached = reached.rpartition("/")[0]
-            elif not (name.isascii() or name.encode(errors="replace").decode() == name):
-                break  # A generator may leave a name that is not UTF-8, which protobuf cannot carry.
+            elif not is_utf8(name):
+                break
             elif name not in ("", "."):
                 reached = f"{reached}/{name}"
                 if place := self._files.relative(reached):

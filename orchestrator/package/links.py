@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 from orchestrator.errors import OrchError
-from orchestrator.store.tree import FOLDER, MAX_ENTRIES, Entries, Entry, Kind
+from orchestrator.store.tree import FOLDER, MAX_ENTRIES, MAX_SYMLINKS, Entries, Entry, Kind
 
-_MAX_LINKS = 40  # on one path, as in Linux
 _MAX_DEPTH = 200
 _WAY_OUT = "Mend the link, or leave it out. A folder outside the checkout must be in `mounts` in orch.toml."
 
@@ -120,7 +119,7 @@ class _Gatherer:
                 entry = self._system.look(f"{reached}/{name}")
                 if not (entry and entry.kind is Kind.SYMLINK):
                     reached = f"{reached}/{name}"
-                elif (links := links + 1) > _MAX_LINKS:
+                elif (links := links + 1) > MAX_SYMLINKS:
                     return ""
                 else:
                     pending += entry.content.split("/")[::-1]

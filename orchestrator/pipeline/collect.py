@@ -16,7 +16,7 @@ from orchestrator.pipeline.build_view import BuildView
 from orchestrator.rules.manifest import Manifest
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.blobs import BadBlobError, BlobStore
-from orchestrator.store.tree import FOLDER, Entries, Entry, Kind
+from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, is_utf8
 from orchestrator.wire.messages import Artifact
 from orchestrator.workspace.database import scope_of
 
@@ -88,7 +88,7 @@ def for_checks(context: Context, patterns: Sequence[str]) -> Entries:
 def describe(blobs: BlobStore, files: Entries) -> list[Artifact]:
     """Folders are left out."""
     for text in (*files, *(entry.content for entry in files.values())):
-        if text.encode(errors="replace").decode() != text:
+        if not is_utf8(text):
             raise UsageError(
                 f"the artifact {os.fsencode(text)!r} is not named in UTF-8",
                 'Rename it, or pack it with `package = "archive"` in orch.toml.',

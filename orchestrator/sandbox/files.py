@@ -11,9 +11,8 @@ from pathlib import Path
 
 from orchestrator.sandbox.host_view import within
 from orchestrator.store.digests import digest_file
-from orchestrator.store.tree import FOLDER, Entry, Kind
+from orchestrator.store.tree import FOLDER, MAX_SYMLINKS, Entry, Kind
 
-_MAX_SYMLINKS = 40
 _SYMLINK = Kind.SYMLINK  # An enum is slow to give its members.
 # An edit within one tick of the file system's clock leaves the same ctime.
 _SETTLED_NANOSECONDS = 2_000_000_000
@@ -131,7 +130,7 @@ class Files:
         pending = path[len(self._prefix) :].split("/")[::-1]
         reached = self.root
         links = 0
-        while pending and links < _MAX_SYMLINKS:
+        while pending and links < MAX_SYMLINKS:
             name = pending.pop()
             if name == "..":
                 reached = reached.rpartition("/")[0]
@@ -145,7 +144,7 @@ class Files:
                     reached = f"{reached}/{name}"
                     if not self.relative(reached) and not self._prefix.startswith(f"{reached}/"):
                         return "/".join([reached, *pending[::-1]])
-        return reached if links < _MAX_SYMLINKS else f"{reached}/\0"
+        return reached if links < MAX_SYMLINKS else f"{reached}/\0"
 
     def changed_outside(self, path: str, since: int) -> bool:
         """Whether a file outside the workspace has changed since a time, in nanoseconds."""

@@ -13,6 +13,7 @@ from orchestrator.errors import UsageError
 from orchestrator.store.digests import DIGEST, digest_bytes
 
 FORMAT = 1
+MAX_SYMLINKS = 40  # on one path, as in Linux
 MAX_ENTRIES = 2_000_000
 MAX_FILE_BYTES = 16 << 30
 HEADER_SUFFIXES = (
@@ -49,6 +50,11 @@ Entries = dict[str, Entry]  # by path
 def as_entries(rows: Mapping[str, Sequence[Any]]) -> Entries:
     """From what JSON made of them."""
     return {path: Entry(Kind(kind), *rest) for path, (kind, *rest) in rows.items()}
+
+
+def is_utf8(text: str) -> bool:
+    """A file's name or a variable's value may not be, and then protobuf cannot carry it."""
+    return text.isascii() or text.encode(errors="replace").decode() == text
 
 
 def is_plain(path: str) -> bool:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from orchestrator.engine.single import Task
 from orchestrator.errors import OrchError
@@ -61,7 +62,7 @@ class Imports:
         loaded: dict[
             str, list[str]
         ] = {}  # for each module that an import has brought: the files mapped by then
-        for name in () if only_doubtful else _tops(self.contents):
+        for name in () if only_doubtful else self._top_modules:
             modules, mapped = await self._import(name, [[]])
             loaded.update((each, mapped) for each in modules if f"{each}.".startswith(f"{name}."))
         for name, file in sorted(extensions.items()):
@@ -70,7 +71,11 @@ class Imports:
                 loaded.update({name: mapped} if modules else {})
             if name in loaded:
                 self._require_own_libraries(name, file, loaded[name])
-        self.imported = sorted(loaded.keys() & {*extensions, *_tops(self.contents)})
+        self.imported = sorted(loaded.keys() & {*extensions, *self._top_modules})
+
+    @cached_property
+    def _top_modules(self) -> list[str]:
+        return _tops(self.contents)
 
     async def _import(self, name: str, leads: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
         """After the first of `leads` with which it works. Empty if it lacks an external library."""
@@ -101,8 +106,7 @@ class Imports:
         """What its users may import first: a dependency with its libraries, or a package that imports it."""
         if file not in self.needs.unreached and "." in name:
             return []
-        tops = _tops(self.contents)
-        own = {top.partition(".")[0] for top in tops}
+        own = {top.partition(".")[0] for top in self._top_modules}
         providers = {self.needs.providers[each] for each in self.needs.unreached.get(file, ())} - own - {""}
         last = re.escape(name.rpartition(".")[2])
         statement = re.compile(rf"(?m)^[^#\n]*\b(?:import|from|import_module)\b.*\b{last}\b".encode())
