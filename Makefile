@@ -5,8 +5,8 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 BIN := .venv/bin
 VENV := .venv/.installed
 DEMO := examples/extension
-BENCHMARKS := first_submit incremental overhead endurance warm cold finishing wide many_headers scale \
-	parser_speed network memory lost_worker simulator report_size
+BENCHMARKS := first_submit incremental overhead endurance warm cold finishing wide many_headers \
+	many_folders scale parser_speed network memory lost_worker simulator report_size
 
 .PHONY: setup tools lint stubs dashboards test demo bench soak workloads frameworks replay kernels gpu lock
 
@@ -65,8 +65,8 @@ bench: tools
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m long
-	$(BIN)/python -m benchmarks.soak
-	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m tests.soak.random_edits
+	$(BIN)/python -m tests.soak.chaos
 
 workloads: tools
 	$(BIN)/python -m benchmarks.parser_oracle

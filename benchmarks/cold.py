@@ -7,11 +7,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import servers
-from benchmarks.driver import SLOTS, Driver
 from benchmarks.peers import PEERS, Peers
 from benchmarks.sheet import Sheet, fill, seconds
 from benchmarks.subjects import SUBJECTS, Subject
+from tests.support import servers
+from tests.support.driver import SLOTS, Driver
 
 _TARGETS = {"orch": ("sccache", 1), "orch, sccache off": ("ninja", 1.03)}
 

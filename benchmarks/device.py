@@ -11,12 +11,12 @@ import zipfile
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import Driver, Result, run, write_files
-from benchmarks.machines import Network
 from benchmarks.real_projects import HEADING, TRAIN_LIGHTGBM, audit, report
 from benchmarks.subjects import copy_example
 from orchestrator.errors import OrchError
 from orchestrator.host import resources
+from tests.support.driver import Driver, Result, run, write_files
+from tests.support.machines import Network
 
 _MAIN = """
 #include <cstdio>

@@ -13,9 +13,9 @@ from pathlib import Path
 import redis
 
 from benchmarks import synthetic
-from benchmarks.driver import Driver
 from benchmarks.sheet import Sheet, fill
 from orchestrator.errors import OrchError
+from tests.support.driver import Driver
 
 _STEPS = 40
 _NOISE = 1.03  # in memory, for the allocator's own ways

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.driver import Driver
 from benchmarks.sheet import Sheet, fill, spread
 from benchmarks.subjects import copy_example
+from tests.support.driver import Driver
 
 _STAGES = ("package", "verify")
 

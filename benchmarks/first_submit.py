@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import SLOTS, Driver
 from benchmarks.peers import Peers
 from benchmarks.sheet import Sheet, fill, spread
+from tests.support.driver import SLOTS, Driver
 
 _WORKLOAD = "googletest"
 

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import synthetic
-from benchmarks.driver import SLOTS, Driver, run
 from benchmarks.sheet import Sheet, fill, seconds
 from orchestrator.errors import OrchError
+from tests.support.driver import SLOTS, Driver, run
 
 
 def compare(sheet: Sheet, orch: Driver, source: Path, build: Path, rounds: int) -> None:

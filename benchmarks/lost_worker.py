@@ -9,10 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.driver import write_files
-from benchmarks.machines import Network, wait_until
 from benchmarks.sheet import Sheet, fill
 from orchestrator.errors import OrchError
+from tests.support.driver import write_files
+from tests.support.machines import Network, wait_until
 
 JOB_SECONDS, MOST_SECONDS = 4, 15
 _CMAKE = """

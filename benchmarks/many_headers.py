@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from benchmarks import synthetic
-from benchmarks.driver import Driver, peak_memory
 from benchmarks.sheet import Sheet, fill
+from tests.support.driver import Driver, peak_memory
 
 _HEADERS = 500
 

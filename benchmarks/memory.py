@@ -12,16 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.machines import Network
 from benchmarks.sheet import Sheet, fill
+from tests.support.driver import heavy_source
+from tests.support.machines import Network
 
 HEAVY, LIGHT, MEGABYTES, BUDGET = 8, 40, 600, 2 << 30
 _CMAKE = "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nfile(GLOB all *.c)\nadd_library(parts ${all})\n"
-
-
-def heavy_source(name: str, megabytes: int) -> str:
-    """GCC takes about 85 bytes for each element, and the object stays small."""
-    return f"int {name}(void) {{ return sizeof((char[]){{[0 ... {(megabytes - 25) * 12_000}] = 1}}); }}\n"
 
 
 def _held(worker: psutil.Process) -> int:

@@ -6,11 +6,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.machines import Network
 from benchmarks.sheet import Sheet, fill
 from orchestrator.client.api import Api
 from orchestrator.client.link import Link
 from orchestrator.errors import OrchError
+from tests.support.machines import Network
 
 FILES, MOST_BYTES = 50_000, 100_000
 UNRELATED, DATA_BYTES, MOST_FIRST_BYTES = 200_000, 2 << 30, 10_000_000

@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import synthetic
-from benchmarks.machines import Network
 from benchmarks.peers import Peers
 from benchmarks.sheet import Sheet, fill, spread
+from tests.support.machines import Network
 
 _STEPS = 300
 _DEFINES = ["-DCMAKE_BUILD_TYPE=Release"]

@@ -18,9 +18,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.driver import peak_memory
 from benchmarks.sheet import Sheet, fill
 from orchestrator.ninja.parser import parse
+from tests.support.driver import peak_memory
 
 _MOST_TIMES = 5
 _SOURCES_A_LIBRARY = 48  # with its link and its order-only phony, a library is 50 steps

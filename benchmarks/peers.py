@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from benchmarks.driver import run
-from benchmarks.servers import debian_program
 from orchestrator.errors import OrchError
 from orchestrator.host import programs
+from tests.support.driver import run
+from tests.support.servers import debian_program
 
 CACHES = ("sccache", "ccache")
 PEERS = ("ninja", *CACHES, "distcc")

@@ -14,10 +14,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import recording, workloads
-from benchmarks.driver import Driver, Result, run
+from benchmarks import workloads
 from benchmarks.subjects import copy_example
 from orchestrator.errors import OrchError
+from tests.support import recording
+from tests.support.driver import Driver, Result, run
 
 HEADING = f"{'project':18}{'build':18}{'seconds':>9}{'compiled':>9}{'cached':>9}{'current':>9}"
 _SAMPLES = [f"sample{number}_unittest" for number in range(1, 11)]

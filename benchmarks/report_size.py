@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from random import Random
 
-from benchmarks.browser import visit
 from benchmarks.sheet import Sheet, fill
 from orchestrator.errors import OrchError
 from orchestrator.observe.profile import Pass, Profile, Vertex
@@ -18,6 +17,7 @@ from orchestrator.report import page
 from orchestrator.report.findings import examine
 from orchestrator.schedule.protocol import Need, Place
 from orchestrator.wire.messages import Attempt, Build, Event
+from tests.support.browser import visit
 
 WORKERS, SLOTS = 16, 8
 

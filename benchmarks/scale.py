@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.driver import Driver, peak_memory, run
 from benchmarks.sheet import Sheet, fill, seconds, spread
+from tests.support.driver import Driver, peak_memory, run
 
 _MOST_BYTES = 1_500_000_000
 _FILES, _TREE_BYTES, _COMPILES, _COPIES, _LINK_BYTES = 150_000, 2_000_000_000, 10_000, 600, 3_000_000_000

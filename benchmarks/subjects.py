@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import PROGRAM
+from tests.support.driver import PROGRAM
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
 _BUILT = shutil.ignore_patterns("dist", "build")

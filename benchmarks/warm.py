@@ -7,12 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import servers
-from benchmarks.driver import SLOTS, Driver, Result
 from benchmarks.peers import CACHES, Peers
 from benchmarks.sheet import Sheet, fill, spread
 from benchmarks.subjects import SUBJECTS, Subject
 from orchestrator.errors import OrchError
+from tests.support import servers
+from tests.support.driver import SLOTS, Driver, Result
 
 _SPEEDUPS = {"sccache": 5, "ccache": 2}
 _HITS_AFTER_A_MACRO = 0.95

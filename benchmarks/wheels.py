@@ -11,10 +11,10 @@ import zipfile
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.driver import Driver, Result, run, write_files
 from benchmarks.real_projects import HEADING, audit, report
 from orchestrator.errors import OrchError
 from orchestrator.host import conda, programs
+from tests.support.driver import Driver, Result, run, write_files
 
 _TASKS = {
     "lightgbm": """

@@ -11,11 +11,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import recording, servers
-from benchmarks.machines import Network
 from benchmarks.peers import Peers
 from benchmarks.sheet import Sheet, fill, seconds
-from benchmarks.simulator import lower_bound
+from tests.support import recording, servers
+from tests.support.machines import Network
+from tests.support.simulation import lower_bound
 
 _WORKERS, _SLOTS = 8, 64
 # distcc passes this flag on, as it would no -D. Its run of the preprocessor is free.

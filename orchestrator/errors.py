@@ -37,8 +37,8 @@ class DiskFullError(ClusterError):
     reason = "disk-full"
     CAUSE = "the coordinator's disk is full"
 
-    def __init__(self, detail: str = "") -> None:
+    def __init__(self) -> None:
         super().__init__(
-            f"{self.CAUSE}: {detail}" if detail else self.CAUSE,
+            self.CAUSE,
             "Free some space there (`orch cache prune` can), and submit again: finished steps are kept.",
         )

@@ -23,7 +23,9 @@ from orchestrator import logs
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.host import heartbeat
 from orchestrator.host.socket_folder import socket_folder
-from orchestrator.sandbox.bubblewrap import Sandbox
+from orchestrator.sandbox.bubblewrap import Bubblewrap
+from orchestrator.sandbox.sandbox import NoSandbox, Sandbox
+from orchestrator.sandbox.tracer import Tracer
 from orchestrator.wire import tokens
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
 from orchestrator.wire.channel import connect
@@ -81,6 +83,13 @@ def _consume(settings: WorkerSettings, perform: Callable[[str], None]) -> None:
     ).start()
 
 
+def _sandbox(settings: WorkerSettings, sockets: Path) -> Sandbox:
+    hidden, tracer = (*settings.hidden, str(sockets)), Tracer(settings.strace)
+    if settings.bwrap:
+        return Bubblewrap(hidden, tracer, settings.bwrap).tuned(Path(settings.folder))
+    return NoSandbox(hidden, tracer)
+
+
 def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     Path(settings.folder).mkdir(0o700, parents=True, exist_ok=True)
     try:
@@ -101,8 +110,7 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     front = CacheFront(sockets / "front", Breaker(Path(settings.cache_socket or tunnel_to("cache"))))
     program = Path(settings.sccache)
     sccache = Sccache(program, front, Probes(Path(settings.folder, "probes"), program))
-    sandbox = Sandbox(settings.bwrap, (*settings.hidden, str(sockets))).tuned(Path(settings.folder))
-    jobs = Jobs(settings, coordinator, sandbox, sccache)
+    jobs = Jobs(settings, coordinator, _sandbox(settings, sockets), sccache)
     stack.callback(jobs.sandbox_pool.close)
     membership = Membership(settings.worker, coordinator, jobs, Path(settings.folder))
     stack.callback(heartbeat.end, Path(settings.folder))

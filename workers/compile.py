@@ -10,73 +10,91 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
-from orchestrator.action.observations import Contents, checksums_of, digest_of
+from orchestrator.action import reads
 from orchestrator.compilers import lexical, nvcc
 from orchestrator.compilers.depfile import parse_depfile
-from orchestrator.sandbox import overlay, symptoms
+from orchestrator.sandbox import symptoms, tracer
 from orchestrator.sandbox.files import Files
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.process import Finished
+from orchestrator.sandbox.tracer import Trace
 from orchestrator.store.digests import digest_file, digest_text
-from orchestrator.store.read_sets import ReadSet, pack_paths
+from orchestrator.store.read_sets import pack_paths
+from orchestrator.store.space import is_nearly_full
 from orchestrator.store.tree import Kind
 from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
-from workers import trace
 from workers.cache_front import Session
 from workers.job_sandbox import JobSandbox
+from workers.reads_reporter import ReadsReporter
 from workers.sccache import Sccache
-from workers.system_headers import system_headers
 
 _STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
 _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
 _DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
 _PLACE = re.compile(r"(?m)^(\S[^:\n]*?)(?::(\d{1,9}):|\((\d{1,9})\):)")
 _OF_A_FLAG = re.compile(r"<command.line>")
-# Work on thousands of headers holds the interpreter. In many threads at once it would starve all the others.
-_one_at_a_time = threading.Lock()
-_contents = lru_cache(maxsize=1024)(Contents)
+_UNUSABLE_EPOCH = {
+    "SOURCE_DATE_EPOCH": "none"
+}  # GCC fails on it exactly when it expands a macro of the clock.
+_OF_THE_CLOCK = re.compile("SOURCE_DATE_EPOCH|-Wdate-time")
 
 
 class Compile:
     def __init__(
-        self, job: Job, sandbox: JobSandbox, files: Files, stop: threading.Event, gauge: Callable[[int], None]
+        self,
+        job: Job,
+        sandbox: JobSandbox,
+        files: Files,
+        reporter: ReadsReporter,
+        stop: threading.Event,
+        gauge: Callable[[int], None],
     ) -> None:
         self._job = job
         self._sandbox = sandbox
         self._files = files
+        self._reporter = reporter
         self._stop = stop
         self._gauge = gauge
-        # Orch takes the full list of headers itself, whatever the project asked for.
-        self._argv = [
-            *job.argv,
-            *(() if job.depend_file else ("-MD", "-MF", f"{sandbox.seen_scratch}/reads.d")),
-        ]
+        self._checks_clock = bool(job.clock_check) and "SOURCE_DATE_EPOCH" not in job.environment.variables
         self._started = 0
         self._added_before = len(sandbox.tree.added)
         self._result = JobResult(job.id)
         self.session = Session(job.recache, cache(self._layout))
 
-    def run(self, sccache: Sccache, strace: str) -> None:
-        if self._job.traced:
-            self._argv = trace.command(strace, self._sandbox.seen_scratch, self._argv)
+    def run(self, sccache: Sccache) -> None:
         obstacle = self._obstacle(sccache)
         self._started = time.time_ns()
         result = self._compile_bare(obstacle) if obstacle is not None else self._compile_under(sccache)
-        self._result = replace(result, seconds=(time.time_ns() - self._started) / 1e9)
+        if result.exit_status and self._checks_clock and _OF_THE_CLOCK.search(result.output):
+            self._checks_clock = False
+            result = replace(self._compile_bare(result.notice), uses_clock=True)
+        result = replace(result, seconds=(time.time_ns() - self._started) / 1e9, embeds=self._embeds())
+        if result.embeds or result.uses_clock:  # sccache's key says nothing of either.
+            self.session.held = dict.fromkeys(self.session.held)
+        self._result = result
 
     def result(self) -> tuple[JobResult, dict[str, Path]]:
         """Also the files of its outputs, by digest."""
-        if symptoms.starved(self._result.exit_status, self._result.output):
-            return JobResult(self._job.id, starved=KILLED), {}
-        if line := symptoms.no_space(self._result.exit_status, self._result.output):
-            return JobResult(self._job.id, fault=f"its disk is full: {line}"), {}
-        with _one_at_a_time:
-            result = self._with_reads()
-        if self._job.traced and not result.fault:
-            result = self._with_trace(result)
+        job, result = self._job, self._result
+        if symptoms.starved(result.exit_status, result.output):
+            return JobResult(job.id, starved=KILLED), {}
+        if result.exit_status and is_nearly_full(self._sandbox.layer):
+            return JobResult(job.id, fault="its disk is full"), {}
+        trace = (
+            tracer.read(self._sandbox.scratch, job.folder, reads.classifier(job.tools))
+            if job.traced
+            else None
+        )
+        if job.traced and not trace and self._sandbox.tree.entries is not None:
+            said = result.output.strip()[-300:]
+            return JobResult(
+                job.id, fault=f"this compile needs strace, which does not work there: {said}"
+            ), {}
+        with self._reporter.one_at_a_time:
+            result = self._with_reads(trace)
         if result.fault or result.exit_status:
             return result, {}
         files = {path: self._file(path) for path in self._outputs()}
@@ -91,17 +109,62 @@ class Compile:
         if not (added and self.session.held):
             return False
         probed = (name for marks in self._marks() for name in (*marks.probes, *marks.mentions))
-        return not set(map(lexical.base, added)).isdisjoint(map(lexical.base, (*self._reads(), *probed)))
+        names = {path.rpartition("/")[2] for path in added}
+        return any(path.rpartition("/")[2] in names for path in (*self._reads(), *probed))
 
-    def _with_trace(self, result: JobResult) -> JobResult:
-        job = self._job
-        if not (traced := trace.read(self._sandbox.scratch, job.folder)):
-            said = result.output.strip()[-300:]
-            return JobResult(job.id, fault=f"this compile needs strace, which does not work there: {said}")
-        starts = tuple(f"{folder}/" for folder in (job.root, *job.outside))
-        missed = sorted(path for path in traced.missed if path.startswith(starts))
-        appended = {path.removeprefix(starts[0]) for path in traced.appended}.difference(job.outputs)
-        return replace(result, missed=pack_paths(missed), appended=tuple(sorted(appended)))
+    def _argv(self) -> list[str]:
+        """Orch takes the full list of headers itself, whatever the project asked for."""
+        job, sandbox = self._job, self._sandbox
+        argv = list(job.argv)
+        if not job.depend_file:
+            argv += ["-MD", "-MF", f"{sandbox.seen_scratch}/reads.d"]
+        if job.asks_assembler:
+            argv += ["-Xassembler", "--MD", "-Xassembler", sandbox.assembler_list(job)[0]]
+        if self._checks_clock and job.clock_check == "clang":
+            argv += ["-Xcompiler=-Werror=date-time" if job.probe[-1] == "cu" else "-Werror=date-time"]
+        return list(sandbox.tracer.command(argv, sandbox.seen_scratch)) if job.traced else argv
+
+    def _variables(self) -> dict[str, str]:
+        return dict(_UNUSABLE_EPOCH) if self._checks_clock and self._job.clock_check == "gcc" else {}
+
+    def _embeds(self) -> bool:
+        """The assembler also lists its own input, which is gone by now, and the source's base name."""
+        job, files, names = self._job, self._files, list[str]()
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            file = self._sandbox.assembler_list(job)[1]
+            names = parse_depfile(os.fsdecode(file.read_bytes())) if job.asks_assembler else []
+            file.unlink()
+        sources = {word.rpartition("/")[2] for word in job.argv}
+        paths = (
+            os.path.join(job.folder, name) for name in names if name not in job.argv and name not in sources
+        )
+        return any(map(files.digest, paths))
+
+    def _with_reads(self, trace: Trace | None) -> JobResult:
+        job, files, depfile, result = self._job, self._files, self._reads(), self._result
+        own = [path for path, place in zip(depfile, files.places(depfile), strict=True) if not place]
+        if shipped := list(self._sandbox.tree.shipped):
+            own = [path for path in own if not within(os.path.normpath(path), shipped)]
+        if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
+            return JobResult(job.id, fault=f"{changed} changed during the compile")
+        if not trace:
+            return self._reporter.report(job, files, depfile, (), replace(result, untraced=job.traced))
+        starts, accesses = tuple(f"{folder}/" for folder in (job.root, *job.outside)), trace.by_class.values()
+        # A file that it opened may be one that it would have made, had it not been there.
+        sought = {path for each in accesses for path in (*each.missed, *(each.read & trace.written))}
+        sought.update(f"{folder}/" for each in accesses for folder in each.listed)
+        appended = trace.appended.difference(trace.created, *[each.read for each in accesses])
+        result = replace(
+            result,
+            missed=pack_paths(sorted(path for path in sought if path.startswith(starts))),
+            appended=tuple(
+                sorted({path.removeprefix(starts[0]) for path in appended}.difference(job.outputs))
+            ),
+            untraced=trace.is_partial,
+        )
+        traced = reads.of_trace(trace, files, depfile)
+        traced = {read for read in traced if read.partition(":")[2] not in trace.written}
+        return self._reporter.report(job, files, depfile, traced, result)
 
     def _addition(self, path: str) -> Path:
         """A file of what the compile added to that one."""
@@ -111,27 +174,6 @@ class Compile:
             shutil.copyfileobj(whole, rest)
         shutil.copymode(self._file(path), added)
         return added
-
-    def _with_reads(self) -> JobResult:
-        job, files, reads = self._job, self._files, self._reads()
-        digests, shipped = tuple(files.digests(reads)), list(self._sandbox.tree.shipped)
-        own = [path for path, place in zip(reads, files.places(reads), strict=True) if not place]
-        own = [path for path in own if not within(os.path.normpath(path), shipped)] if shipped else own
-        if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
-            return JobResult(job.id, fault=f"{changed} changed during the compile")
-        groups, digest_at = ReadSet.of(reads).groups, dict(zip(reads, digests, strict=True)).__getitem__
-        contents = [_contents(group, tuple(map(digest_at, group.paths))) for group in groups]
-        result = replace(
-            self._result,
-            groups=tuple(group.digest for group in groups),
-            packed_groups=tuple(group.packed for group in groups),
-            contents=digest_of(contents),
-            checksums=checksums_of(contents),
-        )
-        if job.system_folders:
-            found = system_headers(files, contents, digest_at, job.system_folders)
-            result = replace(result, system_headers=found)
-        return result
 
     def _obstacle(self, sccache: Sccache) -> str | None:
         """What the user should hear of why sccache cannot be used; None if it can."""
@@ -151,13 +193,15 @@ class Compile:
 
     def _compile_under(self, sccache: Sccache) -> JobResult:
         session = self.session
-        finished = self._execute_under(sccache, self._argv, session)
+        finished = self._execute_under(sccache, self._argv(), session)
         notice = "" if sccache.front.store.is_up else _STORE_IS_DOWN
         result = JobResult(self._job.id, "", finished.status, finished.output, notice=notice)
         if self._stop.is_set() or symptoms.starved(finished.status, finished.output):
             return result
         if finished.status == 0 and not (session.served and self._doubts_hit(finished.output)):
             return replace(result, cache_hit=session.served and not session.stored)
+        if finished.status and self._checks_clock and _OF_THE_CLOCK.search(finished.output):
+            return result
         if finished.status and session.missed and "sccache: " not in finished.output:
             return result  # It got as far as the compiler.
         session.held = dict.fromkeys(session.held)
@@ -167,12 +211,12 @@ class Compile:
 
     def _compile_bare(self, notice: str) -> JobResult:
         """nvcc names its temporary files at random, and puts those names in the object, unless told where."""
-        job, variables = self._job, {}
+        job, variables = self._job, self._variables()
         if job.depend_file or job.probe[-1:] == ("cu",):
             own = nvcc.added_flags(job.environment.variables)
             if not any(map(_NAMES_TEMPORARIES.search, (*job.argv, *own))):
                 variables[nvcc.APPENDED] = f"{own[1]} --objdir-as-tempdir"
-        finished = self._execute(self._argv, variables)
+        finished = self._execute(self._argv(), variables)
         return JobResult(job.id, "", finished.status, finished.output, notice=notice, bare=True)
 
     def _layout(self) -> str:
@@ -181,9 +225,9 @@ class Compile:
         return digest_text(*[each.layout for each in marks]) if marks else ""
 
     def _doubts_hit(self, output: str) -> bool:
-        """sccache sees no embedded file, no macro in a pragma, and nothing of what the preprocessor says."""
+        """sccache sees no macro in a pragma, and nothing of what the preprocessor says."""
         job, is_cuda = self._job, self._job.probe[-1:] == ("cu",)
-        if any(marks.embeds_any or (marks.hides_macro and not is_cuda) for marks in self._marks()):
+        if not is_cuda and any(marks.hides_macro for marks in self._marks()):
             return True
         if self._cites_a_definition(symptoms.without_colours(output)):
             return True
@@ -201,14 +245,13 @@ class Compile:
         )
 
     def _marks(self) -> list[lexical.Marks]:
-        with _one_at_a_time:
-            reads = self._reads()
-            return [marks for _, _, marks in lexical.marked(self._files, reads, self._files.digests(reads))]
+        with self._reporter.one_at_a_time:
+            return self._reporter.marks(self._files, self._reads())
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
         argv = sccache.command(argv, self._job.hashes_lines and not session.private)
         with sccache.front.serving(self._sandbox.name, session):
-            return self._execute(argv, sccache.variables(self._job, self._sandbox))
+            return self._execute(argv, sccache.variables(self._job, self._sandbox) | self._variables())
 
     def _execute(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> Finished:
         return self._sandbox.run(argv, variables or {}, self._stop, self._gauge)
@@ -230,23 +273,7 @@ class Compile:
         return tuple(name if name.startswith("/") else f"{job.folder}/{name}" for name in names)
 
     def _outputs(self) -> list[str]:
-        if self._sandbox.is_sandboxed:
-            found = [
-                item.path
-                for item in overlay.read(self._sandbox.layer)
-                if item.status
-                and not stat.S_ISDIR(item.status.st_mode)
-                and item.path.startswith(("src/", "build/"))
-            ]
-        else:  # Side files, such as x.dwo and x.gcno, lie beside x.o.
-            folder, _, name = self._job.outputs[0].rpartition("/")
-            stem = os.path.splitext(name)[0]
-            found = [
-                f"{folder}/{item.name}"
-                for item in os.scandir(self._sandbox.written / folder)
-                if os.path.splitext(item.name)[0] == stem
-                and item.stat().st_ctime_ns > self._started - 50_000_000
-            ]
+        found = self._sandbox.side_files(self._job, self._started)
         # An output that the command left as it was is part of the result too.
         kept = [path for path in self._job.outputs if self._files.digest(f"{self._job.root}/{path}")]
         return list(dict.fromkeys([*found, *kept]))

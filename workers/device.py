@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.sandbox import process
-from orchestrator.sandbox.bubblewrap import FOLDERS, Sandbox
+from orchestrator.sandbox.sandbox import FOLDERS, Mounts, Sandbox
 from orchestrator.wire.jobs import Job, JobResult
 
 _NODES = ("nvidia*", "dxg")
@@ -33,10 +33,12 @@ class Devices:
             launch = self._sandbox.launch(
                 job.argv,
                 replace(job.environment, variables=variables),
-                layer / "root" if self._sandbox.bwrap else Path(job.root),
+                layer / "root" if self._sandbox.has_overlays else Path(job.root),
                 job.folder,
-                shipped=shipped,
-                devices=[path for pattern in _NODES for path in Path("/dev").glob(pattern)],
+                Mounts(
+                    shipped=shipped,
+                    devices=[path for pattern in _NODES for path in Path("/dev").glob(pattern)],
+                ),
             )
             finished = process.run(launch, stop, job.device_seconds)
         finally:

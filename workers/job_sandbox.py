@@ -1,26 +1,29 @@
-"""The sandbox that a job runs in. It serves the next one too, if this one has left nothing in it."""
+"""The sandbox that a job runs in."""
 
 import contextlib
 import os
 import secrets
 import stat
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.sandbox import inside, overlay, process
-from orchestrator.sandbox.bubblewrap import ROOT, Sandbox, prefixes
-from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.files import DigestCache, Files
 from orchestrator.sandbox.process import Finished, Launch
 from orchestrator.sandbox.resident import SHELL, Resident
+from orchestrator.sandbox.sandbox import ROOT, SCRATCH, Mounts, Sandbox, prefixes
+from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.wire.jobs import Job
 from orchestrator.wire.messages import Environment
 
-_SCRATCH, _STORE, _SERVER = "/run/orch", "/run/cache.sock", "/tmp/sccache.sock"
+_STORE, _SERVER = "/run/cache.sock", "/tmp/sccache.sock"
 _SHELLS = 2
+_CLOCK_SLACK = 50_000_000
 _MOST_PATHS = 100  # in its layer, which each job walks
 _MOST_ADDED = 2000  # A new sandbox is quicker than a look at more.
 _MOST_IDLE_BYTES = 64 << 20  # A server keeps some of what a large source took.
@@ -36,10 +39,10 @@ class Tree:
     edition: int = 0
     added: Sequence[str] = ()  # to this edition so far
 
-    def files(self, job: Job, hidden: Sequence[str]) -> Files:
+    def files(self, job: Job, hidden: Sequence[str], digests: DigestCache) -> Files:
         mounted = {os.path.realpath(path): folder for path, folder in self.shipped.items()}
         mounted |= {**prefixes(job.environment), **self.shipped}
-        return Files(job.root, self.folder, self.entries, mounted, hidden)
+        return Files(job.root, self.folder, self.entries, mounted, hidden, digests)
 
 
 @dataclass(frozen=True)
@@ -51,28 +54,123 @@ class Setting:
     folder: str
     sccache: Path
     store: Path
+    running: set[Resident]
 
 
-class JobSandbox:
+class JobSandbox(ABC):
+    written: Path  # where the job's writes to the workspace land
+    store: str  # These two are sockets, as commands see them.
+    server: str
+
     def __init__(self, setting: Setting, job: Job, tree: Tree, parent: Path) -> None:
         self.name = secrets.token_hex(16)
         self.tree = tree
         self.layer = overlay.create(parent)
         self.scratch = self.layer / "scratch"
-        self.is_sandboxed = bool(setting.sandbox.bwrap)
-        self.written = self.layer / "upper" if self.is_sandboxed else tree.folder
-        # As commands see them. A socket's path must be short.
-        bare = (str(self.scratch), str(setting.store), str(setting.store.with_name(self.name[:12])))
-        self.seen_scratch, self.store, self.server = (
-            (_SCRATCH, _STORE, _SERVER) if self.is_sandboxed else bare
-        )
+        self.seen_scratch = setting.sandbox.scratch_of(self.layer)
+        self.tracer = setting.sandbox.tracer
         self._setting = setting
+
+    @abstractmethod
+    def run(
+        self,
+        argv: Sequence[str],
+        variables: Mapping[str, str],
+        stop: threading.Event,
+        gauge: Callable[[int], None],
+    ) -> Finished: ...
+
+    @abstractmethod
+    def side_files(self, job: Job, since: int) -> list[str]:
+        """What the job has written, such as x.dwo beside x.o."""
+
+    @abstractmethod
+    def assembler_list(self, job: Job) -> tuple[str, Path]:
+        """The file for `as --MD`, as the job sees it and as it is. sccache hashes the name."""
+
+    def admits(self, job: Job, tree: Tree) -> bool:
+        return False
+
+    def clear(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        remove(self.layer)
+
+    def _make_folders(self, job: Job) -> None:
+        for path in job.outputs:
+            (self.written / path).parent.mkdir(parents=True, exist_ok=True)
+
+    def _launch(self, argv: Sequence[str]) -> Launch:
+        setting = self._setting
+        mounts = Mounts(self.layer, {SCRATCH: self.scratch, _STORE: setting.store}, self.tree.shipped)
+        return setting.sandbox.launch(argv, setting.environment, self.tree.folder, setting.folder, mounts)
+
+
+class PlainFolder(JobSandbox):
+    """Where there is no sandbox, the job runs in the workspace itself."""
+
+    def __init__(self, setting: Setting, job: Job, tree: Tree, parent: Path) -> None:
+        super().__init__(setting, job, tree, parent)
+        self.written, self.store = tree.folder, str(setting.store)
+        self.server = str(setting.store.with_name(self.name[:12]))  # A socket's path must be short.
+        self._make_folders(job)
+
+    def run(
+        self,
+        argv: Sequence[str],
+        variables: Mapping[str, str],
+        stop: threading.Event,
+        gauge: Callable[[int], None],
+    ) -> Finished:
+        launch = self._launch(argv)
+        finished = process.run(
+            replace(launch, variables={**launch.variables, **variables}, gauge=gauge), stop
+        )
+        remove(self.server)
+        return finished
+
+    def side_files(self, job: Job, since: int) -> list[str]:
+        folder, _, name = job.outputs[0].rpartition("/")
+        stem = os.path.splitext(name)[0]
+        return [
+            f"{folder}/{item.name}"
+            for item in os.scandir(self.written / folder)
+            if os.path.splitext(item.name)[0] == stem and item.stat().st_ctime_ns > since - _CLOCK_SLACK
+        ]
+
+    def assembler_list(self, job: Job) -> tuple[str, Path]:
+        file = (
+            self.written / "toolchain" / digest_text(job.outputs[0])[:16]
+        )  # Only a sandbox uses that folder.
+        return str(file), file
+
+
+class ResidentSandbox(JobSandbox):
+    """It serves the next job too, if this one has left nothing in it."""
+
+    store, server = _STORE, _SERVER
+
+    def __init__(self, setting: Setting, job: Job, tree: Tree, parent: Path) -> None:
+        super().__init__(setting, job, tree, parent)
+        self.written = self.layer / "upper"
         self._resident: Resident | None = None
         self._own_files = 0
         self._is_spoiled = False
         self._added_seen = len(tree.added)
-        for path in job.outputs:
-            (self.written / path).parent.mkdir(parents=True, exist_ok=True)
+        self._make_folders(job)
+
+    def side_files(self, job: Job, since: int) -> list[str]:
+        return [
+            item.path
+            for item in overlay.read(self.layer)
+            if item.status
+            and not stat.S_ISDIR(item.status.st_mode)
+            and item.path.startswith(("src/", "build/"))
+        ]
+
+    def assembler_list(self, job: Job) -> tuple[str, Path]:
+        return f"{SCRATCH}/assembled.d", self.scratch / "assembled.d"
 
     def admits(self, job: Job, tree: Tree) -> bool:
         """An overlay may remember that a path was missing, so each new one must show through it."""
@@ -99,15 +197,8 @@ class JobSandbox:
         gauge: Callable[[int], None],
     ) -> Finished:
         """Nothing of the command still runs afterwards, but for sccache's server."""
-        if not self.is_sandboxed:
-            launch = self._launch(argv)
-            finished = process.run(
-                replace(launch, variables={**launch.variables, **variables}, gauge=gauge), stop
-            )
-            remove(self.server)
-            return finished
         if not self._resident:
-            self._resident = Resident(self._launch(SHELL))
+            self._resident = Resident(self._launch(SHELL), self._setting.running)
             if (started := self._resident.run([":"], stop=stop)).status:
                 self._end()
                 return started
@@ -137,7 +228,7 @@ class JobSandbox:
 
     def close(self) -> None:
         self._end()
-        remove(self.layer)
+        super().close()
 
     def _does(self, command: str, paths: Sequence[str]) -> bool:
         """A mounted overlay may be changed only from inside."""
@@ -154,15 +245,3 @@ class JobSandbox:
         if self._resident:
             self._resident.close()
         self._resident, self._is_spoiled = None, True
-
-    def _launch(self, argv: Sequence[str]) -> Launch:
-        setting = self._setting
-        return setting.sandbox.launch(
-            argv,
-            setting.environment,
-            self.tree.folder,
-            setting.folder,
-            overlay=self.layer,
-            shared={_SCRATCH: self.scratch, _STORE: setting.store},
-            shipped=self.tree.shipped,
-        )

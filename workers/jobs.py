@@ -15,8 +15,8 @@ from pathlib import Path
 import grpc
 
 from orchestrator.sandbox import overlay
-from orchestrator.sandbox.bubblewrap import Sandbox
-from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.files import DigestCache, Files
+from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import empty_folder
 from orchestrator.store.space import is_full
@@ -38,6 +38,7 @@ from workers.device import Devices
 from workers.job_registry import JobRegistry
 from workers.job_sandbox import Tree
 from workers.local_cache import LocalCache
+from workers.reads_reporter import ReadsReporter
 from workers.sandbox_pool import SandboxPool
 from workers.sccache import Sccache
 
@@ -59,12 +60,11 @@ class Jobs:
         empty_folder(self._scratch)
         self._sandbox = sandbox
         self._sccache = sccache
-        self._strace = settings.strace
+        self._digests, self._reporter = DigestCache(), ReadsReporter()
         self.sandbox_pool = SandboxPool(
             self._scratch,
             sandbox,
             sccache.program,
-            settings.strace,
             sccache.front.socket,
             settings.worker.slots,
         )
@@ -128,16 +128,18 @@ class Jobs:
                 layer = cleanup.enter_context(overlay.temporary(self._scratch))
                 return self._devices.run(job, self._shipped(job, cleanup), layer, stop)
             with self._tree(job) as tree:
-                files = tree.files(job, self._sandbox.hidden)
+                files = tree.files(job, self._sandbox.hidden, self._digests)
                 if differs := _difference(job, files):
                     return JobResult(job.id, differs=differs)
                 holding = Holding(job.slots, job.memory, stop)
                 # A staged job fetches inputs, and a finished one sends outputs, while another has the slot.
                 with self._budget.admitting(holding):
                     sandbox = cleanup.enter_context(self.sandbox_pool.lend(job, tree))
-                    compile = Compile(job, sandbox, files, stop, partial(self._budget.gauge, holding))
+                    compile = Compile(
+                        job, sandbox, files, self._reporter, stop, partial(self._budget.gauge, holding)
+                    )
                     if not stop.is_set():
-                        compile.run(self._sccache, self._strace)
+                        compile.run(self._sccache)
                 if holding.evicted:
                     return JobResult(job.id, peak=holding.peak, starved=EVICTED)
                 if stop.is_set():
@@ -157,7 +159,7 @@ class Jobs:
 
     @contextlib.contextmanager
     def _tree(self, job: Job) -> Iterator[Tree]:
-        if not self._sandbox.bwrap:
+        if not self._sandbox.has_overlays:
             yield Tree(Path(job.root), None, {})
             return
         with contextlib.ExitStack() as held:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.sandbox.bubblewrap import FOLDERS
+from orchestrator.sandbox.sandbox import FOLDERS
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.folders import empty_folder, in_blocks, remove
 from orchestrator.store.tree import FOLDER, Entry, Kind, is_plain

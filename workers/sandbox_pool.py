@@ -9,21 +9,21 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from orchestrator.sandbox.bubblewrap import Sandbox
+from orchestrator.sandbox.resident import Resident
+from orchestrator.sandbox.sandbox import Mounts, Sandbox
 from orchestrator.wire.jobs import Job
-from workers.job_sandbox import JobSandbox, Setting, Tree
+from workers.job_sandbox import JobSandbox, PlainFolder, ResidentSandbox, Setting, Tree
 
 _IDLE_SECONDS = 1
 
 
 class SandboxPool:
-    def __init__(
-        self, folder: Path, sandbox: Sandbox, sccache: Path, strace: str, store: Path, slots: int
-    ) -> None:
+    def __init__(self, folder: Path, sandbox: Sandbox, sccache: Path, store: Path, slots: int) -> None:
         self._folder = folder
         self._sandbox = sandbox
         self._sccache = sccache
-        self._strace = strace
+        self._kind = ResidentSandbox if sandbox.has_overlays else PlainFolder
+        self._running: set[Resident] = set()
         self._store = store
         self._most_free = 2 * slots  # A slot's next job starts while the last one's outputs are read.
         self._free: list[tuple[object, JobSandbox]] = []  # with what each fits, oldest first
@@ -41,7 +41,7 @@ class SandboxPool:
             if (sandbox := self._take(fit)) and not sandbox.admits(job, tree):
                 sandbox.close()
                 sandbox = None
-            sandbox = sandbox or JobSandbox(setting, job, tree, self._folder)
+            sandbox = sandbox or self._kind(setting, job, tree, self._folder)
             stack.callback(self._take_back, fit, sandbox)
             yield sandbox
 
@@ -77,17 +77,19 @@ class SandboxPool:
 
     def _setting(self, job: Job) -> Setting:
         own = job.environment
-        program = Path(self._strace) if job.traced else self._sccache if job.cache_salt else Path("/")
-        prefix = str(program.parent.parent)
+        prefix = str(self._sccache.parent.parent) if job.cache_salt else "/"
         variables = {name: value for name, value in own.variables.items() if not name.startswith("SCCACHE_")}
         mounts = (*own.mounts, *([prefix] if prefix != "/" else []))
+        mounts += self._sandbox.tracer.mounts if job.traced else ()
         environment = replace(own, variables=variables, mounts=mounts)
-        return Setting(self._sandbox, environment, job.folder, self._sccache, self._store)
+        return Setting(self._sandbox, environment, job.folder, self._sccache, self._store, self._running)
 
 
 def _fit(setting: Setting, job: Job, tree: Tree) -> object:
     """All that a sandbox shows. A mount keeps its folder even when another takes that name."""
-    launch = setting.sandbox.launch((), setting.environment, tree.folder, job.folder, shipped=tree.shipped)
+    launch = setting.sandbox.launch(
+        (), setting.environment, tree.folder, job.folder, Mounts(shipped=tree.shipped)
+    )
     mounted = [_identity(path) for option, path in pairwise(launch.argv) if option.startswith("--ro-bind")]
     return job.build, tree.edition, launch.argv, launch.variables, mounted
 

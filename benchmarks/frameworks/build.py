@@ -11,12 +11,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.driver import PROGRAM, run
-from benchmarks.frameworks import record
+import psutil
+
+from benchmarks.frameworks import record, tracing
 from benchmarks.frameworks.checkout import CONFIG, Framework, commit
 from benchmarks.frameworks.system import NAMES
 from benchmarks.sheet import Sheet, fill
 from orchestrator.errors import OrchError
+from tests.support.driver import PROGRAM, run
 
 _TRIALS = {
     "onnxruntime": """
@@ -71,6 +73,25 @@ def try_wheel(name: str, summary: Any) -> str:
         return run(["venv/bin/python", "-c", _TRIALS[name]], Path(folder)).strip()
 
 
+def _measured_submit(sheet: Sheet, framework: Framework) -> Any:
+    """The tools' CPU time is all that the machine has spent outside Orch's own processes."""
+    daemon, log = framework.cluster.daemon(), framework.cluster.home / "cluster/log"
+    own = [daemon, *daemon.children()]
+
+    def tools() -> float:
+        return tracing.busy_seconds() - sum(sum(each.cpu_times()[:2]) for each in (*own, psutil.Process()))
+
+    before = tools()
+    with tracing.measured(daemon, log.read_text) as cost:
+        summary = submit(framework)
+    spent = tools() - before - cost.strace.total() / 1000
+    cost.tell(sheet)
+    sheet.row("the tools", f"{spent:.0f} s of CPU")
+    if not summary["steps"]["compile"]["current"] and not summary["steps"]["compile"]["cached"]:
+        sheet.at_most("the tracer, against the tools", [100 * cost.seconds / spent], 3, "%")
+    return summary
+
+
 def _after_a_commit(sheet: Sheet, framework: Framework) -> None:
     """Its commit's id stands in a header that most sources include."""
     found = run(["git", "grep", "-l", "ORT_BUILD_INFO", "--", "onnxruntime/*.cc"], framework.folder)
@@ -93,12 +114,12 @@ def measure(sheet: Sheet) -> None:
         print(framework.name)
         framework.configure()
         with framework.cluster:
-            summary = submit(framework)
+            summary = _measured_submit(sheet, framework)
             sheet.row(
                 "compiles", ", ".join(f"{n} {what}" for what, n in summary["steps"]["compile"].items() if n)
             )
             sheet.row("its wheel", try_wheel(framework.name, summary))
-            errors = (framework.cluster.home / "cluster/log").read_text().count("ERROR")
+            errors = (framework.cluster.home / "cluster/log").read_text().count('"level": "error"')
             sheet.row("errors in the cluster's log", str(errors), not errors)
             record.keep(framework, summary["id"], with_times=asked.record)
             if framework.name == "onnxruntime":

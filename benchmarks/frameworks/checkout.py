@@ -4,9 +4,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.driver import Driver, run
 from benchmarks.frameworks.system import WORK
+from benchmarks.frameworks.tracing import LOGGED
 from orchestrator.config import starters
+from tests.support.driver import Driver, run
 
 HERE = Path(__file__).parent
 CONFIG = "small"
@@ -22,7 +23,7 @@ class Framework:
 
     @property
     def cluster(self) -> Driver:
-        return Driver(WORK / f"home-{self.name}")
+        return Driver(WORK / f"home-{self.name}", LOGGED)
 
     @property
     def store(self) -> Path:

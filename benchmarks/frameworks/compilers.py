@@ -4,9 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from benchmarks.driver import run
 from benchmarks.frameworks import record
 from benchmarks.frameworks.checkout import CONFIG, HERE, Framework
+from tests.support.driver import run
 
 REPLAY = "replay"
 _REAL = {"onnxruntime": ("gcc", "g++"), "pytorch": ("clang", "clang++")}

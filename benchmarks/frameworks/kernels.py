@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.driver import Driver, run, write_files
 from benchmarks.frameworks.system import WORK
 from benchmarks.sheet import Sheet, fill
 from orchestrator.config import starters
 from orchestrator.errors import OrchError
+from tests.support.driver import Driver, run, write_files
 
 _HERE = Path(__file__).parent
 _FOLDER = WORK / "gpu"

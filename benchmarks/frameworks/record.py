@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.frameworks.checkout import CONFIG, HERE, Framework
+from orchestrator.action.reads import split
 from orchestrator.client.api import Api
 from orchestrator.client.link import Link
 from orchestrator.rules import estimates
@@ -15,6 +16,7 @@ from orchestrator.rules.manifest import Manifest
 from orchestrator.sandbox.files import Files
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.database import reading
+from orchestrator.store.read_sets import NOTHING
 from orchestrator.workspace.database import WorkspaceDatabase
 
 BUILD_FOLDERS = {"onnxruntime": "/orch/build", "pytorch": "/orch/src/build"}
@@ -69,7 +71,10 @@ def keep(framework: Framework, build: str, with_times: bool) -> None:
                 size = made.stat().st_size if made.is_file() else 0
                 rows.append(Recorded(output, is_compile, round(seconds, 2), memory >> 20, size))
                 if is_compile:
-                    reads = (path.replace(" ", "\\ ") for path in actions.read_set(record.read_set) or ())
+                    reads = (
+                        path.replace(" ", "\\ ")
+                        for path in split(actions.read_set(record.read_set) or NOTHING)[0]
+                    )
                     _store(
                         framework.store / "files" / output, made, " \\\n ".join([f"{output}:", *reads]) + "\n"
                     )

@@ -9,25 +9,25 @@ import itertools
 import shutil
 import sys
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from benchmarks.driver import peak_memory
-from benchmarks.frameworks import compilers, record
+from benchmarks.frameworks import compilers, record, tracing
 from benchmarks.frameworks.build import try_wheel
 from benchmarks.frameworks.checkout import CONFIG, Framework
 from benchmarks.frameworks.system import NAMES
 from benchmarks.frameworks.watching import Watched, watch
-from benchmarks.machines import Machine, Network
-from benchmarks.recording import Recorded
 from benchmarks.sheet import Sheet, fill
-from benchmarks.simulator import lower_bound
 from orchestrator.rules.manifest import upstream
 from orchestrator.wire.messages import Event
+from tests.support.driver import peak_memory
+from tests.support.machines import Machine, Network
+from tests.support.recording import Recorded
+from tests.support.simulation import lower_bound
 
 _WORKERS, _SLOTS = 2, 128
 _CONFIG = ("--config", compilers.REPLAY)
@@ -43,6 +43,7 @@ class _Replay:
     network: Network
     coordinator: psutil.Process
     workers: list[Machine]
+    log: Callable[[], str]
 
     def root(self, watched: Watched) -> Path:
         return self.network.folder / f"coordinator/home/coordinator/workspaces/{watched.build.workspace}/root"
@@ -60,10 +61,10 @@ def _cluster(framework: Framework, pace: float, workers: int, slots: int) -> Ite
     kept.rename(pythons)
     try:
         with Network(machines) as network:
-            coordinator = network.coordinator("--cache=off", isolated=False).program()
+            coordinator = network.coordinator("--cache=off", isolated=False, **tracing.LOGGED)
             flags = (f"--slots={slots // workers}", "--memory=256G")
             started = [network.worker(f"w{number}", *flags) for number in range(workers)]
-            yield _Replay(framework, folder, network, coordinator, started)
+            yield _Replay(framework, folder, network, coordinator.program(), started, lambda: coordinator.log)
     finally:
         pythons.rename(kept)
         shutil.rmtree(machines)
@@ -80,7 +81,9 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
                 received.append(replay.workers[0].received())
             return False
 
-        cold = watch(client, coordinator, folder, *_CONFIG, until=note_bytes)
+        with tracing.measured(coordinator, replay.log) as cost:
+            cold = watch(client, coordinator, folder, *_CONFIG, until=note_bytes)
+        cost.tell(sheet)
         waited = cold.ends()[0] - cold.compiling()[0]
         sheet.row("a new worker's first compile", f"{received[0] / 1e6:.1f} MB and {waited:.2f} s to its end")
         sheet.row("sent to it in all", f"{replay.workers[0].received() / 1e6:.0f} MB")

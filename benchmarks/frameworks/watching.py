@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.driver import Driver
 from benchmarks.sheet import seconds
 from orchestrator.client import Client
 from orchestrator.errors import OrchError
 from orchestrator.wire.messages import Build, Event
+from tests.support.driver import Driver
 
 
 @dataclass

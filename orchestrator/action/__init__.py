@@ -1,1 +1,1 @@
-"""What a command relied on, as facts about paths."""
+"""An action and its result, what a command relied on, and the key that says whether that still holds."""

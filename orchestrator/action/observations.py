@@ -15,10 +15,31 @@ from orchestrator.store.read_sets import PathGroup
 
 
 class Fact(StrEnum):
-    CONTENT = "content"  # The value describes it, and is empty if the path is absent.
-    # A search could end here. Its other candidates, too many to list, are either absent or among the reads.
+    """What a command may have learned of a path."""
+
+    KIND = "kind"  # whether it is there, and is a file, a program, a folder or a symlink to some target
+    SIZE = "size"  # that, and its size
+    CONTENT = "content"  # that, and its bytes
+    NAMES = "names"  # in a folder
+    TREE = "tree"  # all below a folder of the checkout, which the command renamed
+    ORDER = "order"  # how its mtime ranks among those that make compared
+    PROGRAM = "program"  # For a bare name: the content of the first such file on PATH.
+    GIT = "git"  # For no path: the repositories' refs, index and dirty state.
+    APPEND = "append"  # It only added to the file, and so relied on nothing.
+    # A compile's search could end here. Its other candidates are absent, or among the reads.
     PRESENT = "present"
     SAME_FILE = "same file"  # To `#pragma once`, it is the file that the value names.
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where a compile's command says to look, and for what."""
+
+    folders: tuple[str, ...]
+    start: str  # its working folder
+    source: str
+    forced: tuple[str, ...] = ()  # by `-include`
+    defines: tuple[str, ...] = ()
 
 
 class Observation(NamedTuple):
@@ -28,7 +49,7 @@ class Observation(NamedTuple):
 
 
 class Contents:
-    """The content of each path of one group."""
+    """The value of each read of one group."""
 
     __slots__ = ("__weakref__", "checksums", "digest", "group")
 
@@ -44,17 +65,14 @@ class Observed:
     contents: Sequence[Contents] = ()  # of what it read
     found: Sequence[Observation] = ()  # by its searches
     names: Sequence[frozenset[str]] = ()  # the base names of files whose coming or going could matter
-    newest: int = 0  # the latest mtime among the workspace's files that it read
-    volatile: str = ""  # why it relied on more than any observation can say, if it did
-    embeds: bool = False
+    clock: frozenset[str] = frozenset()  # the macros of the clock that its text mentions
     hides_a_name: bool = False  # It may have looked for a file that its text does not spell out.
+    embeds: bool = False  # Its text mentions `.incbin` or the like.
+    is_unsure: bool = False  # One of its files was being written.
 
     @cached_property
     def digest(self) -> str:
         return digest_text(digest_of(self.contents), *chain.from_iterable(self.found))
-
-    def paths(self) -> Iterator[str]:
-        return chain(*(each.group.paths for each in self.contents), (each.path for each in self.found))
 
 
 def digest_of(contents: Sequence[Contents]) -> str:

@@ -70,9 +70,9 @@ class DigestCache:
         (self._now if status.st_ctime_ns < self._settled else self._fresh)[name] = kept
         return kept[len(_stamp(status)) :]
 
-    def second(self, name: str) -> int:
-        """The mtime that goes with a row that was given out."""
-        return int(marshal.loads(self._now.get(name) or self._fresh[name])[1] // 1_000_000_000)
+    def times(self) -> dict[str, int]:
+        """The mtimes that go with the rows that were given out."""
+        return {name: marshal.loads(kept)[1] for name, kept in (self._now | self._fresh).items()}
 
     def save(self) -> None:
         """Keep what was asked for since loading, and forget the rest."""

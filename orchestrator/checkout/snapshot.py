@@ -1,7 +1,7 @@
 """A snapshot of the user's working tree. Nothing here writes in it."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, filterfalse
@@ -18,7 +18,6 @@ from orchestrator.store.tree import (
     Kind,
     digest_in,
     encode_row,
-    equal_headers,
     join_rows,
 )
 
@@ -55,9 +54,9 @@ class Snapshot:
 
     @cached_property
     def encoded(self) -> bytes:
-        rows, ages = self._files
+        rows, times = self._files
         others = dict.fromkeys(self._listing.folders, FOLDER) | self._links
-        return join_rows(rows | {path: encode_row(path, entry) for path, entry in others.items()}, ages)
+        return join_rows(rows | {path: encode_row(path, entry) for path, entry in others.items()}, times)
 
     def contents(self) -> dict[str, str]:
         """A file's path for each digest."""
@@ -70,7 +69,7 @@ class Snapshot:
 
     @cached_property
     def _files(self) -> tuple[dict[str, bytes], dict[str, int]]:
-        """Their rows and their ages."""
+        """Their rows and their mtimes."""
         digests, paths = DigestCache(self._cache), self._listing.files
         rows = digests.unchanged(paths, self._stamps)
         for path in filterfalse(rows.__contains__, paths):
@@ -81,7 +80,7 @@ class Snapshot:
             except OSError as error:
                 raise UsageError(f"cannot read {path!r}: {error.strerror}", EXCLUDE_IT) from error
         digests.save()
-        return rows, _ages(rows, digests.second)
+        return rows, digests.times()
 
 
 def snapshot(
@@ -138,11 +137,3 @@ def _portable_target(root: Path, path: str) -> str:
         if Path(candidate).is_relative_to(root):
             return os.path.relpath(candidate, link.parent)
     return final
-
-
-def _ages(rows: dict[str, bytes], second_of: Callable[[str], int]) -> dict[str, int]:
-    ages: dict[str, int] = {}
-    for paths in equal_headers(rows):
-        ranks = {second: rank for rank, second in enumerate(sorted(set(map(second_of, paths))))}
-        ages.update((path, rank) for path in paths if (rank := ranks[second_of(path)]))
-    return ages

@@ -28,6 +28,7 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
         "flaky": build.flaky,
         "local_compiles": build.local_compiles,
         "unscheduled": build.unscheduled,
+        "untraced": build.untraced,
         "cuda_archs": build.architectures,
         "passed_env": build.passed_env,
         "plan": build.preview and asdict(build.preview),
@@ -86,6 +87,11 @@ def as_text(build: Build) -> str:
         f"  {one_line(step)} compiled {counted(objects, 'object')} by itself, on the coordinator, uncached"
         for step, objects in build.unscheduled.items()
     )
+    if build.untraced:
+        steps = counted(len(build.untraced), "step")
+        lines.append(
+            f"  {steps} could not be traced, and will run in every build: {_some(list(build.untraced))}"
+        )
     return "\n".join(lines)
 
 

@@ -35,9 +35,9 @@ _ASSEMBLED_PROBE = re.compile(
 )
 # A name counts only if it ends as it began. Any other is put together by the compiler or the assembler.
 _EMBED = re.compile(
-    rb'(?:(?i:\.incbin)|\(\s*incbin(?=\s*\))|((?i:\.include))(?=\s+\\?")|'
+    rb'(?:(?i:\.incbin)|\(\s*incbin(?=\s*\))|(?i:\.include)(?=\s+\\?")|'
     rb"#[ \t]*embed|__has_embed\s*\()(?!\w)\s*"
-    rb'(?:(\\?")([^"\\\n]+)\2|<([^>\n]+)>)?'
+    rb'(?:(\\?")([^"\\\n]+)\1|<([^>\n]+)>)?'
 )
 # As the preprocessor reads them, an unclosed quote takes the rest of its line. What the file never
 # closes was misread, and stays as code.
@@ -58,13 +58,13 @@ _PRAGMA_OF_A_MACRO = re.compile(
 # Stripping comments is slow. Only a file with one of these, or with the clock, needs it.
 _RARE_WORDS = (b"incbin", b".include", b"__has_include")
 _EMBED_AS_A_WORD = re.compile(rb"embed(?!\w)")
+_C_EMBED = re.compile(rb"#[ \t]*embed\b|__has_embed\s*\(")
 _COMMENT_IN_INCLUDE = re.compile(rb"#[ \t]*+(?:include(?:_next)?[ \t]*+)?/\*")
 _ONCE = re.compile(rb"pragma[ \t]+once")
 _REMEMBERED = 1_500_000  # names, with ten more for each file: at most about 50 MB
-_ASSEMBLED = "probes for a header whose name a macro puts together"
-BEING_WRITTEN = "reads a file that was being written"
+TIMESTAMP = "__TIMESTAMP__"
+_NO_MACROS: frozenset[str] = frozenset()
 PREDEFINED = "stdc-predef.h"  # GCC includes it unasked.
-base = lru_cache(maxsize=1 << 16)(os.path.basename)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,83 +74,65 @@ class Marks:
     probes: tuple[str, ...]  # names in `__has_include`
     mentions: tuple[str, ...]  # names in macros, which a computed probe may use
     embeds: tuple[str, ...]  # `.incbin`, `#embed` and `.include`
-    assembles: tuple[str, ...]  # those of `.include`, which may embed more
-    computes_embed: bool
+    embeds_any: bool  # also under a name that is put together
     computes_include: bool
     computes_probe: bool
     passes_name: bool  # from one macro to another, as in `#define HAS_OP(x) HAS(<ops/x.h>)`
-    tests_a_macro: bool  # as in `#if __has_include(CONFIG)`
-    volatile: str  # why no result may be reused, if so
+    hides_a_name: bool  # as in `#if __has_include(CONFIG)`
+    clock: frozenset[str]  # the macros of the clock that it mentions
     layout: str  # a digest of the text but for its macros, which says where each token stands
     once: bool
     hides_macro: bool  # in a pragma, where clang expands it and its preprocessor does not
 
-    @property
-    def embeds_any(self) -> bool:
-        return bool(self.embeds) or self.computes_embed
-
-    @property
-    def hides_a_name(self) -> bool:
-        return self.tests_a_macro or self.computes_embed or self.volatile == _ASSEMBLED
+    is_unsure: bool = False  # The file was being written, so nothing is known of it.
 
     @property
     def is_unusual(self) -> bool:
         """Whether it bears on how the rest of a compile's text is to be read."""
-        computes = self.computes_include or self.computes_probe or self.passes_name or self.tests_a_macro
-        return computes or self.embeds_any or bool(self.volatile)
+        computes = self.computes_include or self.computes_probe or self.passes_name or self.hides_a_name
+        return computes or self.embeds_any or bool(self.clock) or self.is_unsure
 
 
-class _Remembered(dict[str, Marks]):
-    """By digest."""
+class Scanner:
+    """Scans each text once. Safe in a thread."""
 
-    names = 0
+    def __init__(self) -> None:
+        self._by_digest: dict[str, Marks] = {}
+        self._names = 0
+        self.of_defines = lru_cache(maxsize=256)(_of_defines)
 
-    def add(self, digest: str, marks: Marks) -> Marks:
-        if self.names >= _REMEMBERED:
-            self.clear()
-            self.names = 0
-        self.names += 10 + sum(map(len, (marks.includes, marks.quoted, marks.probes, marks.mentions)))
-        return self.setdefault(digest, marks)
+    def knows(self, digest: str) -> bool:
+        return digest in self._by_digest
 
-
-_by_digest = _Remembered()
-
-
-def is_known(digest: str) -> bool:
-    return digest in _by_digest
-
-
-def marks_of(files: Files, path: str, digest: str) -> Marks:
-    marks = _by_digest.get(digest)
-    if marks is None:
+    def marks_of(self, files: Files, path: str, digest: str) -> Marks:
+        if marks := self._by_digest.get(digest):
+            return marks
         try:
             text = files.read(path)
         except OSError:
             text = b""
         if digest_bytes(text) != digest:  # A command that writes the workspace itself is at work.
-            return replace(EMPTY, volatile=BEING_WRITTEN)
-        marks = _by_digest.add(digest, scan(text))
-    return marks
+            return replace(EMPTY, is_unsure=True)
+        if self._names >= _REMEMBERED:
+            self._by_digest, self._names = {}, 0
+        marks = scan(text)
+        self._names += 10 + sum(map(len, (marks.includes, marks.quoted, marks.probes, marks.mentions)))
+        return self._by_digest.setdefault(digest, marks)
+
+    def marks_of_all(self, files: Files, paths: Sequence[str], digests: Sequence[str]) -> list[Marks]:
+        """For those of the paths that are files."""
+        return [
+            known or self.marks_of(files, path, digest)
+            for path, digest, known in zip(paths, digests, map(self._by_digest.get, digests), strict=True)
+            if digest
+        ]
 
 
-def marked(files: Files, paths: Sequence[str], digests: Sequence[str]) -> list[tuple[str, str, Marks]]:
-    """Those of the paths that are files, each with its digest and its marks."""
-    return [
-        (path, digest, known or marks_of(files, path, digest))
-        for path, digest, known in zip(paths, digests, map(_by_digest.get, digests), strict=True)
-        if digest
-    ]
-
-
-def volatile(marks: Sequence[Marks]) -> str:
-    """Why no compile of these texts may be reused, if so."""
-    return (
-        _ASSEMBLED if assembles_probe(marks) else next((each.volatile for each in marks if each.volatile), "")
+def hides_a_name(marks: Sequence[Marks]) -> bool:
+    """Whether a compile of these texts may probe for a file that they do not spell out."""
+    return any(each.hides_a_name for each in marks) or (
+        any(each.passes_name for each in marks) and any(each.computes_probe for each in marks)
     )
-
-
-def assembles_probe(marks: Sequence[Marks]) -> bool:
-    return any(each.passes_name for each in marks) and any(each.computes_probe for each in marks)
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
@@ -158,8 +140,7 @@ def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-@lru_cache(maxsize=256)
-def of_defines(defines: tuple[str, ...]) -> Marks:
+def _of_defines(defines: tuple[str, ...]) -> Marks:
     """The values of a command's `-D`, which reach the compiler as a source's text does."""
     macros = (define.partition("=") for define in defines)
     # Without its name: `-D__DATE__=0` does not use the clock.
@@ -182,21 +163,20 @@ def scan(text: bytes) -> Marks:
         for call, angled, quoted in _INCLUDE.findall(text)
     ]
     directives = b"\n".join(_DIRECTIVE.findall(text))
-    embeds = [(word, os.fsdecode(quoted or angled)) for word, _, quoted, angled in _EMBED.findall(code)]
-    computes_embed = not all(name for _, name in embeds)
+    embeds = [os.fsdecode(quoted or angled) for _, quoted, angled in _EMBED.findall(code)]
     return Marks(
         includes=_distinct(name for call, name, _ in found if not call),
         quoted=_distinct(name for call, name, quoted in found if quoted and not call),
         probes=_distinct(name for call, name, _ in found if call),
         mentions=_distinct(os.fsdecode(quoted or plain) for quoted, plain in _MENTION.findall(directives)),
-        embeds=_distinct(name for _, name in embeds if name),
-        assembles=_distinct(name for word, name in embeds if word and name),
-        computes_embed=computes_embed,
+        embeds=_distinct(filter(None, embeds)),
+        embeds_any=bool(embeds),
         computes_include=bool(_COMPUTED_INCLUDE.search(text)),
         computes_probe=bool(_COMPUTED_PROBE.search(text)) or not all(_UNCALLED_PROBE.findall(bare)),
         passes_name=bool(_PASSES_A_NAME.search(directives)),
-        tests_a_macro=_tests_a_macro(directives),
-        volatile=_volatile(bare) or "embeds a file whose name is computed" * computes_embed,
+        hides_a_name=_tests_a_macro(directives)
+        or bool(_ASSEMBLED_PROBE.search(bare) or _C_EMBED.search(code)),
+        clock=frozenset(map(bytes.decode, _CLOCK.findall(bare))) or _NO_MACROS,
         layout=layout,
         once=bool(_ONCE.search(text)),
         hides_macro=bool(_PRAGMA_OF_A_MACRO.search(code)),
@@ -231,13 +211,6 @@ def defining_lines(text: bytes) -> set[int]:
 
 def _without(kind: str, text: bytes) -> bytes:
     return _TOKEN.sub(lambda match: b" " if match[kind] else match[0], text)
-
-
-def _volatile(bare: bytes) -> str:
-    if _ASSEMBLED_PROBE.search(bare):
-        return _ASSEMBLED
-    clock = _CLOCK.search(bare)
-    return f"uses `{clock[0].decode()}`" if clock else ""
 
 
 EMPTY = scan(b"")

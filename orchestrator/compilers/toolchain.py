@@ -16,6 +16,9 @@ Runner = Callable[[Sequence[str]], Finished]
 _PLAIN_WRAPPER = re.compile(
     rb'#!\s*\S*(?:/|/env\s+)(?:ba|da)?sh\s+(?:#[^\n]*\s+)*exec\s+([\'"]?)/[^\n$`;&|<>]+\1\s+"\$@"\s*'
 )
+_OF_THIS_MACHINE = re.compile(
+    r"/(libc|libm|libdl|libpthread|librt|ld-[\w-]+)\.so[.\d]*$|/(glibc-hwcaps|tls|haswell|avx512_1|x86_64|aarch64)/"
+)
 _TEMPORARY = re.compile(r"/tmp/[^\s\"']+")
 _CUDA_PROGRAMS = ("nvcc", "nvcc.profile", "ptxas", "cudafe++", "fatbinary", "nvlink")
 
@@ -27,7 +30,7 @@ class Toolchain:
     fingerprint: str
     search: tuple[str, ...] = ()
     transparent: bool = True  # no script stands between the command and the compiler
-    lists_reads: bool = False  # as a linker: it takes --dependency-file
+    preprocessor: str = ""  # the family that expands its macros
     name: str = ""  # for people
     native: tuple[str, ...] = ()  # the flags that -march=native came to, if they are known
     takes_seed: bool = False  # as nvcc: it has --frandom-seed
@@ -57,7 +60,8 @@ class Prober:
         """`flags` are those that choose programs, a target or the built-in search path."""
         if language == "cu":
             return self._nvcc(driver, flags)
-        result = self._run([driver, *flags, "-v", "-c", "-x", language, "/dev/null", "-o", "/dev/null"])
+        empty = ["-c", "-x", language, "/dev/null", "-o", "/dev/null"]
+        result = self._run([driver, *flags, "-v", *empty])
         text = result.output
         family = "clang" if "clang version" in text else "gcc" if "COLLECT_GCC=" in text else ""
         if result.status or not family:
@@ -69,6 +73,7 @@ class Prober:
         programs = [driver, *re.findall(r"^COLLECT_GCC=(.*)$", text, re.MULTILINE)]
         programs += [program.strip('"') for program, _ in commands]
         programs += re.findall(r"^Reading specs from (.*)$", text, re.MULTILINE)
+        programs += self._libraries([driver, *flags, *empty])
         for config in re.findall(r"^Configuration file: (.*)$", text, re.MULTILINE):
             clang_config.expand(config, self._text, programs)
         # The inner commands spell out what `-march=native` and a wrapper's own flags came to.
@@ -88,25 +93,12 @@ class Prober:
         )
         return replace(self._describe(family, programs, facts, search), name=name, native=native)
 
-    def linker(self, driver: str, flags: Sequence[str]) -> Toolchain:
-        chosen = [flag.partition("=")[2] for flag in flags if flag.startswith("-fuse-ld=")]
-        names = [f"ld.{chosen[-1]}" if chosen else "ld", "collect2", "lto1", "lto-wrapper", "as"]
-        script = (
-            'for name in $0; do "$@" -print-prog-name=$name; done; "$@" -print-file-name=liblto_plugin.so'
+    def _libraries(self, argv: Sequence[str]) -> list[str]:
+        """Where the loader looks for the compiler's. The C library is left out: workers may have another."""
+        tried = re.findall(
+            r"\ttrying file=(.*)$", self._run(["env", "LD_DEBUG=libs", *argv]).output, re.MULTILINE
         )
-        programs = self._run(["/bin/sh", "-c", script, " ".join(names), driver, *flags]).output.splitlines()
-        lists = self._run([driver, *flags, "-Wl,--dependency-file=/dev/null", "-Wl,--version"]).status == 0
-        # With no input the link fails, but not before GNU ld has printed its own folders.
-        script = '"$@" -print-search-dirs; "$@" -nostdlib -Wl,--verbose -o /dev/null'
-        told = self._run(["/bin/sh", "-c", script, "probe", driver, *flags]).output
-        sysroot = self._run([driver, *flags, "-print-sysroot"])
-        folders = ":".join(re.findall(r"^libraries: =(.*)$", told, re.MULTILINE)).split(":")
-        folders += [
-            sysroot.output.strip() * bool(rooted and not sysroot.status) + folder
-            for rooted, folder in re.findall(r'SEARCH_DIR\("(=?)(.*?)"\)', told)
-        ]
-        search = dict.fromkeys(posixpath.normpath(folder) for folder in folders if folder)
-        return self._describe("", [driver, *programs], [], list(search), lists)
+        return [path for path in dict.fromkeys(tried) if not _OF_THIS_MACHINE.search(path)]
 
     def _nvcc(self, driver: str, flags: Sequence[str]) -> Toolchain:
         result = self._run([driver, *flags, "--dryrun", "-c", "-x", "cu", "/dev/null", "-o", "/tmp/probe.o"])
@@ -126,7 +118,12 @@ class Prober:
         version = ".".join(re.findall(r"__CUDACC_VER_M(?:AJ|IN)OR__=(\d+)", result.output)[:2])
         described = self._describe("nvcc" if host.family else "", programs, facts, search)
         takes_seed = "--frandom-seed" in self._run([driver, "--help"]).output
-        return replace(described, name=f"nvcc {version} with {host.name}", takes_seed=takes_seed)
+        return replace(
+            described,
+            name=f"nvcc {version} with {host.name}",
+            takes_seed=takes_seed,
+            preprocessor=host.family,
+        )
 
     def _describe(
         self,
@@ -134,21 +131,22 @@ class Prober:
         programs: Sequence[str],
         facts: Sequence[str],
         search: Sequence[str] = (),
-        lists_reads: bool = False,
     ) -> Toolchain:
         tools: dict[str, str] = {}
         for program in filter(None, programs):
             tools.update(_tried(program, self._folder, self._path, self._files))
         fingerprint = digest_text(*filter(None, tools.values()), *facts)
-        transparent = not any(map(self._is_opaque_script, tools))
-        return Toolchain(family, tools, fingerprint, tuple(search), transparent, lists_reads)
+        transparent = not any(is_opaque_script(self._files, path) for path in tools)
+        return Toolchain(family, tools, fingerprint, tuple(search), transparent, family)
 
     def _text(self, path: str) -> str | None:
         return os.fsdecode(self._files.read(path)) if self._files.digest(path) else None
 
-    def _is_opaque_script(self, path: str) -> bool:
-        entry = self._files.entry(path)
-        if not entry or not entry.is_file or entry.size > 1 << 18:
-            return False
-        text = self._files.read(path)
-        return text.startswith(b"#!") and not _PLAIN_WRAPPER.fullmatch(text)
+
+def is_opaque_script(files: Files, path: str) -> bool:
+    """Whether it is a script that does more than start another program."""
+    entry = files.entry(path)
+    if not entry or not entry.is_file or entry.size > 1 << 18:
+        return False
+    text = files.read(path)
+    return text.startswith(b"#!") and not _PLAIN_WRAPPER.fullmatch(text)

@@ -7,26 +7,31 @@ import logging
 import secrets
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from orchestrator.checkout import outside_paths
-from orchestrator.context import Context
 from orchestrator.coordinator import environments, workspace_access
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.sources import Sources
 from orchestrator.coordinator.workspaces import Workspaces, name_of
+from orchestrator.engine.engine import Caches, Engine
 from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageError
+from orchestrator.executors.executor import Executor, PlacingExecutor
+from orchestrator.executors.local import LocalExecutor
+from orchestrator.executors.remote import RemoteExecutor
 from orchestrator.observe.accounts import Line
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.recorder import Recorder
 from orchestrator.pipeline.build import run_build
+from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.rules import native
-from orchestrator.sandbox.bubblewrap import Sandbox
+from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
@@ -35,6 +40,7 @@ from orchestrator.store.digests import digest_text
 from orchestrator.store.space import is_full
 from orchestrator.wire.mask import Mask
 from orchestrator.wire.messages import Audit, Build, BuildRequest, Event, Failure
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.workspace import Workspace
 
 MAX_ACTIVE = 1000
@@ -86,7 +92,9 @@ class Builds:
             self.workspaces, sandbox, self.sources.git_folder
         )
         self.actions = ActionCache(folder / "actions.sqlite")
-        self._costs = Costs(folder / "costs.sqlite")
+        self._caches = Caches(self.actions, Costs(folder / "costs.sqlite"))
+        self.listings: dict[str, str] = {}  # of pinned toolchains, as blobs
+        self._python_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._sandbox = sandbox
         self._notice = notice
         self._untidy = 0
@@ -213,7 +221,7 @@ class Builds:
 
     def close(self) -> None:
         self._store_late()
-        for store in (self.history, self.actions, self._costs):
+        for store in (self.history, self.actions, self._caches.costs):
             with contextlib.suppress(sqlite3.OperationalError):
                 store.close()
 
@@ -241,24 +249,21 @@ class Builds:
             with recorder.activity("getting the toolchain and Python ready"):
                 request, interpreter = await self._complete(request, recorder)
             workspace_access.leave_word(workspace, id, recorder.mask.request(request))
-            context = Context(
-                request,
-                workspace,
-                self._sandbox,
-                self.sources.git_folder,
-                self.actions,
-                self._costs,
-                recorder,
+            root = ExecutionRoot(request, workspace, self._sandbox, self.sources.git_folder)
+            run_graph, executor_for = (
                 partial(self._dispatcher.run, recorder),
-                self._fleet,
-                self._pythons,
-                partial(environments.interpreter_for, request, self._locks, _teller(recorder)),
-                interpreter,
-                self._sccache,
+                partial(self._executor, recorder),
             )
+            engine = Engine(root, recorder, self._caches, self._fleet, run_graph, executor_for)
+            interpreter_for = partial(environments.interpreter_for, request, self._locks, _teller(recorder))
+            pythons = Pythons(root, recorder, self._pythons, self._python_locks, interpreter, interpreter_for)
             repositories = request.source.repositories
-            check_out = partial(self.sources.check_out, workspace, repositories, context.git_stores_seen_at)
-            await run_build(context, check_out)
+            check_out = partial(self.sources.check_out, workspace, repositories, root.git_stores_seen_at)
+            await run_build(engine, pythons, check_out)
+
+    def _executor(self, recorder: Recorder, root: ExecutionRoot) -> Executor:
+        remote = RemoteExecutor(root, self._fleet, recorder, self.actions, self.listings, self._sccache)
+        return PlacingExecutor(LocalExecutor(root), remote)
 
     def _apply_upload(self, workspace: Workspace, digest: str) -> None:
         tree = self.sources.tree(digest)
@@ -278,7 +283,7 @@ class Builds:
         tell = _teller(recorder)
         # A cancelled build need not wait for a download, which touches no workspace.
         return await asyncio.to_thread(
-            environments.complete, request, self.networked, bool(self._sandbox.bwrap), self._locks, tell
+            environments.complete, request, self.networked, self._sandbox, self._locks, tell
         )
 
     async def _await_devices(self, resumed: bool) -> None:

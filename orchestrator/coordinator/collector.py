@@ -17,7 +17,6 @@ from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.inventory import Inventory, Owner, tally
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.errors import ClusterError
-from orchestrator.executors import listings
 from orchestrator.host import reserve
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.actions import Row
@@ -139,7 +138,7 @@ class Collector:
         builds.actions.drop_read_sets(read_sets, horizon)
         swept = await in_thread(builds.blobs.sweep, blobs, horizon)
         if swept:
-            listings.forget_toolchains()
+            builds.listings.clear()
         await in_thread(empty_folder, self._trash)
         removed = tally(dropped) | {
             "blobs": Holding(len(swept), sum(inventory.blobs[each] for each in swept))

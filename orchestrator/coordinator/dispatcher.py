@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from orchestrator.context import Work
+from orchestrator.engine.work import Work
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.profile import Profile, Vertex
 from orchestrator.observe.recorder import Recorder

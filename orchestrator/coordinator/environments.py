@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.errors import UsageError
 from orchestrator.host import network, pinned, programs, python
 from orchestrator.host.mounts import Mounts
-from orchestrator.sandbox.bubblewrap import PYTHON, TOOLCHAIN
+from orchestrator.sandbox.sandbox import PYTHON, TOOLCHAIN, Sandbox
 from orchestrator.wire.messages import BuildRequest, Environment
 
 _COMPILERS = {
@@ -21,7 +21,7 @@ _COMPILERS = {
 
 
 def complete(
-    request: BuildRequest, networked: bool, sandboxed: bool, locks: Path, tell: Callable[[str], None]
+    request: BuildRequest, networked: bool, sandbox: Sandbox, locks: Path, tell: Callable[[str], None]
 ) -> tuple[BuildRequest, str]:
     """Also returns the interpreter for a private Python, if one is wanted. May install; blocks."""
     asked = request.environment
@@ -41,10 +41,12 @@ def complete(
         for folder in borrowed.mounts:
             mounts.add(folder)
     if request.toolchain:
-        prefix = pinned.install("toolchain", request.toolchain, locks, tell, TOOLCHAIN * sandboxed)
+        prefix = pinned.install(
+            "toolchain", request.toolchain, locks, tell, TOOLCHAIN if sandbox.has_overlays else ""
+        )
         first.append(f"{TOOLCHAIN}/bin")
         if (prefix / "bin/cmake").exists():
-            environment = replace(environment, cmake=f"{TOOLCHAIN if sandboxed else prefix}/bin/cmake")
+            environment = replace(environment, cmake=f"{sandbox.seen_at(TOOLCHAIN, prefix)}/bin/cmake")
         if not (compilers := _compilers(prefix)) and programs.pins_compilers(request.toolchain):
             tell("`toolchain` holds no compiler that Orch knows, so the installed ones are used.")
         hints = {name: path for name, path in _hints(prefix).items() if name not in variables}

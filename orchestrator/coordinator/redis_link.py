@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -113,7 +114,7 @@ class RedisLink:
         """A single server answers with an error, on one line."""
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                writer.write(b"*2\r\n$7\r\nCLUSTER\r\n$4\r\nINFO\r\n")
+                writer.write(_packed(["CLUSTER", "INFO"]))
                 return (await reader.readline()).startswith(b"$")
         except OSError as error:
             writer.close()
@@ -135,8 +136,7 @@ class RedisLink:
                     )
                     reader, writer = await asyncio.open_connection(parts.hostname, self._port, ssl=tls)
                 for words in greetings:
-                    strings = (b"$%d\r\n%b\r\n" % (len(word), word) for word in map(str.encode, words))
-                    writer.write(b"*%d\r\n" % len(words) + b"".join(strings))
+                    writer.write(_packed(words))
                     if not (answer := await reader.readline()).startswith(b"+"):
                         writer.close()
                         if not answer or answer.startswith(b"-LOADING"):
@@ -145,3 +145,7 @@ class RedisLink:
                 return reader, writer
         except (OSError, ValueError) as error:
             raise self.failure(error) from error
+
+
+def _packed(words: list[str]) -> bytes:
+    return bytes(hiredis.pack_command(tuple(words)))  # type: ignore[arg-type]  # Its stub allows one word.

@@ -26,7 +26,7 @@ from orchestrator.coordinator.services import BlobsService, BuildsService, WorkS
 from orchestrator.errors import ClusterError
 from orchestrator.host import resources
 from orchestrator.observe.metrics import Metrics
-from orchestrator.sandbox.bubblewrap import Sandbox
+from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.schedule.protocol import Need, Place, PlaceJoined
 from orchestrator.wire.channel import is_local, server_options
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc

@@ -1,19 +1,19 @@
 """`orch shell` on the coordinator's side: relays between a call and a shell in the workspace."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
+from orchestrator.action.model import Action
+from orchestrator.executors.executor import RunOptions
+from orchestrator.executors.transactions import InPlace, OnOverlay
 from orchestrator.sandbox import overlay
 from orchestrator.sandbox.console import Console
 from orchestrator.sandbox.process import Launch
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.folders import remove
 from orchestrator.wire.v1 import orch_pb2 as api
-from orchestrator.workspace import changes, failed_outputs
+from orchestrator.workspace import failed_outputs
 from orchestrator.workspace.execution_root import ExecutionRoot
-from orchestrator.workspace.index import UPLOAD
-from orchestrator.workspace.seeding import seed_overlay
 
 _PROMPT = {"PS1": "(orch) \\w \\$ "}
 _SHELL = 'if [ -x /bin/bash ]; then exec /bin/bash --norc "$@"; else PS1="(orch) $ " exec /bin/sh "$@"; fi'
@@ -22,19 +22,19 @@ Send = Callable[[api.ShellOutput], Awaitable[None]]
 
 
 async def relay(
-    execution_root: ExecutionRoot, first: api.ShellInput, later: AsyncIterator[api.ShellInput], send: Send
+    root: ExecutionRoot, first: api.ShellInput, later: AsyncIterator[api.ShellInput], send: Send
 ) -> None:
     """The shell also sees what failed attempts wrote. Nothing that it writes stays."""
-    workspace, began = execution_root.workspace, time.time_ns()
-    layer = overlay.create(workspace.scratch)
+    workspace, layer = root.workspace, overlay.create(root.workspace.scratch)
+    kind = OnOverlay if root.sandbox.has_overlays else InPlace
+    options = RunOptions(given=failed_outputs.read(workspace))
+    transaction = kind(root, Action(argv=(), folder=root.build_folder), options, layer)
 
     def launch(argv: Sequence[str]) -> Launch:
-        return execution_root.launch(argv, layer, _PROMPT)
+        return root.launch(argv, layer, _PROMPT)
 
     try:
-        if execution_root.sandbox.bwrap:
-            left = {path: (entry, UPLOAD) for path, entry in failed_outputs.read(workspace).items()}
-            await in_thread(seed_overlay, workspace, layer / "upper", left, began)
+        await transaction.begin()
         argv = ["/bin/sh", "-c", _SHELL, "orch", *(("-c", first.command) if first.command else ())]
         console = Console(launch, argv, (first.rows, first.columns))
         try:
@@ -42,9 +42,8 @@ async def relay(
         finally:
             await in_thread(console.close)
     finally:
+        await transaction.roll_back(keep=lambda _: False)
         await in_thread(remove, layer)
-        if not execution_root.sandbox.bwrap:
-            await in_thread(lambda: changes.undo(workspace, changes.scan(workspace, began).indexed))
     await send(api.ShellOutput(status=status))
 
 

@@ -11,7 +11,7 @@ from google.protobuf import json_format
 from orchestrator.coordinator.workspaces import Workspaces
 from orchestrator.errors import UsageError
 from orchestrator.pipeline import collect, globs
-from orchestrator.sandbox.bubblewrap import Sandbox
+from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.tree import Entry
 from orchestrator.wire.codec import decode, encode
@@ -114,14 +114,14 @@ async def _matching(execution_root: ExecutionRoot, build: Build, patterns: Seque
                 f"{pattern[:200]!r} is not under build/ or src/", "Write it as 'build/**/*.log'."
             )
         places = {
-            path: execution_root.files.locate(f"{execution_root.root}/{path}")
+            path: execution_root.files.locate(f"{execution_root.path}/{path}")
             for path in globs.in_index(workspace.index, pattern)
         }
         workspace.restock(places.values())
         found = {
             path: entry for path, place in places.items() if (entry := workspace.index.entries.get(place))
         }
-        found |= {path: entry for path, entry in left.items() if globs.matches(pattern, path)}
+        found |= {path: left[path] for path in filter(globs.as_spec(pattern).match_file, left)}
         found = {
             path: entry
             for path, entry in found.items()

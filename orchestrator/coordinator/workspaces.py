@@ -11,7 +11,9 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.compilers.lexical import Scanner
 from orchestrator.errors import ClusterError, OrchError
+from orchestrator.sandbox.files import DigestCache
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.digests import digest_text
@@ -31,6 +33,7 @@ class Workspaces:
     def __init__(self, folder: Path, blobs: BlobStore) -> None:
         self._folder = folder
         self._blobs = blobs
+        self._digests, self._scanner = DigestCache(), Scanner()
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._wanted: Counter[str] = Counter()
         self._idle: dict[str, Workspace] = {}  # least recently used first
@@ -109,17 +112,18 @@ class Workspaces:
     def _open_or_create(self, folder: Path, clean: bool) -> Workspace:
         if not clean and folder.exists():
             try:
-                workspace = Workspace(folder, self._blobs)
-                saved = workspace.database.fact("saved", 0)
-                since = saved - _UNFLUSHED_NS * (saved < psutil.boot_time() * 1e9)
-                changes.undo(workspace, changes.scan(workspace, since).indexed)
-                return workspace
+                workspace = Workspace(folder, self._blobs, self._digests, self._scanner)
+                if saved := workspace.database.fact("saved", 0):
+                    since = saved - _UNFLUSHED_NS if saved < psutil.boot_time() * 1e9 else saved
+                    changes.undo(workspace, changes.scan(workspace, since).indexed)
+                    return workspace
+                workspace.database.close()
             except (BadBlobError, sqlite3.DatabaseError) as error:
                 if is_full(error):
                     raise
                 _log.warning("starting the workspace %s anew: %s", folder.name, error)
         remove(folder)
-        return Workspace(folder, self._blobs)
+        return Workspace(folder, self._blobs, self._digests, self._scanner)
 
 
 def name_of(request: BuildRequest) -> str:

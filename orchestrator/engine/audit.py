@@ -4,9 +4,10 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from orchestrator.context import Context
-from orchestrator.executors.attempts import Result
+from orchestrator.action.model import Result
+from orchestrator.observe.recorder import Recorder
 from orchestrator.rules.plan import Plan
+from orchestrator.store.actions import ActionCache
 from orchestrator.store.tree import Entry
 
 _MOST_NAMED = 1000
@@ -22,9 +23,10 @@ class _Suspect:
 
 
 class Auditor:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._recorder = context.recorder
+    def __init__(self, share: float, actions: ActionCache, recorder: Recorder) -> None:
+        self._share = share
+        self._actions = actions
+        self._recorder = recorder
         self._suspects: dict[str, _Suspect] = {}
         self._drawn: set[str] = set()
 
@@ -34,10 +36,9 @@ class Auditor:
 
     def draws(self, plan: Plan, key: str, tier: str, outputs: Mapping[str, Entry], bare: bool) -> bool:
         """Whether this hit is to be checked. A step is drawn for once in a build, and the first always is."""
-        share = self._context.request.audit
-        if share and plan.name not in self._drawn:
+        if self._share and plan.name not in self._drawn:
             self._drawn.add(plan.name)
-            if random.random() < share or len(self._drawn) == 1:
+            if random.random() < self._share or len(self._drawn) == 1:
                 self._suspects[plan.name] = _Suspect(key, tier, outputs, bare)
         return self.suspects(plan)
 
@@ -64,7 +65,7 @@ class Auditor:
         """The rebuild has already replaced sccache's entry."""
         suspect = self._suspects[plan.name]
         wrong = [entry.content for path, entry in suspect.outputs.items() if right.get(path) != entry]
-        self._context.actions.evict(suspect.key, wrong)
+        self._actions.evict(suspect.key, wrong)
         self._recorder.note(
             f"Audit: the result for {plan.label} in {suspect.tier} {why}. It is evicted.", True
         )

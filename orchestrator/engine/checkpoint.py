@@ -2,26 +2,30 @@
 
 import sqlite3
 
-from orchestrator.context import Context
+from orchestrator.observe.batch_timer import BatchTimer
+from orchestrator.store.actions import ActionCache
+from orchestrator.workspace.workspace import Workspace
 
 
 class Checkpoint:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, actions: ActionCache, workspace: Workspace, batch_timer: BatchTimer) -> None:
+        self._actions = actions
+        self._workspace = workspace
+        self._batch_timer = batch_timer
         self._is_due = False
         self._error: sqlite3.Error | None = None
 
     def now(self) -> None:
         self._raise_missed()
         self._is_due = False
-        self._context.actions.commit()
-        self._context.workspace.save()
+        self._actions.commit()
+        self._workspace.save()
 
     def soon(self) -> None:
         """Before any watcher hears of the step. A crash until then only makes it run again."""
         self._raise_missed()
         self._is_due = True
-        self._context.recorder.batch_timer.ask(self._on_batch)
+        self._batch_timer.ask(self._on_batch)
 
     def finish(self) -> None:
         """After this, the batch timer leaves the workspace alone."""

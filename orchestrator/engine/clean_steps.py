@@ -6,17 +6,15 @@ changes, the step is marked dirty and checked again.
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import filterfalse
 
-from orchestrator.engine.facts import Action
-from orchestrator.engine.key import SettledOutputs
+from orchestrator.action.key import Key
+from orchestrator.action.reads import split
 from orchestrator.ninja.model import Step
 from orchestrator.observe.accounts import Line
-from orchestrator.rules.libraries import library_names
 from orchestrator.rules.manifest import Manifest
 from orchestrator.rules.plan import Plan
 from orchestrator.sandbox.files import Files
-from orchestrator.store.tree import FOLDER
+from orchestrator.workspace.file_view import FileView
 from orchestrator.workspace.index import Index, basename
 from orchestrator.workspace.watchlist import Watchlist
 
@@ -27,7 +25,7 @@ class CleanSteps:
     def __init__(self, index: Index, manifest: Manifest, closure: Sequence[Step]) -> None:
         self.manifest = manifest
         self.closure = closure
-        self.settled_outputs = SettledOutputs()
+        self.precompiled: dict[str, str] = {}  # the keys of precompiled headers, by path
         self.texts: set[str] = set()  # the files that any plan was made from, such as response files
         self.toolchains: dict[str, str] = {}
         self.architectures: dict[int, tuple[str, ...]] = {}
@@ -67,27 +65,21 @@ class CleanSteps:
     def touch(self, places: Iterable[str]) -> None:
         self._dirty |= self._watchlist.watchers(places)
 
-    def settle(self, files: Files, plan: Plan, action: Action, line: Line, written: Sequence[str]) -> None:
+    def settle(
+        self, files: Files, view: FileView, plan: Plan, key: Key, line: Line, written: Sequence[str]
+    ) -> None:
         """The step is current now, and stays clean until a path that it depends on changes."""
-        step, entries = plan.step.index, self._index.entries
+        step = plan.step.index
         if step not in self.wanted:
             return
-        tools = plan.toolchain.tools if plan.toolchain else ()
-        reads = () if plan.source else list(action.observed.paths())
-        listed = set() if plan.pure else {path for path in reads if path.endswith("/.")}
-        paths = (*plan.inputs, *plan.named, *tools, *filterfalse(listed.__contains__, reads))
-        watched = {files.locate(path) for path in paths if path.startswith(files.root)}
-        watched.update([f"{place}/" for place in watched if entries.get(place) == FOLDER])
-        watched.update(
-            written, map(files.locate, plan.outputs), (f"{files.locate(path)}/." for path in listed)
-        )
-        if plan.source:
-            watched.add(basename(plan.source))
-        elif plan.link:
-            watched.update(library_names(plan, action.reads))
+        paths = (*plan.inputs, *plan.named, *plan.outputs, *(plan.toolchain.tools if plan.toolchain else ()))
+        watched = {*written, *(files.locate(path) for path in paths if path.startswith(files.root))}
+        for group in split(key.reads)[1]:
+            watched |= view.watched(group.paths)
+        watched.add(basename(plan.source))
         watched.discard("")
         self.dirty().discard(step)
-        self._watchlist.add(step, watched, action.observed.names)
+        self._watchlist.add(step, watched, key.observed.names)
         self.lines[plan.name] = Line(line.step, line.stage, line.output, line.cuda, "current")
         (self.pure.add if plan.pure else self.pure.discard)(step)
 

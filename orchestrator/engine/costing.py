@@ -8,14 +8,15 @@ from functools import cache, partial
 from itertools import filterfalse
 
 from orchestrator.compilers import nvcc
-from orchestrator.context import Context
 from orchestrator.ninja.model import Step
+from orchestrator.observe.recorder import Recorder
 from orchestrator.rules import estimates
 from orchestrator.rules.manifest import Manifest
 from orchestrator.rules.plan import Plan
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.schedule.protocol import Correction, Node, Starved, with_headroom
-from orchestrator.store.costs import Cost
+from orchestrator.store.costs import Cost, Costs
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 _LINK_MEMORY = 3  # times its inputs' size: GNU ld holds those, its tables and the output
 _SAMPLES = 32  # of a family's recorded steps
@@ -43,16 +44,18 @@ class LazyNodes(dict[int, Node]):
 
 
 class Costing:
-    def __init__(self, context: Context, manifest: Manifest) -> None:
-        self._context = context
+    def __init__(self, root: ExecutionRoot, costs: Costs, recorder: Recorder, manifest: Manifest) -> None:
+        self._root = root
+        self._costs = costs
+        self._recorder = recorder
         self._manifest = manifest
         self._owner = (
-            context.made.project or os.path.basename(context.request.checkout),
-            context.request.config,
+            recorder.project.name or os.path.basename(root.request.checkout),
+            root.request.config,
         )
         self._floors: dict[str, int] = {}
-        self._known = cache(partial(context.costs.of, *self._owner))
-        self._estimator = estimates.Estimator(context.files)
+        self._known = cache(partial(costs.of, *self._owner))
+        self._estimator = estimates.Estimator(root.files)
         self._estimating = asyncio.Lock()
         self._estimates: dict[int, Cost] = {}
         self._paces: dict[str, Correction] = defaultdict(Correction)  # by family, of time and of memory
@@ -66,7 +69,7 @@ class Costing:
     async def prepare(self, steps: Iterable[int]) -> None:
         """Estimates those that have never run, and sets the estimates right by the like steps that have."""
         known, manifest = self._known, self._manifest
-        records = self._context.workspace.database.records
+        records = self._root.workspace.database.records
         new = [
             step
             for step in map(manifest.steps.__getitem__, steps)
@@ -97,7 +100,7 @@ class Costing:
         if step.phony:
             return 0
         name = self._manifest.name(step)
-        if record := self._context.workspace.database.records.get(name):
+        if record := self._root.workspace.database.records.get(name):
             return record.seconds
         if seconds := self._known().get(name, Cost()).seconds:
             return seconds
@@ -108,7 +111,7 @@ class Costing:
     def slots(self, plan: Plan) -> int:
         if not plan.is_cuda:
             return plan.make_jobs or 1
-        before, after = nvcc.added_flags(self._context.environment.variables)
+        before, after = nvcc.added_flags(self._root.environment.variables)
         return estimates.threads(" ".join((before, *plan.argv, after)))
 
     async def memory(self, plan: Plan) -> tuple[int, str]:
@@ -119,7 +122,7 @@ class Costing:
             return plan.make_jobs * estimates.MAKE_JOB_MEMORY, ""
         if plan.source and plan.stage == "compile":
             return await self._estimated_memory(plan), _family(plan.step)
-        entries = map(self._context.files.entry, plan.inputs if plan.link and plan.link.driver else ())
+        entries = map(self._root.files.entry, plan.inputs if plan.link and plan.link.driver else ())
         return _LINK_MEMORY * sum(entry.size for entry in entries if entry), ""
 
     async def _estimated_memory(self, plan: Plan) -> int:
@@ -149,8 +152,8 @@ class Costing:
             self._put(plan.name, Cost(last.seconds, peak))
 
     def _last(self, name: str) -> Cost:
-        return self._context.costs.get(*self._owner, name)
+        return self._costs.get(*self._owner, name)
 
     def _put(self, name: str, cost: Cost) -> None:
-        self._context.costs.put(*self._owner, name, cost)
-        self._context.recorder.batch_timer.ask(self._context.costs.save)
+        self._costs.put(*self._owner, name, cost)
+        self._recorder.batch_timer.ask(self._costs.save)

@@ -3,28 +3,39 @@
 from collections.abc import Callable, Sequence
 from itertools import chain, islice
 
-from orchestrator.context import Context
-from orchestrator.engine.facts import Action, Command, Difference, differences
-from orchestrator.engine.key import GIT, Keys
+from orchestrator.action.explain import Difference, differences
+from orchestrator.action.key import Command, Key
+from orchestrator.action.model import Volatile
+from orchestrator.engine.step_keys import StepKeys
 from orchestrator.engine.up_to_date import UpToDateCheck
 from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, SCCACHE, Line
+from orchestrator.observe.recorder import Recorder
 from orchestrator.rules.plan import Plan
-from orchestrator.store.actions import Run
+from orchestrator.store.actions import ActionCache, Run
 from orchestrator.workspace.database import ONCE
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 _ELSEWHERE = ", against the most similar cached run"
 
 
 class Explainer:
     def __init__(
-        self, context: Context, keys: Keys, up_to_date: UpToDateCheck, label: Callable[[str], str]
+        self,
+        root: ExecutionRoot,
+        actions: ActionCache,
+        recorder: Recorder,
+        keys: StepKeys,
+        up_to_date: UpToDateCheck,
+        label: Callable[[str], str],
     ) -> None:
         self._up_to_date = up_to_date
-        self._context = context
+        self._root = root
+        self._actions = actions
+        self._recorder = recorder
         self._keys = keys
         self._label = label
-        self._lines = context.recorder.accounts
-        self._records = context.workspace.database.records
+        self._lines = recorder.accounts
+        self._records = root.workspace.database.records
         self._is_new = not self._records
         self._last_seconds: dict[str, float] = {}
         self._telling: set[str] = set()  # steps whose roots also explain what they wrote
@@ -35,12 +46,12 @@ class Explainer:
         line = self._line(plan)
         line.outcome = line.outcome or "current"
 
-    def hit(self, plan: Plan, action: Action, seconds: float) -> None:
+    def hit(self, plan: Plan, key: Key, seconds: float) -> None:
         """Call it before the step's record changes."""
         line = self._line(plan)
         line.outcome, line.saved = ACTION_CACHE, seconds
         if record := self._records.get(plan.name):
-            self._switched[plan.name] = (record.key, action.key)
+            self._switched[plan.name] = (record.key, key.digest)
 
     async def missed(self, plan: Plan, command: Command, audited: bool) -> None:
         line = self._line(plan)
@@ -70,48 +81,41 @@ class Explainer:
         """What a step took when the compiler last ran, if that is known."""
         return self._last_seconds.get(plan.name, 0)
 
-    def never_reusable(self, plan: Plan, why: str) -> None:
+    def never_reusable(self, plan: Plan, why: Volatile) -> None:
         line = self._line(plan)
+        if why.is_untraced:
+            self._recorder.untraced[plan.label] = why
         line.causes = line.roots = [f"never cacheable: {why}"]
 
     def _line(self, plan: Plan) -> Line:
         if plan.name not in self._lines:
-            output = self._context.files.relative(plan.outputs[0])
+            output = self._root.files.relative(plan.outputs[0])
             self._lines[plan.name] = Line(plan.label, plan.stage, output, plan.is_cuda)
         return self._lines[plan.name]
 
     async def _compare(self, plan: Plan, command: Command) -> tuple[list[Difference], Run | None]:
         """With the step's last run here or, if there is none, with the most similar one anywhere."""
-        actions, record, remark = self._context.actions, self._records.get(plan.name), ""
+        actions, record, remark = self._actions, self._records.get(plan.name), ""
         if record and (own := actions.run(record.key.removeprefix(ONCE))):
             runs = [own]
         elif self._is_new and plan.uncacheable:
             return [], None
         else:
-            runs, remark = actions.runs_of(self._context.step_id(plan.name)), _ELSEWHERE
-        compared, mask = [], self._context.recorder.mask
+            runs, remark = actions.runs_of(self._recorder.step_id(plan.name)), _ELSEWHERE
+        compared, mask = [], self._recorder.mask
         for run in runs:
-            action = await self._keys.prepared_action(plan, run.reads, command)
-            compared.append((differences(run, action.as_run(mask), self._name, not remark), run))
+            key = await self._keys.prepared_key(plan, run.reads, command)
+            compared.append((differences(run, key.as_run(mask), self._label, not remark), run))
         found, nearest = min(compared, key=lambda pair: len(pair[0]), default=([], None))
         return [Difference(each.text + remark, each.path) for each in found], nearest
-
-    def _name(self, path: str) -> str:
-        if self._context.files.relative(path) == GIT:
-            return "git's refs, index or dirty state"
-        return f"{self._label(path)}/" if path.endswith("/.") else self._label(path)
 
     def _without_difference(self, plan: Plan, last: Run | None) -> str:
         record = self._records.get(plan.name)
         if record and not record.key:
             return "its last attempt did not count"
         if record and record.key.startswith(ONCE):
-            return "never cacheable: does not list what it reads"
-        if (
-            record
-            and not plan.pure
-            and not all(map(self._context.files.entry, (*plan.outputs, *plan.inputs)))
-        ):
+            return "its last result held for one build only"
+        if record and not plan.pure and not all(map(self._root.files.entry, (*plan.outputs, *plan.inputs))):
             return "runs in every build: it has no output, or depends on a target that has none"
         if record and self._up_to_date.is_discredited(record):
             return "an audit found its last result wrong"
@@ -123,7 +127,7 @@ class Explainer:
             return f"never cacheable: {plan.uncacheable}"
         if plan.uncacheable:
             return "first run in this workspace: generators are not cached"
-        if self._context.request.no_cache:
+        if self._root.request.no_cache:
             return "`--no-cache` was given"
         return "its result has left the action cache" if last else "never built before"
 
@@ -132,11 +136,11 @@ class Explainer:
         return list(islice(dict.fromkeys(roots), MOST_CAUSES))
 
     def _roots_of_file(self, reader: str, path: str) -> Sequence[str]:
-        writer = self._context.workspace.index.writer(self._context.files.locate(path)) if path else ""
+        writer = self._root.workspace.index.writer(self._root.files.locate(path)) if path else ""
         if writer == reader:
             return ()
         if keys := self._switched.pop(writer, None):
-            old, new = map(self._context.actions.run, keys)
+            old, new = map(self._actions.run, keys)
             if old and new:
-                self._inherited[writer] = self._roots(writer, differences(old, new, self._name))
+                self._inherited[writer] = self._roots(writer, differences(old, new, self._label))
         return self._lines[writer].roots if writer in self._telling else self._inherited.get(writer, ())

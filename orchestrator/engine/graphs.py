@@ -3,21 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from orchestrator.context import Context
 from orchestrator.engine import preview
+from orchestrator.engine.children import Children
 from orchestrator.engine.clean_steps import CleanSteps
+from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.regeneration import Regeneration
 from orchestrator.engine.steps import Steps
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors.shims import programs
-from orchestrator.executors.shims.nesting import Nested
 from orchestrator.executors.shims.shim_server import Answer, Call
 from orchestrator.rules import cuda
 from orchestrator.rules.cmake_cache import cache_entries
-from orchestrator.rules.manifest import load
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.workspace.database import scope_of
+from orchestrator.workspace.workspace import Workspace
 
 _MAX_PASSES = 8
 _MAX_DEPTH = 16
@@ -32,24 +32,24 @@ async def run(build: ManifestBuild, made_from: Mapping[str, str], parent: int | 
 
     One pass is enough unless a generator turns out to write what a step, already settled, had read.
     """
-    context, first = build.context, build.manifest.first_steps()
+    engine, first = build.engine, build.manifest.first_steps()
     steps = Steps(build, run_nested, first or None)
 
     async def run_pass() -> None:
         await build.costing.prepare(steps.wanted)
-        if not await context.run_graph(steps, context.request.keep_going, parent):
+        if not await engine.run_graph(steps, engine.root.request.keep_going, parent):
             raise _summarised(steps.failures)
 
     try:
         if first:
             await run_pass()
-            if any(context.files.digest(path) != digest for path, digest in made_from.items()):
+            if any(engine.root.files.digest(path) != digest for path, digest in made_from.items()):
                 raise ManifestOutdatedError
             steps = Steps(build, run_nested)
         for _ in range(_MAX_PASSES):
             await run_pass()
             if not (outdated := await steps.first_outdated()):
-                return cuda.remember(context, build.manifest, build.clean_steps.architectures.values())
+                return cuda.remember(engine.root, build.manifest, build.clean_steps.architectures.values())
             steps = Steps(build, run_nested)
     finally:
         build.count_unchecked(steps.unreached())
@@ -57,60 +57,66 @@ async def run(build: ManifestBuild, made_from: Mapping[str, str], parent: int | 
     raise OrchError(f"generators keep rewriting what {outdated} reads", "Declare the missing dependencies.")
 
 
-async def run_nested(outer: Context, call: Call, nested: Nested) -> Answer:
-    request, workspace = outer.request, outer.workspace
-    environment = replace(request.environment, variables=programs.of_caller(outer, call.variables))
+async def run_nested(outer: Engine, children: Children, call: Call) -> Answer:
+    """Answers a command's call of ninja."""
+    request, workspace = outer.root.request, outer.root.workspace
+    if outer.root.files.locate(call.folder).partition("/")[0] not in ("src", "build"):
+        text = f"ninja builds {call.folder} on the coordinator, uncached: it is outside the workspace."
+        outer.recorder.note(text, warning=True)
+        return Answer(None)
+    environment = replace(request.environment, variables=programs.of_caller(outer.root, call.variables))
     request = replace(request, environment=environment, keep_going=request.keep_going or call.keep_going)
-    context = replace(outer, request=request, depth=outer.depth + 1)
-    build = None
+    root = outer.root.nested(request)
     try:
-        if context.depth > _MAX_DEPTH:
+        if root.depth > _MAX_DEPTH:
             raise OrchError(
                 f"ninja calls itself more than {_MAX_DEPTH} deep", "Mend the command that calls it."
             )
-        manifest = await in_thread(load, context.files, call.folder, call.manifest)
+        manifest = await in_thread(outer.caches.manifests.load, root.files, call.folder, call.manifest)
         workspace.manifests[call.folder] = manifest
-        regeneration = Regeneration(context.files, manifest, call.regenerated)
+        regeneration = Regeneration(root.files, manifest, call.regenerated)
         if step := await in_thread(regeneration.due):
             return regeneration.by(step)
-        made_from = regeneration.made_from()
-        closure = manifest.closure(call.targets)
-        home = cache_entries(context, call.folder).get("CMAKE_HOME_DIRECTORY") if request.cuda else ""
-        if home == f"{context.root}/{context.project}":
-            cuda.require_in(context, manifest)
-        workspace.forget_steps(manifest.outdated(workspace))
-        nested.folders.add(call.folder)
-        if nested.restore:
-            await nested.restore([manifest.name(step) for step in closure])
-        build = ManifestBuild(context, CleanSteps(workspace.index, manifest, closure))
-        build.paths.update(manifest.configure_inputs)
-        if request.dry_run:
-            await preview.of_manifest(build)
-            raise preview.Stop
-        await run(build, made_from, nested.parent)
+        count = await _build_nested(replace(outer, root=root), children, call, regeneration)
     except ManifestOutdatedError:
         return regeneration.by(manifest.regenerating[-1])
     except ClusterError:
         raise
     except OrchError as error:
-        nested.failure = error
+        children.failure = error
         return Answer(1, f"build stopped: {error.cause}")
+    return Answer(0, f"Orch has settled {count:,} steps.")
+
+
+async def _build_nested(engine: Engine, children: Children, call: Call, regeneration: Regeneration) -> int:
+    root, workspace, manifest = engine.root, engine.root.workspace, regeneration.manifest
+    made_from, closure = regeneration.made_from(), manifest.closure(call.targets)
+    home = cache_entries(root, call.folder).get("CMAKE_HOME_DIRECTORY") if root.request.cuda else ""
+    if home == f"{root.path}/{root.project}":
+        cuda.require_in(root, manifest)
+    workspace.forget_steps(manifest.outdated(workspace))
+    names = [manifest.name(step) for step in closure if not manifest.is_inert(step)]
+    children.folders.add(call.folder)
+    children.paths.update(manifest.configure_inputs, manifest.sources)
+    if children.restore:
+        await children.restore(names)
+    build = ManifestBuild(engine, CleanSteps(workspace.index, manifest, closure), children)
+    try:
+        if root.request.dry_run:
+            await preview.of_manifest(build)
+            raise preview.Stop
+        await run(build, made_from, children.parent)
     finally:
-        if build:
-            records = workspace.database.records
-            inner = (records[name].scopes for name in build.settled if name in records)
-            nested.scopes.update([manifest.scope], *inner)
-            nested.steps.update(build.settled)
-            nested.paths |= build.paths
-            nested.volatile |= build.volatile
-    return Answer(0, f"Orch has settled {len(build.settled):,} steps.")
+        records = workspace.database.records
+        children.scopes.update([manifest.scope], *(records[name].scopes for name in names if name in records))
+    return len(names)
 
 
-def forget_orphans(context: Context) -> None:
+def forget_orphans(workspace: Workspace) -> None:
     """Nested builds go when no step is left that starts them."""
-    records = context.workspace.database.records
+    records = workspace.database.records
     alive = {""}.union(*(record.scopes for name, record in records.items() if not scope_of(name)))
-    context.workspace.forget_steps(name for name in records if scope_of(name) not in alive)
+    workspace.forget_steps(name for name in records if scope_of(name) not in alive)
 
 
 def _summarised(failures: list[OrchError]) -> OrchError:

@@ -1,17 +1,15 @@
 """Finds the dependencies that a manifest fails to declare, so that they cannot cause a stale result."""
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 from orchestrator.action.observations import Contents
-from orchestrator.context import Context
+from orchestrator.action.reads import parsed, paths_read
 from orchestrator.ninja.model import Step
 from orchestrator.rules.manifest import Manifest, upstream
-from orchestrator.sandbox.symptoms import without_colours
+from orchestrator.store.tree import FOLDER
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import basename
-
-_NOT_FOUND = re.compile(r"fatal error: (?:(.+): No such file or directory|'(.+)' file not found)")
 
 Writers = dict[Step, str]  # each with a file that it writes
 
@@ -19,9 +17,9 @@ Writers = dict[Step, str]  # each with a file that it writes
 class Ordering:
     """Serves one pass over a graph."""
 
-    def __init__(self, context: Context, manifest: Manifest, settled: Iterable[int]) -> None:
-        self._files = context.files
-        self._index = context.workspace.index
+    def __init__(self, root: ExecutionRoot, manifest: Manifest, settled: Iterable[int]) -> None:
+        self._files = root.files
+        self._index = root.workspace.index
         self._manifest = manifest
         self._added: dict[int, set[int]] = {}
         self._discovered: dict[str, Step] = {}
@@ -43,7 +41,7 @@ class Ordering:
         writers: Writers = {}
         for each in contents:
             if (known := self._writers.get(each)) is None:
-                known = self._writers[each] = self._writers_of(each.group.paths)
+                known = self._writers[each] = self._writers_of(paths_read(each.group.paths))
             if known:
                 writers |= known
         return self._unordered(step, writers)
@@ -83,16 +81,24 @@ class Ordering:
             self._added.setdefault(step.index, set()).update(waits)
         return waits
 
+    def _is_missing(self, path: str) -> bool:
+        place = self._files.locate(path)
+        return bool(place) and self._index.entries.get(place) != FOLDER
+
     def excuse(
-        self, step: Step, output: str, reads: Iterable[str], changed_meanwhile: Collection[str]
+        self, step: Step, reads: Collection[str], changed_meanwhile: Collection[str]
     ) -> tuple[int, ...] | None:
         """If a compile may have failed only because it ran too early: the steps to wait for, perhaps none."""
-        if waits := self.wait_for_all(step, self.unordered(step, reads)):
+        if waits := self.wait_for_all(step, self.unordered(step, paths_read(reads))):
             return waits
-        if not (missing := _NOT_FOUND.search(without_colours(output))):
+        if any(
+            read.startswith("/") for read in reads
+        ):  # It got as far as its depfile, so it missed no header.
             return None
-        name = basename(missing[1] or missing[2])
-        if name in map(basename, changed_meanwhile):
+        found = set(map(basename, paths_read(reads)))
+        missed = {basename(path) for _, path in parsed(reads) if self._is_missing(path)} - found
+        missed -= set(map(basename, step.outputs))
+        if not missed.isdisjoint(map(basename, changed_meanwhile)):
             return ()
-        makers = [maker.index for path, maker in self._manifest.by_output.items() if basename(path) == name]
+        makers = [maker.index for path, maker in self._manifest.by_output.items() if basename(path) in missed]
         return self._wait_for(step, makers) or self._wait_for(step, self.generating) or None

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
-from orchestrator.context import Context
 from orchestrator.engine.manifest_build import ManifestBuild
+from orchestrator.executors.workers import Workers
+from orchestrator.observe.recorder import Recorder
 from orchestrator.rules import cuda
 from orchestrator.rules.plan import Plan
 from orchestrator.sandbox.threads import in_thread
@@ -22,7 +23,7 @@ class Stop(Exception):
 
 
 async def of_manifest(build: ManifestBuild) -> None:
-    context, manifest = build.context, build.manifest
+    engine, manifest = build.engine, build.manifest
     tally: dict[str, Counter[str]] = defaultdict(Counter)
     runs: list[tuple[Run, float] | None] = [None] * len(manifest.steps)
     await build.costing.prepare(build.clean_steps.wanted)
@@ -35,7 +36,7 @@ async def of_manifest(build: ManifestBuild) -> None:
     ).static_order():
         if manifest.is_inert(step := manifest.steps[index]):
             continue
-        plan = await build.planner.plan(step, None)
+        plan = await build.plan(step)
         architectures.update(plan.architectures)
         outcome = await _outcome(build, plan) if changing.isdisjoint(plan.inputs) else "ran"
         tally[plan.stage][outcome] += 1
@@ -45,21 +46,21 @@ async def of_manifest(build: ManifestBuild) -> None:
             plans.append(plan)
             runs[index] = (await build.run_of(plan), nodes[index].seconds)
     plans.sort(key=lambda plan: -nodes[plan.step.index].seconds)
-    seconds = await in_thread(simulate, nodes, runs, manifest.graph.pools, context.fleet.places())
-    cuda.report(context, architectures)
-    context.recorder.preview = Preview(
+    seconds = await in_thread(simulate, nodes, runs, manifest.graph.pools, engine.fleet.places())
+    engine.recorder.architectures = cuda.in_order(architectures)
+    engine.recorder.preview = Preview(
         {stage: Counts(**tally[stage]) for stage in STAGES if stage in tally},
         _homebound(plans),
-        _fitness(context, plans),
+        _fitness(engine.fleet, plans),
         seconds if math.isfinite(seconds) else 0,
-        partial=bool(context.depth) or manifest.may_nest(),
+        partial=bool(engine.root.depth) or manifest.may_nest(),
     )
 
 
-def of_nothing(context: Context) -> None:
+def of_nothing(recorder: Recorder) -> None:
     """The project's own command was current, or ended with no call of ninja."""
-    stages = Counter(context.made.settled.values())
-    context.recorder.preview = Preview({stage: Counts(current=stages[stage]) for stage in stages})
+    stages = Counter(recorder.stages.values())
+    recorder.preview = Preview({stage: Counts(current=stages[stage]) for stage in stages})
 
 
 async def _outcome(build: ManifestBuild, plan: Plan) -> str:
@@ -67,9 +68,9 @@ async def _outcome(build: ManifestBuild, plan: Plan) -> str:
     keys, up_to_date = build.keys, build.up_to_date
     command = keys.command(plan)
     if (reads := up_to_date.last_reads(plan.name)) is not None:
-        action = await keys.prepared_action(plan, reads, command)
-        if up_to_date.is_current(plan, action):
-            keys.settle(plan, action)
+        key = await keys.prepared_key(plan, reads, command)
+        if up_to_date.is_current(plan, key):
+            keys.settle(plan, key, is_volatile=False)
             return "current"
     return "cached" if await anext(up_to_date.cached(plan, command), None) else "ran"
 
@@ -92,22 +93,22 @@ def _why(plan: Plan) -> str:
     return "a generator may read and write anywhere in the workspace"
 
 
-def _fitness(context: Context, plans: Sequence[Plan]) -> tuple[Fitness, ...]:
+def _fitness(fleet: Workers, plans: Sequence[Plan]) -> tuple[Fitness, ...]:
     wanted = {(plan.toolchain.name, plan.need) for plan in plans if plan.toolchain and plan.source}
     return tuple(
-        Fitness(worker.name, name, _problem(context, worker, name, need))
+        Fitness(worker.name, name, _problem(fleet, worker, name, need))
         for name, need in sorted(wanted, key=lambda pair: pair[0])
         if need is not Need.COORDINATOR
-        for worker in context.fleet.workers()
+        for worker in fleet.workers()
     )
 
 
-def _problem(context: Context, worker: Worker, toolchain: str, need: Need) -> str:
+def _problem(fleet: Workers, worker: Worker, toolchain: str, need: Need) -> str:
     if worker.draining:
         return "is leaving"
     if need is not Need.COMPILER and not worker.installs_cuda and not worker.cuda:
         return "takes no CUDA jobs"
-    needs_its_own = need is Need.CUDA and context.fleet.is_remote(worker.name)
+    needs_its_own = need is Need.CUDA and fleet.is_remote(worker.name)
     if needs_its_own and toolchain.partition(" with ")[0] not in worker.toolkits:
         return f"has {', '.join(worker.toolkits) or 'no nvcc'}"
     found = (

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from orchestrator.context import Context
+from orchestrator.action.model import Result, Status
 from orchestrator.errors import ClusterError
-from orchestrator.executors.attempts import Dropped, Result
+from orchestrator.executors.workers import Workers
+from orchestrator.observe.recorder import Recorder
 from orchestrator.rules.plan import Plan
 from orchestrator.schedule.protocol import Need
 from orchestrator.units import size
@@ -14,44 +15,45 @@ _WORKERS_NAMED = 20
 
 
 class Refusals:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, fleet: Workers, recorder: Recorder) -> None:
+        self._fleet = fleet
+        self._recorder = recorder
         self._reasons: dict[str, dict[str, str]] = defaultdict(dict)  # by proof, then by worker
         self._peaks: dict[str, int] = {}  # of the steps that have run out of memory
         self._killed_at: dict[str, int] = {}  # the most that those held which got SIGKILL
 
-    def take(self, plan: Plan, attempt: Attempt, result: Result | Dropped) -> None:
-        if isinstance(result, Dropped) and result.starved:
-            self._peaks[plan.name] = max(result.starved.peak, attempt.reserved)
-            if result.starved.killed:
-                self._killed_at[plan.name] = max(result.starved.peak, self._killed_at.get(plan.name, 0))
+    def take(self, plan: Plan, attempt: Attempt, result: Result) -> None:
+        if result.status in (Status.KILLED, Status.EVICTED):
+            self._peaks[plan.name] = max(result.peak, attempt.reserved)
+            if result.status is Status.KILLED:
+                self._killed_at[plan.name] = max(result.peak, self._killed_at.get(plan.name, 0))
             else:
                 self._killed_at.pop(plan.name, None)
         elif attempt.worker:
             self._take_proof(plan, attempt.worker, result)
             self._take_fault(attempt.worker, result)
 
-    def _take_fault(self, worker: str, result: Result | Dropped) -> None:
-        if isinstance(result, Result):
-            self._context.fleet.note_fault(worker, "")
-        elif result.fault and not result.differs and self._context.fleet.note_fault(worker, result.reason):
-            self._context.recorder.note(
+    def _take_fault(self, worker: str, result: Result) -> None:
+        if result.succeeded or result.failed:
+            self._fleet.note_fault(worker, "")
+        elif result.status is Status.WORKER_FAULT and self._fleet.note_fault(worker, result.reason):
+            self._recorder.note(
                 f"{worker} keeps failing its jobs, and is set aside. `orch workers` says why.", warning=True
             )
 
-    def _take_proof(self, plan: Plan, worker: str, result: Result | Dropped) -> None:
+    def _take_proof(self, plan: Plan, worker: str, result: Result) -> None:
         name, reasons = plan.toolchain.name if plan.toolchain else "", self._reasons[plan.proof]
-        if isinstance(result, Dropped) and result.differs and worker not in reasons:
+        if result.status is Status.WORKER_DIFFERS and worker not in reasons:
             reasons[worker] = result.reason
-            self._context.fleet.note_proof(worker, name, result.reason)
-            self._context.recorder.note(f"{worker} gets no {name} compiles: {result.reason}.", warning=True)
-        elif isinstance(result, Result) and worker not in reasons:
-            self._context.fleet.note_proof(worker, name, "")
+            self._fleet.note_proof(worker, name, result.reason)
+            self._recorder.note(f"{worker} gets no {name} compiles: {result.reason}.", warning=True)
+        elif (result.succeeded or result.failed) and worker not in reasons:
+            self._fleet.note_proof(worker, name, "")
 
     def explain(self, plan: Plan, patience: float) -> ClusterError:
         needs, workers = (
             plan.toolchain.name if plan.toolchain else "a compiler",
-            self._context.fleet.workers(),
+            self._fleet.workers(),
         )
         peak = self._peaks.get(plan.name, 0)
         if (held := self._killed_at.get(plan.name, peak)) < peak / 2:
@@ -66,7 +68,7 @@ class Refusals:
             cause = f"{plan.label} ran out of memory with the coordinator's {size(peak)} to itself"
             return ClusterError(cause, "Free some, or run the coordinator on a larger machine.")
         if patience:
-            self._context.recorder.note(f"Waiting up to {patience:g} s for a worker with {needs}.")
+            self._recorder.note(f"Waiting up to {patience:g} s for a worker with {needs}.")
         rows = [
             ("needs", needs + ", perhaps far more: it was stopped there" * bool(peak)),
             *((worker.name, self._why(plan, worker)) for worker in workers[:_WORKERS_NAMED]),
@@ -79,7 +81,7 @@ class Refusals:
             return ClusterError(cause, "Start one with the `orch worker` line that the coordinator printed.")
         if not peak:
             return ClusterError(cause, "Start a matching worker, or pin `toolchain` in orch.toml.")
-        if self._context.fleet.is_remote(workers[0].name):
+        if self._fleet.is_remote(workers[0].name):
             return ClusterError(cause, "Start a worker with a larger --memory, or split the source.")
         return ClusterError(cause, "Raise ORCH_MEMORY if the machine has more, or split the source.")
 

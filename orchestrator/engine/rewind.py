@@ -3,15 +3,20 @@
 Without this, a patch would be applied twice, and a file that a script stops copying would stay.
 """
 
-from collections.abc import Container, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from orchestrator.context import Context
+from orchestrator.action.observations import Fact
+from orchestrator.action.reads import parsed
+from orchestrator.executors.executor import Rewound
 from orchestrator.rules.manifest import Manifest
 from orchestrator.rules.plan import Plan
 from orchestrator.store.tree import FOLDER, Entry, Kind
-from orchestrator.workspace.database import Record, scope_of
+from orchestrator.workspace.database import scope_of
+from orchestrator.workspace.execution_root import ExecutionRoot
+from orchestrator.workspace.file_view import FileView
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
 
 
@@ -21,19 +26,22 @@ class Earlier(NamedTuple):
 
 
 class Rewind:
-    def __init__(self, context: Context, manifest: Manifest) -> None:
-        self._files = context.files
-        self._workspace = context.workspace
-        self._index = context.workspace.index
-        self._records = context.workspace.database.records
+    def __init__(self, root: ExecutionRoot, manifest: Manifest) -> None:
+        self._files = root.files
+        self._workspace = root.workspace
+        self._index = root.workspace.index
+        self._records = root.workspace.database.records
         self._manifest = manifest
         self._overwriters: dict[str, str] = {}  # also of files that are gone, which have no owner
+        self._callers: dict[str, set[str]] = defaultdict(set)  # by scope: the steps that ask ninja for it
         for name, record in self._records.items():
-            if record.under:
-                self.note(name, record)
+            if record.under or record.scopes:
+                self.note(name, record.under, record.scopes)
 
-    def note(self, name: str, record: Record) -> None:
-        self._overwriters.update(dict.fromkeys(record.under, name))
+    def note(self, name: str, replaced: Iterable[str], scopes: Iterable[str]) -> None:
+        self._overwriters.update(dict.fromkeys(replaced, name))
+        for scope in scopes if name in self._manifest.by_name else ():
+            self._callers[scope].add(name)
 
     def forget_unwanted(self, wanted: Container[int]) -> None:
         """A target that is not asked for, such as `format`, must leave no edit behind."""
@@ -41,36 +49,62 @@ class Rewind:
         self._workspace.forget_steps(
             name
             for name, record in self._records.items()
-            if record.under and not record.stateful and not scope_of(name)
+            if record.under and not record.moved_head and not scope_of(name)
             if name not in steps or steps[name].index not in wanted
         )
 
-    def seen_by(self, plan: Plan, place: str) -> Entry | None:
-        """A file as it was before any step that comes after this one edited it."""
-        return self._before_later_steps(plan, place).entry
+    def seen_by(self, plan: Plan, place: str, fact: str) -> Entry | None:
+        """What the step is sure to find. An unordered step's file counts only if it was read."""
+        if place not in self._index.owners and place not in self._overwriters:
+            return self._index.entries.get(place)
+        entry, owner = self._before_later_steps(plan, place)
+        if writer := self._manifest.by_name.get(owner):
+            is_unordered = fact == Fact.CONTENT and owner != plan.name and not self._is_later(plan, owner)
+            is_there = is_unordered or self._manifest.follows(plan.step.index, writer.index)
+        else:
+            callers = [self._manifest.by_name[name].index for name in self._callers.get(scope_of(owner), ())]
+            is_there = not callers or any(self._manifest.follows(plan.step.index, each) for each in callers)
+        return entry if is_there else self._workspace.base(place)
 
-    def listed_by(self, plan: Plan, folder: str) -> list[str]:
-        """What a step is sure to find in a folder: not its own files, nor those of unordered steps."""
-
-        def is_there(place: str) -> bool:
-            entry, owner = self._before_later_steps(plan, place)
-            writer = self._manifest.by_name.get(owner)
-            precedes = bool(writer and self._manifest.follows(plan.step.index, writer.index))
-            return bool(entry) and (precedes or bool(self._workspace.base(place)))
-
+    def children(self, folder: str) -> set[str]:
+        """With those that a step has deleted."""
         deleted = (place for place in self._overwriters if place.rpartition("/")[0] == folder)
-        return sorted(filter(is_there, {*self._index.children(folder), *deleted}))
+        return {*self._index.children(folder), *deleted}
 
-    def changes(self, plan: Plan, reads: Iterable[str], unchanged: bool) -> dict[str, Earlier]:
-        """What to put back before the step runs. It is all or nothing: a stamp may stand for a patch.
+    def before(self, plan: Plan, reads: Collection[str], unchanged: bool) -> Rewound:
+        """A step that runs every time keeps its files, as its own cache, while its key is `unchanged`."""
+        if plan.pure or not (record := self._records.get(plan.name)):
+            return Rewound()
+        made, edited = self.of_later_steps(plan, reads)
+        if record.moved_head or (unchanged and not (record.under or record.mode.rewinds or edited)):
+            return Rewound({}, made, keeps_files=True)
+        versions = self._versions(plan, edited)
+        return Rewound(versions, [place for place in made if place not in versions])
 
-        A step that runs every time keeps its files while its key is `unchanged`, as a cache of its own work.
-        """
-        record = self._records.get(plan.name)
-        if plan.pure or not record or record.stateful or (unchanged and not record.under):
-            return {}
+    def of_later_steps(self, plan: Plan, reads: Collection[str]) -> tuple[list[str], list[str]]:
+        """Of the files that it looks at: those that later steps have made, and those that they edited."""
+        made, edited, needed = set(), set(), self._output_folders(plan)
+        for fact, path in parsed(reads):
+            top = self._files.locate(path)
+            for place in self.children(top) if top and fact == Fact.NAMES else [top]:
+                if not place or not self._is_later(plan, writer := self._writer(place)):
+                    continue
+                if place not in self._records[writer].under:
+                    made.add(place)
+                elif fact in (Fact.CONTENT, Fact.SIZE) or place not in self._index.entries:
+                    edited.add(place)
+        hidden = (
+            place
+            for place in made - needed
+            if all(self._is_later(plan, self._index.writer(below)) for below in self._index.below(place))
+        )
+        return sorted(hidden), sorted(edited)
+
+    def _versions(self, plan: Plan, edited: Iterable[str]) -> dict[str, Earlier]:
+        """What to put back before the step runs. It is all or nothing: a stamp may stand for a patch."""
+        record = self._records[plan.name]
         undo, written = {}, set(record.written)
-        for place in written.union(record.under, self._files.places((*reads, *plan.inputs))) - {""}:
+        for place in written.union(record.under, edited, self._files.places(plan.inputs)) - {""}:
             earlier = self._before_later_steps(plan, place)
             if earlier.owner == plan.name or (place in written and self._is_later(plan, self._writer(place))):
                 earlier = self._before(plan.name, place)
@@ -83,14 +117,15 @@ class Rewind:
                 if place not in undo and self._is_later(plan, self._index.writer(place)):
                     undo[place] = Earlier(None, UPLOAD)
         undo.update(dict.fromkeys(record.clones, Earlier(None, UPLOAD)))
-        needed = {
-            str(up) for path in plan.outputs for up in PurePosixPath(self._files.relative(path)).parents
-        }
+        needed = self._output_folders(plan)
         for place in sorted(undo, reverse=True):
             goes = self._index.entries.get(place) == FOLDER and undo[place].entry != FOLDER
             if goes and (place in needed or any(below not in undo for below in self._index.children(place))):
                 del undo[place]
         return undo
+
+    def _output_folders(self, plan: Plan) -> set[str]:
+        return {str(up) for path in plan.outputs for up in PurePosixPath(self._files.relative(path)).parents}
 
     def _before_later_steps(self, plan: Plan, place: str) -> Earlier:
         state = Earlier(
@@ -122,3 +157,18 @@ class Rewind:
         return Earlier(
             self._workspace.base(place), CONFIGURE if place in self._workspace.configured else UPLOAD
         )
+
+
+class StepView(FileView):
+    """The files as a fresh build would have them when it comes to a generator."""
+
+    def __init__(self, root: ExecutionRoot, rewind: Rewind, plan: Plan) -> None:
+        super().__init__(root)
+        self._rewind = rewind
+        self._plan = plan
+
+    def entry(self, place: str, fact: str) -> Entry | None:
+        return self._rewind.seen_by(self._plan, place, fact)
+
+    def _children(self, folder: str) -> Iterable[str]:
+        return self._rewind.children(folder)

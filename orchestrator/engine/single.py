@@ -1,20 +1,20 @@
-"""Runs one task as a graph of its own, so that it takes a slot like any other step."""
+"""Runs a step that is in no manifest, such as configure, as a graph of its own. So it takes a slot too."""
 
 import math
-import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
 
-from orchestrator.context import Context
+from orchestrator.action.model import Action, Mode, Result, Status
+from orchestrator.engine.children import Children
+from orchestrator.engine.engine import Engine
 from orchestrator.errors import ClusterError, OrchError
-from orchestrator.executors.attempts import Dropped
+from orchestrator.executors.executor import RunOptions
 from orchestrator.observe.accounts import MOST_CAUSES, Line
+from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox import overlay, symptoms
-from orchestrator.sandbox.process import Finished, Launch
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.schedule.protocol import (
     DEVICES,
@@ -24,6 +24,7 @@ from orchestrator.schedule.protocol import (
     Need,
     Node,
     Outcome,
+    Recheck,
     Refused,
     Retry,
     Run,
@@ -34,78 +35,78 @@ from orchestrator.store.folders import remove
 from orchestrator.wire.messages import Attempt
 
 _DOWNLOADS = Retry(attempts=3, wait=3, give_up_after=math.inf)
-_STORED_FILE = re.compile(r"\['(?:file|executable)', '([0-9a-f]{64})'")
+
+
+class AttemptDroppedError(Exception):
+    """Ends an attempt that says nothing about its step."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
 
 
 @dataclass
 class Task:
+    """One attempt of such a step. It may run several actions, which share its layer."""
+
+    engine: Engine
     attempt: int
     worker: str
     layer: Path
-    ran: list[Finished] = field(default_factory=list)
+    mode: Mode
+    listener: Callable[[bytes], None]
+    results: list[Result] = field(default_factory=list)
+    reads: set[str] = field(default_factory=set)  # Add to it what Orch's own code relies on.
+    reported: list[Result] = field(default_factory=list)
     failed_command: str = ""
     folder: str = ""  # where that ran, if it matters
     downloads: bool = False  # Set it if a failed download is worth another attempt.
-    dropped: Dropped | None = None  # Set it if the worker is at fault.
-    listener: Callable[[bytes], None] = lambda _: None
 
-    def heard(self, launch: Launch) -> Launch:
-        """Watchers see its latest line."""
-        return replace(launch, listener=self.listener)
+    @property
+    def scratch(self) -> Path:
+        return self.layer / "scratch"
 
-    def check(self, finished: Finished, command: str, cause: str, remedy: str = "") -> None:
+    @property
+    def scratch_seen_at(self) -> str:
+        return self.engine.root.sandbox.scratch_of(self.layer)
+
+    async def run(
+        self, action: Action, options: RunOptions | None = None, children: Children | None = None
+    ) -> Result:
+        options = replace(options or RunOptions(), layer=self.layer, mode=self.mode, listener=self.listener)
+        result = await self.engine.executor.run(action, options)
+        if result.status is Status.NEEDS_MODE:
+            raise AttemptDroppedError(result)
+        if children and result.succeeded:
+            result = await children.joined(self.engine.root, "", result)
+        self.results.append(result)
+        self.reads.update(result.observed)
+        return result
+
+    def check(self, result: Result, command: str, cause: str, remedy: str = "") -> None:
         """Keeps a command's output for the log, and raises if it failed."""
-        self.ran.append(finished)
-        if finished.status:
+        self.reported.append(result)
+        if not result.succeeded:
             self.failed_command = command
             raise OrchError(cause, remedy or "Its output is above, and in `orch logs`.")
 
 
 async def run_single(
-    context: Context,
+    engine: Engine,
     stage: str,
     label: str,
     causes: Sequence[str],
     run: Callable[[Task], Awaitable[None]],
+    mode: Mode,
     need: Need = Need.COORDINATOR,
 ) -> None:
     """Raises what `run` does."""
-    step = _SingleStep(context, Attempt("", label, stage), causes[:MOST_CAUSES], run, need)
-    if not await context.run_graph(step, False, None):
+    step = _SingleStep(engine, Attempt("", label, stage), causes[:MOST_CAUSES], run, mode, need)
+    if not await engine.run_graph(step, False, None):
         raise step.error
 
 
-async def once(
-    context: Context,
-    stage: str,
-    label: str,
-    key: str,
-    make: Callable[[Task], Awaitable[Any]],
-    need: Need = Need.COORDINATOR,
-) -> Any:
-    """`make`'s value, as JSON gives it back. It runs unless it last succeeded with this key."""
-    workspace, name = context.workspace, f"{stage} {label}"
-    last_key, value = workspace.database.fact(name, ("", None))
-    if last_key == key and not workspace.blobs.find_missing(_STORED_FILE.findall(repr(value))):
-        count_current(context, stage, label)
-        return value
-
-    async def run(task: Task) -> None:
-        made = await make(task)
-        if not task.dropped:
-            workspace.database.put_fact(name, (key, made))
-
-    cause = (
-        "what goes into the package, or its settings, changed"
-        if last_key
-        else "first run in this workspace: packages are not cached"
-    )
-    await run_single(context, stage, label, [cause], run, need)
-    return workspace.database.fact(name)[1]
-
-
-def count_current(context: Context, stage: str, label: str) -> None:
-    context.recorder.count(stage, _name(stage, label), "current")
+def count_current(recorder: Recorder, stage: str, label: str) -> None:
+    recorder.count(stage, _name(stage, label), "current")
 
 
 def _name(stage: str, label: str) -> str:
@@ -115,12 +116,14 @@ def _name(stage: str, label: str) -> str:
 
 @dataclass
 class _SingleStep:
-    context: Context
+    engine: Engine
     subject: Attempt
     causes: Sequence[str]
     run: Callable[[Task], Awaitable[None]]
+    mode: Mode
     need: Need
     error: OrchError = field(default_factory=lambda: ClusterError("the step was lost", "Submit again."))
+    refusal: str = ""
     nodes: Sequence[Node] = (Node(seconds=1),)
     wanted: Sequence[int] = (0,)
 
@@ -132,53 +135,66 @@ class _SingleStep:
         return Run(self.need, _DOWNLOADS)
 
     async def attempt(self, start: Start) -> Outcome:
-        recorder, started = self.context.recorder, time.monotonic()
+        recorder, started, reason = self.engine.recorder, time.monotonic(), ""
         worker = "" if self.need is Need.COORDINATOR else start.place.removesuffix(DEVICES)
         attempt = replace(self.subject, id=str(start.attempt), worker=worker, number=start.number)
         recorder.started(attempt)
-        task, reason = Task(start.attempt, worker, overlay.create(self.context.workspace.scratch)), ""
+        layer = overlay.create(self.engine.root.workspace.scratch)
         try:
             with recorder.activity(f"{attempt.stage} {attempt.step}") as activity:
-                task.listener = activity.hear
-                await self.run(task)
+                await self.run(
+                    task := Task(self.engine, start.attempt, worker, layer, self.mode, activity.hear)
+                )
+        except AttemptDroppedError as dropped:
+            return self._drop(attempt, dropped.result)
         except OrchError as error:
-            self.error, reason = error, task.ran[-1].reason if task.failed_command else "see the error"
+            self.error, reason = error, task.reported[-1].reason if task.failed_command else "see the error"
         except BaseException:
             recorder.finished(replace(attempt, outcome="dropped", reason="stopped"))
             raise
         finally:
-            await in_thread(remove, task.layer)
-        if task.dropped:
-            self.error = ClusterError(f"{worker} cannot run {attempt.step}: {task.dropped.reason}")
-            fault = "" if task.dropped.differs else "lost"
-            recorder.finished(replace(attempt, outcome="dropped", reason=task.dropped.reason, fault=fault))
-            return Refused() if task.dropped.differs else Lost()
-        seconds = time.monotonic() - started - sum(finished.waited for finished in task.ran)
-        output = "".join(finished.output for finished in task.ran)
+            await in_thread(remove, layer)
+        seconds = time.monotonic() - started - sum(result.waited for result in task.results)
+        return self._end(replace(attempt, seconds=seconds, reason=reason), task)
+
+    def _drop(self, attempt: Attempt, result: Result) -> Outcome:
+        fault = "lost" if result.status is Status.WORKER_FAULT else ""
+        self.engine.recorder.finished(replace(attempt, outcome="dropped", reason=result.reason, fault=fault))
+        if result.status is Status.NEEDS_MODE:
+            self.mode = result.mode
+            return Recheck(())
+        self.refusal = f"{attempt.worker} cannot run {attempt.step}: {result.reason}"
+        self.error = ClusterError(self.refusal)
+        return Lost() if fault else Refused()
+
+    def _end(self, attempt: Attempt, task: Task) -> Outcome:
+        recorder, output = self.engine.recorder, "".join(result.output for result in task.reported)
         if attempt.stage != "verify":  # That runs outside the workspace, so its paths stay.
-            output = self.context.for_user(output)
-        outcome = "failed" if reason else "ran"
-        may_retry = task.downloads and task.failed_command and start.number < _DOWNLOADS.attempts
-        if may_retry and symptoms.download_failed(task.ran[-1].output):
-            outcome, reason = "retried", "a download failed"
-        peak = max((finished.peak for finished in task.ran), default=0)
+            output = self.engine.root.for_user(output)
         attempt = replace(
-            attempt, outcome=outcome, seconds=seconds, output=output, reason=reason, memory=peak
+            attempt,
+            outcome="failed" if attempt.reason else "ran",
+            output=output,
+            memory=max((result.peak for result in task.results), default=0),
+            command=task.failed_command,
+            folder=task.folder if attempt.reason else "",
         )
-        recorder.finished(replace(attempt, command=task.failed_command, folder=task.folder * bool(reason)))
-        if outcome == "retried":
+        may_retry = task.downloads and task.failed_command and attempt.number < _DOWNLOADS.attempts
+        if may_retry and symptoms.download_failed(task.reported[-1].output):
+            recorder.finished(replace(attempt, outcome="retried", reason="a download failed"))
             return Failed()
-        name = _name(attempt.stage, attempt.step)
+        recorder.finished(attempt)
+        name, causes = _name(attempt.stage, attempt.step), self.causes
         recorder.accounts[name] = Line(
             attempt.step,
             attempt.stage,
-            outcome=outcome,
-            seconds=seconds,
-            causes=self.causes,
-            roots=self.causes,
+            outcome=attempt.outcome,
+            seconds=attempt.seconds,
+            causes=causes,
+            roots=causes,
         )
-        recorder.count(attempt.stage, name, outcome)
-        return Failed(final=True) if reason else Done()
+        recorder.count(attempt.stage, name, attempt.outcome)
+        return Failed(final=True) if attempt.reason else Done()
 
     def failed(self, step: int, final: bool) -> None:
         """`attempt` has reported it."""
@@ -189,8 +205,8 @@ class _SingleStep:
     def stranded(self, step: int, patience: float) -> OrchError:
         """Only one that needs a device can be."""
         if patience:
-            self.context.recorder.note(f"Waiting up to {patience:g} s for a worker with a device.")
-        refusal = f" ({self.error.cause})" * ("cannot run" in self.error.cause)
+            self.engine.recorder.note(f"Waiting up to {patience:g} s for a worker with a device.")
+        refusal = f" ({self.refusal})" if self.refusal else ""
         return ClusterError(
             f"the GPU check did not run: no worker with a device can take it{refusal}",
             "Start such a worker, or remove `verify.require-gpu` from orch.toml.",

@@ -1,76 +1,85 @@
 """Splits the linker command from its POST_BUILD commands, so that the link alone can be cached."""
 
 import contextlib
-import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import PurePosixPath
 
+from orchestrator.action.model import Changed, Result, Status, Writes
 from orchestrator.engine.manifest_build import ManifestBuild
-from orchestrator.engine.up_to_date import Hit
-from orchestrator.executors.attempts import Dropped, Result
+from orchestrator.executors.executor import RunOptions
 from orchestrator.rules.plan import Plan
-from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.blobs import BadBlobError
-from orchestrator.store.tree import FOLDER, Entry
-from orchestrator.workspace import changes
-from orchestrator.workspace.seeding import seed_overlay
+from orchestrator.store.tree import Entries
 
 
-@dataclass(frozen=True)
-class SplitLink:
-    build: ManifestBuild
-    plan: Plan
-
-    async def provide(
-        self, layer: Path, hidden: Collection[str], link: Callable[[], Awaitable[Result | Dropped]]
-    ) -> Result | Dropped:
-        """Puts the link's files into an overlay, which hides some paths of the workspace."""
-        workspace = self.build.context.workspace
-        started_at = workspace.index.position
-        if hit := await self._cached(hidden):
-            found = hit.result
-            versions = {path: (entry, "") for path, entry in found.outputs.items()}
-            with contextlib.suppress(BadBlobError):
-                await in_thread(seed_overlay, workspace, layer / "upper", versions, time.time_ns())
-                linked = _linked(hit.action.key, found.outputs)
-                return Result(found.printed, reads=hit.action.reads, linked=linked, spared=found.seconds)
-        result = await link()
-        if isinstance(result, Dropped):
-            return result
-        if result.reason:
-            self.build.auditor.failed(self.plan)
-            return result
-        made = (await in_thread(changes.read_overlay, workspace, layer)).indexed
-        outputs = {each.path: each.entry for each in made if each.entry and each.entry != FOLDER}
-        deleted = {each.path: "" for each in made if not each.entry and each.path not in hidden}
-        unseen = {*hidden, *workspace.index.changes_after(started_at)}
-        return self._offer(replace(result, written=list(outputs), deleted=deleted), outputs, unseen)
-
-    async def _cached(self, hidden: Collection[str]) -> Hit | None:
-        keys, auditor, plan = self.build.keys, self.build.auditor, self.plan
-        async for hit in self.build.up_to_date.cached(plan, keys.command(plan)):
-            outputs = hit.result.outputs
-            folders = (str(folder) for path in outputs for folder in PurePosixPath(path).parents)
-            if not (keys.is_affected(plan, hit.action, hidden) or any(each in hidden for each in folders)):
-                return (
-                    None if auditor.draws(plan, hit.action.key, "the action cache", outputs, False) else hit
-                )
-        return None
-
-    def _offer(
-        self, result: Result, outputs: Mapping[str, Entry], unseen: Collection[str]
-    ) -> Result | Dropped:
-        """The key speaks of the workspace as it is now, and the link did not see these paths so."""
-        build, plan = self.build, self.plan
-        action = build.keys.action(plan, build.up_to_date.reads_of(plan, result))
-        if build.keys.is_affected(plan, action, unseen):
-            return result
-        if build.auditor.wants_again(plan, action.key, result, outputs):
-            return Dropped("the audit builds it again")
-        build.up_to_date.offer(plan, result, action, outputs, result.seconds)
-        return replace(result, linked=_linked(action.key, outputs))
+async def run(build: ManifestBuild, plan: Plan, link: Plan, options: RunOptions) -> Result:
+    """The link's files reach the workspace only with those of the commands after it."""
+    rewound, executor = options.rewind(), build.engine.executor
+    if any(entry for entry, _ in rewound.versions.values()):  # No link's key would speak of such a file.
+        return await executor.run(plan, options)
+    hidden = {*rewound.versions, *rewound.hidden}
+    if cached := await _cached(build, link, hidden):
+        with contextlib.suppress(BadBlobError):
+            return await _post_build(build, plan, cached, options)
+    linked = await executor.run(replace(link, writes=Writes.RETURN), options)
+    if linked.failed:
+        build.auditor.failed(link)
+    if linked.succeeded:
+        linked = await _offer(build, link, linked, hidden)
+    return await _post_build(build, plan, linked, options) if linked.succeeded else linked
 
 
-def _linked(key: str, outputs: Mapping[str, Entry]) -> tuple[str, ...]:
+async def _post_build(build: ManifestBuild, plan: Plan, linked: Result, options: RunOptions) -> Result:
+    index = build.engine.root.workspace.index
+    meanwhile = linked.changed_meanwhile.union(index.changes_after(linked.ended_at))
+    commands = replace(plan, argv=("/bin/sh", "-c", plan.post_build), link_ends_at=0)
+    result = await build.engine.executor.run(commands, replace(options, given=linked.changed.returned))
+    return replace(
+        result,
+        output=linked.output + result.output,
+        observed=[*linked.observed, *result.observed],
+        volatile=linked.volatile or result.volatile,
+        changed_meanwhile=meanwhile | result.changed_meanwhile,
+        linked=linked.linked,
+        spared=linked.spared,
+        seconds=linked.seconds + result.seconds,
+        peak=max(linked.peak, result.peak),
+    )
+
+
+async def _cached(build: ManifestBuild, link: Plan, hidden: Collection[str]) -> Result | None:
+    keys = build.keys
+    async for hit in build.up_to_date.cached(link, keys.command(link)):
+        outputs = hit.result.outputs
+        folders = (str(folder) for path in outputs for folder in PurePosixPath(path).parents)
+        if not (keys.is_affected(link, hit.key, hidden) or any(each in hidden for each in folders)):
+            if build.auditor.draws(link, hit.key.digest, "the action cache", outputs, False):
+                break
+            return Result(
+                output=hit.result.printed,
+                observed=hit.key.reads,
+                changed=Changed(returned=outputs),
+                ended_at=build.engine.root.workspace.index.position,
+                linked=_linked(hit.key.digest, outputs),
+                spared=hit.result.seconds,
+            )
+    return None
+
+
+async def _offer(build: ManifestBuild, link: Plan, result: Result, hidden: Collection[str]) -> Result:
+    """The key speaks of the workspace as it is now, and the link did not see the `hidden` paths so."""
+    key = await build.keys.prepared_key(link, build.keys.reads_of(link, result))
+    since = build.engine.root.workspace.index.changes_after(result.ended_at)
+    if build.keys.is_affected(link, key, {*hidden, *result.changed_meanwhile, *since}):
+        return result
+    outputs = result.changed.returned
+    if build.auditor.wants_again(link, key.digest, result, outputs):
+        return Result(Status.RACED, reason="the audit builds it again")
+    judged = replace(result, volatile=build.up_to_date.volatile(link, result, key))
+    build.up_to_date.offer(link, judged, key, outputs, result.seconds)
+    return replace(result, linked=_linked(key.digest, outputs))
+
+
+def _linked(key: str, outputs: Entries) -> tuple[str, ...]:
     return (key, *(entry.content for entry in outputs.values()))

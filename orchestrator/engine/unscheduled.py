@@ -3,31 +3,45 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from orchestrator.context import Context
 from orchestrator.errors import OrchError
+from orchestrator.observe.recorder import Recorder
 from orchestrator.package.elf import Elf
+from orchestrator.rules.plan import Plan
 from orchestrator.store.tree import Entry
 from orchestrator.workspace.database import scope_of
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import CONFIGURE, basename
 
 _OF_A_CHECK = re.compile(r"/CMakeFiles/(?![^/]+\.dir/)|/meson-private/")
 _NAMED = 3
 
 
-def note_objects(context: Context, label: str, owner: str, written: Iterable[str]) -> None:
-    owners = context.workspace.index.owners
+def note_objects(root: ExecutionRoot, recorder: Recorder, plan: Plan, written: Iterable[str]) -> None:
+    """A script that calls the compiler for an object that it declares is no surprise."""
+    declared = () if plan.make_jobs else set(map(root.place_of, plan.outputs))
+    count_objects(root, recorder, plan.label, plan.name, (path for path in written if path not in declared))
+
+
+def count_objects(
+    root: ExecutionRoot, recorder: Recorder, label: str, owner: str, written: Iterable[str]
+) -> None:
+    owners = root.workspace.index.owners
     if count := sum(_is_object(path) and owners.get(path) == owner for path in written):
-        context.recorder.unscheduled[label] = count
+        recorder.unscheduled[label] = count
 
 
 def refuse_if_fetched(
-    context: Context, wheel: str, files: Mapping[str, Entry], binaries: Mapping[str, Elf]
+    root: ExecutionRoot,
+    recorder: Recorder,
+    wheel: str,
+    files: Mapping[str, Entry],
+    binaries: Mapping[str, Elf],
 ) -> None:
     """What is built or packed here leaves its files in the workspace. A wheel that came whole does not."""
-    if not binaries or context.recorder.unscheduled or {"compile", "link"} & {*context.made.settled.values()}:
+    if not binaries or recorder.unscheduled or {"compile", "link"} & {*recorder.stages.values()}:
         return
     names, contents = set(map(basename, binaries)), {files[path].content for path in binaries}
-    entries = context.workspace.index.entries
+    entries = root.workspace.index.entries
     if not any(basename(path) in names or entry.content in contents for path, entry in entries.items()):
         raise OrchError(
             f"the project seems to download {wheel} in place of building it: "
@@ -38,10 +52,14 @@ def refuse_if_fetched(
 
 
 def warn_of_foreign(
-    context: Context, wheel: str, files: Mapping[str, Entry], binaries: Mapping[str, Elf]
+    root: ExecutionRoot,
+    recorder: Recorder,
+    wheel: str,
+    files: Mapping[str, Entry],
+    binaries: Mapping[str, Elf],
 ) -> None:
     """A file may be stripped or renamed on its way into the wheel, so its name or its content will do."""
-    index, settled = context.workspace.index, context.made.settled
+    index, settled = root.workspace.index, recorder.stages
     compilers = {owner for path, owner in index.owners.items() if _is_object(path)} - {CONFIGURE}
     made = [
         path
@@ -50,9 +68,9 @@ def warn_of_foreign(
     ]
     names, contents = {_stem(path) for path in made}, {index.entries[path].content for path in made}
     # setuptools links a module itself, from objects that it or ninja has compiled.
-    request = context.request
+    request = root.request
     runs_own = request.command or request.backend or (request.package and request.package.command)
-    links_modules = bool(compilers or context.recorder.unscheduled) and bool(runs_own)
+    links_modules = bool(compilers or recorder.unscheduled) and bool(runs_own)
     foreign = [
         path
         for path, binary in sorted(binaries.items())
@@ -61,7 +79,7 @@ def warn_of_foreign(
     ]
     if foreign:
         more = f" and {len(foreign) - _NAMED:,} more" * (len(foreign) > _NAMED)
-        context.recorder.note(
+        recorder.note(
             f"{wheel} holds native code that no step built: {', '.join(foreign[:_NAMED])}{more}. "
             "If the project has downloaded it, your edits are not in it.",
             warning=True,

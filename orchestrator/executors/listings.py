@@ -8,17 +8,6 @@ from orchestrator.store.blobs import BlobStore
 from orchestrator.store.tree import FOLDER, Entry
 
 _Row = tuple[str, Entry, int]
-_toolchains: dict[str, str] = {}  # A pinned toolchain never changes, so its listing outlasts the build.
-
-
-def forget_toolchains() -> None:
-    _toolchains.clear()
-
-
-def list_toolchain(blobs: BlobStore, prefix: str) -> str:
-    if not (listing := _toolchains.get(prefix)):
-        listing = _toolchains[prefix] = list_installed(blobs, prefix)
-    return listing
 
 
 def list_installed(blobs: BlobStore, prefix: str, is_wanted: Callable[[str], object] = bool) -> str:

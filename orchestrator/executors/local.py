@@ -1,386 +1,284 @@
-"""An attempt on the coordinator: a transaction that commits all of its files or none."""
+"""Runs an action on the coordinator, under the tracer."""
 
+import asyncio
 import contextlib
+import logging
 import os
 import posixpath
 import resource
 import shlex
+import tempfile
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TypeVar
 
+from orchestrator.action import reads
+from orchestrator.action.model import Action, Changed, Result, Status, Uncacheable, Volatile, Writes
 from orchestrator.compilers.depfile import parse_depfile
-from orchestrator.context import Context
-from orchestrator.executors.attempts import Dropped, Result, for_want_of_memory
-from orchestrator.executors.shims.nesting import Build, Nested, Nesting
+from orchestrator.compilers.toolchain import is_opaque_script
+from orchestrator.errors import DiskFullError
+from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.shims.shim_server import Answer, Call, ShimServer
-from orchestrator.rules import link_line, linker_scripts
-from orchestrator.rules.plan import Plan
-from orchestrator.sandbox import overlay, symptoms
-from orchestrator.sandbox.opens import Opens
-from orchestrator.sandbox.process import HOLD, Finished
+from orchestrator.executors.transactions import InPlace, OnOverlay, Transaction
+from orchestrator.sandbox import overlay, tracer
+from orchestrator.sandbox.host_view import within
+from orchestrator.sandbox.process import Finished
 from orchestrator.sandbox.threads import in_thread, run_process
+from orchestrator.sandbox.tracer import Trace
 from orchestrator.store.folders import remove
-from orchestrator.store.tree import FOLDER, Entry
-from orchestrator.workspace import changes, failed_outputs
-from orchestrator.workspace.changes import Change, Changes
-from orchestrator.workspace.database import scope_of
-from orchestrator.workspace.index import is_private
+from orchestrator.store.space import is_nearly_full
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.lock import LockHold
-from orchestrator.workspace.seeding import Versions, seed_overlay, seed_workspace
 
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
 _LINKED = "linked"
-_LINK_READS = "link.d"
-_COMPILED = (".o", ".obj", "/CACHEDIR.TAG")
-_OF_BUILD_TOOLS = ("/Makefile", "/makefile", "/GNUmakefile", "/setup.py", "/SConstruct", "/Cargo.toml")
-_UNWATCHED = (
-    "Orch could not watch all that a generator read, so only its declared inputs are sure to rerun it. "
-    "Raise the sysctls under fs.inotify."
-)
 _MOST_OPEN_FILES = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 1 << 20)  # A linker opens every object.
+_KILLED = 128 + 9
+_KEPT: dict[Writes, Callable[[str], bool]] = {
+    Writes.DISCARD: lambda _: False,
+    Writes.RETURN: lambda _: True,
+    Writes.RETURN_WHEELS: lambda path: path.endswith(".whl"),
+}
 
 
-class LinkProvider(Protocol):
-    """Puts the linker's own outputs into an overlay, from the cache or by calling `link`."""
+class LocalExecutor:
+    def __init__(self, root: ExecutionRoot) -> None:
+        self._root = root
 
-    @property
-    def plan(self) -> Plan: ...
-    async def provide(
-        self, layer: Path, hidden: Collection[str], link: Callable[[], Awaitable[Result | Dropped]]
-    ) -> Result | Dropped: ...
+    async def run(self, action: Action, options: RunOptions) -> Result:
+        root = self._root
+        in_place = not action.tree and bool(
+            options.mode.in_place or options.absorb or not root.sandbox.has_overlays
+        )
+        async with LockHold(root.workspace.lock, exclusive=in_place and not action.pure) as hold:
+            layer = options.layer or overlay.create(root.workspace.scratch)
+            try:
+                kind = InPlace if in_place else Transaction if action.tree else OnOverlay
+                return await _Attempt(
+                    root, action, options, kind(root, action, options, layer), layer, hold
+                ).run()
+            finally:
+                if not options.layer:
+                    await in_thread(remove, layer)
 
 
 class _CallsNinjaError(Exception):
-    pass
+    """An overlay would hide the nested build's files from its caller."""
 
 
-async def _refuse(call: Call) -> Answer:
-    raise _CallsNinjaError
-
-
-class LocalAttempt:
+class _Attempt:
     def __init__(
         self,
-        context: Context,
-        plan: Plan,
-        number: int,
-        timeout: float,
-        undo: Callable[[], Versions],
-        unchanged: bool,
+        root: ExecutionRoot,
+        action: Action,
+        options: RunOptions,
+        transaction: Transaction,
+        layer: Path,
+        hold: LockHold,
     ) -> None:
-        """It sees the versions that `undo` gives. `unchanged` says that its key is that of its last run."""
-        self._context = context
-        self._workspace = context.workspace
-        self._plan = plan
-        self._variables = {"ORCH_ATTEMPT": str(number)}
-        self._timeout = timeout
-        self._ask_undo = undo
-        self._undo = undo()
-        self._unchanged = unchanged
-        index = self._workspace.index
-        self._rewound = {
-            path: (index.entries[path], index.mtimes[path]) for path in self._undo if path in index.entries
-        }
-        self._opens = None
-        if plan.opaque:
-            repositories = (
-                posixpath.join("src", each.path, ".git") for each in context.request.source.repositories
-            )
-            self._opens = Opens(
-                [*(path for path, entry in index.entries.items() if entry == FOLDER), *repositories]
-            )
+        self._root = root
+        self._action = action
+        self._options = options
+        self._transaction = transaction
+        self._layer = layer
+        self._hold = hold
+        self._ended_at = 0
+        self._calls = 0  # of ninja, which are under way
+        self._handing_over = asyncio.Lock()
 
-    async def run(self, split_link: LinkProvider | None) -> Result | Dropped:
-        """On an overlay."""
-        if any(entry for entry, _ in self._undo.values()):  # No link's key would speak of such a file.
-            split_link = None
-        layer = overlay.create(self._workspace.scratch)
+    async def run(self) -> Result:
+        transaction, mode, began = self._transaction, self._options.mode, time.monotonic()
+        await transaction.begin()
+        started = time.time_ns()
         try:
-            return await self._run_on_overlay(layer, split_link)
+            finished = await self._execute()
+            await self._hold.acquire()
+            trace = await in_thread(self._timed, self._read_trace)
         except _CallsNinjaError:
-            return Dropped("it starts a nested build, which an overlay would hide", needs_direct=True)
-        finally:
-            await in_thread(remove, layer)
-
-    async def run_directly(self, hold: LockHold, attempt: int, build: Build) -> Result | Dropped:
-        """It writes the workspace itself, and a scan finds what it changed."""
-        layer = overlay.create(self._workspace.scratch)
-        try:
-            return await self._run_directly(layer, hold, Nested(attempt), build)
-        finally:
-            await in_thread(remove, layer)
-
-    async def _run_on_overlay(self, layer: Path, split_link: LinkProvider | None) -> Result | Dropped:
-        workspace, index = self._workspace, self._workspace.index
-        started_at, seeded_at = index.position, time.time_ns()
-        if self._undo:
-            await in_thread(seed_overlay, workspace, layer / "upper", self._undo, seeded_at)
-        plan, link = self._plan, Result()
-        if split_link:
-            provided = await split_link.provide(
-                layer, self._undo, partial(self._link, split_link.plan, layer)
-            )
-            if isinstance(provided, Dropped) or provided.reason:
-                return provided
-            (layer / "scratch" / _LINKED).touch()
-            plan, link = replace(plan, argv=("/bin/sh", "-c", plan.post_build), link=None), provided
-        finished = await self._execute(plan, layer, layer / "upper", _refuse)
-        finished = replace(finished, output=link.output + finished.output, peak=max(link.peak, finished.peak))
-        if finished.status:
-            if "cross-device link" in finished.output:
-                return Dropped("it renames a folder, which an overlay forbids", needs_direct=True)
-            left = await in_thread(failed_outputs.of_overlay, workspace, layer / "upper")
-            return self._failure(finished, layer, left)
-        found = await in_thread(self._read_overlay, layer, seeded_at)
-        if changes.conflicts(workspace, found, started_at) or (
-            index.position > started_at and self._ask_undo() != self._undo
-        ):
-            return Dropped("another step wrote one of its files meanwhile")
-        changed_meanwhile = frozenset(index.changes_after(started_at))
-        before = self._before(found.indexed, self._undo)
-        written, deleted = changes.commit(
-            workspace, layer, found, self._plan.name, started_at, self._is_private
-        )
-        others = (each.path for each in found.unindexed if "/__pycache__" not in each.path)
-        self._context.look_again({path.partition("/")[0] for path in others})
-        result = self._result(finished, layer, found, before, written, deleted)
-        reads = link.reads or result.reads
-        return replace(
-            result, reads=reads, changed_meanwhile=changed_meanwhile, linked=link.linked, spared=link.spared
-        )
-
-    def _read_overlay(self, layer: Path, seeded_at: int) -> Changes:
-        found, upper = changes.read_overlay(self._workspace, layer), layer / "upper"
-        root, entries = self._workspace.root, self._workspace.index.entries
-        for position, change in enumerate(found.indexed):
-            earlier = self._undo.get(change.path)
-            if earlier and change.mtime == seeded_at and earlier[0] == change.entry:
-                found.indexed[position] = replace(change, owner=earlier[1])
-        self._keep_times(found.indexed, upper)
-        for position, change in enumerate(found.indexed):
-            if change.entry and change.entry.is_file and change.entry == entries.get(change.path):
-                with contextlib.suppress(OSError):
-                    old, new = (os.lstat(f"{each}/{change.path}") for each in (root, upper))
-                    is_alike = old.st_mode == new.st_mode and old.st_nlink == new.st_nlink == 1
-                    found.indexed[position] = replace(change, is_as_it_was=is_alike)
-        return found
-
-    async def _link(self, plan: Plan, layer: Path) -> Result | Dropped:
-        finished = await self._execute(plan, layer, layer / "upper", _refuse)
-        if finished.status:
-            left = await in_thread(failed_outputs.of_overlay, self._workspace, layer / "upper")
-            return self._failure(finished, layer, left)
-        return Result(finished.output, reads=self._reads(layer), seconds=finished.seconds, peak=finished.peak)
-
-    async def _run_directly(
-        self, layer: Path, hold: LockHold, nested: Nested, build: Build
-    ) -> Result | Dropped:
-        workspace, plan, index = self._workspace, self._plan, self._workspace.index
-        before: dict[str, tuple[Entry | None, str]] = {}
-        deleted: dict[str, str] = {}
-        everything = Changes([], [])
-
-        def absorb(found: Changes) -> None:
-            self._keep_times(found.indexed, workspace.root)
-            before.update({**self._before(found.indexed, {}), **before})
-            deleted.update(changes.adopt(workspace, found.indexed, plan.name, self._is_private) | deleted)
-            everything.indexed.extend(found.indexed)
-            everything.unindexed.extend(found.unindexed)
-
-        seed_workspace(workspace, self._undo)
-        since, finished = time.time_ns(), None
-        nesting = Nesting(self._context, hold, nested, build, absorb, self._opens)
-        try:
-            finished = await self._execute(plan, layer, workspace.root, nesting.answer)
-        finally:
-            found = await (
-                in_thread(changes.scan, workspace, since, self._outputs()) if plan.pure else nesting.scan()
-            )
-            if not finished or finished.status:
-                changes.undo(workspace, found.indexed)
-        if finished.status and nested.failure:
-            return Result(finished.output, f"in its nested build, {nested.failure.cause}", final=True)
-        if finished.status:
-            left = {each.path: each.entry for each in found.indexed if each.entry and each.entry.is_file}
-            return self._failure(finished, layer, left)
-        absorb(found)
-        written = list(
-            dict.fromkeys(change.path for change in everything.indexed if change.path in index.entries)
-        )
-        gone = {path: writer for path, writer in deleted.items() if path not in index.entries}
-        result = self._result(finished, layer, everything, before, written, gone)
-        return (
-            self._with_nested(replace(result, seconds=finished.seconds), nested) if nested.folders else result
-        )
-
-    def _with_nested(self, result: Result, nested: Nested) -> Result:
-        """A step stands for its nested builds: it reruns if their inputs change or their files go."""
-        files, records = self._context.files, self._workspace.database.records
-        inner = (path for name in sorted(nested.steps & records.keys()) for path in records[name].written)
-        written = (path for path in (*result.written, *inner) if path in self._workspace.index.entries)
-        places = {path: files.locate(path) for path in sorted(nested.paths) if files.digest(path)}
-        outside = [path for path, place in places.items() if not place]
-        is_known = result.reads is not None and not nested.volatile and not nested.failure
+            reason = "it starts a nested build, which an overlay would hide"
+            return Result(Status.NEEDS_MODE, reason=reason, mode=replace(mode, in_place=True))
+        except BaseException:
+            if transaction.in_place:
+                await self._hold.acquire()
+                await transaction.roll_back()
+            raise
+        is_full = bool(finished.status) and is_nearly_full(self._layer)
+        result = await self._conclude(finished, trace)
+        self._look_again(trace)
+        if is_full:
+            raise DiskFullError
         return replace(
             result,
-            written=list(dict.fromkeys(written)),
-            reads=(*(result.reads or ()), *outside) if is_known else None,
-            opened=result.opened.union(filter(None, places.values())),
-            stateful=True,
-            scopes=tuple(sorted(nested.scopes - {"", scope_of(self._plan.name)})),
-        )
-
-    def _keep_times(self, found: list[Change], folder: Path) -> None:
-        """A rewound file that comes back the same keeps its time, unless it is there to say "I ran"."""
-        stamps = () if self._unchanged or "_if_different" in self._plan.step.command else set(self._outputs())
-        for position, change in enumerate(found):
-            entry, mtime = self._rewound.get(change.path, (None, 0))
-            if entry and entry == change.entry and entry.size and change.path not in stamps:
-                os.utime(folder / change.path, ns=(0, mtime))
-                found[position] = replace(change, mtime=mtime)
-
-    def _before(self, found: list[Change], undo: Versions) -> Versions:
-        """What the command saw at each path that it may have changed."""
-        index = self._workspace.index
-        hidden = (
-            path
-            for change in found
-            if change.replaces or not change.entry
-            for path in index.below(change.path)
-        )
-        paths = {*(change.path for change in found), *hidden}
-        return {path: undo.get(path) or (index.entries.get(path), index.writer(path)) for path in paths}
-
-    def _result(
-        self,
-        finished: Finished,
-        layer: Path,
-        found: Changes,
-        before: Versions,
-        written: list[str],
-        deleted: dict[str, str],
-    ) -> Result:
-        plan, declared = self._plan, set(self._outputs())
-        under = {}
-        for path in () if plan.pure else (*written, *deleted):
-            entry, owner = before.get(path, (None, ""))
-            if entry and entry != FOLDER and owner != plan.name:
-                under[path] = (entry, owner)
-        opened = frozenset(self._opens.paths if self._opens else ())
-        compiled = not plan.link and any(
-            path.endswith(_COMPILED) and path not in declared for path in written
-        )
-        # A build tool keeps its objects up to date by itself. A script that calls the compiler does not.
-        nested = compiled and bool(plan.make_jobs or any(path.endswith(_OF_BUILD_TOOLS) for path in opened))
-        # Only making a repository writes its description.
-        clones, checkouts = (
-            {item.path.rpartition("/")[0] for item in found.unindexed if item.path.endswith(f"/.git/{name}")}
-            for name in ("description", "HEAD")
-        )
-        stateful = nested or bool(checkouts - clones)
-        if self._opens and not self._opens.complete:
-            self._context.recorder.note(_UNWATCHED, warning=True)
-        return Result(
-            finished.output,
-            "",
-            self._reads(layer),
-            written,
-            deleted,
-            under,
-            opened,
-            stateful,
-            tuple(sorted(clones)),
-            compiled=compiled,
-            is_watched=bool(self._opens and self._opens.complete),
+            output=finished.output,
+            changed_meanwhile=transaction.changed_meanwhile,
+            ended_at=self._ended_at,
+            started=started,
+            seconds=time.monotonic() - began - finished.waited,
+            waited=finished.waited,
             peak=finished.peak,
         )
 
-    async def _execute(
-        self, plan: Plan, layer: Path, writable: Path, answer: Callable[[Call], Awaitable[Answer]]
-    ) -> Finished:
-        step, opens = plan.step, self._opens if plan.opaque else None
-        response_file = writable / self._locate(step.rspfile) if step.rspfile else None
-        if response_file:
-            response_file.parent.mkdir(parents=True, exist_ok=True)
-            response_file.write_bytes(os.fsencode(step.rspfile_content))
-        try:
-            argv = (*(HOLD if opens else ()), *self._argv(plan, layer))
-            launch = self._context.launch(
-                argv, layer, self._variables, writable == self._workspace.root, plan.folder
+    async def _conclude(self, finished: Finished, trace: Trace | None) -> Result:
+        action, transaction = self._action, self._transaction
+        if trace and not finished.timed_out and (rerun := self._with_other_mode(finished, trace)):
+            await transaction.roll_back(_KEPT[Writes.DISCARD])
+            return rerun
+        if finished.status:
+            is_killed = not finished.timed_out and (
+                finished.status == _KILLED or bool(trace and trace.was_killed)
             )
-            run = ShimServer(self._context, layer, answer).run if plan.opaque else run_process
-            return await run(replace(launch, opens=opens, root=self._context.root), self._timeout)
-        finally:
-            if response_file:
-                remove(response_file)
+            returned = await transaction.roll_back()
+            return replace(
+                await self._observed(trace),
+                status=Status.KILLED if is_killed else Status.FAILED,
+                reason=finished.reason,
+                changed=Changed(returned=returned),
+                final=bool(action.link_ends_at) and not (self._layer / "scratch" / _LINKED).exists(),
+            )
+        if action.writes is not Writes.COMMIT:
+            changed = Changed(returned=await transaction.roll_back(_KEPT[action.writes]))
+        elif committed := await transaction.commit():
+            changed = committed
+        else:
+            return Result(Status.RACED, reason="another step wrote one of its files meanwhile")
+        return replace(await self._observed(trace), changed=changed)
 
-    def _argv(self, plan: Plan, layer: Path) -> tuple[str, ...]:
-        """A link also lists what it read, and leaves a mark before its POST_BUILD commands start."""
-        if not self._plan.link:
-            return plan.argv
-        link, toolchain, command = plan.link, plan.toolchain, plan.argv[2]
-        if link:
-            scratch = shlex.quote(self._context.scratch_of(layer))
-            command = f"{command[: link.ends[-1]]} && : > {scratch}/{_LINKED}{command[link.ends[-1] :]}"
-            if link.driver and toolchain and toolchain.lists_reads:
-                end = link.driver.end
-                command = f"{command[:end]} -Xlinker --dependency-file={scratch}/{_LINK_READS}{command[end:]}"
-        return ("/bin/sh", "-c", f"ulimit -n {_MOST_OPEN_FILES}; {command}")
+    async def _execute(self) -> Finished:
+        root, action, options, layer = self._root, self._action, self._options, self._layer
+        in_place, scratch = self._transaction.in_place, root.sandbox.scratch_of(layer)
+        argv = action.argv
+        if end := action.link_ends_at:  # It leaves a mark before its POST_BUILD commands start.
+            mark = f" && : > {shlex.quote(scratch)}/{_LINKED}"
+            argv = (*argv[:2], f"ulimit -n {_MOST_OPEN_FILES}; {argv[2][:end]}{mark}{argv[2][end:]}")
+        if not options.mode.untraced:
+            argv = tuple(root.sandbox.tracer.command(argv, scratch))
+        variables = (
+            {**action.variables, "ORCH_ATTEMPT": str(options.number)} if action.name else action.variables
+        )
+        with contextlib.ExitStack() as stack:
+            temporary = None
+            if options.mode.shared_tmp and in_place:
+                temporary = Path(tempfile.mkdtemp(prefix="tmp", dir=root.workspace.root))
+                stack.callback(remove, temporary)
+            if action.response_file:
+                path, text = action.response_file
+                file = (root.workspace.root if in_place else layer / "upper") / root.place_of(path)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(os.fsencode(text))
+                stack.callback(remove, file)
+            launch = root.launch_action(
+                replace(action, argv=argv, variables=variables), layer, in_place, temporary
+            )
+            run = ShimServer(layer, self._answer).run if options.answer else run_process
+            return await run(replace(launch, listener=options.listener), options.timeout)
 
-    def _failure(self, finished: Finished, layer: Path, left: dict[str, Entry]) -> Result | Dropped:
-        in_linker = bool(self._plan.link) and not (layer / "scratch" / _LINKED).exists()
-        if (in_linker or self._plan.stage == "compile") and symptoms.starved(
-            finished.status, finished.output
-        ):
-            return for_want_of_memory(finished.peak, killed=True)
-        return Result(finished.output, finished.reason, final=in_linker, left=left)
+    async def _answer(self, call: Call) -> Answer:
+        """The command gives the workspace up while its builds run."""
+        transaction, answer = self._transaction, self._options.answer
+        assert answer
+        if self._root.files.locate(call.folder).partition("/")[0] not in ("src", "build"):
+            return await answer(call)
+        if not isinstance(transaction, InPlace):
+            raise _CallsNinjaError
+        async with self._handing_over:
+            self._calls += 1
+            await self._hold.acquire()
+            await transaction.pause()
+            self._look_again(None)
+            self._hold.release()
+        answered = await answer(call)
+        async with self._handing_over:
+            self._calls -= 1
+            if not self._calls:
+                await self._hold.acquire()
+                transaction.resume()
+        return answered
 
-    def _reads(self, layer: Path) -> tuple[str, ...] | None:
-        plan, files = self._plan, self._context.files
-        reads: list[str] = []
-        if plan.link:
-            with contextlib.suppress(FileNotFoundError):
-                names = link_line.read_dependencies(
-                    os.fsdecode((layer / "scratch" / _LINK_READS).read_bytes())
-                )
-                folder = plan.link.driver.folder if plan.link.driver else plan.folder
-                # LTO's temporary files are gone by now.
-                reads += filter(files.digest, (posixpath.join(folder, name) for name in names))
-                reads += linker_scripts.included(files, dict.fromkeys(reads), (folder, *plan.search))
-            reads += plan.link.candidates
-        if plan.step.depfile and (not plan.link or plan.step.rule == "CUSTOM_COMMAND"):
-            try:
-                text = os.fsdecode(files.read(posixpath.join(plan.folder, plan.step.depfile)))
-                names = parse_depfile(text, lambda name: files.digest(posixpath.join(plan.folder, name)))
-            except (OSError, ValueError):
-                return None
-            reads += (posixpath.join(plan.folder, name) for name in names)
-        elif plan.stage == "compile":
+    def _timed(self, read: Callable[[], T]) -> T:
+        started, value = time.thread_time(), read()
+        _log.debug("reading a trace took %.4f s of CPU", time.thread_time() - started)
+        return value
+
+    def _read_trace(self) -> Trace | None:
+        action = self._action
+        compilers = action.toolchain.tools if action.toolchain else ()
+        return tracer.read(self._layer / "scratch", action.folder, reads.classifier(compilers))
+
+    def _with_other_mode(self, finished: Finished, trace: Trace) -> Result | None:
+        """If the tracer or the sandbox has stood in the command's way, even where it hid the error."""
+        mode, own = self._options.mode, [self._root.path]
+        moves = (
+            () if self._action.tree or not self._root.sandbox.has_overlays else trace.refused_moves.items()
+        )
+        ends = [
+            [within(path, own) for path in move]
+            for move in moves
+            if all(within(path, [*own, "/tmp", "/var/tmp"]) for path in move)
+        ]
+        if trace.uses_ptrace or (trace.wanted_io_uring and finished.status):
+            why = Volatile.PTRACE if trace.uses_ptrace else Volatile.IO_URING
+            mode, reason = replace(mode, untraced=why), f"it {why}"
+        elif any(one != other for one, other in ends) and not mode.shared_tmp:
+            mode = replace(mode, in_place=True, shared_tmp=True)
+            reason = "it renames a file between /tmp and the workspace"
+        elif any(map(all, ends)) and not self._transaction.in_place:
+            mode, reason = replace(mode, in_place=True), "it renames a folder, which an overlay forbids"
+        else:
             return None
-        return tuple(dict.fromkeys(reads))
+        return Result(Status.NEEDS_MODE, reason=reason, mode=mode)
 
-    def _is_private(self, path: str) -> bool:
-        return is_private_to(self._context, self._plan, path)
+    async def _observed(self, trace: Trace | None) -> Result:
+        action, files, mode = self._action, self._root.files, self._options.mode
+        self._ended_at = self._root.workspace.index.position
+        if not trace or trace.is_partial:
+            return Result(
+                mode=mode, volatile=Volatile.UNDUMPABLE if trace else mode.untraced or Volatile.NO_TRACER
+            )
+        depfile = self._depfile()
+        if self._options.absorb:  # What it wrote over must not have changed either.
+            trace.by_class[None].read.update(path for path in trace.written if files.relative(path))
+        found = await in_thread(
+            self._timed, partial(reads.of_trace, trace, files, depfile, bool(self._options.absorb))
+        )
+        if action.response_file:
+            found.discard(f"content:{action.response_file[0]}")
+        is_wrapped = action.pure and any(is_opaque_script(files, path) for path in trace.programs)
+        return Result(
+            observed=[*depfile, *found],
+            written_outside=frozenset(path for path in trace.written if not files.relative(path)),
+            uncacheable=Uncacheable.WRAPPED if is_wrapped else None,
+            volatile=Volatile.NO_DEPFILE if action.source and not depfile else None,
+            mode=mode,
+        )
 
-    def _outputs(self) -> list[str]:
-        return [path for output in self._plan.outputs if (path := place_of(self._context, output))]
+    def _depfile(self) -> list[str]:
+        files, folder = self._root.files, self._action.folder
+        try:
+            text = os.fsdecode(files.read(self._action.depfile)) if self._action.depfile else ""
+            names = (
+                parse_depfile(text, lambda name: files.digest(posixpath.join(folder, name))) if text else []
+            )
+        except (OSError, ValueError):
+            return []
+        return [posixpath.join(folder, name) for name in names]
 
-    def _locate(self, path: str) -> str:
-        return place_of(self._context, posixpath.join(self._plan.folder, path))
-
-
-def is_private_to(context: Context, plan: Plan, path: str) -> bool:
-    """Whether a file that this step wrote is of no concern to compiles."""
-    return is_private(path) or (
-        plan.stage == "link" and path in (place_of(context, each) for each in plan.outputs)
-    )
-
-
-def place_of(context: Context, path: str) -> str:
-    """Where in the workspace a write to `path` lands. The last name may be a symlink, and is not followed."""
-    folder, _, name = posixpath.normpath(path).rpartition("/")
-    inside = context.files.locate(folder)
-    return f"{inside}/{name}" if inside.partition("/")[0] in ("src", "build") else ""
+    def _look_again(self, trace: Trace | None) -> None:
+        """No index tells what it changed in HOME, in its Python or, with no sandbox, anywhere else."""
+        root = self._root
+        unindexed = [f"{root.path}/home", f"{root.path}/python"]
+        if not trace or trace.is_partial:
+            return root.files.look_again(unindexed)
+        written = [
+            path for path in trace.written if not root.files.relative(path) and "/__pycache__" not in path
+        ]
+        folders = {top for top in unindexed if any(path.startswith(f"{top}/") for path in written)}
+        if not root.sandbox.has_overlays:
+            lasting = (path for path in written if os.path.lexists(path) or root.files.is_seen(path))
+            folders.update(
+                os.path.dirname(path) for path in lasting if not within(path, [*root.sandbox.hidden, "/dev"])
+            )
+        return root.files.look_again(folders)

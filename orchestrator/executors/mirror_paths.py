@@ -17,7 +17,7 @@ class MirrorPaths:
         self._files = execution_root.files
         self._workspace = execution_root.workspace
         self._entries = execution_root.workspace.index.entries
-        self._prefix = f"{execution_root.root}/"
+        self._prefix = f"{execution_root.path}/"
         self._looked = -1  # the forgettings of `_files` at the last look outside
 
     def on_the_way_to(self, path: str, outside: Sequence[str]) -> list[str]:

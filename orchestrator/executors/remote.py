@@ -1,5 +1,6 @@
-"""An attempt on a worker, and the outputs that come back from one or from the action cache."""
+"""Runs a compile on a worker, and brings its outputs into the workspace."""
 
+import contextlib
 import os
 import secrets
 import time
@@ -7,91 +8,190 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.compilers import lexical, nvcc
-from orchestrator.context import Context
+from orchestrator.action import reads as step_reads
+from orchestrator.action.key import Variables
+from orchestrator.action.model import Action, Changed, Result, Status, Volatile
+from orchestrator.compilers import nvcc
+from orchestrator.compilers.compile_line import preprocessing, with_used_macros_hashed
 from orchestrator.errors import ClusterError, DiskFullError
-from orchestrator.executors.attempts import Dropped, Result, for_want_of_memory
-from orchestrator.executors.local import is_private_to, place_of
+from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.proof import disagreement
 from orchestrator.executors.shipping import Shipper
-from orchestrator.rules.compile_line import preprocessing, with_used_macros_hashed
-from orchestrator.rules.plan import Plan
+from orchestrator.executors.transactions import is_private_to
+from orchestrator.executors.workers import Workers
+from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox.threads import in_thread
-from orchestrator.schedule.protocol import Start
+from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, is_plain
 from orchestrator.wire.jobs import KILLED, Job, JobResult, JournalPosition
+from orchestrator.workspace.execution_root import ExecutionRoot
+from orchestrator.workspace.lock import LockHold
 
 _COPIED_AT_ONCE = 1 << 20  # bytes; less is not worth a thread
 
 
-async def run_job(
-    context: Context, shipper: Shipper, plan: Plan, start: Start, variables_digest: str, afresh: bool
-) -> Result | Dropped:
-    """`variables_digest` covers those that a compiler may read. `afresh` makes sccache replace its entry."""
-    index, is_remote = context.workspace.index, context.fleet.is_remote(start.place)
-    for path in (*plan.inputs, *plan.named):
-        index.publish(context.files.locate(path))
-    job: Job | None = replace(
-        _job(context, plan, variables_digest, is_remote, afresh), slots=start.slots, memory=start.memory
-    )
-    while job:  # Each further round has more of the files, or finds out which ones it lacks.
-        shipment = await shipper.equip(replace(job, id=secrets.token_hex(16)), plan, start.place)
-        sent_at, answer = index.position, await context.fleet.run(start.place, shipment.job)
-        if dropped := await _unfinished(context, shipper, answer):
+class RemoteExecutor:
+    def __init__(
+        self,
+        root: ExecutionRoot,
+        fleet: Workers,
+        recorder: Recorder,
+        actions: ActionCache,
+        listings: dict[str, str],
+        uses_sccache: bool,
+    ) -> None:
+        """`listings` has the blob that lists each pinned toolchain, and is shared by all builds."""
+        self._root = root
+        self._fleet = fleet
+        self._recorder = recorder
+        self._actions = actions
+        self._uses_sccache = uses_sccache
+        self._shipper = Shipper(root, recorder, listings)
+        self._variables = Variables.for_compilers(root.environment)
+
+    async def run(self, action: Action, options: RunOptions) -> Result:
+        async with contextlib.AsyncExitStack() as stack:
+            if not self._root.sandbox.has_overlays:  # The worker then writes the workspace itself.
+                await stack.enter_async_context(LockHold(self._root.workspace.lock, exclusive=False))
+            return await self._run(action, options)
+
+    async def _run(self, action: Action, options: RunOptions) -> Result:
+        root, shipper, started = self._root, self._shipper, time.time_ns()
+        index, is_remote = root.workspace.index, self._fleet.is_remote(options.worker)
+        for path in (*action.inputs, *action.named):
+            index.publish(root.files.locate(path))
+        job: Job | None = self._job(action, options, is_remote)
+        while job:  # Each further round has more of the files, or finds out which ones it lacks.
+            shipment = await shipper.equip(
+                replace(job, id=secrets.token_hex(16)), action, options.worker, is_remote
+            )
+            sent_at, answer = index.position, await self._fleet.run(options.worker, shipment.job)
+            if dropped := await self._unfinished(answer):
+                return dropped
+            reads = ReadSet(map(self._actions.group, answer.groups, answer.packed_groups))
+            job = None if answer.differs else await shipper.amend(shipment, action, answer, reads)
+        if dropped := await disagreement(root, action, shipment.job, answer, reads, sent_at, is_remote):
             return dropped
-        reads = ReadSet(map(context.actions.group, answer.groups, answer.packed_groups))
-        job = None if answer.differs else await shipper.amend(shipment, plan, answer, reads)
-    if dropped := await disagreement(context, plan, shipment.job, answer, reads, sent_at, is_remote):
-        return dropped
-    if answer.exit_status:
-        changed_meanwhile = frozenset(index.changes_after(sent_at))
+        outputs = {file.path: file.entry for file in answer.outputs}
+        try:
+            await receive(root, action, outputs, answer.appended)
+        except BadBlobError as error:
+            return Result(Status.WORKER_FAULT, reason=error.cause)
         return Result(
-            answer.output, f"exit status {answer.exit_status}", reads, changed_meanwhile=changed_meanwhile
+            Status.FAILED if answer.exit_status else Status.SUCCEEDED,
+            answer.output,
+            f"exit status {answer.exit_status}" if answer.exit_status else "",
+            reads,
+            Changed(list(outputs)),
+            volatile=_volatile(answer, reads),
+            is_clock_checked=shipment.job.clock_check == "gcc",
+            changed_meanwhile=frozenset(index.changes_after(sent_at)).difference(outputs),
+            ended_at=index.position,
+            started=started,
+            cache_hit=answer.cache_hit,
+            bare=answer.bare,
+            seconds=answer.seconds,
+            peak=answer.peak,
         )
-    outputs = {file.path: file.entry for file in answer.outputs}
-    try:
-        await receive(context, plan, outputs, answer.appended)
-    except BadBlobError as error:
-        return Dropped(error.cause, fault=True)
-    changed_meanwhile = frozenset(index.changes_after(sent_at)).difference(outputs)
-    return Result(
-        answer.output,
-        "",
-        reads or None,
-        list(outputs),
-        changed_meanwhile=changed_meanwhile,
-        cache_hit=answer.cache_hit,
-        bare=answer.bare,
-        seconds=answer.seconds,
-        peak=answer.peak,
-    )
+
+    async def _unfinished(self, answer: JobResult) -> Result | None:
+        if answer.notice:
+            self._recorder.note(answer.notice, warning=True)
+        if answer.starved == KILLED:
+            return Result(Status.KILLED, peak=answer.peak)
+        if answer.starved:
+            return Result(Status.EVICTED, peak=answer.peak)
+        if answer.fault == DiskFullError.CAUSE:
+            raise DiskFullError
+        if BadBlobError.WORDS in answer.fault:
+            self._shipper.forget()
+            workspace = self._root.workspace
+            await in_thread(workspace.restock, workspace.index.entries.keys() - workspace.index.private)
+        return Result(Status.WORKER_FAULT, reason=answer.fault) if answer.fault else None
+
+    def _job(self, action: Action, options: RunOptions, is_remote: bool) -> Job:
+        root, line, toolchain = self._root, action.compile, action.toolchain
+        environment = root.environment
+        tools = dict(toolchain.tools) if toolchain else {}
+        tools |= {program: root.files.digest(program) for program in action.programs}
+        if action.nvcc_flags:
+            flags = f"{nvcc.added_flags(environment.variables)[1]} {action.nvcc_flags}"
+            environment = replace(environment, variables={**environment.variables, nvcc.APPENDED: flags})
+        if not action.uncacheable:  # A wrapper is a script too.
+            variables = {k: v for k, v in environment.variables.items() if k not in environment.for_scripts}
+            environment = replace(environment, variables=variables, for_scripts=())
+        if is_remote:
+            environment = replace(environment, python="", toolchain="")
+        elif root.request.python:
+            environment = replace(environment, python=str(root.workspace.root / "python"))
+        salt, is_gcc = self._cache_salt(action), bool(toolchain and toolchain.family == "gcc")
+        rewritten = with_used_macros_hashed(action.argv, line.has_lines) if salt and line and is_gcc else None
+        is_plain_compile = bool(line and action.stage == "compile" and not action.uncacheable)
+        return Job(
+            id="",
+            build=self._recorder.id,
+            step=action.label,
+            needs=JournalPosition(root.workspace.name, "", 0),
+            root=root.path,
+            environment=environment,
+            argv=rewritten or action.argv,
+            folder=action.folder,
+            outputs=tuple(filter(None, map(root.place_of, action.outputs))),
+            depend_file=action.depend_file,
+            tools=tools,
+            cache_salt=salt,
+            preprocess=preprocessing(action.argv) if salt else (),
+            hashes_lines=bool(salt and line and (line.has_lines or not rewritten)),
+            recache=options.afresh,
+            system_folders=toolchain.search if toolchain and is_remote else (),
+            probe=(action.argv[0], *line.selecting, "-x", line.language) if line else (),
+            slots=options.slots,
+            memory=options.memory,
+            traced=options.traced,
+            clock_check=_clock_check(action) if is_plain_compile else "",
+            # Under LTO it is the link that assembles, and GCC would record the option for that.
+            asks_assembler=is_plain_compile
+            and is_gcc
+            and not any(word.startswith("-flto") for word in action.argv),
+        )
+
+    def _cache_salt(self, action: Action) -> str:
+        """What sccache leaves out of its key: the compiler's programs, the source's name, named files."""
+        line, toolchain = action.compile, action.toolchain
+        if not (self._uses_sccache and line and toolchain) or action.uncacheable or line.beyond_sccache:
+            return ""
+        if (
+            line.has_lines and action.is_cuda
+        ):  # sccache would put a random folder's name in the debug information.
+            return ""
+        named = map(self._root.files.digest, line.named)
+        return digest_text(toolchain.fingerprint, self._variables.digest, action.folder, line.source, *named)
 
 
-async def _unfinished(context: Context, shipper: Shipper, answer: JobResult) -> Dropped | None:
-    if answer.notice:
-        context.recorder.note(answer.notice, warning=True)
-    if answer.starved:
-        return for_want_of_memory(answer.peak, killed=answer.starved == KILLED)
-    if answer.fault == DiskFullError.CAUSE:
-        raise DiskFullError
-    if BadBlobError.WORDS in answer.fault:
-        shipper.forget()
-        index = context.workspace.index
-        await in_thread(context.workspace.restock, index.entries.keys() - index.private)
-    return Dropped(answer.fault, fault=True) if answer.fault else None
+def _clock_check(action: Action) -> str:
+    family = action.toolchain.preprocessor if action.toolchain else ""
+    return family if family == "gcc" or (action.compile and action.compile.language in ("c", "c++")) else ""
+
+
+def _volatile(answer: JobResult, reads: ReadSet) -> Volatile | None:
+    if answer.untraced:
+        return Volatile.NO_TRACER
+    if answer.uses_clock:
+        return Volatile.CLOCK
+    return None if step_reads.split(reads)[0] else Volatile.NO_DEPFILE
 
 
 async def receive(
-    context: Context, plan: Plan, outputs: Mapping[str, Entry], appended: Collection[str] = ()
+    root: ExecutionRoot, action: Action, outputs: Mapping[str, Entry], appended: Collection[str] = ()
 ) -> None:
     """Copy a step's outputs from the store into the workspace: all of them, or none.
 
     The `appended` ones go to the end of the workspace's file, to which other steps may have added meanwhile.
     """
-    workspace = context.workspace
+    workspace = root.workspace
     for path in outputs:
         if not (path.startswith(("src/", "build/")) and is_plain(path)) or ".git" in path.split("/"):
             raise ClusterError(f"a worker returned the output {path!r}, which is outside the workspace")
@@ -106,55 +206,4 @@ async def receive(
             Path(file).write_bytes((workspace.root / path).read_bytes() + Path(file).read_bytes())
             os.utime(file, ns=(0, now))
             entry = workspace.blobs.put_file(file, os.lstat(file))
-        workspace.move_in(file, path, entry, now, plan.name, is_private_to(context, plan, path))
-
-
-def _job(context: Context, plan: Plan, variables_digest: str, is_remote: bool, afresh: bool) -> Job:
-    environment = context.environment
-    tools = dict(plan.toolchain.tools) if plan.toolchain else {}
-    tools |= {program: context.files.digest(program) for program in plan.programs}
-    if plan.nvcc_flags:
-        flags = f"{nvcc.added_flags(environment.variables)[1]} {plan.nvcc_flags}"
-        environment = replace(environment, variables={**environment.variables, nvcc.APPENDED: flags})
-    if not plan.uncacheable:  # A wrapper is a script too.
-        variables = {k: v for k, v in environment.variables.items() if k not in environment.for_scripts}
-        environment = replace(environment, variables=variables, for_scripts=())
-    if is_remote:
-        environment = replace(environment, python="", toolchain="")
-    elif context.request.python:
-        environment = replace(environment, python=str(context.workspace.root / "python"))
-    salt = _cache_salt(context, plan, variables_digest)
-    line, is_gcc = plan.compile, plan.toolchain and plan.toolchain.family == "gcc"
-    rewritten = with_used_macros_hashed(plan.argv, line.has_lines) if salt and line and is_gcc else None
-    return Job(
-        id="",
-        build=context.recorder.id,
-        step=plan.label,
-        needs=JournalPosition(context.workspace.name, "", 0),
-        root=context.root,
-        environment=environment,
-        argv=rewritten or plan.argv,
-        folder=plan.folder,
-        outputs=tuple(place for path in plan.outputs if (place := place_of(context, path))),
-        depend_file=plan.depend_file,
-        tools=tools,
-        cache_salt=salt,
-        preprocess=preprocessing(plan.argv) if salt else (),
-        hashes_lines=bool(salt and line and (line.has_lines or not rewritten)),
-        recache=afresh,
-        system_folders=plan.toolchain.search if plan.toolchain and is_remote else (),
-        probe=(plan.argv[0], *plan.compile.selecting, "-x", plan.compile.language) if plan.compile else (),
-    )
-
-
-def _cache_salt(context: Context, plan: Plan, variables_digest: str) -> str:
-    """What sccache leaves out of its key: the compiler's inner programs, the source's name, named files."""
-    line, toolchain = plan.compile, plan.toolchain
-    if not (context.uses_sccache and line and toolchain) or plan.uncacheable or line.beyond_sccache:
-        return ""
-    if line.has_lines and plan.is_cuda:  # sccache would put a random folder's name in the debug information.
-        return ""
-    if lexical.of_defines(line.defines).embeds_any:  # The worker looks for that only in files.
-        return ""
-    named = map(context.files.digest, line.named)
-    return digest_text(toolchain.fingerprint, variables_digest, plan.folder, line.source, *named)
+        workspace.move_in(file, path, entry, now, action.name, is_private_to(root, action, path))

@@ -7,26 +7,26 @@ import asyncio
 import logging
 import os
 import posixpath
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from orchestrator.action.observations import Fact
-from orchestrator.context import Context
-from orchestrator.executors import listings
+from orchestrator.action.model import Action
+from orchestrator.action.reads import split
+from orchestrator.executors.listings import list_installed
 from orchestrator.executors.mirror_paths import MirrorPaths
-from orchestrator.rules.plan import Plan
+from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox import symptoms
-from orchestrator.sandbox.bubblewrap import TOOLCHAIN
 from orchestrator.sandbox.host_view import within
+from orchestrator.sandbox.sandbox import TOOLCHAIN
 from orchestrator.sandbox.threads import in_thread, paced
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.read_sets import ReadSet, unpack_paths
 from orchestrator.store.tree import FOLDER, HEADER_SUFFIXES
 from orchestrator.wire.jobs import Job, JobResult, JournalPosition
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.headers import Folders
 from orchestrator.workspace.index import basename
 from orchestrator.workspace.likely_reads import LikelyReads
@@ -34,7 +34,6 @@ from orchestrator.workspace.supply import Supply
 
 _log = logging.getLogger(__name__)
 _MOST_NEWS, _ENCLOSED_BYTES = 64, 64 << 10
-_WORD = re.compile(r"[\w./+-]+\.\w+")
 
 
 @dataclass(frozen=True)
@@ -46,15 +45,16 @@ class Shipment:
 
 
 class Shipper:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._files = context.files
-        self._workspace = context.workspace
-        self._paths = MirrorPaths(context)
+    def __init__(self, root: ExecutionRoot, recorder: Recorder, listings: dict[str, str]) -> None:
+        self._root = root
+        self._recorder = recorder
+        self._listings = listings
+        self._files = root.files
+        self._workspace = root.workspace
+        self._paths = MirrorPaths(root)
         self._folders: dict[Folders, Folders] = {}
-        self._toolchain = ""
         self._lock = asyncio.Lock()
-        self._forgettings = context.files.forgettings
+        self._forgettings = root.files.forgettings
         self._likely: dict[tuple[str, Folders, Folders], LikelyReads] = {}
         # By search path, what its compiles turned out to need, and whether they have to be traced.
         self._learned: dict[Folders, dict[str, None]] = defaultdict(dict)
@@ -63,80 +63,96 @@ class Shipper:
         self._had_groups: dict[
             tuple[str, str], int
         ] = {}  # by a supply's epoch: a position that had all of it
+        self._of_home: Folders = ()  # the folders there whose files a traced compile has asked for
 
-    async def equip(self, job: Job, plan: Plan, worker: str) -> Shipment:
+    async def equip(self, job: Job, action: Action, worker: str, is_remote: bool) -> Shipment:
         """Send the job before the event loop's next turn."""
-        context, is_remote = self._context, self._context.fleet.is_remote(worker)
-        if not context.sandbox.bwrap and not is_remote:
+        job = replace(job, traced=job.traced or action.search in self._traced or self._is_opaque(action))
+        if not self._root.sandbox.has_overlays:
             return Shipment(job)
-        supply = self._workspace.supply_of(worker)
+        supply, folders = self._workspace.supply_of(worker), {}
         async with self._lock:
             await self._paths.refresh()
-            outside = self._outside_folders(plan, is_remote)
-            await self._grant(supply, await self._wanted(plan, job, worker, outside), outside)
-            if is_remote and (prefix := context.environment.toolchain) and not self._toolchain:
-                context.recorder.note("A worker that lacks the pinned toolchain fetches it first.")
-                self._toolchain = await in_thread(listings.list_toolchain, self._workspace.blobs, prefix)
+            outside = self._outside_folders(action, is_remote)
+            await self._grant(supply, await self._wanted(action, job, worker, outside), outside)
+            if is_remote and (prefix := self._root.environment.toolchain):
+                self._recorder.note("A worker that lacks the pinned toolchain fetches it first.")
+                if prefix not in self._listings:  # A pinned toolchain never changes.
+                    self._listings[prefix] = await in_thread(list_installed, self._workspace.blobs, prefix)
+                folders = {TOOLCHAIN: self._listings.get(prefix, "")}
         supply.catch_up()
-        job = replace(
-            job,
-            needs=JournalPosition(self._workspace.name, supply.epoch, supply.position, worker),
-            folders={TOOLCHAIN: self._toolchain} if is_remote and self._toolchain else {},
-            outside=outside,
-            traced=job.traced or plan.search in self._traced or self._is_opaque(plan),
-        )
+        needs = JournalPosition(self._workspace.name, supply.epoch, supply.position, worker)
+        job = replace(job, needs=needs, folders=folders, outside=outside)
         return Shipment(self._with_news(job, supply), supply)
 
-    async def amend(self, shipment: Shipment, plan: Plan, answer: JobResult, reads: ReadSet) -> Job | None:
+    async def amend(
+        self, shipment: Shipment, action: Action, answer: JobResult, reads: ReadSet
+    ) -> Job | None:
         """None if the job had all that it needed. Otherwise the job to send instead."""
-        job, supply = shipment.job, shipment.supply
-        if not supply:
-            return None
-        await self._workspace.observer.prepare(self._files, reads, plan.header_search)
-        observed = self._workspace.observer.observe(self._files, reads, plan.header_search)
-        lacked = self._lacked_reads(shipment, supply, reads)
+        job, supply, (compiled, _), of_home = shipment.job, shipment.supply, split(reads), self._of_home
+        await self._workspace.observer.prepare(self._files, compiled, action.header_search)
+        observed = self._workspace.observer.observe(self._files, compiled, action.header_search)
+        lacked = self._lacked_reads(shipment, supply, compiled) if supply else []
         if job.traced:
-            async for path in paced(unpack_paths(answer.missed)):
-                sought = (
-                    [path + name for name in self._paths.names_in(path)] if path.endswith("/") else [path]
-                )
-                lacked += (
-                    each for each in sought if self._lacked(shipment, each) and self._files.entry(each)
-                )
+            lacked += await self._lacked_in_trace(shipment, answer)
         else:
-            found = [each for each in observed.found if self._lacked(shipment, each.path)]
-            present = [each.path for each in found if each.fact is Fact.CONTENT or _is_header(each.path)]
-            lacked += present
-            if observed.hides_a_name or len(present) < len(
-                found
-            ):  # Only a trace can tell whether it looked for such a file.
-                self._traced.add(plan.search)
+            found = [each.path for each in observed.found if self._lacked(shipment, each.path)]
+            lacked += (headers := list(filter(_is_header, found)))
+            if observed.hides_a_name or len(headers) < len(found):  # Only a trace shows what it looked for.
+                self._traced.add(action.search)
+            embeds = answer.embeds if job.asks_assembler else observed.embeds
+            # A compiler that misses a header lists no reads, and an assembler blames no line of the source.
+            may_lack = answer.exit_status and not (
+                lacked or (compiled and symptoms.blames_source(answer.output))
+            )
+            if observed.hides_a_name or len(headers) < len(found) or embeds or may_lack:
                 job = replace(job, traced=True)
-            elif answer.exit_status and not lacked and self._may_lack(shipment, answer, reads):
-                job = replace(job, traced=True)
-        self._learned[plan.search].update(dict.fromkeys(lacked))
-        await self._grant(supply, lacked, job.outside)
-        if lacked or job is not shipment.job:
-            _log.debug("%s goes again: %s", plan.label, f"it lacked {lacked[0]}" if lacked else "traced")
-        return job if lacked or job is not shipment.job else None
+        if supply:
+            self._learned[action.search].update(dict.fromkeys(lacked))
+            await self._grant(supply, lacked, job.outside)
+        if not lacked and job is shipment.job and of_home == self._of_home:
+            return None
+        _log.debug("%s goes again: %s", action.label, f"it lacked {lacked[0]}" if lacked else "traced")
+        return job
+
+    async def _lacked_in_trace(self, shipment: Shipment, answer: JobResult) -> list[str]:
+        lacked, home = [], f"{self._files.root}/home/"
+        async for path in paced(unpack_paths(answer.missed) if shipment.supply else ()):
+            for each in (
+                [path + name for name in self._paths.names_in(path)] if path.endswith("/") else [path]
+            ):
+                if self._lacked(shipment, each) and self._files.entry(each):
+                    lacked.append(each)
+                elif (
+                    each.startswith(home)
+                    and not within(each, shipment.job.outside)
+                    and self._files.digest(each)
+                ):
+                    self._of_home += (posixpath.dirname(each),)
+        return lacked
 
     def forget(self) -> None:
         """A blob may have been lost. Looking at the files again stores it."""
-        self._toolchain = ""
         self._paths.forget()
-        listings.forget_toolchains()
+        self._listings.clear()
 
-    async def _wanted(self, plan: Plan, job: Job, worker: str, outside: Folders) -> list[str]:
-        key = (worker, plan.search, outside)
-        paths = [plan.folder, *map(posixpath.dirname, plan.outputs), plan.source, *plan.inputs, *plan.named]
+    async def _wanted(self, action: Action, job: Job, worker: str, outside: Folders) -> list[str]:
+        key = (worker, action.search, outside)
+        paths = [
+            action.folder,
+            *map(posixpath.dirname, action.outputs),
+            action.source,
+            *action.inputs,
+            *action.named,
+        ]
         if not (likely := self._likely.get(key)):
             likely = self._likely[key] = LikelyReads(self._workspace.observer, self._files)
-        learned = list(islice(self._learned[plan.search], self._taught[key], None))
+        learned = list(islice(self._learned[action.search], self._taught[key], None))
         self._taught[key] += len(learned)
-        paths += [*plan.search, *outside, *job.tools, *learned, *filter(None, [plan.depend_file])]
-        paths += (f"{posixpath.join(plan.folder, name)}.gch" for name in plan.header_search.forced)
+        paths += [*action.search, *outside, *job.tools, *learned, *filter(None, [action.depend_file])]
+        paths += (f"{posixpath.join(action.folder, name)}.gch" for name in action.header_search.forced)
         try:
-            return paths + await likely.more(plan.header_search, filter(_is_header, learned))
+            return paths + await likely.more(action.header_search, filter(_is_header, learned))
         except BaseException:
             del self._likely[key], self._taught[key]
             raise
@@ -170,37 +186,31 @@ class Shipper:
     def _lacked(self, shipment: Shipment, path: str) -> bool:
         """Whether something on the way to it is here, and was not in the job's mirror."""
         job, supply = shipment.job, shipment.supply
-        assert supply
+        if not supply:
+            return False
         place = self._files.relative(path)
         if supply.had(place, job.needs.position) and place not in self._workspace.index.symlinks:
             return False  # Its folders were granted with it.
         names = self._paths.on_the_way_to(path, job.outside)
         return not all(supply.had(name, job.needs.position) for name in names if name not in job.outputs)
 
-    def _may_lack(self, shipment: Shipment, answer: JobResult, reads: ReadSet) -> bool:
-        """For a failure. A compiler that misses a header lists no reads, and an assembler names the file."""
-        names = self._workspace.index.names
-        spoken_of = {name for name in map(basename, _WORD.findall(answer.output)) if names.get(name)}
-        return (
-            not reads
-            or not symptoms.blames_source(answer.output)
-            or bool(spoken_of - set(map(basename, reads)))
-        )
-
-    def _is_opaque(self, plan: Plan) -> bool:
+    def _is_opaque(self, action: Action) -> bool:
         """Whether a script, a program of the project's own, or a flag's folder may lead it to any file."""
         files = self._files
-        if plan.uncacheable or plan.depend_file or (plan.compile and plan.compile.reads_profiles):
+        if action.uncacheable or action.depend_file or (action.compile and action.compile.reads_profiles):
             return True
-        if plan.toolchain and any(map(files.locate, filter(plan.toolchain.tools.get, plan.toolchain.tools))):
+        if action.toolchain and any(
+            map(files.locate, filter(action.toolchain.tools.get, action.toolchain.tools))
+        ):
             return True
-        named = (path for path in plan.named if "/" in files.locate(path) and path not in plan.search)
+        named = (path for path in action.named if "/" in files.locate(path) and path not in action.search)
         return any(files.entry(path) == FOLDER or ".so" in basename(path) for path in named)
 
-    def _outside_folders(self, plan: Plan, is_remote: bool) -> Folders:
+    def _outside_folders(self, action: Action, is_remote: bool) -> Folders:
         """A worker on this machine lacks only the workspace's HOME."""
-        line, builtin = plan.compile, plan.toolchain.search if plan.toolchain else ()
-        named = (*plan.search, *map(posixpath.dirname, (plan.source, *(line.forced if line else ()))))
+        line, builtin = action.compile, action.toolchain.search if action.toolchain else ()
+        named = (*action.search, *map(posixpath.dirname, (action.source, *(line.forced if line else ()))))
+        named += self._of_home
         start = "/" if is_remote else f"{self._files.root}/home/"
         outside = tuple(path for path in named if path.startswith(start) and not self._files.locate(path))
         if self._forgettings != self._files.forgettings:

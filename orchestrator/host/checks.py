@@ -11,7 +11,8 @@ from pathlib import Path
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.host import programs
-from orchestrator.sandbox.bubblewrap import UNBLOCK, Sandbox
+from orchestrator.sandbox.bubblewrap import Bubblewrap
+from orchestrator.sandbox.sandbox import NoSandbox
 from orchestrator.wire.messages import Check
 
 _COMPILERS = {"CC": ("cc", "c"), "CXX": ("c++", "cc"), "CUDACXX": ("nvcc", "cu")}
@@ -32,13 +33,25 @@ def of_programs() -> list[Check]:
 
 def of_sandbox(scratch: Path) -> Check:
     def probe() -> str:
-        sandbox = Sandbox(str(_program("bwrap")), ())
+        sandbox = Bubblewrap(program=str(_program("bwrap")))
         if problem := sandbox.problem(scratch):
-            raise ClusterError(problem, UNBLOCK)
+            raise ClusterError(*problem)
         slow = ", but each step waits for the disk: util-linux's `unshare` and `mount` are missing or blocked"
         return "namespaces and overlays work" + slow * (not sandbox.tuned(scratch).volatile)
 
     return attempt("sandbox", probe)
+
+
+def of_tracer(scratch: Path) -> Check:
+    def probe() -> str:
+        if not NoSandbox().with_tracer(str(_program("strace")), scratch).tracer.program:
+            raise ClusterError(
+                "strace does not work here, so every step but a compile runs in every build",
+                "Allow ptrace (sysctl kernel.yama.ptrace_scope=1), and do not start Orch under a debugger.",
+            )
+        return "strace can follow a command"
+
+    return attempt("tracer", probe)
 
 
 def of_compilers(whose: str = "") -> list[Check]:

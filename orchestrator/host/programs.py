@@ -42,7 +42,7 @@ _PROGRAMS = {
     "redis-server": _Program("redis-server", "6.2"),
     "sccache": _Program("sccache", "0.10", feature=r"Redis:\s+true"),
     "bwrap": _Program("bubblewrap", "0.11"),
-    "strace": _Program("strace", "5.9"),
+    "strace": _Program("strace", "6.1"),
     "ninja": _Program("ninja", "1.10"),
     # CMake 4 refuses projects, and vendored dependencies, written for versions before 3.5.
     "cmake": _Program("cmake", "3.20", avoid_from="4"),

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.observe.accounts import Line, cache_use
 from orchestrator.observe.activity import Activity
@@ -16,6 +16,7 @@ from orchestrator.observe.event_log import log_event
 from orchestrator.observe.history import History, Settled
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.profile import Profile
+from orchestrator.store.digests import digest_text
 from orchestrator.wire.mask import Mask
 from orchestrator.wire.messages import (
     STAGES,
@@ -35,6 +36,14 @@ from orchestrator.wire.messages import (
 
 LOG_CHARACTERS = 64 << 20
 _RESTARTED = "The coordinator has restarted: the build goes on, and finished steps are kept."
+
+
+class CMakeProject(NamedTuple):
+    """What CMake has told of the project."""
+
+    name: str = ""
+    version: str = ""
+    objcopy: str = ""
 
 
 class Recorder:
@@ -62,6 +71,10 @@ class Recorder:
         self.verification: Verification | None = None
         self.architectures: tuple[str, ...] = ()
         self.unscheduled: dict[str, int] = {}
+        self.untraced: dict[str, str] = {}  # the reasons, by step
+        self.project = CMakeProject()
+        self.stages: dict[str, str] = {}  # of the steps that have settled in any of its graphs, by name
+        self.toolchains: dict[str, str] = {}  # fingerprints, by name
         self.preview: Preview | None = None
         self._graphs: dict[str, tuple[int, int, float]] = {}  # the parts of a Progress
         self._activities: dict[object, str] = {}
@@ -96,6 +109,10 @@ class Recorder:
     def state(self) -> str:
         return self._build.state
 
+    def step_id(self, name: str) -> str:
+        """What a step has in common with its runs in other checkouts, whatever its command has become."""
+        return digest_text(self.project.name, self._build.config, name)
+
     def summary(self) -> Build:
         if self._build.ended:
             return self._build
@@ -116,6 +133,7 @@ class Recorder:
             faults=Faults(**self._faults),
             architectures=self.architectures,
             unscheduled=dict(self.unscheduled),
+            untraced=dict(self.untraced),
             preview=self.preview,
         )
 

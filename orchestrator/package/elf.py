@@ -4,7 +4,6 @@ import os
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, TypeGuard
 
@@ -53,7 +52,7 @@ def survey(blobs: BlobStore, files: Mapping[str, Entry]) -> dict[str, Elf]:
     found = {}
     for name, entry in files.items():
         try:
-            if entry.is_file and (elf := _read(blobs, entry.content, posixpath.basename(name))):
+            if entry.is_file and (elf := blobs.derived(_read, entry.content, posixpath.basename(name))):
                 found[name] = elf
         except ELFError as error:
             raise OrchError(
@@ -62,9 +61,8 @@ def survey(blobs: BlobStore, files: Mapping[str, Entry]) -> dict[str, Elf]:
     return found
 
 
-@lru_cache(maxsize=1 << 14)  # Packaging and verifying ask about each file several times.
-def _read(blobs: BlobStore, digest: str, name: str) -> Elf | None:
-    with blobs.verified_path(digest).open("rb") as file:
+def _read(path: Path, name: str) -> Elf | None:
+    with path.open("rb") as file:
         return _parse(file, name)
 
 

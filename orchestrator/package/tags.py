@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
+from packaging.tags import Tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
 from orchestrator.package.elf import Elf
 
 _ALIASES = {
@@ -17,11 +20,22 @@ _MANYLINUX = re.compile(r"manylinux_(\d+)_(\d+)")
 _MODULE_ABI = re.compile(r"\.cpython-(\d+[a-z]*)-[^/]*\.so$")
 
 
-def of_python(interpreters: str, abis: str, binaries: Mapping[str, Elf]) -> Iterator[str]:
+def of_wheel(name: str) -> frozenset[Tag]:
+    """Empty if no wheel could have that name."""
+    try:
+        return parse_wheel_filename(name)[3]
+    except InvalidWheelFilename:
+        return frozenset()
+
+
+def platforms_of(wheel: str) -> str:
+    return ".".join(sorted({tag.platform for tag in of_wheel(wheel)}))
+
+
+def of_python(tags: Collection[Tag], binaries: Mapping[str, Elf]) -> Iterator[str]:
     """What is untrue about a wheel's first two tags."""
     built_for = {name: found[1] for name in binaries if (found := _MODULE_ABI.search(name))}
-    promised = interpreters if abis == "none" else abis
-    for tag in promised.split("."):
+    for tag in sorted({each.interpreter if each.abi == "none" else each.abi for each in tags}):
         # A wheel may hold each module for several Pythons.
         served = {name.partition(".cpython-")[0] for name, abi in built_for.items() if tag == f"cp{abi}"}
         for name, abi in built_for.items():

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping
 
-from orchestrator.context import Context
-from orchestrator.engine import graphs, incremental_state, preview
+from orchestrator.engine import graphs, preview
+from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.regeneration import MOST_REGENERATIONS, never_settles
 from orchestrator.executors.shims import programs
+from orchestrator.observe.recorder import CMakeProject
 from orchestrator.pipeline import collect, compile_commands, provenance
-from orchestrator.pipeline.configure import Configure, last_key
+from orchestrator.pipeline.configure import Configure
 from orchestrator.pipeline.downloads import Downloads
-from orchestrator.pipeline.own_command import FACT, OwnCommand
+from orchestrator.pipeline.own_command import OwnCommand
 from orchestrator.pipeline.package.stage import package
 from orchestrator.pipeline.pythons import private_python
+from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.pipeline.verify.stage import verify
 from orchestrator.rules import cuda
 from orchestrator.rules.cmake_cache import cache_entries
@@ -22,68 +24,69 @@ from orchestrator.store.tree import FOLDER
 from orchestrator.workspace import failed_outputs
 
 
-async def run_build(context: Context, check_out_git: Callable[[bool], None]) -> None:
-    request, recorder = context.request, context.recorder
-    failed_outputs.clear(context.workspace)
-    await private_python.provide(context)
-    programs.install(context)
+async def run_build(engine: Engine, pythons: Pythons, check_out_git: Callable[[bool], None]) -> None:
+    root, recorder, request = engine.root, engine.recorder, engine.root.request
+    failed_outputs.clear(root.workspace)
+    await private_python.provide(pythons)
+    programs.install(root)
     if request.command or request.backend:
-        await OwnCommand(context, check_out_git).run()
+        await OwnCommand(engine, pythons, check_out_git).run()
         manifest = None
     else:
-        manifest = await _build_with_cmake(context, check_out_git)
+        manifest = await _build_with_cmake(engine, Configure(engine, check_out_git))
     if recorder.preview:
         return None
-    cuda.conclude(context)
+    recorder.architectures = cuda.conclude(root)
     if request.dry_run:
-        return preview.of_nothing(context)
-    files = await (collect.of_cmake(context, manifest) if manifest else collect.of_command(context))
-    packed = await package(context, files)
-    artifacts = await in_thread(collect.describe, context.workspace.blobs, packed.artifacts)
+        return preview.of_nothing(recorder)
+    files = await (collect.of_cmake(engine, manifest) if manifest else collect.of_command(engine))
+    packed = await package(engine, pythons, files)
+    artifacts = await in_thread(collect.describe, root.workspace.blobs, packed.artifacts)
     empty_folders = sorted(name for name, entry in packed.artifacts.items() if entry == FOLDER)
-    recorder.deliver(artifacts, empty_folders, await in_thread(compile_commands.store, context))
+    recorder.deliver(artifacts, empty_folders, await in_thread(compile_commands.store, root, recorder.mask))
     try:
-        await verify(context, packed)
+        await verify(engine, pythons, packed)
     finally:
-        recorder.manifest = provenance.manifest(context, artifacts)
+        recorder.manifest = provenance.manifest(root, recorder, artifacts)
 
 
-async def _build_with_cmake(context: Context, check_out_git: Callable[[bool], None]) -> Manifest:
-    context.workspace.database.put_fact(FACT, None)
-    configure = Configure(context, check_out_git)
+async def _build_with_cmake(engine: Engine, configure: Configure) -> Manifest:
     manifest, tried = await configure.run(), set[str]()
     while len(tried) < MOST_REGENERATIONS:
+        made_from = {} if manifest.digest in tried else configure.made_from()
         try:
-            await _build_manifest(
-                context, manifest, {} if manifest.digest in tried else configure.made_from()
-            )
+            await _build_manifest(engine, manifest, configure.key, made_from)
         except graphs.ManifestOutdatedError:
             tried.add(manifest.digest)
             manifest = await configure.regenerate(manifest)
         else:
-            if not context.request.dry_run:
+            if not engine.root.request.dry_run:
                 configure.accept(manifest)
             return manifest
     raise never_settles(manifest)
 
 
-async def _build_manifest(context: Context, manifest: Manifest, made_from: Mapping[str, str]) -> None:
-    graphs.forget_orphans(context)
-    cache, made = cache_entries(context, context.build_folder), context.made
-    made.project, made.version, made.objcopy = (
-        cache.get(f"CMAKE_{name}", "") for name in ("PROJECT_NAME", "PROJECT_VERSION", "OBJCOPY")
+async def _build_manifest(
+    engine: Engine, manifest: Manifest, configured: str, made_from: Mapping[str, str]
+) -> None:
+    root, caches = engine.root, engine.caches
+    graphs.forget_orphans(root.workspace)
+    cache = cache_entries(root, root.build_folder)
+    names = ("PROJECT_NAME", "PROJECT_VERSION", "OBJCOPY")
+    engine.recorder.project = CMakeProject(*(cache.get(f"CMAKE_{name}", "") for name in names))
+    cuda.require_in(root, manifest)
+    devices = frozenset(
+        name for worker in engine.fleet.workers() for name in worker.architectures
+    )  # for `native`
+    incremental = await caches.incremental.resume(
+        root, manifest, configured, caches.actions.evictions, devices
     )
-    cuda.require_in(context, manifest)
-    incremental = await incremental_state.resume(context, manifest, last_key(context))
-    manifest_build = ManifestBuild(context, incremental.clean_steps)
-    manifest_build.rewind.forget_unwanted(incremental.clean_steps.wanted)
+    build = ManifestBuild(engine, incremental.clean_steps)
+    build.rewind.forget_unwanted(incremental.clean_steps.wanted)
+    if root.request.dry_run:
+        return await preview.of_manifest(build)
     try:
-        await (
-            preview.of_manifest(manifest_build)
-            if context.request.dry_run
-            else graphs.run(manifest_build, made_from)
-        )
+        await graphs.run(build, made_from)
     finally:
-        if not context.request.dry_run:
-            Downloads(context).keep(complete=False)
-            incremental_state.remember(context, incremental)
+        Downloads(root, caches.actions).keep(complete=False)
+        caches.incremental.remember(root, incremental)

@@ -5,7 +5,6 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from orchestrator.sandbox.host_view import is_visible, within
 from orchestrator.store.tree import Entry
 from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import basename
@@ -40,10 +39,4 @@ class BuildView:
         return os.listdir(self._files.on_disk(folder))
 
     def _shows(self, path: str) -> bool:
-        execution_root, mounts = self._execution_root, self._execution_root.environment.mounts
-        real = tuple(map(os.path.realpath, mounts))
-        return (
-            not execution_root.sandbox.bwrap
-            or within(path, [execution_root.root])
-            or is_visible(path, (*mounts, *real))
-        )
+        return f"{path}/".startswith(self._execution_root.visible)

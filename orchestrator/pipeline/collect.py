@@ -6,9 +6,9 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from pathlib import Path
 
-from orchestrator.context import Context
+from orchestrator.engine.engine import Engine
 from orchestrator.errors import UsageError
 from orchestrator.package import links
 from orchestrator.pipeline import globs, install
@@ -23,49 +23,51 @@ from orchestrator.workspace.database import scope_of
 _SHARED_LIBRARY = re.compile(r"\.(so[.\d]*|dll)$")
 
 
-async def of_cmake(context: Context, manifest: Manifest) -> Entries:
+async def of_cmake(engine: Engine, manifest: Manifest) -> Entries:
     """The config's globs; else the named targets' files; else the install tree; else all that was linked."""
-    request, settled = context.request, context.made.settled
+    request, settled = engine.root.request, engine.recorder.stages
     if request.artifacts:
-        return await in_thread(_globbed, context, request.artifacts)
+        return await in_thread(_globbed, engine, request.artifacts)
     if request.package and (request.package.folder or request.package.command):
         return {}
     if request.targets and "install" not in request.targets:
-        return _named(context, _of_targets(context, manifest, request.targets))
-    installed = await install.run(context) if manifest.graph.producer("install") else {}
+        return _named(engine, _of_targets(engine, manifest, request.targets))
+    installed = await install.run(engine) if manifest.graph.producer("install") else {}
     linked = (step for name, step in manifest.by_name.items() if settled.get(name) == "link")
     paths = (path for step in linked for path in manifest.outputs(step) if not path.endswith(".o"))
-    made = _named(context, paths)
-    _tell_of_omitted(context, made, installed or made)
+    made = _named(engine, paths)
+    _tell_of_omitted(engine, made, installed or made)
     return installed or made
 
 
-async def of_command(context: Context) -> Entries:
+async def of_command(engine: Engine) -> Entries:
     """The config's globs; else the wheels that it wrote; else all that was linked."""
-    request, index = context.request, context.workspace.index
+    request, index = engine.root.request, engine.root.workspace.index
     if request.artifacts:
-        return await in_thread(_globbed, context, request.artifacts)
+        return await in_thread(_globbed, engine, request.artifacts)
     if request.package and (request.package.folder or request.package.command):
         return {}
     wheels = [path for path in index.owners if path.endswith(".whl") and not path.startswith("build/tmp/")]
     wheels = [path for path in wheels if path.startswith("build/dist/")] if request.backend else wheels
     if found := _entries(
-        context, {path: posixpath.basename(path) for path in wheels if path in index.entries}
+        engine, {path: posixpath.basename(path) for path in wheels if path in index.entries}
     ):
         return found
-    context.recorder.note(
+    engine.recorder.note(
         "The command left no wheel under src/ or build/, so its programs and libraries come back."
     )
-    links = {name for name, stage in context.made.settled.items() if stage == "link"}
-    return _named(context, (f"{context.root}/{path}" for path, name in index.owners.items() if name in links))
+    links = {name for name, stage in engine.recorder.stages.items() if stage == "link"}
+    return _named(
+        engine, (f"{engine.root.path}/{path}" for path, name in index.owners.items() if name in links)
+    )
 
 
-def below(context: Context, folder: str) -> Entries:
-    place = context.files.locate(f"{context.root}/{folder}")
-    paths = [path for path in context.workspace.index.below(place) if _is_up_to_date(context, path)]
-    files = _entries(context, {path: path[len(place) + 1 :] for path in (place, *paths)}) if paths else {}
+def below(engine: Engine, folder: str) -> Entries:
+    place = engine.root.files.locate(f"{engine.root.path}/{folder}")
+    paths = [path for path in engine.root.workspace.index.below(place) if _is_up_to_date(engine, path)]
+    files = _entries(engine, {path: path[len(place) + 1 :] for path in (place, *paths)}) if paths else {}
     if all(entry == FOLDER for entry in files.values()):
-        folders = (path for path, entry in context.workspace.index.entries.items() if entry == FOLDER)
+        folders = (path for path, entry in engine.root.workspace.index.entries.items() if entry == FOLDER)
         near = "".join(
             f" Did you mean {each}?" for each in difflib.get_close_matches(folder, list(folders), 1)
         )
@@ -75,14 +77,14 @@ def below(context: Context, folder: str) -> Entries:
     return files
 
 
-def for_checks(context: Context, patterns: Sequence[str]) -> Entries:
+def for_checks(engine: Engine, patterns: Sequence[str]) -> Entries:
     """They keep their names below src/ or build/."""
     places = {}
     for glob in patterns:
-        if not (matches := _matching(context, glob)):
+        if not (matches := _matching(engine, glob)):
             raise UsageError(f"no file matches {glob}", "Mend `verify.files` in orch.toml.")
         places.update({path: path.partition("/")[2] for path in matches})
-    return _entries(context, places)
+    return _entries(engine, places)
 
 
 def describe(blobs: BlobStore, files: Entries) -> list[Artifact]:
@@ -95,7 +97,7 @@ def describe(blobs: BlobStore, files: Entries) -> list[Artifact]:
             )
     try:
         return [
-            Artifact(name, *entry, _sha256(blobs, entry.content) if entry.is_file else "")
+            Artifact(name, *entry, blobs.derived(_sha256, entry.content) if entry.is_file else "")
             for name, entry in sorted(files.items())
             if entry != FOLDER
         ]
@@ -104,27 +106,27 @@ def describe(blobs: BlobStore, files: Entries) -> list[Artifact]:
         raise
 
 
-def _is_up_to_date(context: Context, path: str) -> bool:
+def _is_up_to_date(engine: Engine, path: str) -> bool:
     """What a step outside this build wrote may not be."""
-    index = context.workspace.index
+    index = engine.root.workspace.index
     if index.entries[path] == FOLDER and not index.is_empty(path):
         return True
     writer = index.writer(path)
-    return not writer or writer in context.made.settled or bool(scope_of(writer))
+    return not writer or writer in engine.recorder.stages or bool(scope_of(writer))
 
 
-def _tell_of_omitted(context: Context, made: dict[str, Entry], files: dict[str, Entry]) -> None:
+def _tell_of_omitted(engine: Engine, made: dict[str, Entry], files: dict[str, Entry]) -> None:
     returned = set(map(posixpath.basename, files))
     programs = (posixpath.basename(path) for path, entry in made.items() if entry.kind is Kind.EXECUTABLE)
     if omitted := sorted(set(programs) - returned):
         more = f" and {len(omitted) - 1} more" * (len(omitted) > 1)
-        context.recorder.note(
+        engine.recorder.note(
             f"The artifacts are the install tree, which lacks {omitted[0]}{more}. "
             "To get such a file, name it with --target, or in `artifacts` in orch.toml."
         )
 
 
-def _globbed(context: Context, patterns: Sequence[str]) -> dict[str, Entry]:
+def _globbed(engine: Engine, patterns: Sequence[str]) -> dict[str, Entry]:
     """Names start below the deepest folder that all the globs under build/, or under src/, share."""
     fixed = {glob: globs.fixed_folder(glob) for glob in patterns}
     places = {}
@@ -133,25 +135,28 @@ def _globbed(context: Context, patterns: Sequence[str]) -> dict[str, Entry]:
         # A wheel that came with the checkout is no result, unless it lies in a folder that the glob names.
         matches = [
             path
-            for path in _matching(context, glob)
-            if not (path.endswith(".whl") and glob.endswith(".whl")) or path in context.workspace.index.owners
+            for path in _matching(engine, glob)
+            if not (path.endswith(".whl") and glob.endswith(".whl"))
+            or path in engine.root.workspace.index.owners
         ]
-        if all(context.workspace.index.entries[path] == FOLDER for path in matches):
+        if all(engine.root.workspace.index.entries[path] == FOLDER for path in matches):
             raise UsageError(
                 f"the build succeeded, but no file matches the artifact {glob}",
                 "Mend `artifacts` in orch.toml.",
             )
         places.update({path: path[len(base) + 1 :] for path in matches})
-    return _entries(context, places)
+    return _entries(engine, places)
 
 
-def _matching(context: Context, glob: str) -> list[str]:
+def _matching(engine: Engine, glob: str) -> list[str]:
     return [
-        path for path in globs.in_index(context.workspace.index, glob, True) if _is_up_to_date(context, path)
+        path
+        for path in globs.in_index(engine.root.workspace.index, glob, True)
+        if _is_up_to_date(engine, path)
     ]
 
 
-def _of_targets(context: Context, manifest: Manifest, targets: Sequence[str]) -> list[str]:
+def _of_targets(engine: Engine, manifest: Manifest, targets: Sequence[str]) -> list[str]:
     """The targets' files, and the project's shared libraries that they need in order to run."""
     found = dict.fromkeys(manifest.through_phonies(map(posixpath.normpath, targets)))
     pending = list(found)
@@ -159,15 +164,15 @@ def _of_targets(context: Context, manifest: Manifest, targets: Sequence[str]) ->
         path = pending.pop()
         if not (step := manifest.by_output.get(path)):
             continue
-        if context.made.settled.get(step.outputs[0]) == "link":
+        if engine.recorder.stages.get(step.outputs[0]) == "link":
             related = [*manifest.outputs(step), *manifest.through_phonies((*step.inputs, *step.order_only))]
             more = [
                 other for other in related if _SHARED_LIBRARY.search(other) and other in manifest.by_output
             ]
-        elif not context.files.entry(path):  # A custom target has no file but those that it wrote.
+        elif not engine.root.files.entry(path):  # A custom target has no file but those that it wrote.
             more = [
-                f"{context.root}/{name}"
-                for name in context.workspace.database.records[step.outputs[0]].written
+                f"{engine.root.path}/{name}"
+                for name in engine.root.workspace.database.records[step.outputs[0]].written
             ]
         else:
             continue
@@ -176,24 +181,23 @@ def _of_targets(context: Context, manifest: Manifest, targets: Sequence[str]) ->
     return list(found)
 
 
-def _named(context: Context, paths: Iterable[str]) -> dict[str, Entry]:
-    entries = context.workspace.index.entries
-    places = [context.files.relative(path) for path in paths]
+def _named(engine: Engine, paths: Iterable[str]) -> dict[str, Entry]:
+    entries = engine.root.workspace.index.entries
+    places = [engine.root.files.relative(path) for path in paths]
     return _entries(
-        context, {place: place.partition("/")[2] for place in places if entries.get(place, FOLDER) != FOLDER}
+        engine, {place: place.partition("/")[2] for place in places if entries.get(place, FOLDER) != FOLDER}
     )
 
 
-def _entries(context: Context, names: dict[str, str]) -> dict[str, Entry]:
+def _entries(engine: Engine, names: dict[str, str]) -> dict[str, Entry]:
     """Of two files that would get one name, the second keeps its whole path."""
-    entries, holders, named = context.workspace.index.entries, dict[str, str](), {}
+    entries, holders, named = engine.root.workspace.index.entries, dict[str, str](), {}
     for place, name in sorted(names.items()):
         is_taken = entries[holders.setdefault(name, place)] != entries[place]
-        named[f"{context.root}/{place}"] = place if is_taken else name
-    return links.gather(BuildView(context), named)
+        named[f"{engine.root.path}/{place}"] = place if is_taken else name
+    return links.gather(BuildView(engine.root), named)
 
 
-@lru_cache(maxsize=100_000)
-def _sha256(blobs: BlobStore, digest: str) -> str:
-    with open(blobs.verified_path(digest), "rb") as file:
+def _sha256(path: Path) -> str:
+    with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -8,12 +8,12 @@ import posixpath
 import re
 from contextlib import suppress
 
-from orchestrator.context import Context
-from orchestrator.store.actions import ActionResult
+from orchestrator.store.actions import ActionCache, ActionResult
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import NOTHING
 from orchestrator.store.tree import FOLDER, Entry, is_plain
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import CONFIGURE, basename
 from orchestrator.workspace.workspace import Workspace
 
@@ -22,12 +22,12 @@ _PLACE = re.compile(r'^if\(EXISTS "(/.+)"\)$', re.MULTILINE)
 _HASH = re.compile(r'if\("\w+" STREQUAL ""\)')  # With none, the algorithm's name is empty.
 
 
-def key_of(context: Context, format: str) -> str:
+def key_of(root: ExecutionRoot, format: str) -> str:
     """The same for every workspace of a project and config."""
-    top = f"{context.root}/{context.project}/CMakeLists.txt"
-    text = os.fsdecode(context.files.read(top)) if context.files.digest(top) else ""
+    top = f"{root.path}/{root.project}/CMakeLists.txt"
+    text = os.fsdecode(root.files.read(top)) if root.files.digest(top) else ""
     name = re.search(r"(?im)^\s*project\s*\(\s*([^\s)]+)", text)
-    return digest_text(format, name[1] if name else "", context.request.config)
+    return digest_text(format, name[1] if name else "", root.request.config)
 
 
 def put_back(workspace: Workspace, path: str, entry: Entry) -> list[str]:
@@ -45,17 +45,18 @@ def put_back(workspace: Workspace, path: str, entry: Entry) -> list[str]:
 
 
 class Downloads:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, root: ExecutionRoot, actions: ActionCache) -> None:
         """Make it before the steps' files are set aside: a step that has its own download keeps that."""
-        self._context = context
-        self._workspace = workspace = context.workspace
-        self._key = key_of(context, _FORMAT)
-        found = context.actions.get(self._key)
+        self._root = root
+        self._actions = actions
+        self._workspace = workspace = root.workspace
+        self._key = key_of(root, _FORMAT)
+        found = actions.get(self._key)
         self._kept = found.outputs if found else {}
         self._wanted = {
             path: entry
             for path, entry in self._kept.items()
-            if not (context.request.no_cache or workspace.index.writer(path))
+            if not (root.request.no_cache or workspace.index.writer(path))
         }
         self._restored: list[str] = []
 
@@ -66,7 +67,7 @@ class Downloads:
 
     def keep(self, complete: bool) -> None:
         """Unless `complete`, configure may not have reached the others."""
-        workspace, actions, named = self._workspace, self._context.actions, self._named()
+        workspace, actions, named = self._workspace, self._actions, self._named()
         for path in sorted(set(self._restored) - named, reverse=True):
             if path in self._wanted or (path in workspace.index.entries and workspace.index.is_empty(path)):
                 workspace.configured.pop(path, None)
@@ -83,7 +84,7 @@ class Downloads:
 
     def _named(self) -> set[str]:
         """Where the download scripts that have a hash put their files."""
-        files, index = self._context.files, self._workspace.index
+        files, index = self._root.files, self._workspace.index
         scripts = (
             os.fsdecode(files.read(f"{files.root}/{path}"))
             for path in index.owners

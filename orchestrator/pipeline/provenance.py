@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 
-from orchestrator.context import Context
+from orchestrator.observe.recorder import Recorder
 from orchestrator.wire.messages import Artifact
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 _FORMAT = 1
 _ORCH = version("orch")
 
 
-def manifest(context: Context, artifacts: Sequence[Artifact]) -> str:
+def manifest(root: ExecutionRoot, recorder: Recorder, artifacts: Sequence[Artifact]) -> str:
     """A blob. It holds no time and no checkout's path, and no variable's value, which may be a secret."""
-    request, verification = context.recorder.mask.request(context.request), context.recorder.verification
+    request, verification = recorder.mask.request(root.request), recorder.verification
     repositories = {each.path: each for each in request.source.repositories}
     is_dirty = request.source.untracked or any(each.dirty for each in repositories.values())
     top = repositories.pop("", None)
@@ -23,7 +24,7 @@ def manifest(context: Context, artifacts: Sequence[Artifact]) -> str:
         "orch": _ORCH,
         "artifacts": [{"path": each.path, "sha256": each.sha256, "bytes": each.size} for each in artifacts],
         "source": {
-            "tree": request.source.tree,
+            "tree": root.workspace.content,
             "commit": (top.head or None) if top else None,
             "dirty": is_dirty if top else None,
             "submodules": {path: each.head for path, each in repositories.items()},
@@ -35,13 +36,13 @@ def manifest(context: Context, artifacts: Sequence[Artifact]) -> str:
             "command": request.command,
             "backend": request.backend,
             "variables": sorted(request.environment.variables),
-            "python": context.environment.python_version,
+            "python": root.environment.python_version,
             "requires": request.requires,
         },
         "toolchain": {
-            "compilers": dict(sorted(context.made.toolchains.items())),
+            "compilers": dict(sorted(recorder.toolchains.items())),
             "pinned": request.toolchain,
         },
         "verify": verification and asdict(verification),
     }
-    return context.workspace.blobs.put(json.dumps(value, indent=1).encode() + b"\n")
+    return root.workspace.blobs.put(json.dumps(value, indent=1).encode() + b"\n")

@@ -11,12 +11,12 @@ from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-from orchestrator.context import Context
 from orchestrator.pipeline.downloads import key_of, put_back
-from orchestrator.store.actions import ActionResult
+from orchestrator.store.actions import ActionCache, ActionResult
 from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import NOTHING
 from orchestrator.store.tree import Entries, is_plain
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 _FORMAT = "orch script downloads 1"
 _DOWNLOADS = re.compile(rb"file\s*\(\s*DOWNLOAD\b", re.IGNORECASE)
@@ -38,10 +38,11 @@ class _Trace:
 
 
 class ScriptDownloads:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._key = key_of(context, _FORMAT)
-        found = None if context.request.no_cache else context.actions.get(self._key)
+    def __init__(self, root: ExecutionRoot, actions: ActionCache) -> None:
+        self._root = root
+        self._actions = actions
+        self._key = key_of(root, _FORMAT)
+        found = None if root.request.no_cache else actions.get(self._key)
         self._kept = found.outputs if found else {}
         self._last = _Trace(**json.loads(found.printed)) if found else _Trace()
         self._restored: Entries = {}
@@ -50,7 +51,7 @@ class ScriptDownloads:
 
     def restore(self) -> None:
         """Into a fresh tree. Safe in a thread."""
-        files, workspace = self._context.files, self._context.workspace
+        files, workspace = self._root.files, self._root.workspace
         scripts = (
             f"{files.root}/{path}"
             for path in workspace.uploaded
@@ -66,7 +67,7 @@ class ScriptDownloads:
         if not self._scripts:
             return []
         (layer / "scratch/quiet.cmake").write_text(_QUIET_POLICIES, "ascii")
-        scratch = self._context.scratch_of(layer)
+        scratch = self._root.sandbox.scratch_of(layer)
         target = f"--trace-redirect={scratch}/{_TRACE}"
         return [
             *("-C", f"{scratch}/quiet.cmake"),
@@ -79,7 +80,7 @@ class ScriptDownloads:
     def accept(self, layer: Path, succeeded: bool) -> bool:
         """Whether the run counts. If not, the next one gets no file."""
         trace, words = self._read(layer / "scratch" / _TRACE)
-        last, entries = self._last, self._context.workspace.index.entries
+        last, entries = self._last, self._root.workspace.index.entries
         skipped = [path for path in self._restored if trace.hashes.get(path) != last.hashes[path]]
         if skipped and not (
             all(last.hashes[path] in words for path in skipped) and set(last.effects).issubset(trace.effects)
@@ -93,7 +94,7 @@ class ScriptDownloads:
             trace.is_in_vain = is_same and (self._has_failed or last.is_in_vain)
             kept = {path: entry for path in trace.hashes if (entry := entries.get(path)) and entry.is_file}
             if (kept, trace) != (self._kept, last):
-                actions, result = self._context.actions, ActionResult(kept, json.dumps(asdict(trace)), 0)
+                actions, result = self._actions, ActionResult(kept, json.dumps(asdict(trace)), 0)
                 actions.put(self._key, self._key, actions.put_read_set(NOTHING), result)
         return True
 
@@ -110,7 +111,7 @@ class ScriptDownloads:
                 hashes = [
                     value for flag, value in pairwise(arguments) if flag in ("EXPECTED_HASH", "EXPECTED_MD5")
                 ]
-                place = self._context.files.locate(arguments[2]) if hashes else ""
+                place = self._root.files.locate(arguments[2]) if hashes else ""
                 if place.startswith(("src/", "build/")) and is_plain(place):
                     trace.hashes[place] = hashes[0].rpartition("=")[2].lower()
             elif name not in _HARMLESS and name not in own:

@@ -3,10 +3,10 @@
 import os
 import re
 
-from orchestrator.context import Context
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 
-def cache_entries(context: Context, folder: str) -> dict[str, str]:
+def cache_entries(root: ExecutionRoot, folder: str) -> dict[str, str]:
     path = f"{folder}/CMakeCache.txt"
-    text = os.fsdecode(context.files.read(path)) if context.files.digest(path) else ""
+    text = os.fsdecode(root.files.read(path)) if root.files.digest(path) else ""
     return dict(re.findall(r"(?m)^([^#/:\n][^:\n]*):\w+=(.*)$", text))

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
-from orchestrator.context import Context
 from orchestrator.errors import OrchError
 from orchestrator.rules.manifest import Manifest
 from orchestrator.workspace.database import scope_of
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 _FACT = "cuda"  # A nested build that is current is not read again, so each manifest's answer is kept.
 _ARCHITECTURE = re.compile(r"(?:^|[ ;])(?:-arch|--gpu-architecture)[= ;]+([\w-]+)")
@@ -24,50 +23,43 @@ def architectures(flags: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(codes)) or ("default",)
 
 
-@lru_cache(maxsize=2)
-def has_cuda(manifest: Manifest) -> bool:
-    return any(
-        "cuda_compile" in step.rule.lower() or any(path.endswith(".cu") for path in step.inputs)
-        for step in manifest.by_name.values()
-    )
-
-
-def require_in(context: Context, manifest: Manifest) -> None:
+def require_in(root: ExecutionRoot, manifest: Manifest) -> None:
     """For the project's own manifest, before hours are spent. Its CUDA may still lie in a nested build."""
-    if context.request.cuda and not has_cuda(manifest) and not manifest.may_nest():
-        raise _missing(context)
+    if root.request.cuda and not manifest.has_cuda and not manifest.may_nest():
+        raise _missing(root)
 
 
-def remember(context: Context, manifest: Manifest, compiled: Iterable[Iterable[str]]) -> None:
-    known, found = _known(context), sorted(set().union(*compiled))
+def remember(root: ExecutionRoot, manifest: Manifest, compiled: Iterable[Iterable[str]]) -> None:
+    known, found = _known(root), sorted(set().union(*compiled))
     known.pop(manifest.scope, None)
-    if found or has_cuda(manifest):
+    if found or manifest.has_cuda:
         known[manifest.scope] = found
-    context.workspace.database.put_fact(_FACT, known)
+    root.workspace.database.put_fact(_FACT, known)
 
 
-def conclude(context: Context) -> None:
-    known = _known(context)
-    scopes = set(map(scope_of, context.workspace.database.records)) & known.keys() if known else set()
-    if context.request.cuda and not scopes:
-        raise _missing(context)
-    report(context, (name for scope in scopes for name in known[scope]))
+def conclude(root: ExecutionRoot) -> tuple[str, ...]:
+    """The architectures that the build has compiled for."""
+    known = _known(root)
+    scopes = set(map(scope_of, root.workspace.database.records)) & known.keys() if known else set()
+    if root.request.cuda and not scopes:
+        raise _missing(root)
+    return in_order(name for scope in scopes for name in known[scope])
 
 
-def report(context: Context, compiled: Iterable[str]) -> None:
+def in_order(compiled: Iterable[str]) -> tuple[str, ...]:
     def order(name: str) -> tuple[bool, int, str]:
         return not name.startswith("sm_"), int(re.sub(r"\D", "", name) or 0), name
 
-    context.recorder.architectures = tuple(sorted(set(compiled), key=order))
+    return tuple(sorted(set(compiled), key=order))
 
 
-def _known(context: Context) -> Any:
-    return context.workspace.database.fact(_FACT, {})
+def _known(root: ExecutionRoot) -> Any:
+    return root.workspace.database.fact(_FACT, {})
 
 
-def _missing(context: Context) -> OrchError:
+def _missing(root: ExecutionRoot) -> OrchError:
     return OrchError(
-        f"{context.request.config} is a CUDA config, but the build has no CUDA compile",
+        f"{root.request.config} is a CUDA config, but the build has no CUDA compile",
         "The project may have switched CUDA off by itself, or downloaded a released wheel in place of "
         "building: see its words in `orch logs`. "
         "If it has no kernels, use a config that does not extend gpu-linux.",

@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from orchestrator.compilers.compile_line import OBJECTS
 from orchestrator.ninja.model import Step
-from orchestrator.rules.compile_line import OBJECTS
 from orchestrator.rules.includes import Includes, Weight
 from orchestrator.sandbox.files import Files
 from orchestrator.store.costs import Cost

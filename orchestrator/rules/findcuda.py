@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from orchestrator.rules.shell import Simple
+from orchestrator.ninja.shell import Simple
 
 
 @dataclass(frozen=True)

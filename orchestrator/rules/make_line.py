@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 
-from orchestrator.rules.shell import Simple
+from orchestrator.ninja.shell import Simple
 
 _MAKE = re.compile(r"(?:^|[\s;/])g?make((?:[\s;][^&|\n]*)?)$", re.MULTILINE)
 _JOBS = re.compile(r"[\s;](?:-j|--jobs)[\s;=]*(\d{0,6})")

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
 from orchestrator.ninja.model import Step
@@ -24,11 +24,11 @@ class Manifest:
         place = files.locate(self.absolute(file))
         self.scope = "" if place == f"build/{NAME}" else place
         self._prefix = f"{self.scope}//" * bool(self.scope)
-        self._sources: dict[str, str] = {}  # the files that it was read from, with their digests
+        self.sources: dict[str, str] = {}  # the files that it was read from, with their digests
         self.graph = parse(file, partial(self._read, files))
         self.steps = self.graph.steps
         self.file = self.absolute(file)
-        self.digest = digest_text(*self._sources.values())
+        self.digest = digest_text(*self.sources.values())
         writer = self.graph.producer(file)
         self.configure_inputs = [self.absolute(path) for path in writer.inputs] if writer else []
         before = [step for step in self.graph.closure([file] if writer else []) if not step.phony]
@@ -48,11 +48,11 @@ class Manifest:
 
     def _read(self, files: Files, name: str) -> str:
         data = files.read(self.absolute(name))
-        self._sources[self.absolute(name)] = digest_bytes(data)
+        self.sources[self.absolute(name)] = digest_bytes(data)
         return os.fsdecode(data)
 
     def is_in(self, files: Files) -> bool:
-        return all(files.digest(path) == digest for path, digest in self._sources.items())
+        return all(files.digest(path) == digest for path, digest in self.sources.items())
 
     def absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.folder, path))
@@ -83,6 +83,13 @@ class Manifest:
             if name not in steps
             or (name in records and records[name].command != digest_text(steps[name].command))
         ]
+
+    @cached_property
+    def has_cuda(self) -> bool:
+        return any(
+            "cuda_compile" in step.rule.lower() or any(path.endswith(".cu") for path in step.inputs)
+            for step in self.by_name.values()
+        )
 
     def may_nest(self) -> bool:
         """Whether it has a step that may call ninja for another project."""
@@ -131,16 +138,18 @@ class Manifest:
         return self._upstream[step]
 
 
-_in_use: WeakValueDictionary[tuple[str, ...], Manifest] = WeakValueDictionary()
+class Manifests:
+    """Checkouts of one project have the same manifest, and share it for as long as any holds it."""
 
+    def __init__(self) -> None:
+        self._in_use: WeakValueDictionary[tuple[str, ...], Manifest] = WeakValueDictionary()
 
-def load(files: Files, folder: str, file: str = NAME) -> Manifest:
-    """Checkouts of one project have the same manifest, and share it."""
-    path = posixpath.normpath(posixpath.join(folder, file))
-    key = (folder, file, files.locate(path), files.digest(path))
-    if not ((manifest := _in_use.get(key)) and manifest.is_in(files)):
-        manifest = _in_use[key] = Manifest(files, folder, file)
-    return manifest
+    def load(self, files: Files, folder: str, file: str = NAME) -> Manifest:
+        path = posixpath.normpath(posixpath.join(folder, file))
+        key = (folder, file, files.locate(path), files.digest(path))
+        if not ((manifest := self._in_use.get(key)) and manifest.is_in(files)):
+            manifest = self._in_use[key] = Manifest(files, folder, file)
+        return manifest
 
 
 def upstream(needs: Sequence[Sequence[int]], added: dict[int, set[int]], step: int) -> set[int]:

@@ -1,76 +1,46 @@
-"""Decides what kind of step a command is, where it can run, and what its result depends on."""
+"""Decides what kind of step a command is, and where it can run."""
 
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import filterfalse
 
-from orchestrator.compilers import nvcc
+from orchestrator.action.model import Action, Uncacheable
+from orchestrator.compilers import compile_line, nvcc
 from orchestrator.compilers.toolchain import Toolchain
-from orchestrator.context import Context
+from orchestrator.ninja import shell
 from orchestrator.ninja.dyndep import Discovered
 from orchestrator.ninja.model import Step
-from orchestrator.rules import compile_line, cuda, findcuda, link_line, make_line, native, scan_line, shell
-from orchestrator.rules.compile_line import CompileLine
+from orchestrator.rules import cuda, findcuda, link_line, make_line, native, scan_line
 from orchestrator.rules.link_line import LinkLine
 from orchestrator.rules.manifest import Manifest
-from orchestrator.rules.toolchains import LINKER, Toolchains
-from orchestrator.sandbox.bubblewrap import TOOLCHAIN
+from orchestrator.rules.toolchains import Toolchains
+from orchestrator.sandbox.sandbox import TOOLCHAIN
 from orchestrator.schedule.protocol import Need
-from orchestrator.workspace.observer import Search
+from orchestrator.wire.messages import Worker
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 # Beyond this, a compiler needs its response files: GCC passes all options on in one environment variable.
 _MAX_JOB_ARGUMENTS = 100_000
-_WRAPPED = "goes through a wrapper that may read other files"
-_SELECTS_LINKER = re.compile(r"(-fuse-ld=|-B|--target=|--sysroot=).+|-m(32|x32)")
-_GCC_ARCHIVER = re.compile(r"gcc-(ar|ranlib)(?:-[\d.]+)?$")
 _NOT_ALL_IN_THE_TEXT = re.compile(r"@|--options-file|-optf|--config|=native")
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """Paths are absolute."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan(Action):
+    """The action of a manifest's step, with what the engine needs in order to place and retry it."""
 
     step: Step
-    name: str
-    stage: str
-    label: str
-    argv: tuple[str, ...]
-    folder: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
     need: Need = Need.COORDINATOR
-    pure: bool = False  # it has no side effects, so equal content is reason enough not to run it
-    uncacheable: str = "may have side effects"  # why no cache may hold its result; empty if one may
     retried: bool = False
-    toolchain: Toolchain | None = None
-    source: str = ""  # set for a compile that is understood
-    search: tuple[str, ...] = ()
-    named: tuple[str, ...] = ()  # files that its flags name, and programs that it runs
-    compile: CompileLine | None = None
     link: LinkLine | None = None
     split_link: "Plan | None" = None  # its link, if that can be cached apart from the POST_BUILD commands
     post_build: str = ""  # then: the command without that link
-    depend_file: str = ""
-    programs: tuple[str, ...] = ()  # that a worker must have, beside the toolchain's
-    nvcc_flags: str = ""  # for a script's call of it
-    mentioned: tuple[str, ...] = ()  # what in a link's or a generator's words could be a file
-    opaque: bool = False  # it may read files that it does not name, so its reads are watched
     make_jobs: int = 0
     architectures: tuple[str, ...] = ()
-
-    @property
-    def is_cuda(self) -> bool:
-        return bool(self.toolchain and self.toolchain.family == "nvcc")
-
-    @property
-    def header_search(self) -> Search:
-        forced, defines = (self.compile.forced, self.compile.defines) if self.compile else ((), ())
-        return Search(self.search, self.folder, self.source, forced, defines)
 
     @property
     def proof(self) -> str:
@@ -81,13 +51,25 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, context: Context, manifest: Manifest, texts: set[str]) -> None:
-        """It adds to `texts` the workspace's files that it reads."""
-        self._context = context
-        self._texts = texts
+    def __init__(
+        self,
+        root: ExecutionRoot,
+        manifest: Manifest,
+        toolchains: Toolchains,
+        workers: Callable[[], Sequence[Worker]],
+        texts: set[str],
+        lasting: dict[int, Plan],
+    ) -> None:
+        """It adds to `texts` the workspace's files that it reads.
+
+        `lasting` is shared by all builds of the manifest, for compiles that follow from their command alone.
+        """
+        self._root = root
         self._manifest = manifest
-        self._toolchains = Toolchains(context)
-        self._lasting = _lasting_plans(manifest)
+        self._toolchains = toolchains
+        self._workers = workers
+        self._texts = texts
+        self._lasting = lasting
 
     async def plan(self, step: Step, discovered: Discovered | None) -> Plan:
         if (known := self._lasting.get(step.index)) and (line := known.compile):
@@ -113,7 +95,14 @@ class Planner:
         chain = shell.split(step.command, manifest.folder)
         argv = ("/bin/sh", "-c", _without_launchers(step.command, chain))
         plan = Plan(
-            step, manifest.name(step), "codegen", label, argv, manifest.folder, tuple(inputs), tuple(outputs)
+            step=step,
+            name=manifest.name(step),
+            label=label,
+            argv=argv,
+            folder=manifest.folder,
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            response_file=(manifest.absolute(step.rspfile), step.rspfile_content) if step.rspfile else None,
         )
         if not chain:
             return plan
@@ -121,7 +110,7 @@ class Planner:
         return (
             await self._compile(plan, chain, uses_modules)
             or await self._cuda_script(plan, chain)
-            or await self._link(plan, chain)
+            or self._link(plan, chain)
             or self._other(plan, chain)
         )
 
@@ -130,7 +119,7 @@ class Planner:
         is_plain = simple.literal and all(other.cmake_tool() == "cmake_transform_depfile" for other in rest)
         if not (is_plain or simple.program.startswith("clang-scan-deps")):
             return None
-        words = native.in_nvcc_arguments(self._arguments(plan.step, simple), self._context.fleet.workers)
+        words = native.in_nvcc_arguments(self._arguments(plan.step, simple), self._workers)
         scan = scan_line.parse(chain, words, plan.step.command)
         line = (
             compile_line.parse(scan.compile if scan else words, simple.folder) if scan or is_plain else None
@@ -139,7 +128,7 @@ class Planner:
         if line and scan:
             line = replace(line, output=posixpath.join(simple.folder, scan.output), beyond_sccache=True)
         if line and line.language == "cu":
-            line = compile_line.with_nvcc_variables(line, self._context.environment.variables, simple.folder)
+            line = compile_line.with_nvcc_variables(line, self._root.environment.variables, simple.folder)
         if not line or not line.language or posixpath.normpath(line.output) not in plan.outputs:
             return None
         driver = self._toolchains.program(line.driver, simple.folder)
@@ -148,7 +137,7 @@ class Planner:
         toolchain = await self._toolchains.of(driver, line.language, line.selecting)
         if not toolchain.family:
             return None
-        variables = self._context.environment.variables
+        variables = self._root.environment.variables
         folders = [
             name for variable in _INCLUDE_VARIABLES for name in variables.get(variable, "").split(":") if name
         ]
@@ -176,16 +165,14 @@ class Planner:
         owes_depfile = bool(plan.step.depfile) and self._manifest.absolute(plan.step.depfile) in plan.outputs
         needs_this_cpu = any(map(native.CPU_FLAG.search, line.argv)) and not toolchain.native
         if uses_modules or owes_depfile or needs_this_cpu or sum(map(len, line.argv)) > _MAX_JOB_ARGUMENTS:
-            why = "uses C++20 modules" if uses_modules else "has to be compiled on the coordinator"
+            why = Uncacheable.MODULES if uses_modules else Uncacheable.LOCAL
+            depfile = self._manifest.absolute(plan.step.depfile) if plan.step.depfile else ""
             command = plan.argv[2].replace(" -MMD ", " -MD ")
-            return replace(plan, argv=("/bin/sh", "-c", command), uncacheable=why)
+            return replace(plan, argv=("/bin/sh", "-c", command), uncacheable=why, depfile=depfile)
         argv = tuple(driver if word == line.driver else word for word in line.argv)
         if toolchain.native:  # GCC puts what `native` comes to before all other flags, so those still win.
             at = argv.index(driver) + 1
             argv = (*argv[:at], *toolchain.native, *filterfalse(native.CPU_FLAG.fullmatch, argv[at:]))
-            self._context.recorder.note(
-                f"`native` is the coordinator's CPU: {toolchain.native[0]}, with its features."
-            )
         if toolchain.family == "clang" and line.output.endswith("ch"):
             argv += ("-Xclang", "-fno-pch-timestamp")  # or no other checkout could use it
         if toolchain.family == "gcc" and line.is_random:
@@ -197,7 +184,8 @@ class Planner:
             argv=scan.argv(argv) if scan else argv,
             folder=simple.folder,
             need=self._cuda_need(driver) if toolchain.family == "nvcc" else Need.COMPILER,
-            uncacheable=_WRAPPED * (line.wrapped or not toolchain.transparent),
+            uncacheable=Uncacheable.WRAPPED if line.wrapped or not toolchain.transparent else None,
+            response_file=None,
         )
 
     async def _cuda_script(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
@@ -205,6 +193,7 @@ class Planner:
         if not script:
             return None
         toolchain = await self._toolchains.of(script.nvcc, "cu", script.selecting)
+        wrapped = None if toolchain.transparent and toolchain.family else Uncacheable.WRAPPED
         return replace(
             plan,
             stage="compile",
@@ -213,86 +202,60 @@ class Planner:
             outputs=(*plan.outputs, script.depend_file),
             need=Need.COORDINATOR if script.is_native else self._cuda_need(script.nvcc),
             pure=True,
-            uncacheable="is compiled for the coordinator's CPU"
-            if script.is_native
-            else _WRAPPED * (not toolchain.transparent or not toolchain.family),
+            uncacheable=Uncacheable.NATIVE if script.is_native else wrapped,
             toolchain=toolchain,
             source=script.source,
             search=(*script.search, *toolchain.search),
             depend_file=script.depend_file,
-            programs=(self._context.environment.cmake,),
+            programs=(self._root.environment.cmake,),
             nvcc_flags=f"{nvcc.SEED}={plan.outputs[0]}" if self._lacks_seed(toolchain, script.flags) else "",
             architectures=cuda.architectures(script.flags),
         )
 
     def _lacks_seed(self, toolchain: Toolchain, flags: str) -> bool:
         """nvcc names what has no linkage after an external symbol or, if there is none, its process id."""
-        added = nvcc.added_flags(self._context.environment.variables)
+        added = nvcc.added_flags(self._root.environment.variables)
         return toolchain.takes_seed and not any("-frandom-seed" in each for each in (flags, *added))
 
     def _cuda_need(self, driver: str) -> Need:
         """A toolkit that is pinned, or lies in the workspace, travels with the job."""
-        is_pinned = self._context.environment.variables.get("CUDACXX", "").startswith(TOOLCHAIN)
-        return Need.PINNED_CUDA if is_pinned or self._context.files.locate(driver) else Need.CUDA
+        is_pinned = self._root.environment.variables.get("CUDACXX", "").startswith(TOOLCHAIN)
+        return Need.PINNED_CUDA if is_pinned or self._root.files.locate(driver) else Need.CUDA
 
-    async def _link(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
+    def _link(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
         line = link_line.parse(chain, plan.outputs, partial(self._arguments, plan.step), plan.step.rule)
         if not line:
             return None
-        toolchain = None
-        if line.driver:
-            name, *words = compile_line.without_launcher(line.driver.words)
-            if "nvcc" in name:
-                toolchain = await self._toolchains.of(self._toolchains.program(name, plan.folder), "cu", ())
-            elif compile_line.COMPILER.fullmatch(posixpath.basename(name)):
-                flags = [word for word in words if _SELECTS_LINKER.fullmatch(word)]
-                toolchain = await self._toolchains.of(
-                    self._toolchains.program(name, plan.folder), LINKER, flags
-                )
-        programs = [compile_line.without_launcher(simple.words)[0] for simple in chain]
-        programs += [wrapped[1] for name in programs if (wrapped := _GCC_ARCHIVER.search(name))]
-        found = (self._toolchains.program(name, plan.folder) for name in programs)
-        is_wrapped = not toolchain.transparent if toolchain else bool(line.driver)
         return replace(
-            await self._with_proper(plan, chain, line),
-            opaque=is_wrapped
-            or line.compiles
-            or not all(each.is_transparent() for each in chain if each.end not in line.ends),
+            self._with_split_link(plan, chain, line),
             stage="link",
             pure=line.pure,
             retried=not (line.pure or line.compiles),
-            toolchain=toolchain,
             link=line,
-            mentioned=self._mentioned(plan.step, chain),
-            search=tuple(dict.fromkeys((*line.folders, *toolchain.search))) if toolchain else (),
-            named=tuple(dict.fromkeys(path for path in found if path and path not in plan.outputs)),
-            uncacheable=self._why_not_cached(line, toolchain),
+            link_ends_at=line.ends[-1],
+            uncacheable=self._why_not_cached(line),
         )
 
-    async def _with_proper(self, plan: Plan, chain: list[shell.Simple], line: LinkLine) -> Plan:
+    def _with_split_link(self, plan: Plan, chain: list[shell.Simple], line: LinkLine) -> Plan:
         head, command = [simple for simple in chain if simple.end <= line.ends[-1]], plan.argv[2]
         if not line.driver or head == chain:
             return plan
         argv = ("/bin/sh", "-c", command[: line.ends[-1]])
-        split_link = await self._link(replace(plan, name=f"{plan.name} (link)", argv=argv), head)
+        split_link = self._link(replace(plan, name=f"{plan.name} (link)", argv=argv), head)
         if not split_link or split_link.uncacheable:
             return plan
         for simple in reversed(head):  # Each `cd` stays.
             command = f"{command[: simple.starts[0]]}:{command[simple.end :]}"
         return replace(plan, split_link=split_link, post_build=command)
 
-    def _why_not_cached(self, line: LinkLine, toolchain: Toolchain | None) -> str:
+    def _why_not_cached(self, line: LinkLine) -> Uncacheable | None:
         if line.compiles:
-            return "compiles a source as it links"
+            return Uncacheable.LINKS_A_SOURCE
         if not line.pure:
-            return "has a PRE_LINK or POST_BUILD command"
-        if not self._context.sandbox.bwrap:
-            return "is a link, whose side files show only in the sandbox"
-        if line.driver and not (toolchain and toolchain.lists_reads):
-            return "has a linker that does not list what it reads"
-        if toolchain and not toolchain.transparent:
-            return _WRAPPED
-        return "adds to an archive" * line.appends
+            return Uncacheable.EXTRA_COMMANDS
+        if not self._root.sandbox.has_overlays:
+            return Uncacheable.NO_OVERLAY
+        return Uncacheable.APPENDS if line.appends else None
 
     def _other(self, plan: Plan, chain: list[shell.Simple]) -> Plan:
         """A generator, or a compile that is not understood. A compiler's errors are never retried."""
@@ -304,39 +267,21 @@ class Planner:
         return replace(
             plan,
             stage=stage,
-            uncacheable="has a command that Orch does not understand" if compiles else plan.uncacheable,
-            opaque=not compiles and not all(simple.is_transparent() for simple in chain),
+            uncacheable=Uncacheable.UNKNOWN if compiles else Uncacheable.SIDE_EFFECTS,
             retried=not (compiles or scans),
             make_jobs=make_line.jobs(chain, self._text),
-            mentioned=self._mentioned(plan.step, chain),
         )
 
-    def _mentioned(self, step: Step, chain: list[shell.Simple]) -> tuple[str, ...]:
-        paths: list[str] = []
-        for simple in chain:
-            words = self._arguments(step, simple, paths.append)
-            paths.append(self._toolchains.program(words[0], simple.folder))
-            paths += [
-                posixpath.join(simple.folder, piece)
-                for word in {*simple.words, *words, *shell.in_scripts(words)}
-                for piece in shell.pieces(word)
-            ]
-        return tuple(sorted({path for path in paths if path and "\n" not in path}))
-
-    def _arguments(
-        self, step: Step, simple: shell.Simple, note: Callable[[str], None] = lambda _: None
-    ) -> list[str]:
-        """`note` is told of each response file."""
-
+    def _arguments(self, step: Step, simple: shell.Simple) -> list[str]:
         def read(name: str) -> str | None:
-            note(path := posixpath.normpath(posixpath.join(simple.folder, name)))
+            path = posixpath.normpath(posixpath.join(simple.folder, name))
             own = step.rspfile and path == self._manifest.absolute(step.rspfile)
             return step.rspfile_content if own else self._text(path)
 
         return compile_line.expand(compile_line.without_launcher(simple.words), read)
 
     def _text(self, path: str) -> str | None:
-        files = self._context.files
+        files = self._root.files
         self._texts.add(files.locate(path))
         return os.fsdecode(files.read(path)) if files.digest(path) else None
 
@@ -352,13 +297,7 @@ class Planner:
 
     def label(self, path: str) -> str:
         """A source as the user names it, and a generated file from the workspace's root."""
-        return self._context.files.relative(posixpath.normpath(path)).removeprefix("src/") or path
-
-
-@lru_cache(maxsize=2)
-def _lasting_plans(manifest: Manifest) -> dict[int, Plan]:
-    """For the compiles that follow from their command and toolchain alone, in any build of this manifest."""
-    return {}
+        return self._root.files.relative(posixpath.normpath(path)).removeprefix("src/") or path
 
 
 def _without_launchers(command: str, chain: list[shell.Simple]) -> str:

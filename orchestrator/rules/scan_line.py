@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.rules.shell import Simple
+from orchestrator.ninja.shell import Simple
 
 _REDIRECTED = 'exec "$@" > "$0"'
 

@@ -5,23 +5,24 @@ import os
 import posixpath
 from collections.abc import Sequence
 
+from orchestrator.compilers.compile_line import LAUNCHERS
 from orchestrator.compilers.toolchain import Prober, Toolchain, find_program
-from orchestrator.context import Context
-from orchestrator.rules.compile_line import LAUNCHERS
 from orchestrator.sandbox import overlay, process
 from orchestrator.sandbox.process import Finished
 from orchestrator.sandbox.threads import in_thread
+from orchestrator.workspace.execution_root import ExecutionRoot
 
-LINKER = "linker"
 _PROBE_SECONDS = 120
 _REMEMBERED = 256
-_known: dict[tuple[object, ...], Toolchain] = {}
+
+Probed = dict[tuple[object, ...], Toolchain]  # by all builds
 
 
 class Toolchains:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._path = context.environment.variables.get("PATH", "")
+    def __init__(self, root: ExecutionRoot, probed: Probed) -> None:
+        self._probed = probed
+        self._root = root
+        self._path = root.environment.variables.get("PATH", "")
         self._lock = asyncio.Lock()
         self._valid: dict[tuple[object, ...], Toolchain] = {}
         self._programs: dict[tuple[str, str], str] = {}
@@ -29,7 +30,7 @@ class Toolchains:
     def program(self, name: str, folder: str) -> str:
         """A program's path. A compiler that is a symlink to ccache gives way to the next one on PATH."""
         if (name, folder) not in self._programs:
-            files = self._context.files
+            files = self._root.files
             places = [
                 (name, self._path),
                 *((posixpath.basename(name), entry) for entry in self._path.split(":")),
@@ -53,22 +54,19 @@ class Toolchains:
         return self._valid[question]
 
     async def _probe(self, driver: str, language: str, flags: Sequence[str]) -> Toolchain:
-        context = self._context
-        key = (driver, language, *flags, context.root, *context.environment.variables.items())
-        known = _known.get(key)
-        if known and all(context.files.digest(path) == digest for path, digest in known.tools.items()):
+        root = self._root
+        key = (driver, language, *flags, root.path, *root.environment.variables.items())
+        known = self._probed.get(key)
+        if known and all(root.files.digest(path) == digest for path, digest in known.tools.items()):
             return known
-        prober = Prober(self._run, context.files, context.build_folder, self._path)
-        if language == LINKER:
-            toolchain = await in_thread(prober.linker, driver, flags)
-        else:
-            toolchain = await in_thread(prober.compiler, driver, language, flags)
-        if len(_known) >= _REMEMBERED:
-            _known.clear()
-        if toolchain.family or toolchain.lists_reads:
-            _known[key] = toolchain
+        prober = Prober(self._run, root.files, root.build_folder, self._path)
+        toolchain = await in_thread(prober.compiler, driver, language, flags)
+        if len(self._probed) >= _REMEMBERED:
+            self._probed.clear()
+        if toolchain.family:
+            self._probed[key] = toolchain
         return toolchain
 
     def _run(self, argv: Sequence[str]) -> Finished:
-        with overlay.temporary(self._context.workspace.scratch) as layer:
-            return process.run(self._context.launch(argv, layer, {"LC_ALL": "C"}), timeout=_PROBE_SECONDS)
+        with overlay.temporary(self._root.workspace.scratch) as layer:
+            return process.run(self._root.launch(argv, layer, {"LC_ALL": "C"}), timeout=_PROBE_SECONDS)

@@ -2,121 +2,113 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from orchestrator.sandbox import host_view, process, volatile
+from orchestrator.sandbox import host_view, overlay, process, volatile
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.process import Launch
-from orchestrator.store.folders import remove
+from orchestrator.sandbox.sandbox import ROOT, Mounts, Sandbox, prefixes
 from orchestrator.wire.messages import Environment
 
-ROOT = "/orch"
-PYTHON = f"{ROOT}/python"
-TOOLCHAIN = f"{ROOT}/toolchain"
-# The folders of a workspace or a view. The last two are only mount points, as is python unless it is private.
-FOLDERS = ("src", "build", "home", "python", "toolchain", "git")
-UNBLOCK = (
+_UNBLOCK = (
     "Allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
     "Docker: --security-opt for each of seccomp, apparmor and systempaths=unconfined, "
     "with ORCH_HOME on a volume)."
 )
-
+_UNMASK = (
+    "Something is mounted over a part of /proc. In Docker, give --security-opt systempaths=unconfined; in "
+    "Kubernetes, procMount: Unmasked. With a GPU, turn off NVIDIA's hook disable-device-node-modification."
+)
 _NOBODY = 65534
 # The kernel ends a PID namespace with its first process, and shields that one from its own signals. So a
 # shell stays first, and the command is its child.
 _FIRST_PROCESS = ("/bin/sh", "-c", '"$@"; exit', "orch")
+_TEMPORARY = ("/tmp", "/var/tmp")
 
 
-def prefixes(environment: Environment) -> dict[str, Path]:
-    """This machine's folders that commands see at fixed paths."""
-    named = {PYTHON: environment.python, TOOLCHAIN: environment.toolchain}
-    return {path: Path(folder) for path, folder in named.items() if folder}
+class Problem(NamedTuple):
+    cause: str
+    remedy: str
 
 
 @dataclass(frozen=True)
-class Sandbox:
-    bwrap: str  # empty where user namespaces are blocked: commands then run at the workspace's real path
-    hidden: tuple[str, ...]  # Orch's own state, which a mount such as ~/.local would otherwise show
+class Bubblewrap(Sandbox):
+    has_overlays = True
+    program: str = "bwrap"
     volatile: bool = False  # Its overlays are mounted by `volatile`.
 
-    def root_of(self, workspace: Path) -> str:
-        """Where commands see a workspace."""
-        return ROOT if self.bwrap else str(workspace)
+    def seen_at(self, fixed: str, real: Path) -> str:
+        return fixed
+
+    def visible(self, mounts: Sequence[str]) -> tuple[str, ...]:
+        folders = (ROOT, *host_view.SYSTEM, *mounts, *map(os.path.realpath, mounts))
+        return tuple({f"{folder.rstrip('/')}/" for folder in folders})
 
     def launch(
-        self,
-        argv: Sequence[str],
-        environment: Environment,
-        workspace: Path,
-        folder: str,
-        *,
-        overlay: Path | None = None,
-        shared: Mapping[str, Path] | None = None,
-        shipped: Mapping[str, Path] | None = None,
-        devices: Sequence[Path] = (),
-        temporary: Path | None = None,
-        stock: bool = False,
+        self, argv: Sequence[str], environment: Environment, workspace: Path, folder: str, mounts: Mounts
     ) -> Launch:
-        """With `overlay`, writes to the workspace land in `overlay/upper`. `shared` adds writable mounts.
-
-        `host_view.options` tells of the last two.
-        """
-        variables = {"HOME": f"{self.root_of(workspace)}/home", **environment.variables}
-        if not self.bwrap:
-            variables["GIT_CEILING_DIRECTORIES"] = str(workspace.parent)  # ORCH_HOME may lie in a repository.
-            return Launch(process.under_reaper(argv), variables, folder)
-        options = [self.bwrap, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"]
-        read_only = {**prefixes(environment), **(shipped or {})}
-        grafts = {path: source for path, source in read_only.items() if not within(path, [ROOT])}
-        options += [
-            "--die-with-parent",
-            *host_view.options(environment.mounts, grafts, self.hidden, temporary, stock),
-        ]
         # Root in a namespace cannot chown, which makes tar and cp -a fail.
         user, group = (os.geteuid(), os.getegid()) if os.geteuid() else (_NOBODY, _NOBODY)
-        options += ["--uid", str(user), "--gid", str(group)]
-        if overlay and self.volatile:
-            options = [*volatile.mounting(workspace, overlay), *options, "--bind", f"{overlay}/upper", ROOT]
-        elif overlay:
-            options += [
-                "--overlay-src",
-                str(workspace),
-                "--overlay",
-                f"{overlay}/upper",
-                f"{overlay}/work",
-                ROOT,
-            ]
-        else:
+        options = [self.program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"]
+        options += ["--die-with-parent", "--uid", str(user), "--gid", str(group)]
+        if not (layer := mounts.overlay):
             options += ["--bind", str(workspace), ROOT]
+        elif self.volatile:
+            options = [*volatile.mounting(workspace, layer), *options, "--bind", f"{layer}/upper", ROOT]
+        else:
+            options += ["--overlay-src", str(workspace), "--overlay", f"{layer}/upper", f"{layer}/work", ROOT]
+        options += _temporary_folders(workspace, mounts.temporary)
+        read_only = {**prefixes(environment), **mounts.shipped}
+        grafts = {path: source for path, source in read_only.items() if not within(path, [ROOT])}
+        options += host_view.options(environment.mounts, grafts, self.hidden, mounts.stock)
         for path in sorted(read_only.keys() - grafts.keys()):
             options += ["--ro-bind", str(read_only[path]), path]
-        for device in devices:
+        for device in mounts.devices:
             options += ["--dev-bind", str(device), str(device)]
-        for inside, outside in (shared or {}).items():
+        for inside, outside in mounts.shared.items():
             options += ["--ro-bind" if inside.startswith(ROOT) else "--bind", str(outside), inside]
+        variables = {"HOME": f"{ROOT}/home", **environment.variables}
         return Launch([*options, "--chdir", folder, *_FIRST_PROCESS, *argv], variables, in_namespace=True)
 
-    def tuned(self, scratch: Path) -> "Sandbox":
+    def tuned(self, scratch: Path) -> "Bubblewrap":
         """With volatile overlays, unless util-linux is missing or may not make namespaces."""
         faster = replace(self, volatile=True)
         with suppress(OSError):
-            if self.bwrap and not faster.problem(scratch):
+            if not faster.problem(scratch):
                 return faster
         return self
 
-    def problem(self, scratch: Path) -> str:
-        """Why the sandbox does not work on this machine; empty if it does."""
-        folder = Path(tempfile.mkdtemp(dir=scratch))
-        try:
-            for name in ("lower", "upper", "work"):
-                (folder / name).mkdir()
-            launch = self.launch(
-                ["/bin/sh", "-c", ": > x"], Environment(), folder / "lower", ROOT, overlay=folder
+    def problem(self, scratch: Path) -> Problem | None:
+        """Why the sandbox does not work on this machine, with its files in that folder."""
+        with overlay.temporary(scratch) as layer:
+            try:  # An overlay would mount all the same, and then fail to replace a folder.
+                os.setxattr(layer, "user.orch", b"")
+            except OSError:
+                return Problem(
+                    "ORCH_HOME's file system has no user attributes, which overlays need",
+                    "Put ORCH_HOME on a local disk, such as ext4 or XFS.",
+                )
+            argv, mounts = ["/bin/sh", "-c", ": > x"], Mounts(overlay=layer)
+            finished = process.run(
+                self.launch(argv, Environment(), layer / "scratch", ROOT, mounts), timeout=20
             )
-            result = process.run(launch, timeout=20)
-            return (result.output.strip() or result.reason) if result.status else ""
-        finally:
-            remove(folder)
+        cause = finished.output.strip() or finished.reason
+        return Problem(cause, _UNMASK if "mount proc" in cause else _UNBLOCK) if finished.status else None
+
+
+def _temporary_folders(workspace: Path, parent: Path | None) -> list[str]:
+    """Below the workspace they are symlinks, since a file can be renamed only within one mount."""
+    words = []
+    for place in _TEMPORARY:
+        if not parent:
+            words += ["--tmpfs", place]
+        elif (folder := Path(tempfile.mkdtemp(dir=parent))).is_relative_to(workspace):
+            target = f"{ROOT}/{folder.relative_to(workspace)}"
+            words += ["--symlink", os.path.relpath(target, os.path.dirname(place)), place]
+        else:
+            words += ["--bind", str(folder), place]
+    return words

@@ -4,10 +4,11 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.sandbox.host_view import within
 from orchestrator.store.digests import digest_file
@@ -17,7 +18,27 @@ _SYMLINK = Kind.SYMLINK  # An enum is slow to give its members.
 # An edit within one tick of the file system's clock leaves the same ctime.
 _SETTLED_NANOSECONDS = 2_000_000_000
 _REMEMBERED = 100_000
-_settled: dict[tuple[str, tuple[str, ...]], tuple[tuple[int, ...], Entry]] = {}  # files, with their stamps
+
+
+class DigestCache(dict[str, tuple[tuple[int, ...], Entry]]):
+    """Spares later builds or jobs the hashing of this machine's files. Each entry has its file's stamp."""
+
+
+class Status(NamedTuple):
+    """What can be learned of a path without opening it."""
+
+    kind: Kind | None = None  # of what it leads to
+    size: int = 0
+    link: str = ""  # its target, if it is a symlink
+
+
+@dataclass
+class Seen:
+    """Answers about paths that no index describes."""
+
+    entries: dict[str, Entry | None] = field(default_factory=dict)
+    statuses: dict[str, Status] = field(default_factory=dict)
+    names: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class Files:
@@ -30,6 +51,7 @@ class Files:
         entries: Mapping[str, Entry] | None,
         mounted: Mapping[str, Path],
         hidden: Sequence[str] = (),
+        digests: DigestCache | None = None,
     ) -> None:
         """`entries` describes `folder`, which commands see at `root`. With None, the disk is asked.
 
@@ -43,9 +65,11 @@ class Files:
         self._mounted = mounted
         self._mount_points = tuple(f"{point}/" for point in mounted)
         self._unindexed = tuple(f"{root}/{name}/" for name in ("python", "toolchain", "bin", "home"))
-        self._hidden = (*hidden, "/proc", "/sys", "/dev")
+        self._hidden = tuple(f"{folder}/" for folder in (*hidden, "/proc", "/sys", "/dev"))
         self._own = [str(path) for path in (folder, *mounted.values())]
-        self._outside: dict[str, Entry | None] = {}
+        self._digests = DigestCache() if digests is None else digests
+        self._seen = Seen()
+        self._outside = self._seen.entries
         self._listings: dict[str, set[str] | None] = {}
         self.forgettings = 0
 
@@ -59,10 +83,23 @@ class Files:
             if relative := self.relative(path):
                 return self._entries.get(relative)
         if path not in self._outside:
-            file = self.on_disk(path)
-            exists = "\0" not in file and os.access(file, os.F_OK)  # Most do not, and an exception is slow.
-            self._outside[path] = self._entry_on_disk(file) if exists else None
+            self._outside[path] = self.entry_on_disk(path)
         return self._outside[path]
+
+    def status(self, path: str) -> Status:
+        """For a path outside the index."""
+        if not (status := self._seen.statuses.get(path)):
+            status = self._seen.statuses[path] = self._status_on_disk(path)
+        return status
+
+    def names(self, folder: str) -> tuple[str, ...]:
+        """For a folder outside the index. Python's bytecode comes and goes, and is left out."""
+        if (names := self._seen.names.get(folder)) is None:
+            names = self._seen.names[folder] = self._names_on_disk(folder)
+        return names
+
+    def is_seen(self, path: str) -> bool:
+        return path in self._outside
 
     def digest(self, path: str) -> str:
         """Empty unless it is a regular file."""
@@ -99,7 +136,7 @@ class Files:
 
     def files_in(self, folders: Sequence[str], names: Collection[str]) -> list[str]:
         """The paths of those names that are files there. Most are not, and one listing shows that."""
-        starts, paths = list(map(_first_part, names)), []
+        starts, paths = [name.partition("/")[0] for name in names], []
         for folder in folders:
             listing = self.names_in([folder])
             possible = names if listing is None else compress(names, map(listing.__contains__, starts))
@@ -154,19 +191,36 @@ class Files:
             return False
 
     def forget_outside(self) -> None:
-        self._outside.clear()
+        self._seen = Seen()
+        self._outside = self._seen.entries
         self._listings.clear()
         self.forgettings += 1
 
-    def forget_if_seen(self, folders: Iterable[str]) -> None:
-        """A command may have written in these folders of the workspace, which no index describes."""
-        starts = tuple(f"{self._prefix}{folder}/" for folder in folders)
-        if starts and any(f"{path}/".startswith(starts) for path in list(self._outside)):
+    def look_again(self, folders: Iterable[str]) -> None:
+        """A command may have written in these folders, which no index describes."""
+        starts, seen = tuple(f"{folder}/" for folder in folders), self._seen
+        asked: list[tuple[Mapping[str, object], Callable[[str], object]]] = [
+            (seen.entries, self.entry_on_disk),
+            (seen.statuses, self._status_on_disk),
+            (seen.names, self._names_on_disk),
+        ]
+        if starts and any(
+            f"{path}/".startswith(starts) and look(path) != answer
+            for answers, look in asked
+            for path, answer in list(answers.items())
+        ):
             self.forget_outside()
 
-    def seen_outside(self) -> dict[str, Entry | None] | None:
+    def seen_outside(self) -> Seen | None:
         """Every answer about the machine so far; None if some are forgotten."""
-        return None if self.forgettings else dict(self._outside)
+        return None if self.forgettings else self._seen
+
+    def agrees_with(self, seen: Seen) -> bool:
+        return (
+            all(self.entry(path) == entry for path, entry in seen.entries.items())
+            and all(self.status(path) == status for path, status in seen.statuses.items())
+            and all(self.names(path) == names for path, names in seen.names.items())
+        )
 
     def on_disk(self, path: str) -> str:
         if path.startswith(self._mount_points) or f"{path}/" in self._mount_points:
@@ -186,11 +240,36 @@ class Files:
         except OSError:
             return None
 
-    def _entry_on_disk(self, file: str) -> Entry | None:
+    def _status_on_disk(self, path: str) -> Status:
+        file, link = self.on_disk(path), ""
+        try:
+            status = os.lstat(file)
+            if stat.S_ISLNK(status.st_mode):
+                link = os.readlink(file)
+                status = os.stat(file)
+        except (OSError, ValueError):
+            return Status(link=link)
+        if self._is_hidden(file if link else os.path.normpath(file), is_real=not link):
+            return Status()
+        if stat.S_ISREG(status.st_mode):
+            return Status(Kind.of_file(status.st_mode), status.st_size, link)
+        return Status(Kind.FOLDER if stat.S_ISDIR(status.st_mode) else None, 0, link)
+
+    def _names_on_disk(self, folder: str) -> tuple[str, ...]:
+        try:
+            names = () if self._is_hidden(file := self.on_disk(folder)) else os.listdir(file)
+        except (OSError, ValueError):
+            return ()
+        return tuple(sorted(name for name in names if name != "__pycache__"))
+
+    def entry_on_disk(self, path: str) -> Entry | None:
+        file = self.on_disk(path)
+        if "\0" in file or not os.access(file, os.F_OK):  # Most are missing, and an exception is slow.
+            return None
         try:
             status = os.stat(file)
             signature = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            if (known := _settled.get((file, self._hidden))) and known[0] == signature:
+            if (known := self._digests.get(file)) and known[0] == signature:
                 return known[1]
             if self._is_hidden(file):
                 return None
@@ -201,17 +280,12 @@ class Files:
         except (OSError, ValueError):
             return None
         if is_settled:
-            if len(_settled) >= _REMEMBERED:
-                _settled.clear()
-            _settled[file, self._hidden] = (signature, entry)
+            if len(self._digests) >= _REMEMBERED:
+                self._digests.clear()
+            self._digests[file] = (signature, entry)
         return entry
 
-    def _is_hidden(self, file: str) -> bool:
+    def _is_hidden(self, file: str, is_real: bool = False) -> bool:
         """Orch reads files on a build's behalf, so it must not see more than the build does."""
-        real = os.path.realpath(file)
-        return within(real, self._hidden) and not within(real, self._own)
-
-
-@lru_cache(maxsize=1 << 16)
-def _first_part(name: str) -> str:
-    return name.partition("/")[0]
+        real = file if is_real else os.path.realpath(file)
+        return f"{real}/".startswith(self._hidden) and not within(real, self._own)

@@ -1,12 +1,10 @@
 """Bubblewrap's options for the part of this machine that a command sees."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
 from pathlib import Path
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/sys")
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/sys")
 ADDED = ("/usr/local", "/opt")  # Other machines with the same distribution lack what lies here.
 
 
@@ -15,29 +13,25 @@ def within(path: str, folders: Sequence[str]) -> bool:
 
 
 def is_visible(path: str, mounts: Sequence[str]) -> bool:
-    return within(path, (*_SYSTEM, *mounts))
+    return within(path, (*SYSTEM, *mounts))
 
 
 def options(
     mounts: Sequence[str],
     shipped: Mapping[str, Path],
     hidden: Sequence[str],
-    temporary: Path | None = None,
     stock: bool = False,
 ) -> list[str]:
     """`shipped` folders appear at paths that this machine may lack. Nothing in `hidden` shows, by any way.
 
-    /tmp lies below `temporary` or, with none, in memory. A `stock` system lacks what its owner has added.
+    A `stock` system lacks what its owner has added.
     """
-    mounted, words = list(_SYSTEM), []
-    for place in ("/tmp", "/var/tmp"):
-        words += ["--bind", tempfile.mkdtemp(dir=temporary), place] if temporary else ["--tmpfs", place]
-    words += _system_options()
+    mounted, words = list(SYSTEM), _system_options()
     veiled = [folder for folder in ADDED if stock and os.path.isdir(folder)]
-    words += (word for folder in veiled for word in ("--tmpfs", _real(folder)))
+    words += (word for folder in veiled for word in ("--tmpfs", os.path.realpath(folder)))
     for mount in sorted(mounts):
-        is_shown = within(mount, mounted[len(_SYSTEM) :] if within(mount, veiled) else mounted)
-        if not is_shown and not within(_real(mount), hidden):
+        is_shown = within(mount, mounted[len(SYSTEM) :] if within(mount, veiled) else mounted)
+        if not is_shown and not within(os.path.realpath(mount), hidden):
             words += ["--ro-bind-try", mount, mount]
             mounted.append(mount)
     targets = {os.path.realpath(path) if within(path, mounted) else path: shipped[path] for path in shipped}
@@ -47,27 +41,23 @@ def options(
         words += _reopened(parent)
     for path, folder in sorted(targets.items()):
         words += ["--ro-bind", str(folder), path]
-    for mount in mounted:
+    for mount, real in zip(mounted, map(os.path.realpath, mounted), strict=True):
         for secret in hidden:
-            if within(secret, [_real(mount)]) and os.path.exists(secret):
-                place = secret if mount in _SYSTEM else mount + secret[len(_real(mount)) :]
+            if within(secret, [real]) and os.path.exists(secret):
+                place = secret if mount in SYSTEM else mount + secret[len(real) :]
                 words += ["--tmpfs", place] if os.path.isdir(secret) else ["--ro-bind", "/dev/null", place]
     return words
 
 
-@cache
 def _system_options() -> list[str]:
     words = ["--proc", "/proc", "--dev", "/dev"]
-    for folder in _SYSTEM:
+    for folder in SYSTEM:
         if os.path.islink(folder):
             words += ["--symlink", os.readlink(folder), folder]
         elif os.path.isdir(folder):
             words += ["--ro-bind", folder, folder]
     resolver = os.path.realpath("/etc/resolv.conf")
-    return words if within(resolver, _SYSTEM) else [*words, "--ro-bind-try", resolver, resolver]
-
-
-_real = lru_cache(maxsize=1024)(os.path.realpath)
+    return words if within(resolver, SYSTEM) else [*words, "--ro-bind-try", resolver, resolver]
 
 
 def _existing(path: str) -> str:

@@ -15,13 +15,10 @@ from pathlib import Path
 import psutil
 
 from orchestrator.sandbox import memory
-from orchestrator.sandbox.opens import Opens
 
 OUTPUT_BYTES = 256 << 10
 POLL_SECONDS = 0.05
 SAMPLE_SECONDS = 0.09
-_GATHER_SECONDS = 0.002  # To wake this thread for each file that it opens would slow the command.
-HOLD = ("/bin/sh", "-c", 'printf "\\0"; read -r _; exec "$@" </dev/null', "orch")
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,6 @@ class Launch:
     variables: Mapping[str, str]
     folder: str | None = None
     in_namespace: bool = False
-    opens: Opens | None = None  # If set, the command starts with `HOLD`.
-    root: str = ""  # where it sees the workspace
     clock: Callable[[], float] = time.monotonic  # It may stand still while the command waits for Orch.
     gauge: Callable[[int], None] = lambda _: None  # is told its memory, ten times a second
     listener: Callable[[bytes], None] = lambda _: None  # is told its output, as it comes
@@ -83,27 +78,16 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
     began, started = time.monotonic(), launch.clock()
     output, peak, sampled = CappedOutput(), 0, began
     timed_out = ending = False
-    waiting = launch.opens  # The command holds still until its files are watched.
-    with contextlib.ExitStack() as stack:
-        if launch.opens:
-            stack.callback(launch.opens.close)
-        process = stack.enter_context(start(launch, subprocess.PIPE if waiting else subprocess.DEVNULL))
+    with start(launch, subprocess.DEVNULL) as process:
         assert process.stdout
         pipe = select.poll()
         pipe.register(process.stdout, select.POLLIN)
         while True:
-            ready = dict(pipe.poll(POLL_SECONDS * 1000))
-            if process.stdout.fileno() in ready:
+            if pipe.poll(POLL_SECONDS * 1000):
                 if not (chunk := os.read(process.stdout.fileno(), 1 << 16)):
                     break
-                if waiting and chunk.endswith(b"\0"):
-                    _release(process, launch, waiting, pipe)
-                    chunk, waiting = chunk[:-1], None
                 output.add(chunk)
                 launch.listener(chunk)
-            if launch.opens and ready.keys() - {process.stdout.fileno()}:
-                launch.opens.drain()
-                time.sleep(_GATHER_SECONDS)
             if time.monotonic() - sampled > SAMPLE_SECONDS:
                 held = memory.of_tree(process.pid, launch.in_namespace)
                 peak, sampled = max(peak, held), time.monotonic()
@@ -115,14 +99,6 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
     return Finished(
         status, output.text(), seconds, timed_out and status != 0, time.monotonic() - began - seconds, peak
     )
-
-
-def _release(process: subprocess.Popen[bytes], launch: Launch, opens: Opens, pipe: "select.poll") -> None:
-    assert process.stdin
-    with contextlib.closing(process.stdin), contextlib.suppress(psutil.NoSuchProcess, IndexError):
-        inside = f"/proc/{psutil.Process(process.pid).children()[0].pid}/root" if launch.in_namespace else ""
-        if (descriptor := opens.watch(inside + launch.root)) is not None:
-            pipe.register(descriptor, select.POLLIN)
 
 
 def kill(process: subprocess.Popen[bytes], in_namespace: bool) -> None:

@@ -10,7 +10,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from weakref import WeakSet
 
 from orchestrator.sandbox import inside, memory, process
 from orchestrator.sandbox.process import Finished, Launch
@@ -18,13 +17,14 @@ from orchestrator.sandbox.process import Finished, Launch
 SHELL = ("/bin/sh", "-s")
 _MARK_BYTES = 64
 _WATCHED_CLOSELY = 8  # commands at once. More share that many looks, or looking would take a whole core.
-_running: WeakSet["Resident"] = WeakSet()
 
 
 class Resident:
     """`launch` must run `SHELL` in a namespace. The sandbox ends with the thread that made it."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, running: set["Resident"]) -> None:
+        """`running` has the sandboxes of this worker that are at work."""
+        self._running = running
         self._mark = secrets.token_hex(16)
         self._end = re.compile(rb"%b (\d+)\n" % self._mark.encode())
         self._process = process.start(launch, subprocess.PIPE)
@@ -53,9 +53,9 @@ class Resident:
             shell.stdin.flush()
         pipe = select.poll()
         pipe.register(shell.stdout, select.POLLIN)
-        _running.add(self)
+        self._running.add(self)
         while not (end := self._end.search(tail)):
-            stretch = max(1, len(_running) / _WATCHED_CLOSELY)
+            stretch = max(1, len(self._running) / _WATCHED_CLOSELY)
             output.add(tail[:-_MARK_BYTES])
             tail = tail[-_MARK_BYTES:]
             if pipe.poll(process.POLL_SECONDS * stretch * 1000):
@@ -67,7 +67,7 @@ class Resident:
                 sampled = time.monotonic()
             if stop and stop.is_set():
                 process.kill(shell, in_namespace=True)
-        _running.discard(self)
+        self._running.discard(self)
         output.add(tail[: end.start()] if end else tail)
         status = int(end[1]) if end else process.status_of(shell) or 1
         return Finished(status, output.text(), time.monotonic() - began)

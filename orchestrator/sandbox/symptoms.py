@@ -1,4 +1,4 @@
-"""What a failed command's output says of whose fault the failure is."""
+"""What only a failed command's output can tell. Each answer leads to another attempt, never to a result."""
 
 import re
 import signal
@@ -13,15 +13,12 @@ _KILLED = re.compile(
     r"|virtual memory exhausted: |LLVM ERROR: out of memory|Killed$)",
     re.MULTILINE,
 )
-_NO_SPACE = re.compile(
-    r"^(?!\s|.*#error).*\b(?:No space left on device|Disk quota exceeded)\b.*", re.MULTILINE
-)
 _DOWNLOAD = re.compile(
     r"Each download failed|error: downloading '|Failed to clone repository"
     r"|file DOWNLOAD (?:cannot|HASH mismatch)|^urllib\.error\.\w+|^fatal: unable to access '",
     re.MULTILINE,
 )
-_DIAGNOSTIC = re.compile(r"(?::\d+|\(\d+\)): (?:fatal |catastrophic )?[Ee]rror\b")
+_DIAGNOSTIC = re.compile(r"(?::\d+|\(\d+\)): (?:fatal |catastrophic )?error\b")
 COLOUR = re.compile(r"(\x1b\[[\d;]*[mK])")
 
 
@@ -34,15 +31,9 @@ def starved(status: int, output: str) -> bool:
     return status == 128 + signal.SIGKILL or bool(status and _KILLED.search(without_colours(output)))
 
 
-def no_space(status: int, output: str) -> str:
-    """The line that tells of a full disk, if one does."""
-    found = status and _NO_SPACE.search(without_colours(output))
-    return found[0][-300:] if found else ""
-
-
 def download_failed(output: str) -> bool:
     return bool(_DOWNLOAD.search(output))
 
 
 def blames_source(output: str) -> bool:
-    return bool(_DIAGNOSTIC.search(without_colours(output)))
+    return "<inline asm>" not in output and bool(_DIAGNOSTIC.search(without_colours(output)))

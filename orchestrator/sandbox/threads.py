@@ -6,8 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import ParamSpec, TypeVar
 
-from orchestrator.errors import DiskFullError
-from orchestrator.sandbox import process, symptoms
+from orchestrator.sandbox import process
 from orchestrator.sandbox.process import Finished, Launch
 
 P = ParamSpec("P")
@@ -24,10 +23,7 @@ async def run_process(launch: Launch, timeout: float = float("inf")) -> Finished
     """Cancelling kills the process tree, and returns once it is gone."""
     stop = threading.Event()
     running = asyncio.ensure_future(asyncio.to_thread(process.run, launch, stop, timeout))
-    finished = await _finish(running, stop)
-    if line := symptoms.no_space(finished.status, finished.output):
-        raise DiskFullError(line)
-    return finished
+    return await _finish(running, stop)
 
 
 async def _finish(future: asyncio.Future[T], stop: threading.Event | None) -> T:

@@ -5,7 +5,6 @@ there. The `volatile` option prevents that. Bubblewrap cannot pass it, so util-l
 """
 
 import shutil
-from functools import cache
 from pathlib import Path
 
 from orchestrator.store.folders import remove
@@ -17,14 +16,8 @@ _SCRIPT = """
 """
 
 
-@cache
-def _programs() -> tuple[str, str]:
-    unshare, mount = (shutil.which(name, path="/usr/bin:/bin") or name for name in ("unshare", "mount"))
-    return unshare, mount
-
-
 def mounting(lower: Path, layer: Path) -> list[str]:
     """The command that follows these words finds the overlay at `layer/upper`, and is root in a namespace."""
     remove(layer / "work" / "work")  # An earlier mount has left a mark there, which forbids another.
-    unshare, mount = _programs()
+    unshare, mount = (shutil.which(name, path="/usr/bin:/bin") or name for name in ("unshare", "mount"))
     return [unshare, "--map-root-user", "--mount", "/bin/sh", "-c", _SCRIPT, mount, str(layer), str(lower)]

@@ -48,6 +48,7 @@ _MIGRATIONS = [
     DELETE FROM runs;
     ALTER TABLE runs ADD checksums BLOB NOT NULL DEFAULT x''
     """,
+    "DELETE FROM runs",
 ]
 
 

@@ -6,9 +6,11 @@ import shutil
 import stat
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar, cast
 
 from blake3 import blake3
 
@@ -16,6 +18,8 @@ from orchestrator.errors import ClusterError
 from orchestrator.store.digests import CHUNK, DIGEST, PIECE, digest_bytes, digest_file
 from orchestrator.store.folders import empty_folder, in_blocks, remove
 from orchestrator.store.tree import FOLDER, Entry, Kind
+
+T = TypeVar("T")
 
 
 class BadBlobError(ClusterError):
@@ -92,6 +96,7 @@ class BlobStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "v1"
         self.incoming = folder / "incoming"
+        self._derived = lru_cache(maxsize=100_000)(self._derive)
         empty_folder(self.incoming)
         for prefix in range(256):
             (self._folder / f"{prefix:02x}").mkdir(parents=True, exist_ok=True)
@@ -149,6 +154,13 @@ class BlobStore:
         except FileNotFoundError:
             raise BadBlobError(digest) from None
         return self.path(digest)
+
+    def derived(self, function: Callable[..., T], digest: str, *arguments: Hashable) -> T:
+        """`function(path, *arguments)` for a blob, worked out once. Packaging asks several times."""
+        return cast(T, self._derived(function, digest, *arguments))
+
+    def _derive(self, function: Callable[..., object], digest: str, *arguments: Hashable) -> object:
+        return function(self.verified_path(digest), *arguments)
 
     def drop_damaged(self, digests: Iterable[str]) -> None:
         """Where one blob is damaged others may be. Finding them together lets one upload replace them."""

@@ -7,8 +7,8 @@ is sent, stored or worked out for them is done once for each group, and a step o
 import os
 import sys
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain, pairwise
 
 import zstandard
@@ -16,7 +16,6 @@ import zstandard
 from orchestrator.store.digests import digest_text
 
 _USUAL_PATHS = 64  # in a group
-_RECENT_GROUPS = 1024
 
 
 def pack_paths(paths: Iterable[str]) -> bytes:
@@ -53,14 +52,14 @@ class ReadSet(Collection[str]):
         self.digest = digest_text(*[group.digest for group in self.groups])
 
     @classmethod
-    def of(cls, paths: Sequence[str]) -> "ReadSet":
+    def of(cls, paths: Sequence[str], group: Callable[[tuple[str, ...]], PathGroup] = PathGroup) -> "ReadSet":
         """The names alone decide where a group ends, so one more path changes only its own group."""
         rest = sorted(set(paths).difference(paths[:1]))
         checksums = map(zlib.crc32, os.fsencode("\0".join(rest)).split(b"\0"))
         ends = {end for end, each in enumerate(checksums, 1) if not each % _USUAL_PATHS}
         runs = (rest[start:end] for start, end in pairwise(sorted({0, *ends, len(rest)})))
         groups = chain([tuple(paths[:1])], chain.from_iterable(map(_by_top_folder, filter(None, runs))))
-        return cls(map(_group, filter(None, groups)))
+        return cls(map(group, filter(None, groups)))
 
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(group.paths for group in self.groups)
@@ -78,13 +77,10 @@ class ReadSet(Collection[str]):
 NOTHING = ReadSet(())
 
 
-_group = lru_cache(maxsize=_RECENT_GROUPS)(PathGroup)
-
-
 def _by_top_folder(run: list[str]) -> Iterator[tuple[str, ...]]:
     """The system's headers are the same for sources that share none of the project's."""
     while run:
-        top = run[0][: run[0].find("/", 1) + 1]
+        top = run[0][: run[0].find("/", 1) + 1] or run[0][:1]
         end = len(run) if run[-1].startswith(top) else sum(path.startswith(top) for path in run)
         yield tuple(run[:end])
         run = run[end:]

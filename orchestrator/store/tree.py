@@ -2,17 +2,16 @@
 
 import json
 import stat
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from operator import methodcaller
 from typing import Any, NamedTuple
 
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import DIGEST, digest_bytes
 
 FORMAT = 1
+_ENTRIES = b'"entries": '
 MAX_SYMLINKS = 40  # on one path, as in Linux
 MAX_ENTRIES = 2_000_000
 MAX_FILE_BYTES = 16 << 30
@@ -62,10 +61,6 @@ def is_plain(path: str) -> bool:
     return "\0" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
 
 
-def is_header(path: str, entry: Entry) -> bool:
-    return entry.size > 0 and path.endswith(HEADER_SUFFIXES)
-
-
 def encode_row(path: str, entry: Entry) -> bytes:
     """An entry as it stands in a tree's blob. A client keeps these, so an edit encodes only one."""
     return json.dumps([path, *entry]).encode()
@@ -76,18 +71,15 @@ def digest_in(row: bytes) -> str:
     return row.rsplit(b'"', 2)[1].decode()
 
 
-def equal_headers(rows: Mapping[str, bytes]) -> list[list[str]]:
-    """Among files' rows, each group of headers that share their content."""
-    groups: defaultdict[str, list[str]] = defaultdict(list)
-    for path in filter(methodcaller("endswith", HEADER_SUFFIXES), rows):
-        groups[digest_in(rows[path])].append(path)
-    groups.pop(digest_bytes(b""), None)
-    return [paths for paths in groups.values() if len(paths) > 1]
-
-
-def join_rows(rows: Mapping[str, bytes], ages: Mapping[str, int]) -> bytes:
-    parts = json.dumps(ages, sort_keys=True).encode(), b", ".join(map(rows.__getitem__, sorted(rows))), FORMAT
-    return b'{"ages": %s, "entries": [%s], "format": %d}' % parts
+def join_rows(rows: Mapping[str, bytes], times: Mapping[str, int]) -> bytes:
+    paths = sorted(rows)
+    listed = json.dumps([times.get(path, 0) for path in paths]).encode()
+    return b'{"times": %s, %s[%s], "format": %d}' % (
+        listed,
+        _ENTRIES,
+        b", ".join([rows[path] for path in paths]),
+        FORMAT,
+    )
 
 
 @dataclass(frozen=True)
@@ -95,9 +87,9 @@ class Tree:
     """Every folder is an entry too. Paths are relative and use `/`."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
-    # GCC's `#pragma once` merges headers that agree in content and in the second of their mtime. For each
-    # header that shares its content with another, this is the rank of its second within that group.
-    ages: dict[str, int] = field(default_factory=dict)
+    # The files' mtimes, in nanoseconds. make compares them, and so does GCC's `#pragma once`.
+    times: dict[str, int] = field(default_factory=dict)
+    digest: str = field(default="", compare=False)  # of its entries: every checkout of the same files has it
 
     def new_since(self, other: "Tree") -> dict[str, Entry]:
         return {path: entry for path, entry in self.entries.items() if other.entries.get(path) != entry}
@@ -125,8 +117,10 @@ class Tree:
             for path, entry in entries.items():
                 if not has_its_folders or entry is not known.get(path):
                     _check(path, entry, entries)
-            return cls(entries, {path: int(age) for path, age in document["ages"].items() if path in entries})
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            digest = digest_bytes(data[max(0, data.find(_ENTRIES)) :])
+            times = zip(document["entries"], document.get("times", ()), strict=False)
+            return cls(entries, {row[0]: int(time) for row, time in times if time}, digest)
+        except (OverflowError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UsageError(
                 f"the uploaded tree is malformed: {error}", "See protos/ for its form."
             ) from error

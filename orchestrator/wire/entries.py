@@ -1,15 +1,19 @@
 """sccache's entries, and the few Redis commands by which they travel."""
 
 import socket
-from io import BufferedReader
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
+
+import hiredis
 
 from orchestrator.errors import ClusterError
 from orchestrator.wire import sockets
 
 PREFIX = "orch:1:"  # of every key in the store, which others may use too
-_MAX_VALUE = 512 << 20  # Redis's own limit
+_MAX_COMMAND = 512 << 20  # Redis's own limit
+_CHUNK = 1 << 18
 _OK, _NOTHING = b"+OK\r\n", b"$-1\r\n"
 
 
@@ -26,13 +30,12 @@ def serve(path: Path, entries: Entries) -> None:
     """Stands in for a Redis server."""
 
     def handle(connection: socket.socket) -> None:
-        with connection.makefile("rb") as stream:
-            while command := _read_command(stream):
-                try:
-                    answer = _answer(entries, command[0].upper(), command[1:])
-                except ClusterError:
-                    answer = b"-ERR the store failed\r\n"
-                connection.sendall(answer)
+        for command in _commands(connection):
+            try:
+                answer = _answer(entries, command[0].upper(), command[1:])
+            except ClusterError:
+                answer = b"-ERR the store failed\r\n"
+            connection.sendall(answer)
 
     sockets.serve(path, handle)
 
@@ -62,19 +65,17 @@ def _string(value: bytes) -> bytes:
     return b"$%d\r\n%b\r\n" % (len(value), value)
 
 
-def _read_command(stream: BufferedReader) -> list[bytes]:
-    """Empty at the end, or if it is malformed."""
-
-    def number(mark: bytes, most: int) -> int:
-        line = stream.readline(32)
-        return (
-            int(line[1:]) if line[:1] == mark and line[1:].strip().isdigit() and int(line[1:]) <= most else -1
-        )
-
-    words = []
-    for _ in range(number(b"*", 16)):
-        size = number(b"$", _MAX_VALUE)
-        if size < 0 or len(word := stream.read(size + 2)) < size + 2:
-            return []
-        words.append(word[:-2])
-    return words
+def _commands(connection: socket.socket) -> Iterator[list[bytes]]:
+    """They end at one that is malformed or too large."""
+    reader, pending = hiredis.Reader(), 0
+    with suppress(hiredis.ProtocolError):
+        while pending <= _MAX_COMMAND and (data := connection.recv(_CHUNK)):
+            reader.feed(data)
+            pending += len(data)
+            while (command := reader.gets()) is not False:
+                if not (
+                    isinstance(command, list) and command and all(type(word) is bytes for word in command)
+                ):
+                    return
+                pending = 0
+                yield command

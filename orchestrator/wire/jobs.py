@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 9  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 10  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 OUTSIDE = "outside"  # the folder of a mirror that holds files from elsewhere, by their absolute paths
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -88,6 +88,8 @@ class Job:
     news: tuple[FileState, ...] = ()
     news_after: int = 0
     enclosed: tuple[bytes, ...] = ()
+    clock_check: str = ""
+    asks_assembler: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,9 @@ class JobResult:
     bare: bool = False
     peak: int = 0
     starved: str = ""
+    uses_clock: bool = False
+    embeds: bool = False
+    untraced: bool = False
 
     @property
     def outcome(self) -> str:

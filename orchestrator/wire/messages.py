@@ -204,6 +204,7 @@ class Build:
     owner: str = ""
     targets: tuple[str, ...] = ()
     empty_folders: tuple[str, ...] = ()
+    untraced: dict[str, str] = field(default_factory=dict)
 
     @property
     def ended(self) -> bool:

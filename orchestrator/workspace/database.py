@@ -3,10 +3,11 @@
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator.action.model import Mode, Volatile
 from orchestrator.store.database import open_database, reading
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.workspace.index import Index
@@ -21,7 +22,8 @@ _MIGRATIONS = [
         private INTEGER) WITHOUT ROWID;
     CREATE TABLE records (step TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)
-    """
+    """,
+    "DELETE FROM files; DELETE FROM records; DELETE FROM facts",  # With no facts, a workspace starts anew.
 ]
 
 
@@ -36,10 +38,11 @@ class Record:
     seconds: float
     # The files that it overwrote or deleted. For another step's: kind, content, size, that step and its key.
     under: dict[str, list[Any]] = field(default_factory=dict)
-    stateful: bool = False  # a nested build, or a checkout in a repository not its own: it is not rewound
+    moved_head: bool = False  # in a repository that it did not make. No rewinding could undo that.
     clones: tuple[str, ...] = ()  # the .git folders that it made, which the index does not hold
     scopes: tuple[str, ...] = ()  # of the builds that it nested, at any depth
     linked: tuple[str, ...] = ()  # before its POST_BUILD commands: the link's key, then its files' contents
+    mode: Mode = Mode()
 
 
 def scope_of(step: str) -> str:
@@ -73,19 +76,9 @@ class WorkspaceDatabase:
 
     def __init__(self, path: Path) -> None:
         self._database = open_database(path, _MIGRATIONS)
-        self.records: dict[str, Record] = {}
+        rows = self._database.execute("SELECT step, record FROM records")
+        self.records = {step: _decode(text) for step, text in rows}
         self._unsaved: set[str] = set()
-        for step, text in self._database.execute("SELECT step, record FROM records"):
-            fields = json.loads(text)
-            self.records[step] = Record(
-                **{
-                    **fields,
-                    **{
-                        name: tuple(fields.get(name, ()))
-                        for name in ("written", "clones", "scopes", "linked")
-                    },
-                }
-            )
 
     def load_index(self) -> Index:
         index = Index()
@@ -133,7 +126,19 @@ class WorkspaceDatabase:
 
 
 def _encode(record: Record) -> str:
-    return json.dumps({name: getattr(record, name) for name in Record.__slots__})
+    fields = {name: getattr(record, name) for name in Record.__slots__}
+    return json.dumps(fields | {"mode": () if record.mode == Mode() else astuple(record.mode)})
+
+
+def _decode(text: str) -> Record:
+    fields = json.loads(text)
+    fields.update((name, tuple(fields[name])) for name in ("written", "clones", "scopes", "linked"))
+    return Record(**fields | {"mode": as_mode(fields["mode"])})
+
+
+def as_mode(row: list[Any]) -> Mode:
+    """From what JSON made of its fields."""
+    return Mode(row[0], row[1], row[2] and Volatile(row[2]), row[3]) if row else Mode()
 
 
 def _row(index: Index, path: str) -> tuple[object, ...]:

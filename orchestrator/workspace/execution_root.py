@@ -3,43 +3,44 @@
 import os
 import re
 import sys
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from orchestrator.sandbox.bubblewrap import ROOT, Sandbox, prefixes
+from orchestrator.action.model import Action
 from orchestrator.sandbox.files import Files
 from orchestrator.sandbox.process import Launch
+from orchestrator.sandbox.sandbox import ROOT, SCRATCH, Mounts, Sandbox, prefixes
 from orchestrator.sandbox.symptoms import COLOUR
-from orchestrator.wire.messages import BuildRequest, Environment
+from orchestrator.store.digests import digest_text
+from orchestrator.wire.messages import BuildRequest
 from orchestrator.workspace.workspace import Workspace
 
 GIT_STORES = f"{ROOT}/git"
-_SCRATCH = "/run/orch"
 _OWN_PYTHON = os.path.realpath(sys.base_prefix)  # It runs the stand-in for ninja.
 _SANDBOX_PATHS = re.compile(
     rf"{ROOT}(?:(?<![\w./~-]{ROOT})|(?<=-[ILB]{ROOT})|(?<=-isystem{ROOT}))/(src|build|python|toolchain)(?![\w-]|\.\w)"
 )
 
 
-@dataclass
 class ExecutionRoot:
-    request: BuildRequest
-    workspace: Workspace
-    sandbox: Sandbox
-    git_stores: Path
-    root: str = field(init=False)
-    environment: Environment = field(init=False)
-    files: Files = field(init=False)
+    """A nested build has its own, with its caller's environment."""
 
-    def __post_init__(self) -> None:
-        self.root = self.sandbox.root_of(self.workspace.root)
-        asked = self.request.environment
+    def __init__(
+        self, request: BuildRequest, workspace: Workspace, sandbox: Sandbox, git_stores: Path, depth: int = 0
+    ) -> None:
+        self.request = request
+        self.workspace = workspace
+        self.sandbox = sandbox
+        self.git_stores = git_stores
+        self.depth = depth
+        self.path = sandbox.root_of(workspace.root)
+        asked = request.environment
         variables = {name: self.for_commands(value) for name, value in asked.variables.items()}
         self.environment = replace(asked, variables=variables)
-        self.files = Files(
-            self.root, self.workspace.root, self.workspace.index.entries, prefixes(asked), self.sandbox.hidden
-        )
+        entries, mounted = workspace.index.entries, prefixes(asked)
+        self.files = Files(self.path, workspace.root, entries, mounted, sandbox.hidden, workspace.digests)
 
     @property
     def project(self) -> str:
@@ -48,67 +49,75 @@ class ExecutionRoot:
 
     @property
     def build_folder(self) -> str:
-        return f"{self.root}/build"
+        return f"{self.path}/build"
 
     @property
     def ninja(self) -> str:
         """The stand-in."""
-        return f"{self.root}/bin/ninja"
+        return f"{self.path}/bin/ninja"
 
     @property
     def git_stores_seen_at(self) -> str:
-        return GIT_STORES if self.sandbox.bwrap else str(self.git_stores)
+        return self.sandbox.seen_at(GIT_STORES, self.git_stores)
+
+    @cached_property
+    def git_state(self) -> str:
+        """What git's usual answers depend on."""
+        described = (replace(each, store="", pack="") for each in self.request.source.repositories)
+        return digest_text(*map(repr, described))
+
+    @cached_property
+    def visible(self) -> tuple[str, ...]:
+        """The folders that commands see, each with a final slash."""
+        return self.sandbox.visible(self.environment.mounts)
+
+    def nested(self, request: BuildRequest) -> "ExecutionRoot":
+        return ExecutionRoot(request, self.workspace, self.sandbox, self.git_stores, self.depth + 1)
 
     def for_commands(self, text: str) -> str:
         """A request speaks of the sandbox's paths. Without a sandbox, commands need the real ones."""
-        return text if self.sandbox.bwrap else self._real_paths(text, f"{self.root}/src")
+        return _SANDBOX_PATHS.sub(lambda found: self.sandbox.seen_at(found[0], self._real(found)), text)
 
     def for_user(self, text: str) -> str:
         """Sources get their names in the checkout, and generated files their real ones."""
-        if self.sandbox.bwrap:
-            return "".join(self._real_paths(part, self.request.checkout) for part in COLOUR.split(text))
-        return text.replace(f"{self.root}/src", self.request.checkout)
 
-    def look_again(self, written: Container[str] | None = None) -> None:
-        """After a command that wrote in these top folders or, with no overlay to show where, in any."""
-        unindexed = ["home", *["python"] * bool(self.request.python)]
-        self.files.forget_if_seen(name for name in unindexed if written is None or name in written)
+        def path(found: re.Match[str]) -> str:
+            return self.request.checkout if found[1] == "src" else str(self._real(found))
 
-    def scratch_of(self, layer: Path) -> str:
-        """Where a command sees its attempt's scratch folder."""
-        return _SCRATCH if self.sandbox.bwrap else str(layer / "scratch")
+        text = "".join(_SANDBOX_PATHS.sub(path, part) for part in COLOUR.split(text))
+        return text.replace(f"{self.workspace.root}/src", self.request.checkout)
 
-    def launch(
-        self,
-        argv: Sequence[str],
-        layer: Path,
-        variables: Mapping[str, str] | None = None,
-        direct: bool = False,
-        folder: str = "",
-        mounted: Mapping[str, Path] | None = None,
+    def place_of(self, path: str) -> str:
+        """Where in the workspace a write to `path` lands. A symlink in the last name is not followed."""
+        folder, _, name = os.path.normpath(path).rpartition("/")
+        inside = self.files.locate(folder)
+        return f"{inside}/{name}" if inside.partition("/")[0] in ("src", "build") else ""
+
+    def launch(self, argv: Sequence[str], layer: Path, variables: Mapping[str, str] | None = None) -> Launch:
+        """For a command that is no step, such as a compiler's probe. It runs in the build folder."""
+        action = Action(argv=tuple(argv), folder=self.build_folder, variables=variables or {})
+        return self.launch_action(action, layer)
+
+    def launch_action(
+        self, action: Action, layer: Path, in_place: bool = False, temporary: Path | None = None
     ) -> Launch:
-        """The command writes to `layer` or, if `direct` or without a sandbox, to the workspace itself."""
-        stores = {repository.store for repository in self.request.source.repositories}
-        shared = {
-            f"{GIT_STORES}/{store}": path for store in stores if (path := self.git_stores / store).exists()
-        }
-        shared |= {_SCRATCH: layer / "scratch", **(mounted or {})}
-        variables = {**self.environment.variables, **(variables or {})}
-        variables["PATH"] = f"{self.root}/bin:{variables.get('PATH', os.defpath)}"
-        if not self.sandbox.bwrap:
-            variables["ORCH_SCRATCH"] = self.scratch_of(layer)
-        mounts = (*self.environment.mounts, _OWN_PYTHON)
-        environment = replace(self.environment, variables=variables, mounts=mounts)
+        """The command writes to `layer` or, `in_place` or without a sandbox, to the workspace itself."""
+        environment = action.environment or self.environment
+        variables, mounts = {**environment.variables, **action.variables}, environment.mounts
+        shared = {SCRATCH: layer / "scratch", **action.mounted}
+        if not action.tree:
+            variables["PATH"] = f"{self.path}/bin:{variables.get('PATH', os.defpath)}"
+            mounts += (_OWN_PYTHON,)
+            for store in {repository.store for repository in self.request.source.repositories}:
+                if (self.git_stores / store).exists():
+                    shared[f"{GIT_STORES}/{store}"] = self.git_stores / store
         return self.sandbox.launch(
-            argv,
-            environment,
-            self.workspace.root,
-            folder or self.build_folder,
-            overlay=None if direct else layer,
-            shared=shared,
-            temporary=layer,
+            action.argv,
+            replace(environment, variables=variables, mounts=(*mounts, *self.sandbox.tracer.mounts)),
+            action.tree or self.workspace.root,
+            action.folder,
+            Mounts(None if in_place else layer, shared, temporary=temporary or layer, stock=action.stock),
         )
 
-    def _real_paths(self, text: str, source: str) -> str:
-        root, real = str(self.workspace.root), {f"{ROOT}/src": source, **prefixes(self.request.environment)}
-        return _SANDBOX_PATHS.sub(lambda match: str(real.get(match[0], f"{root}/{match[1]}")), text)
+    def _real(self, found: re.Match[str]) -> Path:
+        return prefixes(self.request.environment).get(found[0], self.workspace.root / found[1])

@@ -1,8 +1,7 @@
 """The files of failed attempts. They stay out of the workspace, but a log among them often tells why."""
 
-import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from orchestrator.store.folders import walk
@@ -11,19 +10,25 @@ from orchestrator.workspace.workspace import Workspace
 
 MOST_FILES = 1000
 MOST_BYTES = 16 << 20  # in one file
-_FACT = "remains"
+_FACT = "failed outputs"
 
 
-def of_overlay(workspace: Workspace, upper: Path) -> dict[str, Entry]:
-    """Logs first. Safe in a thread."""
-    found: dict[str, os.stat_result] = {
+def of_overlay(
+    workspace: Workspace, upper: Path, keep: Callable[[str], bool] | None = None
+) -> dict[str, Entry]:
+    """Stores those that `keep` chooses or, with none, the small ones, logs first. Safe in a thread."""
+    found = {
         path: status
         for path, status in walk(upper, lambda folder: not folder.endswith("/.git"))
-        if stat.S_ISREG(status.st_mode)
-        and status.st_size <= MOST_BYTES
-        and path.startswith(("src/", "build/"))
+        if path.startswith(("src/", "build/"))
+        and (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode))
     }
-    chosen = sorted(found, key=lambda path: not path.endswith(".log"))[:MOST_FILES]
+    small = (path for path, status in found.items() if status.st_size <= MOST_BYTES)
+    chosen = (
+        filter(keep, found)
+        if keep
+        else sorted(small, key=lambda path: not path.endswith(".log"))[:MOST_FILES]
+    )
     return {path: workspace.blobs.put_file(upper / path, found[path]) for path in chosen}
 
 

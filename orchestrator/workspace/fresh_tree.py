@@ -1,14 +1,12 @@
-"""Shows configure, or the project's command, a fresh checkout's tree, and learns what it read and wrote.
+"""Shows configure, or the project's command, a fresh checkout's tree.
 
 Without this, a glob would collect the files of a generator that has since left the graph.
 """
 
 import contextlib
 import os
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 from orchestrator.sandbox.threads import paced
 from orchestrator.store.folders import empty_folder, remove
@@ -65,33 +63,9 @@ class FreshTree:
         workspace.configured = {}
         for path in sorted(undone, reverse=True):
             workspace.revert(path)
-        self._started = 0
-        self._heads: list[Path] = []
-
-    def watch(self, repositories: Sequence[Path]) -> None:
-        """Zero the sources' atimes. Even under `relatime`, the next read of each then shows."""
-        for path, entry in self._workspace.uploaded.items():
-            if entry.is_file and self._was_read(path):
-                with contextlib.suppress(FileNotFoundError):
-                    os.utime(self._workspace.root / path, ns=(0, self._workspace.index.mtimes.get(path, 0)))
-        self._heads = [folder / ".git" / "HEAD" for folder in repositories]
-        for head in filter(os.path.exists, self._heads):
-            os.utime(head, ns=(0, head.stat().st_mtime_ns))
-        self._started = time.time_ns()
-
-    def git_used(self) -> bool:
-        """Every git command reads HEAD."""
-        return any(not head.exists() or head.stat().st_atime_ns for head in self._heads)
-
-    def sources_used(self) -> list[str]:
-        """The uploaded files that were read, replaced or deleted since `watch`. Ask before `finish`."""
-        return [
-            path for path, entry in self._workspace.uploaded.items() if entry.is_file and self._was_read(path)
-        ]
 
     def finish(self) -> None:
-        """Record configure's files, and put back the steps' files wherever they still apply."""
-        self.absorb(changes.scan(self._workspace, self._started))
+        """Put back the steps' files wherever they still apply."""
         deque(self._put_back(lambda _: True), maxlen=0)
         self.discard()
 
@@ -147,12 +121,3 @@ class FreshTree:
         while (path := path.rpartition("/")[0]) not in self._workspace.index.entries:
             pass
         return self._workspace.index.entries[path] != FOLDER
-
-    def _was_read(self, path: str) -> bool:
-        try:
-            status = os.lstat(f"{self._workspace.root}/{path}")
-        except (FileNotFoundError, NotADirectoryError):
-            return True
-        if status.st_nlink > 1:  # A hard link is a copy that was made without reading.
-            return True
-        return status.st_atime_ns != 0 or status.st_mtime_ns != self._workspace.index.mtimes.get(path)

@@ -40,13 +40,12 @@ class HeaderGroup:
         self.names = frozenset(header.name for header in read)
         # The base names that symlinks among the reads lead to.
         self.targets = tuple({basename(header.place) for header in read if header.place} - self.names)
-        self.newest = max(index.mtimes.get(header.place, 0) for header in read)
         self._marks = [
-            lexical.marks_of(headers.files, path, header.digest) if header.digest else lexical.EMPTY
+            headers.scanner.marks_of(headers.files, path, header.digest) if header.digest else lexical.EMPTY
             for path, header in zip(paths.paths, read, strict=True)
         ]
         self.unusual = tuple(text for text in self._texts() if text[1].is_unusual)
-        self.is_settled = all(marks.volatile != lexical.BEING_WRITTEN for _, marks in self.unusual)
+        self.is_settled = not any(marks.is_unsure for _, marks in self.unusual)
         self.may_probe = any(marks.probes or marks.mentions for marks in self._marks)
         self._probed_names = [
             frozenset(map(basename, self._probes(any_mention))) or _NO_NAMES for any_mention in (False, True)

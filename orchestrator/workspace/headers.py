@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from weakref import WeakKeyDictionary
 
-from orchestrator.compilers.lexical import Marks
+from orchestrator.compilers.lexical import Marks, Scanner
 from orchestrator.sandbox.files import Files
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.index import Index, Reader, basename
@@ -63,8 +63,9 @@ class News:
 class Headers:
     """Remembers every answer, with the state of each path that it rests on."""
 
-    def __init__(self, index: Index, files: Files) -> None:
+    def __init__(self, index: Index, files: Files, scanner: Scanner) -> None:
         self.files = files
+        self.scanner = scanner
         self.rivals: set[Header] = set()  # those that share their base name or their likeness with another
         self.edition = 0  # It counts the changes to any answer.
         self.twins: set[Header] = set()  # those that have shared their likeness

@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Iterable
 
+from orchestrator.action.observations import Search
 from orchestrator.compilers import lexical
 from orchestrator.compilers.lexical import Marks
 from orchestrator.sandbox.files import Files
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.tree import HEADER_SUFFIXES
 from orchestrator.workspace.headers import Header, Headers, folder_of
-from orchestrator.workspace.observer import Observer, Search
+from orchestrator.workspace.observer import Observer
 
 _CODE = (*HEADER_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".cu")  # A macro may name any file, and include none.
 _LITTLE = 1 << 16  # bytes to read, which are not worth a thread
@@ -38,15 +39,17 @@ class LikelyReads:
         paths: list[str] = []
         pending = {headers.at(path) for path in (search.source, *known)}
         pending |= headers.find((search.start, *search.folders), (*search.forced, lexical.PREDEFINED))
-        pending |= self._named(headers, search, search.source, lexical.of_defines(search.defines), paths)
+        pending |= self._named(
+            headers, search, search.source, headers.scanner.of_defines(search.defines), paths
+        )
         while level := [header for header in pending - self._reached if header.digest]:
             self._reached.update(level)
             paths += (header.path for header in level)
             texts = list(filter(self._is_first_reading, level))
-            unread = [each for each in texts if not lexical.is_known(each.digest)]
+            unread = [each for each in texts if not headers.scanner.knows(each.digest)]
             if sum(entry.size for each in unread if (entry := self._files.entry(each.path))) > _LITTLE:
                 rows = [each.path for each in unread], [each.digest for each in unread]
-                await in_thread(lexical.marked, self._files, *rows)
+                await in_thread(headers.scanner.marks_of_all, self._files, *rows)
             pending = await self._next_level(search, texts, paths)
         return paths
 
@@ -56,7 +59,7 @@ class LikelyReads:
             if time.monotonic() - rested > _STRETCH_SECONDS:
                 await asyncio.sleep(0)
                 headers, rested = self._observer.headers(self._files), time.monotonic()
-            marks = lexical.marks_of(self._files, header.path, header.digest)
+            marks = headers.scanner.marks_of(self._files, header.path, header.digest)
             found |= self._named(headers, search, header.path, marks, paths)
         return found
 
@@ -70,7 +73,6 @@ class LikelyReads:
             found |= headers.find(near[:1], names) | headers.find(search.folders, names)
         if marks.embeds:
             paths += (each.path for each in headers.find((search.start, *near), marks.embeds))
-            found |= headers.find((search.start, *near), marks.assembles)
         # On its way it passes through a folder that the file's plain path lacks.
         winding = [name for name in marks.includes if "/../" in name.lstrip("./")]
         paths += (f"{folder}/{name}" for name in winding for folder in near)

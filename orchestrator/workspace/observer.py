@@ -7,16 +7,16 @@ to trace, so they are worked out from the text: once for each group of headers a
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from orchestrator.action.observations import Contents, Fact, Observation, Observed
+from orchestrator.action.observations import Contents, Fact, Observation, Observed, Search
 from orchestrator.compilers import lexical
-from orchestrator.compilers.lexical import Marks
+from orchestrator.compilers.lexical import Marks, Scanner
 from orchestrator.sandbox.files import Files
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.read_sets import PathGroup, ReadSet
+from orchestrator.store.tree import FOLDER
 from orchestrator.workspace.header_groups import HeaderGroup
 from orchestrator.workspace.headers import Folders, Header, Headers, Spellings, Text, folder_of
 from orchestrator.workspace.index import Index, basename
@@ -25,17 +25,6 @@ _MOST_PATHS = 4_000_000  # in all groups that are remembered
 _MOST_PASSING = 256
 _FEW_PATHS = 32  # are not worth a thread
 _STRETCH_SECONDS = 0.005  # of work, before the loop gets a turn
-
-
-@dataclass(frozen=True)
-class Search:
-    """Where a compile's command says to look, and for what."""
-
-    folders: Folders
-    start: str  # its working folder
-    source: str
-    forced: tuple[str, ...] = ()  # by `-include`
-    defines: tuple[str, ...] = ()
 
 
 class _Computed(NamedTuple):
@@ -48,7 +37,8 @@ class _Computed(NamedTuple):
 class Observer:
     """Serves all builds of a workspace, so a rebuild works out again only what has changed."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, scanner: Scanner) -> None:
+        self.scanner = scanner
         self._index = index
         self._headers: Headers | None = None
         self._groups: dict[str, HeaderGroup] = {}
@@ -67,8 +57,8 @@ class Observer:
             return
         unknown = (path for each in reads.groups if each.digest not in self._groups for path in each.paths)
         if len(unread := [path for path in unknown if not headers.knows(path)]) > _FEW_PATHS:
-            await in_thread(lambda: lexical.marked(files, unread, files.digests(unread)))
-        unusual: list[Text] = [(search.source, lexical.of_defines(search.defines))]
+            await in_thread(lambda: self.scanner.marks_of_all(files, unread, files.digests(unread)))
+        unusual: list[Text] = [(search.source, self.scanner.of_defines(search.defines))]
         await self._for_each(files, reads, lambda group: unusual.extend(group.unusual))
         computed = _computed(unusual)
         await self._for_each(files, reads, lambda group: group.included(search.folders, computed.includes))
@@ -90,15 +80,14 @@ class Observer:
             return observed
         groups = [self._group(headers, each) for each in reads.groups]
         observed = self._observe(headers, groups, search)
-        if not observed.embeds:
-            self._kept[reads.digest, search] = (groups, observed)
-            if keep:
-                self._paths += len(groups)
-            else:
-                self._passing[reads.digest, search] = None
-                if len(self._passing) > _MOST_PASSING:
-                    del self._passing[oldest := next(iter(self._passing))]
-                    self._kept.pop(oldest, None)
+        self._kept[reads.digest, search] = (groups, observed)
+        if keep:
+            self._paths += len(groups)
+        else:
+            self._passing[reads.digest, search] = None
+            if len(self._passing) > _MOST_PASSING:
+                del self._passing[oldest := next(iter(self._passing))]
+                self._kept.pop(oldest, None)
         return observed
 
     def _recall(self, reads: ReadSet, search: Search) -> Observed | None:
@@ -111,28 +100,25 @@ class Observer:
         )
 
     def _observe(self, headers: Headers, groups: Sequence[HeaderGroup], search: Search) -> Observed:
-        command = (search.source, lexical.of_defines(search.defines))
+        command = (search.source, self.scanner.of_defines(search.defines))
         unusual = [*(text for group in groups for text in group.unusual), command]
         computed = _computed(unusual)
         probed, names = self._probed(headers, groups, search, command[1], computed.probes)
-        embedded = set(self._embedded(headers, search, unusual))
         shadows, same = self._rivals(headers, groups, search, computed.includes)
         found = [Observation(header.path, Fact.PRESENT) for header in probed | shadows]
         found += (Observation(one.path, Fact.SAME_FILE, other.path) for one, other in same)
-        found += (Observation(header.path, Fact.CONTENT, header.digest) for header in embedded)
         all_marks = [marks for _, marks in unusual]
-        others = {basename(name) for marks in all_marks for name in marks.embeds}
-        others.update(header.name for header, _ in same)
-        others.update(basename(header.place) for header in (*probed, *shadows, *embedded) if header.place)
+        others = {header.name for header, _ in same}
+        others.update(basename(header.place) for header in (*probed, *shadows) if header.place)
         others.update(*[group.targets for group in groups if group.targets])
         return Observed(
             [group.contents for group in groups],
             sorted(found),
             [*[group.names for group in groups], *names, frozenset(others)],
-            max([group.newest for group in groups], default=0),
-            lexical.volatile(all_marks),
+            frozenset[str]().union(*[marks.clock for marks in all_marks]),
+            lexical.hides_a_name(all_marks),
             any(marks.embeds_any for marks in all_marks),
-            any(marks.hides_a_name for marks in all_marks) or lexical.assembles_probe(all_marks),
+            any(marks.is_unsure for marks in all_marks),
         )
 
     def system_headers(self, files: Files, reads: ReadSet, folders: Folders) -> set[str]:
@@ -147,6 +133,33 @@ class Observer:
         meant.update(headers.spelled(folders, {lexical.PREDEFINED}) if reads else ())
         return {path for each in meant for path in each.paths}
 
+    def folders_searched(self, files: Files, reads: Mapping[Folders, Set[str]]) -> set[str]:
+        """Given the files read on each search path: the folders where a new name could matter."""
+        subfolders: dict[str, set[str]] = {}  # by file: those in the names that it could search for
+        tried: dict[str, set[str]] = defaultdict(set)  # by folder: those that could be tried in it
+        for path in set[str]().union(*reads.values()):
+            marks = (
+                self.scanner.marks_of(files, path, digest)
+                if (digest := files.digest(path))
+                else lexical.EMPTY
+            )
+            subfolders[path] = set(map(folder_of, (*marks.includes, *marks.probes, *marks.mentions)))
+            tried[folder_of(path)].update(map(folder_of, (*marks.quoted, *marks.probes, *marks.mentions)))
+        for search, paths in reads.items():
+            below, own = set[str]().union(*[subfolders[path] for path in paths]), set(map(folder_of, paths))
+            below.update(each[len(top) + 1 :] for top in search for each in own if each.startswith(f"{top}/"))
+            for top in search:
+                tried[top] |= below
+        found = set(tried)
+        for top, names in tried.items():
+            starts = {name.partition("/")[0] for name in names}
+            there = {start for start in starts if start and files.entry(f"{top}/{start}") == FOLDER}
+            for name in (name for name in names if name.partition("/")[0] in there):
+                while files.entry(f"{top}/{name}") != FOLDER:
+                    name = folder_of(name)
+                found.add(f"{top}/{name}")
+        return found
+
     def rests_on(self, place: str) -> bool:
         """Whether the observations of any compile have taken this place of the workspace into account."""
         return bool(self._headers and self._headers.rests_on(place))
@@ -154,7 +167,7 @@ class Observer:
     def _refresh(self, files: Files) -> Headers:
         news = self._headers.news(files) if self._headers and self._paths < _MOST_PATHS else None
         if not (self._headers and news):
-            self._headers, self._paths = Headers(self._index, files), 0
+            self._headers, self._paths = Headers(self._index, files, self.scanner), 0
             for remembered in (self._groups, self._readers, self._probed_names, self._kept):
                 remembered.clear()
             return self._headers
@@ -211,7 +224,7 @@ class Observer:
             header.likeness: header
             for header in twins
             if header.likeness and header in read
-            if lexical.marks_of(headers.files, header.path, header.digest).once
+            if self.scanner.marks_of(headers.files, header.path, header.digest).once
         }
         same = [
             (header, first)
@@ -241,19 +254,6 @@ class Observer:
             present = headers.interned(present)
             found.update(*[group.beside(present) for group in groups])
         return found, [own_names, *[group.probed_names(any_mention) for group in groups if group.may_probe]]
-
-    def _embedded(self, headers: Headers, search: Search, texts: list[Text]) -> Iterator[Header]:
-        """It adds to `texts` those that the assembler includes, which are in no depfile."""
-        seen: set[Header] = set()
-        for path, marks in texts:
-            if marks.embeds:
-                folders = (folder_of(path), search.start, *search.folders)
-                yield from headers.find(folders, marks.embeds)
-                assembled = headers.find(folders, marks.assembles) - seen
-                seen |= assembled
-                texts += (
-                    (each.path, lexical.marks_of(headers.files, each.path, each.digest)) for each in assembled
-                )
 
 
 def _computed(texts: Sequence[Text]) -> _Computed:

@@ -3,29 +3,39 @@
 import os
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.sandbox.bubblewrap import FOLDERS
+from orchestrator.compilers.lexical import Scanner
+from orchestrator.sandbox.files import DigestCache
+from orchestrator.sandbox.sandbox import FOLDERS
 from orchestrator.store.blobs import BlobStore
-from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove, walk
-from orchestrator.store.tree import FOLDER, Entry, Kind, Tree, is_header
+from orchestrator.store.tree import FOLDER, Entry, Kind, Tree
 from orchestrator.wire.jobs import FileState
 from orchestrator.workspace.database import WorkspaceDatabase, scope_of
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
+from orchestrator.workspace.lock import WorkspaceLock
 from orchestrator.workspace.observer import Observer
 from orchestrator.workspace.supply import Supply
 
 INDEXED = ("src", "build")
 _MOST_SUPPLIES = 256
-_SECOND = 1_000_000_000
 
 
 class Workspace:
     """Paths are relative to `root`, and start with src/ or build/. One thread uses it at a time."""
 
-    def __init__(self, folder: Path, blobs: BlobStore) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        blobs: BlobStore,
+        digests: DigestCache | None = None,
+        scanner: Scanner | None = None,
+    ) -> None:
+        """Workspaces may share the last two."""
+        self.digests = DigestCache() if digests is None else digests
         self.name = folder.name
         self.root = folder / "root"
         self.scratch = folder / "scratch"
@@ -37,15 +47,18 @@ class Workspace:
         self.index = self.database.load_index()
         for name in INDEXED:
             self.index.put(name, FOLDER, 0, UPLOAD)
-        self.observer = Observer(self.index)
+        self.observer = Observer(self.index, scanner or Scanner())
         self.outside: dict[
             str, FileState
-        ] = {}  # files from elsewhere that workers have, by their mirrors' names
+        ] = {}  # files from elsewhere, by their names in the workers' mirrors
+        self.lock = WorkspaceLock()
         self.supplies: dict[str, Supply] = {}  # by worker
         self.manifests: dict[str, object] = {}  # by folder: the last one parsed, so that it stays in memory
         self.tree: str = self.database.fact("tree", "")
-        self.uploaded, self._ages = _under_src(Tree.decode(blobs.get(self.tree)) if self.tree else Tree())
-        self._names = ""
+        tree = Tree.decode(blobs.get(self.tree)) if self.tree else Tree()
+        self.content = tree.digest  # Unlike `tree`, it does not depend on the files' times.
+        self.uploaded, self.times = _under_src(tree)
+        self._children: dict[str, list[str]] = {}
         self.configured: dict[str, Entry | None] = {
             path: row and Entry(Kind(row[0]), *row[1:])
             for path, row in self.database.fact("configured", {}).items()
@@ -66,37 +79,41 @@ class Workspace:
         """Apply the difference from the previous upload, so that generated and patched files stay."""
         if digest == self.tree:
             return
-        entries, ages = _under_src(tree)
-        previous, self.uploaded = self.uploaded, entries
-        gone = previous.keys() - entries.keys()
-        changed = {path for path in entries if previous.get(path) != entries[path]}
-        if gone or not all(_is_edit(previous.get(path), entries[path]) for path in changed):
-            self._names = ""
-        for path in sorted(gone, reverse=True):
+        previous, previous_times = self.uploaded, self.times
+        self.uploaded, self.times = entries, times = _under_src(tree)
+        if previous.keys() != entries.keys():
+            self._children = {}
+        for path in sorted(previous.keys() - entries.keys(), reverse=True):
             self.configured.pop(path, None)
             self.revert(path)
-        changed |= {path for path, _ in ages.items() ^ self._ages.items() if path in entries}
-        # Equal headers are rewritten together, so that their mtimes agree exactly where the user's do.
-        equal = {entries[path].content for path in changed if is_header(path, entries[path])}
-        now = time.time_ns()
         for path, entry in entries.items():
-            if path in changed or (
-                entry.content in equal and is_header(path, entry) and self._is_uploaded(path)
-            ):
+            if previous.get(path) != entry:
                 self.configured.pop(path, None)
-                self.write(path, entry, UPLOAD, now - ages.get(path, 0) * _SECOND)
-        self.tree, self._ages = digest, ages
+                self.write(path, entry, UPLOAD)
+            elif (
+                times.get(path) != previous_times.get(path)
+                and entry.is_file
+                and path not in self.index.owners
+            ):
+                os.utime(f"{self.root}/{path}", ns=(0, mtime := self.fresh_mtime(path, UPLOAD)))
+                self.index.put(path, entry, mtime, UPLOAD)
+        self.tree, self.content = digest, tree.digest
         self.database.put_fact("tree", digest)
         self.database.put_fact("configured", self.configured)
         self.save()
 
-    def names(self) -> str:
-        """A digest of the upload, less its files' content."""
-        if not self._names:
-            rows = self.uploaded.items()
-            names = (f"{path} {entry.kind} {'' if entry.is_file else entry.content}" for path, entry in rows)
-            self._names = digest_text(*names)
-        return self._names
+    def uploaded_children(self, folder: str) -> Sequence[str]:
+        if not self._children:
+            children = defaultdict(list)
+            for path in self.uploaded:
+                children[path.rpartition("/")[0]].append(path)
+            self._children = children
+        return self._children.get(folder, ())
+
+    def fresh_mtime(self, path: str, owner: str) -> int:
+        """For a file that is written now. The user's keep their times, unless the client's clock is ahead."""
+        now = time.time_ns()
+        return max(1, min(now, self.times.get(path, now))) if owner == UPLOAD else now
 
     def base(self, path: str) -> Entry | None:
         """What a path holds in a freshly configured workspace."""
@@ -133,7 +150,7 @@ class Workspace:
 
     def write(self, path: str, entry: Entry, owner: str, mtime: int = 0, private: bool = False) -> None:
         """Put a copy of a stored file in the workspace."""
-        mtime = mtime or time.time_ns()
+        mtime = mtime or self.fresh_mtime(path, owner)
         if entry.kind is Kind.FOLDER:
             self.make_folder(path, owner)
         else:
@@ -186,14 +203,7 @@ class Workspace:
             if entry and entry.is_file and self.blobs.find_missing([entry.content]):
                 self.blobs.put_file(self.root / path, os.lstat(self.root / path))
 
-    def _is_uploaded(self, path: str) -> bool:
-        return path not in self.index.owners
-
-
-def _is_edit(old: Entry | None, new: Entry) -> bool:
-    return bool(old and new.is_file and old.kind is new.kind)
-
 
 def _under_src(tree: Tree) -> tuple[dict[str, Entry], dict[str, int]]:
     entries = {f"src/{path}": entry for path, entry in tree.entries.items()}
-    return entries, {f"src/{path}": age for path, age in tree.ages.items()}
+    return entries, {f"src/{path}": mtime for path, mtime in tree.times.items()}

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from benchmarks.driver import PROGRAM
-from benchmarks.machines import Network
-from tests.e2e.forked import ForkedDriver
+from tests.support.driver import PROGRAM
+from tests.support.forked import ForkedDriver
+from tests.support.machines import Network
 
-pytest.register_assert_rewrite("tests.e2e.support")
+pytest.register_assert_rewrite("tests.support.project")
 
-from tests.e2e.support import ROOT, Project  # noqa: E402
+from tests.support.project import ROOT, CommandProject, ExternalProject, Project  # noqa: E402
 
 # A shell ignores SIGINT for what it runs in the background, and `orch` would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -69,6 +69,14 @@ def project(tmp_path, cluster):
 def either_project(tmp_path, request):
     """With the sandbox, and without."""
     return Project(tmp_path / "project", request.getfixturevalue(request.param))
+
+
+@pytest.fixture(params=[Project, CommandProject, ExternalProject], ids=["cmake", "command", "external"])
+def any_project(tmp_path, cluster, request):
+    """By each of the three ways into Orch."""
+    project = request.param(tmp_path / "project", cluster)
+    project.config()
+    return project
 
 
 @pytest.fixture

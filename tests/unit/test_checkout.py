@@ -211,14 +211,12 @@ def test_a_bad_pattern_is_a_usage_error(take):
         take(exclude=["a\\"])
 
 
-def test_equal_headers_are_ranked_by_the_second_of_their_mtime(root, take):
-    for name, second in {"a.h": 10.1, "b.h": 10.9, "c.cuh": 50, "d.inl": 30, "e.c": 70}.items():
-        write(root, name)
-        os.utime(root / name, (second, second))
-    write(root, "alone.h", text="other")
-    write(root, "empty1.h", "empty2.h", text="")
-    os.utime(root / "empty1.h", (1, 1))
-    assert tree_of(take()).ages == {"d.inl": 1, "c.cuh": 2}
+def test_times_travel_with_the_tree_and_stay_out_of_its_own_digest(root, take):
+    write(root, "a", "b")
+    before = tree_of(take())
+    os.utime(root / "a", ns=(0, 10**18 + 1))
+    after = tree_of(take())
+    assert (after.times, after.digest) == ({**before.times, "a": 10**18 + 1}, before.digest)
 
 
 def test_an_unchanged_tree_is_not_read_and_its_cache_is_not_written(root, take, hashed, tmp_path):

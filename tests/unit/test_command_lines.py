@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.compilers.lexical import of_defines, scan, volatile
-from orchestrator.rules import compile_line, link_line, shell
+from orchestrator.compilers import compile_line
+from orchestrator.compilers.lexical import Scanner, hides_a_name, scan
+from orchestrator.ninja import shell
+from orchestrator.rules import link_line
 
 
 def compile_of(command):
@@ -100,8 +102,8 @@ def test_the_lexical_scan_finds_what_a_depfile_omits():
         ("c.h",),
         ("d.bin",),
     )
-    assert not marks.volatile
-    assert scan(b"char *when = __DATE__;").volatile == "uses `__DATE__`"
+    assert not marks.clock
+    assert scan(b"char *when = __DATE__;").clock == {"__DATE__"}
 
 
 @pytest.mark.parametrize(
@@ -133,8 +135,8 @@ def test_asking_whether_probes_exist_is_no_probe(test):
 
 def test_a_name_pasted_in_one_file_may_be_probed_in_another():
     pastes, probes = scan(b"#define HAS_OP(x) HAS(<ops/x.h>)"), scan(b"#define HAS(x) __has_include(x)")
-    assert volatile([pastes, probes])
-    assert not volatile([pastes]) and not volatile([probes])
+    assert hides_a_name([pastes, probes])
+    assert not hides_a_name([pastes]) and not hides_a_name([probes])
 
 
 def test_an_include_is_found_around_comments():
@@ -144,7 +146,7 @@ def test_an_include_is_found_around_comments():
 
 
 @pytest.mark.parametrize(
-    ("text", "is_volatile"),
+    ("text", "is_used"),
     [
         (b"""f('"', __TIME__, '"');""", True),
         (rb"""f('\"', __TIME__, "");""", True),
@@ -162,28 +164,13 @@ def test_an_include_is_found_around_comments():
         (b"// one \\\n__TIME__", False),
     ],
 )
-def test_no_literal_hides_the_clock_or_passes_for_it(text, is_volatile):
-    assert bool(scan(text).volatile) is is_volatile
+def test_no_literal_hides_the_clock_or_passes_for_it(text, is_used):
+    assert bool(scan(text).clock) is is_used
 
 
 def test_a_macro_on_the_command_line_is_read_like_one_in_a_file():
-    assert of_defines(("HAS(x)=__has_include(<x.h>)",)).volatile
-    assert not of_defines(('__DATE__="never"',)).volatile
-
-
-@pytest.mark.parametrize(
-    ("words", "is_named"),
-    [
-        (["sh", "-c", "n=`stat -c %s a.txt`"], True),
-        (["bash", "-ec", "echo $(stat -c %s a.txt) > out"], True),
-        (["sh", "-c", "echo a.txt | xargs stat"], True),
-        (["python", "-c", "print(getsize('a.txt'))"], True),
-        (["sh", "-c", "true; echo see a.txt; touch out"], False),
-        (["echo", "see a.txt"], False),
-    ],
-)
-def test_a_script_names_files_but_not_those_that_it_prints(words, is_named):
-    assert ("a.txt" in shell.in_scripts(words)) is is_named
+    assert Scanner().of_defines(("HAS(x)=__has_include(<x.h>)",)).hides_a_name
+    assert not Scanner().of_defines(('__DATE__="never"',)).clock
 
 
 def test_macros_are_hidden_from_sccache_in_the_order_in_which_gcc_takes_them():

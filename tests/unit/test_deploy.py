@@ -10,8 +10,8 @@ import subprocess
 import kubernetes_validate
 import yaml
 
-from benchmarks.driver import PROGRAM
-from tests.e2e.support import ROOT, run
+from tests.support.driver import PROGRAM
+from tests.support.project import ROOT, run
 
 DEPLOY = ROOT / "deploy"
 

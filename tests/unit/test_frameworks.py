@@ -8,7 +8,8 @@ from orchestrator.config import starters
 from orchestrator.config.init import write_starter
 from orchestrator.config.load import load
 from orchestrator.errors import UsageError
-from orchestrator.rules import cuda, make_line, shell
+from orchestrator.ninja import shell
+from orchestrator.rules import cuda, make_line
 
 
 @pytest.mark.parametrize("starter", starters.every(), ids=lambda starter: starter.project)

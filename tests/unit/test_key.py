@@ -1,18 +1,16 @@
 """The action key of one compile. Its toolchain is fake, so that the key is the same on any machine."""
 
-from dataclasses import replace
-from types import SimpleNamespace
-
+from orchestrator.compilers import compile_line
 from orchestrator.compilers.toolchain import Toolchain
-from orchestrator.engine.key import Keys, SettledOutputs
+from orchestrator.engine.step_keys import StepKeys
 from orchestrator.ninja.parser import parse
-from orchestrator.rules import compile_line
 from orchestrator.rules.plan import Plan
-from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.bubblewrap import Bubblewrap
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, Kind
-from orchestrator.wire.messages import Environment
+from orchestrator.wire.messages import BuildRequest, Environment, Source
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.workspace import Workspace
 
 FILES = {"a.c": '#include "a.h"\n', "late/a.h": "int a;\n"}
@@ -23,28 +21,28 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
     workspace = Workspace(folder / "workspace", BlobStore(folder / "blobs"))
     for name, text in files.items():
         workspace.write(f"src/{name}", Entry(Kind.FILE, workspace.blobs.put(text.encode()), len(text)), "")
-    seen = Files("/orch", workspace.root, workspace.index.entries, {})
-    context = SimpleNamespace(workspace=workspace, files=seen, environment=Environment(variables), depth=0)
+    request = BuildRequest("config", "client", "checkout", Source(""), Environment(variables))
+    root = ExecutionRoot(request, workspace, Bubblewrap(), folder)
     line = compile_line.parse(argv, "/orch/build")
     (step,) = parse("build.ninja", lambda _: "build a.o: phony\n").steps
-    plan = Plan(step, "a.o", "compile", "a.c", argv, "/orch/build", (line.source,), (line.output,), pure=True)
-    plan = replace(
-        plan,
+    plan = Plan(
+        step=step,
+        argv=argv,
+        folder="/orch/build",
+        inputs=(line.source,),
+        pure=True,
+        uncacheable=None,
         toolchain=Toolchain("gcc", {}, fingerprint),
         source=line.source,
         search=line.search,
         compile=line,
         named=line.named,
     )
-    return (
-        Keys(context, None, SettledOutputs())
-        .action(plan, ReadSet.of(["/orch/src/a.c", "/orch/src/late/a.h"]))
-        .key
-    )
+    return StepKeys(root, None, {}).key(plan, ReadSet.of(["/orch/src/a.c", "/orch/src/late/a.h"])).digest
 
 
 def test_the_key_is_stable_because_stored_caches_depend_on_it(tmp_path):
-    assert key(tmp_path) == "8c990be5d40f8d3784aaf5522e5010a365ae69e7826bb85064026ec0b58357dc"
+    assert key(tmp_path) == "c53496b53aa84a0473235ea510b0d4f938259ae679eba8a4b5b5f2d585ecd8e4"
 
 
 def test_what_can_change_an_object_changes_the_key(tmp_path):

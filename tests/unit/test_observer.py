@@ -6,14 +6,16 @@ import subprocess
 
 import pytest
 
+from orchestrator.action.observations import Search
 from orchestrator.compilers.depfile import parse_depfile
+from orchestrator.compilers.lexical import Scanner
 from orchestrator.sandbox.files import Files
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, Kind
-from orchestrator.workspace.observer import Observer, Search
+from orchestrator.workspace.observer import Observer
 from orchestrator.workspace.workspace import Workspace
-from workers.system_headers import system_headers
+from workers.system_headers import SystemHeaders
 
 FOLDERS = ["src", "src/a", "src/b", "src/a/sub", "src/b/sub", "src/c", "src/c/sub", "src/unsearched"]
 NAMES = ["x.h", "y.h", "z.h", "w.h"]
@@ -99,14 +101,14 @@ def test_equal_observations_mean_equal_text_whatever_the_observer_remembers(tmp_
         text, reads = tree.preprocess()
         for old_reads, old_digest, old_text in results[-3:]:
             digest = tree.digest(old_reads)
-            assert digest == tree.digest(old_reads, Observer(tree.workspace.index))
+            assert digest == tree.digest(old_reads, Observer(tree.workspace.index, Scanner()))
             assert digest != old_digest or (text, bool(reads)) == (old_text, True)
             hits += digest == old_digest
         if reads:
             results.append((reads, tree.digest(reads), text))
             files, folders = tree.files(), tree.search.folders[-1:]
             contents = tree.workspace.observer.contents(files, reads)
-            theirs = system_headers(files, contents, files.digest, folders)
+            theirs = SystemHeaders(Scanner()).of(files, contents, files.digest, folders)
             assert tree.workspace.observer.system_headers(files, reads, folders) == set(theirs)
     assert hits > 20
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.machines import wait_until
 from orchestrator.client.output_folder import Delivery, deliver
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import digest_bytes
 from orchestrator.store.tree import FOLDER, Entry, Kind
 from orchestrator.wire.messages import Build
-from tests.e2e.support import ROOT
+from tests.support.machines import wait_until
+from tests.support.project import ROOT
 
 NAMES = ("a", "b", "a/x", "a/y", "a/x/deep", "b/x", "sp ace\n", "\u00fc/-x", "lib/c")
 TEXTS = {digest_bytes(text): text for text in (b"one", b"two", b"three", b"")}

@@ -3,18 +3,20 @@
 import os
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.host import checks, programs
 from orchestrator.sandbox import overlay, process, volatile
-from orchestrator.sandbox.bubblewrap import ROOT, Sandbox
+from orchestrator.sandbox.bubblewrap import Bubblewrap
+from orchestrator.sandbox.sandbox import ROOT, Mounts
 from orchestrator.wire.messages import Environment
 
 
 @pytest.fixture
 def plain():
-    return Sandbox(str(programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]), ())
+    return Bubblewrap(program=str(programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]))
 
 
 @pytest.fixture
@@ -29,7 +31,7 @@ def layer(tmp_path):
 def launch(sandbox, layer, script):
     environment = Environment({"PATH": os.defpath})
     return sandbox.launch(
-        ["/bin/sh", "-ec", script], environment, layer.parent / "lower", ROOT, overlay=layer
+        ["/bin/sh", "-ec", script], environment, layer.parent / "lower", ROOT, Mounts(overlay=layer)
     )
 
 
@@ -54,9 +56,9 @@ def test_both_kinds_of_overlay_look_the_same_and_can_be_mounted_twice(plain, lay
     assert written == {"old": (False, False), "again": (True, True), "new": (True, False)}
 
 
-@pytest.mark.parametrize("found", [("/no/unshare", "/no/mount"), ("/bin/false", "/bin/false")])
+@pytest.mark.parametrize("found", ["/no/such", "/bin/false"])
 def test_without_a_working_util_linux_bubblewrap_mounts(plain, tmp_path, monkeypatch, found):
-    monkeypatch.setattr(volatile, "_programs", lambda: found)
+    monkeypatch.setattr(volatile, "shutil", SimpleNamespace(which=lambda name, path: found))
     assert plain.tuned(tmp_path) == plain
     assert "waits for the disk" in checks.of_sandbox(tmp_path).detail
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.host import programs
-from orchestrator.sandbox.bubblewrap import Sandbox
+from orchestrator.sandbox.bubblewrap import Bubblewrap
 from orchestrator.wire.jobs import FileState, Job
 from orchestrator.wire.messages import Environment
-from tests.e2e.support import processes_naming
+from tests.support.project import processes_naming
 from tests.unit.test_mirror import FakeJournal
 from workers.job_sandbox import Tree
 from workers.sandbox_pool import SandboxPool
@@ -25,9 +25,11 @@ class Bench:
         for name in ("layers", "sdk"):
             (folder / name).mkdir()
         (folder / "store").touch()
-        sandbox = Sandbox(str(programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]), (), volatile)
+        sandbox = Bubblewrap(
+            program=str(programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]), volatile=volatile
+        )
         self.sandbox_pool = SandboxPool(
-            folder / "layers", sandbox, folder / "bin/sccache", "", folder / "store", 1
+            folder / "layers", sandbox, folder / "bin/sccache", folder / "store", 1
         )
         environment = Environment({"PATH": os.defpath}, (str(folder / "sdk"),))
         self.job = Job("", self.journal.position(), "/orch", environment, (), "/orch/build", ("build/a.o",))

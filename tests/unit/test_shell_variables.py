@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.driver import write_files
 from orchestrator.config import mentions, shell_variables
 from orchestrator.config.load import load
+from tests.support.driver import write_files
 
 FILES = {
     "CMakeLists.txt": "project(t)\nfind_package(Blas)\n"

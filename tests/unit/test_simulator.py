@@ -1,8 +1,8 @@
 import pytest
 
-from benchmarks import recording
-from benchmarks.recording import Recorded, Recording
-from benchmarks.simulator import TARGET, lower_bound, places, simulate
+from tests.support import recording
+from tests.support.recording import Recorded, Recording
+from tests.support.simulation import TARGET, lower_bound, places, simulate
 
 
 def step(seconds, *needs, megabytes=0):

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.sandbox.symptoms import no_space, starved
+from orchestrator.sandbox.symptoms import starved
 
 
 @pytest.mark.parametrize(
@@ -26,10 +26,8 @@ def test_a_child_killed_under_a_driver_is_known_by_the_drivers_words(output):
     "output",
     [
         'a.c:1:2: error: #error g++: fatal error: Killed signal terminated program\n    1 | puts("Killed");',
-        'a.c:1:2: error: #error No space left on device\n    2 | puts("No space left on device");',
         "g++: internal compiler error: Segmentation fault signal terminated program cc1plus",
     ],
 )
 def test_a_source_that_quotes_such_words_has_a_compile_error(output):
     assert not starved(1, output)
-    assert not no_space(1, output)

@@ -12,7 +12,7 @@ FILE = Entry(Kind.FILE, EMPTY)
 
 
 def encode(tree):
-    return join_rows({path: encode_row(path, entry) for path, entry in tree.entries.items()}, tree.ages)
+    return join_rows({path: encode_row(path, entry) for path, entry in tree.entries.items()}, tree.times)
 
 
 def test_a_tree_survives_encoding():
@@ -29,7 +29,7 @@ def test_a_tree_survives_encoding():
 def test_the_blob_keeps_its_bytes():
     tree = Tree({"é": FILE, "d": FOLDER}, {"é": 1})
     rows = [["d", "folder", "", 0], ["é", "file", EMPTY, 0]]
-    assert encode(tree) == json.dumps({"ages": {"é": 1}, "entries": rows, "format": 1}).encode()
+    assert encode(tree) == json.dumps({"times": [0, 1], "entries": rows, "format": 1}).encode()
 
 
 def test_the_order_of_listing_does_not_change_the_blob():
@@ -55,8 +55,8 @@ def test_no_path_leaves_the_root_or_names_git(path):
         b"",
         b"[]",
         b"[" * 100_000,
-        json.dumps({"format": FORMAT + 1, "entries": [], "ages": {}}).encode(),
-        json.dumps({"format": FORMAT, "entries": [["a", "device", "", 0]], "ages": {}}).encode(),
+        json.dumps({"format": FORMAT + 1, "entries": []}).encode(),
+        json.dumps({"format": FORMAT, "entries": [["a", "device", "", 0]]}).encode(),
         encode(Tree({"a": Entry(Kind.FILE, "../blob")})),
     ],
     ids=["empty", "list", "nested", "format", "kind", "digest"],

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.context import Context
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 _NINJA = """#!/bin/sh
 scratch=${{ORCH_SCRATCH:-/run/orch}}
@@ -30,13 +30,13 @@ _OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_", "HOME")
 _NOT_EXPORTED = (*_OF_THE_SHELL, "PATH", "PYTHONPATH", "TMPDIR", "LANG", "CC", "CXX")
 
 
-def install(context: Context) -> None:
-    environment, folder = context.environment, context.workspace.root / "bin"
+def install(root: ExecutionRoot) -> None:
+    environment, folder = root.environment, root.workspace.root / "bin"
     words = {
         "real": environment.ninja,
         "python": os.path.realpath(sys.executable),
-        "script": f"{context.root}/bin/stand_in.py",
-        "own": f"{context.root}/python/bin/cmake" * bool(context.request.python),
+        "script": f"{root.path}/bin/stand_in.py",
+        "own": f"{root.path}/python/bin/cmake" * bool(root.request.python),
         "found": environment.cmake,
     }
     quoted = {name: shlex.quote(word) for name, word in words.items()}
@@ -46,22 +46,22 @@ def install(context: Context) -> None:
         "stand_in.py": Path(__file__).with_name("stand_in.py").read_bytes(),
         "site/sitecustomize.py": Path(__file__).with_name("stable_folders.py").read_bytes(),
     }
-    context.workspace.replace_unindexed(folder, files)
+    root.workspace.replace_unindexed(folder, files)
 
 
-def for_own_command(context: Context, defines: Mapping[str, str]) -> dict[str, str]:
+def for_own_command(root: ExecutionRoot, defines: Mapping[str, str]) -> dict[str, str]:
     """Backends look in many places before PATH."""
-    own, variables = f"{context.root}/bin", context.environment.variables
+    own, variables = f"{root.path}/bin", root.environment.variables
     flags = shlex.join(f"-D{name}={value}" for name, value in defines.items())
     added = {
-        **_exported(context),
+        **_exported(root),
         "CMAKE_GENERATOR": "Ninja",
-        "CMAKE_MAKE_PROGRAM": context.ninja,
-        "NINJA": context.ninja,
+        "CMAKE_MAKE_PROGRAM": root.ninja,
+        "NINJA": root.ninja,
         "PATH": f"{own}/command:{variables['PATH']}",
         "PYTHONPATH": ":".join(filter(None, [f"{own}/site", variables.get("PYTHONPATH")])),
-        "TMPDIR": f"{context.build_folder}/tmp",
-        "SKBUILD_BUILD_DIR": variables.get("SKBUILD_BUILD_DIR", f"{context.build_folder}/skbuild"),
+        "TMPDIR": f"{root.build_folder}/tmp",
+        "SKBUILD_BUILD_DIR": variables.get("SKBUILD_BUILD_DIR", f"{root.build_folder}/skbuild"),
         "CMAKE_ARGS": f"{variables.get('CMAKE_ARGS', '')} {flags}".strip(),
         "ORCH_DEFINES": flags,
     }
@@ -70,31 +70,31 @@ def for_own_command(context: Context, defines: Mapping[str, str]) -> dict[str, s
     return added
 
 
-def of_caller(context: Context, variables: Mapping[str, str]) -> dict[str, str]:
+def of_caller(root: ExecutionRoot, variables: Mapping[str, str]) -> dict[str, str]:
     """A caller's environment, less what Orch and the shell put there."""
     kept = {
         name: value
         for name, value in sorted(variables.items())
         if name not in _OF_THE_SHELL and not name.startswith("ORCH_")
     }
-    for name, value in _exported(context).items() if not context.depth else ():
+    for name, value in _exported(root).items() if not root.depth else ():
         if kept.get(name) == value:  # Or each changed option would change every compile's key.
             del kept[name]
-    if variables.get("HOME", "") not in ("", f"{context.root}/home"):
+    if variables.get("HOME", "") not in ("", f"{root.path}/home"):
         kept["HOME"] = variables["HOME"]
-    if kept.get("TMPDIR") == f"{context.build_folder}/tmp":
+    if kept.get("TMPDIR") == f"{root.build_folder}/tmp":
         del kept["TMPDIR"]
     for name in kept.keys() & {"PATH", "PYTHONPATH"}:
         others = [
-            each for each in kept.pop(name).split(":") if not f"{each}/".startswith(f"{context.root}/bin/")
+            each for each in kept.pop(name).split(":") if not f"{each}/".startswith(f"{root.path}/bin/")
         ]
         kept |= {name: ":".join(others)} if others else {}
     return kept
 
 
-def _exported(context: Context) -> dict[str, str]:
+def _exported(root: ExecutionRoot) -> dict[str, str]:
     """A project's own script often takes its options from the environment."""
-    request = context.request
+    request = root.request
     defines = request.defines if request.command or request.backend not in ("", "mesonpy") else {}
-    named = {name.partition(":")[0]: context.for_commands(value) for name, value in defines.items()}
+    named = {name.partition(":")[0]: root.for_commands(value) for name, value in defines.items()}
     return {name: value for name, value in named.items() if name.isidentifier() and name not in _NOT_EXPORTED}

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.context import Context
 from orchestrator.sandbox.process import Finished, Launch
 from orchestrator.sandbox.threads import run_process
 
@@ -38,8 +37,7 @@ class Answer(NamedTuple):
 
 
 class ShimServer:
-    def __init__(self, context: Context, layer: Path, answer: Callable[[Call], Awaitable[Answer]]) -> None:
-        self._context = context
+    def __init__(self, layer: Path, answer: Callable[[Call], Awaitable[Answer]]) -> None:
         self._scratch = layer / "scratch"
         self._answer = answer
         self._calls: set[asyncio.Task[None]] = set()
@@ -97,13 +95,7 @@ class ShimServer:
             call = Call(**json.loads(await reader.readline()))
         except (ValueError, TypeError, OSError):
             return
-        answer = Answer(None)
-        if self._context.files.locate(call.folder).partition("/")[0] in ("src", "build"):
-            answer = await self._answer(call)
-        else:
-            text = f"ninja builds {call.folder} on the coordinator, uncached: it is outside the workspace."
-            self._context.recorder.note(text, warning=True)
-        writer.write(json.dumps(answer).encode())
+        writer.write(json.dumps(await self._answer(call)).encode())
 
 
 async def _end(tasks: list[asyncio.Task[Finished] | asyncio.Task[None]]) -> None:

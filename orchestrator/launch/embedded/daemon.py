@@ -19,7 +19,8 @@ from orchestrator.host.socket_folder import socket_folder
 from orchestrator.launch.embedded.home import Home, Record
 from orchestrator.launch.embedded.launcher import RETIRE
 from orchestrator.launch.embedded.options import Options
-from orchestrator.sandbox.bubblewrap import UNBLOCK, Sandbox
+from orchestrator.sandbox.bubblewrap import Bubblewrap
+from orchestrator.sandbox.sandbox import NoSandbox, Sandbox
 from orchestrator.wire.jobs import PROTOCOL, WorkerSettings
 from orchestrator.wire.messages import Worker
 
@@ -32,16 +33,14 @@ _WORKER_DISK = 20 << 30
 
 def _choose_sandbox(home: Home, bwrap: str) -> tuple[Sandbox, str]:
     """The sandbox that works here, and the notice that every build then gets."""
-    hidden = home.hidden
+    sandbox = Bubblewrap(home.hidden, program=bwrap)
     if not bwrap:
-        return Sandbox("", hidden), _NO_SANDBOX.format(
-            why="ORCH_SANDBOX is off", remedy="Unset it to get it back."
-        )
-    if problem := Sandbox(bwrap, hidden).problem(home.cluster):
-        return Sandbox("", hidden), _NO_SANDBOX.format(
-            why=problem.splitlines()[0][:100], remedy=f"{UNBLOCK} Then run `orch stop`."
-        )
-    return Sandbox(bwrap, hidden).tuned(home.cluster), ""
+        why, remedy = "ORCH_SANDBOX is off", "Unset it to get it back."
+    elif problem := sandbox.problem(home.cluster):
+        why, remedy = problem.cause.splitlines()[0][:100], f"{problem.remedy} Then run `orch stop`."
+    else:
+        return sandbox.tuned(home.cluster), ""
+    return NoSandbox(home.hidden), _NO_SANDBOX.format(why=why, remedy=remedy)
 
 
 async def _serve(
@@ -59,8 +58,9 @@ async def _serve(
         servers.append(start_cache(programs["redis-server"], sockets / "cache", home.cluster / "cache", cap))
         stack.callback(servers[-1].stop)
     sandbox, notice = _choose_sandbox(home, programs.get("bwrap", ""))
+    sandbox = sandbox.with_tracer(programs["strace"], home.cluster)
     notice = " ".join(filter(None, (notice, options.warning)))
-    record = Record(str(sockets / "coordinator"), identity, sys.executable, bool(sandbox.bwrap))
+    record = Record(str(sockets / "coordinator"), identity, sys.executable, sandbox.has_overlays)
     devices = resources.devices()
     described = Worker(
         name=_WORKER,
@@ -77,8 +77,8 @@ async def _serve(
         str(home.cluster / "worker"),
         record.address,
         programs["sccache"],
-        programs.get("strace", ""),
-        sandbox.bwrap,
+        sandbox.tracer.program,
+        programs["bwrap"] if sandbox.has_overlays else "",
         sandbox.hidden,
         _WORKER_DISK,
         str(broker.socket),

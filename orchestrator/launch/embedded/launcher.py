@@ -112,7 +112,7 @@ def _await_end(home: Home, seconds: float) -> None:
 
 
 def _start(home: Home, options: Options, identity: str) -> Record:
-    names = ("redis-server", "sccache", "git", *(("bwrap", "strace") if options.sandbox else ()))
+    names = ("redis-server", "sccache", "git", "strace", *(("bwrap",) if options.sandbox else ()))
     reserve.make_room(home.cluster / "coordinator", home.cluster / "worker")
     found = programs.find(dict.fromkeys(names, ""), os.environ.get("PATH", ""))
     if home.log.stat().st_size > _LOG_BYTES:

@@ -8,23 +8,16 @@ from orchestrator.config import caps
 from orchestrator.errors import ClusterError
 from orchestrator.host import programs, resources
 from orchestrator.launch.embedded.home import Home
-from orchestrator.sandbox.bubblewrap import UNBLOCK, Sandbox
-
-_UNMASK = (
-    "Something is mounted over a part of /proc. In Docker, give --security-opt systempaths=unconfined; in "
-    "Kubernetes, procMount: Unmasked. With a GPU, turn off NVIDIA's hook disable-device-node-modification."
-)
+from orchestrator.sandbox.bubblewrap import Bubblewrap
 
 
-def sandbox(home: Home, scratch: Path, *secret: Path) -> Sandbox:
+def sandbox(home: Home, scratch: Path, *secret: Path) -> Bubblewrap:
     """Without one, a build could read the tokens and other builds' files, so there is no fallback."""
-    bwrap = programs.find({"bwrap": ""}, os.environ.get("PATH", ""))["bwrap"]
-    found = Sandbox(str(bwrap), (*home.hidden, *map(os.path.realpath, secret)))
+    paths = programs.find({"bwrap": "", "strace": ""}, os.environ.get("PATH", ""))
+    found = Bubblewrap((*home.hidden, *map(os.path.realpath, secret)), program=str(paths["bwrap"]))
     if problem := found.problem(scratch):
-        raise ClusterError(
-            f"the sandbox does not work here: {problem}", _UNMASK if "mount proc" in problem else UNBLOCK
-        )
-    return found.tuned(scratch)
+        raise ClusterError(f"the sandbox does not work here: {problem.cause}", problem.remedy)
+    return found.tuned(scratch).with_tracer(str(paths["strace"]), scratch)
 
 
 def memory(text: str | None) -> int:

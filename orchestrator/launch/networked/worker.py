@@ -52,14 +52,14 @@ def become(
         installs_cuda=cuda,
         protocol=PROTOCOL,
     )
-    found = programs.find({"sccache": "", "strace": ""}, os.environ.get("PATH", ""))
+    found = programs.find({"sccache": ""}, os.environ.get("PATH", ""))
     settings = WorkerSettings(
         worker,
         str(folder),
         coordinator,
         str(found["sccache"]),
-        str(found["strace"]),
-        sandbox.bwrap,
+        sandbox.tracer.program,
+        sandbox.program,
         sandbox.hidden,
         cap,
     )

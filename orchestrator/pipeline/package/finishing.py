@@ -2,18 +2,19 @@
 
 import os
 import posixpath
-import re
 import shlex
 from pathlib import Path
 
-from orchestrator.context import Context
+from orchestrator.action.model import Action, Writes
 from orchestrator.engine import unscheduled
+from orchestrator.engine.engine import Engine
 from orchestrator.engine.single import Task
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.package import archive, elf, tags, wheel
 from orchestrator.pipeline.package.run_paths import relocated
 from orchestrator.pipeline.pythons import tool_python
-from orchestrator.sandbox.threads import in_thread, run_process
+from orchestrator.pipeline.pythons.pythons import Pythons
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, is_plain
 from orchestrator.wire.messages import Package
@@ -26,25 +27,26 @@ for file; do
 done
 """
 _NAMED = 8
-WHEEL_NAME = re.compile(r"([^-]+-[^-]+)(?:-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
 
 
 async def finish(
-    context: Context, asked: Package, name: str, made: Entry, is_alone: bool, task: Task
+    engine: Engine, pythons: Pythons, asked: Package, name: str, made: Entry, is_alone: bool, task: Task
 ) -> Entries:
-    blobs = context.workspace.blobs
-    if not (parts := WHEEL_NAME.fullmatch(name)):
+    blobs = engine.root.workspace.blobs
+    if not tags.of_wheel(name):
         raise OrchError(f"{name} is not named as a wheel is", "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl.")
     files = await in_thread(wheel.unpack, blobs, name, made)
     packed_by_orch = b"Generator: orch\n" in blobs.get(files[f"{wheel.metadata_folder(files)}/WHEEL"].content)
     binaries = await in_thread(elf.survey, blobs, files)
     if is_alone:
-        unscheduled.refuse_if_fetched(context, name, files, binaries)
-    unscheduled.warn_of_foreign(context, name, files, binaries)
-    unpacked, files = files, await relocated(context, "wheel", files)
-    files, debug = await split_debug(context, asked, parts[1], files, task)
+        unscheduled.refuse_if_fetched(engine.root, engine.recorder, name, files, binaries)
+    unscheduled.warn_of_foreign(engine.root, engine.recorder, name, files, binaries)
+    unpacked, files = files, await relocated(engine.root, "wheel", files)
+    files, debug = await split_debug(engine, asked, "-".join(name.split("-")[:2]), files, task)
     if asked.repair and not name.endswith("-any.whl"):
-        name, made = await _repair(context, asked, name, await in_thread(wheel.pack, blobs, files), task)
+        name, made = await _repair(
+            engine, pythons, asked, name, await in_thread(wheel.pack, blobs, files), task
+        )
         files = await in_thread(wheel.unpack, blobs, name, made)
     elif asked.platform and not name.endswith(f"-{asked.platform}.whl"):
         name, files = (
@@ -52,20 +54,20 @@ async def finish(
             _retagged(blobs, files, asked.platform),
         )
     elif packed_by_orch and files == unpacked:
-        await check_tags(context, name, files)
+        await check_tags(engine, name, files)
         return {name: made}
-    await check_tags(context, name, files)
+    await check_tags(engine, name, files)
     return {name: await in_thread(wheel.pack, blobs, files), **debug}
 
 
-async def check_tags(context: Context, name: str, files: Entries, platform: str = "") -> None:
+async def check_tags(engine: Engine, name: str, files: Entries, platform: str = "") -> None:
     """Of a wheel or, with `platform`, of an archive."""
-    binaries = await in_thread(elf.survey, context.workspace.blobs, files)
+    binaries = await in_thread(elf.survey, engine.root.workspace.blobs, files)
     untrue: list[str] = []
     if not platform:
-        *_, interpreters, abis, platform = name.removesuffix(".whl").split("-")
-        untrue += tags.of_python(interpreters, abis, binaries)
-    uploaded = {entry.content for entry in context.workspace.uploaded.values()}
+        platform = tags.platforms_of(name)
+        untrue += tags.of_python(tags.of_wheel(name), binaries)
+    uploaded = {entry.content for entry in engine.root.workspace.uploaded.values()}
     prebuilt = {path for path in binaries if files[path].content in uploaded}
     if untrue := [*untrue, *tags.of_platform(platform, binaries, prebuilt)]:
         sysroot = ' For an older glibc, pin "sysroot_linux-64" beside a compiler in `toolchain`.'
@@ -77,31 +79,31 @@ async def check_tags(context: Context, name: str, files: Entries, platform: str 
 
 
 async def split_debug(
-    context: Context, asked: Package, stem: str, files: Entries, task: Task
+    engine: Engine, asked: Package, stem: str, files: Entries, task: Task
 ) -> tuple[Entries, Entries]:
     """The stripped files, and an archive of their debug symbols if there are any."""
     if not asked.split_debug:
         return files, {}
-    blobs, folder = context.workspace.blobs, task.layer / "scratch/split"
+    blobs, folder = engine.root.workspace.blobs, task.scratch / "split"
     names = [
         name for name, each in (await in_thread(elf.survey, blobs, files)).items() if each.has_debug_info
     ]
     if not names:
-        context.recorder.note(
+        engine.recorder.note(
             "There are no debug symbols to split: build with -g, as RelWithDebInfo does.", True
         )
         return files, {}
     await in_thread(lay_out, blobs, {name: files[name] for name in names}, folder)
-    seen_at = f"{context.scratch_of(task.layer)}/split"
+    seen_at = f"{task.scratch_seen_at}/split"
     argv = [
         "/bin/sh",
         "-c",
         _SPLIT,
-        context.made.objcopy or "objcopy",
+        engine.recorder.project.objcopy or "objcopy",
         *(f"{seen_at}/{name}" for name in names),
     ]
     task.check(
-        await run_process(context.launch(argv, task.layer)),
+        await task.run(Action(argv=tuple(argv), folder=engine.root.build_folder, writes=Writes.DISCARD)),
         shlex.join(argv),
         "cannot split the debug symbols",
     )
@@ -111,24 +113,24 @@ async def split_debug(
 
     stripped = await in_thread(lambda: {name: stored(name) for name in names})
     symbols = await in_thread(lambda: {f"{name}.debug": stored(f"{name}.debug") for name in names})
-    if any(name.endswith(".dwo") for name in context.workspace.index.names):
+    if any(name.endswith(".dwo") for name in engine.root.workspace.index.names):
         for name in names:
             units = await in_thread(elf.split_units, blobs.verified_path(files[name].content))
-            symbols |= _split_dwarf(context, name, units)
+            symbols |= _split_dwarf(engine, name, units)
     return files | stripped, {f"{stem}-debug.tar.gz": await in_thread(archive.pack, blobs, stem, symbols)}
 
 
-def _split_dwarf(context: Context, binary: str, units: list[tuple[str, str]]) -> Entries:
+def _split_dwarf(engine: Engine, binary: str, units: list[tuple[str, str]]) -> Entries:
     """gdb looks for each .dwo by its recorded name, from the folder of the file that refers to it."""
     found = {}
     for folder, name in units:
-        place = context.files.locate(posixpath.join(context.build_folder, folder, name))
-        if entry := context.workspace.index.entries.get(place):
-            context.workspace.restock([place])
+        place = engine.root.files.locate(posixpath.join(engine.root.build_folder, folder, name))
+        if entry := engine.root.workspace.index.entries.get(place):
+            engine.root.workspace.restock([place])
             beside = posixpath.normpath(posixpath.join(posixpath.dirname(binary), name))
             found[beside if is_plain(beside) else place] = entry
         else:
-            context.recorder.note(f"The debug archive lacks {name}, which no step wrote.", warning=True)
+            engine.recorder.note(f"The debug archive lacks {name}, which no step wrote.", warning=True)
     return found
 
 
@@ -139,11 +141,13 @@ def lay_out(blobs: BlobStore, files: Entries, folder: Path) -> None:
             os.replace(blobs.copy_out(entry, 0), folder / name)
 
 
-async def _repair(context: Context, asked: Package, name: str, made: Entry, task: Task) -> tuple[str, Entry]:
-    request, blobs = context.request, context.workspace.blobs
-    scratch, seen_at = task.layer / "scratch", context.scratch_of(task.layer)
+async def _repair(
+    engine: Engine, pythons: Pythons, asked: Package, name: str, made: Entry, task: Task
+) -> tuple[str, Entry]:
+    request, blobs = engine.root.request, engine.root.workspace.blobs
+    scratch, seen_at = task.scratch, task.scratch_seen_at
     tool = await tool_python.provide(
-        context, context.environment.python_version, ["auditwheel>=6.3", "patchelf"]
+        pythons, engine.root.environment.python_version, ["auditwheel>=6.3", "patchelf"]
     )
     await in_thread(lay_out, blobs, {name: made}, scratch)
     external = ("libcuda.so.*", *(request.verify.external if request.verify else ()))
@@ -152,20 +156,18 @@ async def _repair(context: Context, asked: Package, name: str, made: Entry, task
         *(f"--exclude={each}" for each in external),
         *[f"--plat={asked.platform}"] * bool(asked.platform),
     ]
-    finished = await run_process(
-        tool.launch(context, arguments, task.layer, LD_LIBRARY_PATH=_library_path(context))
-    )
+    finished = await task.run(tool.action(engine.root, arguments, LD_LIBRARY_PATH=library_path(engine)))
     task.check(finished, shlex.join(["python", *arguments]), f"auditwheel cannot repair {name}")
     repaired = next((scratch / "repaired").glob("*.whl"))
     return repaired.name, await in_thread(blobs.put_file, repaired, repaired.stat())
 
 
-def _library_path(context: Context) -> str:
+def library_path(engine: Engine) -> str:
     """A run path that starts at $ORIGIN leads nowhere from inside a wheel."""
-    index = context.workspace.index
-    linked = (path for path, name in index.owners.items() if context.made.settled.get(name) == "link")
-    folders = sorted({f"{context.root}/{posixpath.dirname(path)}" for path in linked if ".so" in path})
-    return ":".join(filter(None, [*folders, context.environment.variables.get("LD_LIBRARY_PATH")]))
+    index = engine.root.workspace.index
+    linked = (path for path, name in index.owners.items() if engine.recorder.stages.get(name) == "link")
+    folders = sorted({f"{engine.root.path}/{posixpath.dirname(path)}" for path in linked if ".so" in path})
+    return ":".join(filter(None, [*folders, engine.root.environment.variables.get("LD_LIBRARY_PATH")]))
 
 
 def _retagged(blobs: BlobStore, files: Entries, platform: str) -> Entries:

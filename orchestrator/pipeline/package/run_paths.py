@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 
-from orchestrator.context import Context
+from orchestrator.action.model import Action
 from orchestrator.errors import OrchError
 from orchestrator.package import elf
 from orchestrator.package.elf import Elf
@@ -19,6 +19,7 @@ from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.threads import in_thread, run_process
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entries, Entry, Kind, as_entries
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import basename
 
 _PATCH = """
@@ -29,24 +30,24 @@ done
 """
 
 
-async def relocated(context: Context, label: str, files: Entries) -> Entries:
+async def relocated(root: ExecutionRoot, label: str, files: Entries) -> Entries:
     """The project's own command or backend answers for its run paths itself."""
-    if context.request.command or context.request.backend:
+    if root.request.command or root.request.backend:
         return files
-    wanted = await in_thread(_wanted, context, files)
+    wanted = await in_thread(_wanted, root, files)
     keys = {name: digest_text(files[name].content, *arguments) for name, arguments in wanted.items()}
-    database, fact = context.workspace.database, f"relocated {label}"
+    database, fact = root.workspace.database, f"relocated {label}"
     last = as_entries(database.fact(fact, {}))
-    lost = context.workspace.blobs.find_missing([entry.content for entry in last.values()])
+    lost = root.workspace.blobs.find_missing([entry.content for entry in last.values()])
     made = {key: last[key] for key in keys.values() if key in last and last[key].content not in lost}
     if due := {key: (files[name], wanted[name]) for name, key in keys.items() if key not in made}:
-        made |= await _patched(context, due)
+        made |= await _patched(root, due)
     if made != last:
         database.put_fact(fact, made)
     return files | {name: made[key] for name, key in keys.items()}
 
 
-def _wanted(context: Context, files: Entries) -> dict[str, tuple[str, str]]:
+def _wanted(root: ExecutionRoot, files: Entries) -> dict[str, tuple[str, str]]:
     """For each file that needs another run path: that, and patchelf's option for its kind."""
     folders: dict[str, list[str]] = {}
     for name in files:
@@ -56,11 +57,11 @@ def _wanted(context: Context, files: Entries) -> dict[str, tuple[str, str]]:
     for name, entry in files.items():
         if entry.kind is Kind.EXECUTABLE or ".so" in name:
             with suppress(OrchError):  # A damaged file comes back as it is.
-                for binary in elf.survey(context.workspace.blobs, {name: entry}).values():
+                for binary in elf.survey(root.workspace.blobs, {name: entry}).values():
                     paths = [
                         new
                         for old in binary.run_paths
-                        for new in _replacements(context, name, binary, old, folders)
+                        for new in _replacements(root, name, binary, old, folders)
                     ]
                     if paths != list(binary.run_paths):
                         wanted[name] = (
@@ -71,15 +72,15 @@ def _wanted(context: Context, files: Entries) -> dict[str, tuple[str, str]]:
 
 
 def _replacements(
-    context: Context, name: str, binary: Elf, path: str, folders: Mapping[str, list[str]]
+    root: ExecutionRoot, name: str, binary: Elf, path: str, folders: Mapping[str, list[str]]
 ) -> list[str]:
     """A path that the config itself states is the user's, and stays."""
-    stated = (*context.request.defines.values(), *context.request.environment.variables.values())
-    is_stated = any(path in context.for_commands(value).replace(":", ";").split(";") for value in stated)
-    if is_stated or not within(os.path.normpath(path), [context.build_folder]):
+    stated = (*root.request.defines.values(), *root.request.environment.variables.values())
+    is_stated = any(path in root.for_commands(value).replace(":", ";").split(";") for value in stated)
+    if is_stated or not within(os.path.normpath(path), [root.build_folder]):
         return [path]
-    place, own = context.files.locate(path), posixpath.dirname(name)
-    held = sorted(folders.keys() & set(map(basename, context.workspace.index.children(place))))
+    place, own = root.files.locate(path), posixpath.dirname(name)
+    held = sorted(folders.keys() & set(map(basename, root.workspace.index.children(place))))
     found = []
     for library in [each for each in held if each in binary.needed] or held:
         # Of several copies, the one that has kept its place, or else the nearest.
@@ -90,10 +91,10 @@ def _replacements(
     return ["$ORIGIN" if way == "." else f"$ORIGIN/{way}" for way in found]
 
 
-async def _patched(context: Context, due: Mapping[str, tuple[Entry, tuple[str, str]]]) -> Entries:
-    blobs = context.workspace.blobs
+async def _patched(root: ExecutionRoot, due: Mapping[str, tuple[Entry, tuple[str, str]]]) -> Entries:
+    blobs = root.workspace.blobs
     program = next(each for each in importlib.metadata.files("patchelf") or () if each.name == "patchelf")
-    with overlay.temporary(context.workspace.scratch) as layer:
+    with overlay.temporary(root.workspace.scratch) as layer:
         scratch = layer / "scratch"
 
         def lay_out() -> None:
@@ -109,7 +110,9 @@ async def _patched(context: Context, due: Mapping[str, tuple[Entry, tuple[str, s
             "orch",
             *(word for key, (_, how) in due.items() for word in (key, *how)),
         ]
-        finished = await run_process(context.launch(argv, layer, folder=context.scratch_of(layer)))
+        finished = await run_process(
+            root.launch_action(Action(argv=tuple(argv), folder=root.sandbox.scratch_of(layer)), layer)
+        )
         if finished.status:
             raise OrchError(
                 f"cannot set a built file's run path: {finished.output.strip()[-300:]}",

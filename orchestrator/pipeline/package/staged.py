@@ -1,91 +1,101 @@
 """A wheel from a tree that the build has staged: by that tree's own backend, or by Orch."""
 
-import contextlib
 import json
 import posixpath
 import shlex
 import tomllib
-from collections.abc import AsyncIterator
 from functools import partial
 
-from orchestrator.context import Context
-from orchestrator.engine.single import Task, once
+from orchestrator.action.key import Command, Variables
+from orchestrator.action.model import Action, Writes
+from orchestrator.action.observations import Fact
+from orchestrator.engine.engine import Engine
+from orchestrator.engine.last_run import once
+from orchestrator.engine.single import Task
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.package import elf, links, metadata, wheel
 from orchestrator.pipeline.own_command import ASK_REQUIREMENTS, BUILD_WHEEL
 from orchestrator.pipeline.pythons import tool_python
-from orchestrator.sandbox.threads import in_thread, run_process
+from orchestrator.pipeline.pythons.pythons import Pythons
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk
 from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, as_entries
 from orchestrator.wire.messages import Package
-from orchestrator.workspace import changes
+from orchestrator.workspace.file_view import FileView
+
+_FORMAT = "3"  # of what is packed and checked
 
 
-async def wheel_of(context: Context, asked: Package, tree: Entries) -> Entries:
-    blobs = context.workspace.blobs
+def command_for(engine: Engine, asked: Package, files: Entries, more: str = "") -> Command:
+    """For a step that packs these files."""
+    settings = {
+        "what goes into the package changed": digest_text(_FORMAT, repr(files)),
+        "the package's settings differ": f"{asked} {engine.root.environment.python_version} {more}",
+        "the project's name or version differs": repr(engine.recorder.project),
+    }
+    return Command((), Variables.of(engine.root.environment), settings=settings)
+
+
+async def wheel_of(engine: Engine, pythons: Pythons, asked: Package, tree: Entries) -> Entries:
+    blobs = engine.root.workspace.blobs
     pyproject = blobs.get(tree["pyproject.toml"].content) if "pyproject.toml" in tree else b""
     try:
         system = tomllib.loads(pyproject.decode("utf-8-sig")).get("build-system")
     except ValueError as error:
         raise UsageError(f"{asked.folder}/pyproject.toml is not valid TOML: {error}", "Mend it.") from None
     if asked.command:
-        make = partial(_by_command, context, asked)
+        make = partial(_by_command, engine, asked)
     elif asked.folder and (system is not None or "setup.py" in tree):
-        make = partial(_by_backend, context, asked, (system or {}).get("requires", ["setuptools"]))
+        make = partial(_by_backend, engine, pythons, asked, (system or {}).get("requires", ["setuptools"]))
     else:
-        make = partial(_by_orch, context, asked, tree)
-    key = digest_text(repr(asked), context.environment.python_version, context.state(), repr(tree))
-    return as_entries(await once(context, "package", "wheel", key, make))
+        make = partial(_by_orch, engine, asked, tree)
+    command = command_for(engine, asked, tree)
+    return as_entries(await once(engine, "package", "wheel", command, FileView(engine.root), make))
 
 
-async def _by_command(context: Context, asked: Package, task: Task) -> Entries:
-    """Whatever it strips or patches is discarded with its overlay, or undone."""
-    workspace, argv = context.workspace, ["/bin/sh", "-c", context.for_commands(asked.command)]
-    async with _discarding_writes(context):
-        launch = context.launch(argv, task.layer, folder=f"{context.root}/{asked.folder or 'build'}")
-        task.check(await run_process(task.heard(launch)), asked.command, "`package.command` failed")
-        if context.sandbox.bwrap:
-            found = await in_thread(changes.read_overlay, workspace, task.layer)
-        else:
-            found = await in_thread(changes.scan, workspace, context.files.created)
+async def _by_command(engine: Engine, asked: Package, task: Task) -> Entries:
+    """Whatever it strips or patches is discarded."""
+    argv, folder = ("/bin/sh", "-c", engine.root.for_commands(asked.command)), asked.folder or "build"
+    result = await task.run(
+        Action(argv=argv, folder=f"{engine.root.path}/{folder}", writes=Writes.RETURN_WHEELS)
+    )
+    task.check(result, asked.command, "`package.command` failed")
     wheels = {
-        posixpath.basename(change.path): change.entry
-        for change in found.indexed
-        if change.entry and change.entry.is_file and change.path.endswith(".whl")
+        posixpath.basename(path): entry for path, entry in result.changed.returned.items() if entry.is_file
     }
     if not wheels:
         raise OrchError("`package.command` wrote no wheel", "Have it write one under src/ or build/.")
     return wheels
 
 
-async def _by_backend(context: Context, asked: Package, requires: list[str], task: Task) -> Entries:
-    scratch, seen_at = task.layer / "scratch", context.scratch_of(task.layer)
-    requires = [*context.request.requires, "build", *map(str, requires)]
+async def _by_backend(
+    engine: Engine, pythons: Pythons, asked: Package, requires: list[str], task: Task
+) -> Entries:
+    scratch, seen_at = task.scratch, task.scratch_seen_at
+    requires = [*engine.root.request.requires, "build", *map(str, requires)]
 
     async def run(*arguments: str) -> None:
         tool = await tool_python.provide(
-            context, context.environment.python_version, list(dict.fromkeys(requires))
+            pythons, engine.root.environment.python_version, list(dict.fromkeys(requires))
         )
-        launch = tool.launch(context, arguments, task.layer, f"{context.root}/{asked.folder}")
         task.check(
-            await run_process(launch),
+            await task.run(tool.action(engine.root, arguments, f"{engine.root.path}/{asked.folder}")),
             shlex.join(["python", *arguments]),
             f"the backend in {asked.folder} failed",
         )
 
-    async with _discarding_writes(context):
-        await run("-c", ASK_REQUIREMENTS, f"{seen_at}/requires.json")
-        requires += json.loads((scratch / "requires.json").read_bytes())
-        await run(*BUILD_WHEEL, f"{seen_at}/dist")
-    put = context.workspace.blobs.put_file
+    await run("-c", ASK_REQUIREMENTS, f"{seen_at}/requires.json")
+    requires += json.loads((scratch / "requires.json").read_bytes())
+    await run(*BUILD_WHEEL, f"{seen_at}/dist")
+    put = engine.root.workspace.blobs.put_file
     return {
         name: await in_thread(put, scratch / "dist" / name, status) for name, status in walk(scratch / "dist")
     }
 
 
-async def _by_orch(context: Context, asked: Package, tree: Entries, task: Task) -> Entries:
-    blobs, files = context.workspace.blobs, context.files
+async def _by_orch(engine: Engine, asked: Package, tree: Entries, task: Task) -> Entries:
+    blobs, files = engine.root.workspace.blobs, engine.root.files
     tree = {
         name: entry
         for name, entry in links.without_links(tree).items()
@@ -93,9 +103,7 @@ async def _by_orch(context: Context, asked: Package, tree: Entries, task: Task) 
     }
     if empty := sorted(name for name, entry in tree.items() if entry == FOLDER):
         more = f" and {len(empty) - 1:,} more" if len(empty) > 1 else ""
-        context.recorder.note(
-            f"pip will not install the wheel's empty folder {empty[0]}{more}.", warning=True
-        )
+        engine.recorder.note(f"pip will not install the wheel's empty folder {empty[0]}{more}.", warning=True)
     if not tree:
         raise UsageError("the build made nothing to put in the wheel", "Set `package.from` in orch.toml.")
     if stray := min(tree.keys() & {"__init__.py", "CMakeCache.txt"}, default=""):
@@ -103,15 +111,26 @@ async def _by_orch(context: Context, asked: Package, tree: Entries, task: Task) 
             f"the wheel would install {stray} at the top of site-packages",
             "Set `package.from` to the folder that holds your package's folder, and nothing else.",
         )
-    folders = (f"{context.root}/{folder}" for folder in (asked.folder, context.project, "src") if folder)
+    folders = [
+        f"{engine.root.path}/{folder}" for folder in (asked.folder, engine.root.project, "src") if folder
+    ]
+    task.reads.update(f"{Fact.CONTENT}:{folder}/pyproject.toml" for folder in folders)
     beside = next((folder for folder in folders if files.digest(f"{folder}/pyproject.toml")), "")
+
+    def read(name: str) -> bytes:
+        task.reads.add(f"{Fact.CONTENT}:{posixpath.join(beside, name)}")
+        return files.read(posixpath.join(beside, name))
+
     described = metadata.describe(
         files.read(f"{beside}/pyproject.toml") if beside else b"",
-        lambda name: files.read(posixpath.join(beside, name)),
+        read,
         {key: value for key, value in (("name", asked.name), ("version", asked.version)) if value},
-        {"name": context.made.project, "version": context.made.version or "0"},
+        {"name": engine.recorder.project.name, "version": engine.recorder.project.version or "0"},
         tag := metadata.tag_of(
-            tree, await in_thread(elf.survey, blobs, tree), context.environment.python_version, asked.platform
+            tree,
+            await in_thread(elf.survey, blobs, tree),
+            engine.root.environment.python_version,
+            asked.platform,
         ),
     )
     for name, text in described.files.items():
@@ -122,14 +141,3 @@ async def _by_orch(context: Context, asked: Package, tree: Entries, task: Task) 
         raise UsageError(
             f"cannot pack the wheel: {error}", "Stage no .dist-info folder, and only UTF-8 names."
         ) from None
-
-
-@contextlib.asynccontextmanager
-async def _discarding_writes(context: Context) -> AsyncIterator[None]:
-    """In the sandbox an overlay sees to that."""
-    try:
-        yield
-    finally:
-        if not context.sandbox.bwrap:
-            found = await in_thread(changes.scan, context.workspace, context.files.created)
-            changes.undo(context.workspace, found.indexed)

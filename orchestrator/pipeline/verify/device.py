@@ -4,10 +4,9 @@ import re
 import secrets
 from dataclasses import replace
 
-from orchestrator.context import Context
-from orchestrator.engine.single import Task
+from orchestrator.action.model import Result, Status
+from orchestrator.engine.single import AttemptDroppedError
 from orchestrator.executors import listings
-from orchestrator.executors.attempts import Dropped
 from orchestrator.pipeline.verify.environment import SEES_ONLY, START, TIMEOUT, TestEnvironment
 from orchestrator.sandbox.process import Finished
 from orchestrator.sandbox.threads import in_thread
@@ -19,9 +18,10 @@ _OF_AN_INTERPRETER = re.compile(
 )
 
 
-async def run(context: Context, test_env: TestEnvironment, command: str, task: Task) -> None:
+async def run(test_env: TestEnvironment, command: str) -> None:
     """The interpreter travels too, unless it is the system's."""
-    blobs, folders = context.workspace.blobs, {}
+    task, engine = test_env.task, test_env.task.engine
+    blobs, folders = engine.root.workspace.blobs, {}
     prefix = test_env.interpreter.rpartition("/bin/")[0]
 
     def list_place(place: str) -> str:
@@ -29,15 +29,15 @@ async def run(context: Context, test_env: TestEnvironment, command: str, task: T
         rows = [(name, blobs.put_file(path, status), status.st_mtime_ns) for name, (path, status) in found]
         return listings.store_listing(blobs, rows)
 
-    for place in {test_env.place, START} if context.sandbox.bwrap else ():
+    for place in {test_env.place, START} if engine.root.sandbox.has_overlays else ():
         folders[f"{test_env.seen_at}/{place}"] = await in_thread(list_place, place)
-    if context.fleet.is_remote(task.worker) and prefix not in _SYSTEM_PREFIXES:
+    if engine.fleet.is_remote(task.worker) and prefix not in _SYSTEM_PREFIXES:
         folders[prefix] = await in_thread(
             listings.list_installed, blobs, prefix, _OF_AN_INTERPRETER.fullmatch
         )
     job = Job(
         id=secrets.token_hex(16),
-        build=context.recorder.id,
+        build=engine.recorder.id,
         step="the GPU check",
         needs=JournalPosition("", "", 0),
         root=test_env.seen_at,
@@ -50,11 +50,10 @@ async def run(context: Context, test_env: TestEnvironment, command: str, task: T
         folders=folders,
         device_seconds=TIMEOUT,
     )
-    answer = await context.fleet.run(task.worker, job)
+    answer = await engine.fleet.run(task.worker, job)
     if answer.fault or answer.differs:
-        task.dropped = Dropped(
-            answer.fault or answer.differs, bool(answer.fault), differs=bool(answer.differs)
-        )
-    else:
-        finished = Finished(answer.exit_status, answer.output, answer.seconds, answer.seconds >= TIMEOUT)
-        task.check(finished, command, f"`verify.gpu` failed on {task.worker}", SEES_ONLY)
+        status = Status.WORKER_DIFFERS if answer.differs else Status.WORKER_FAULT
+        raise AttemptDroppedError(Result(status, reason=answer.fault or answer.differs))
+    finished = Finished(answer.exit_status, answer.output, answer.seconds, answer.seconds >= TIMEOUT)
+    result = Result(Status.FAILED if finished.status else Status.SUCCEEDED, finished.output, finished.reason)
+    task.check(result, command, f"`verify.gpu` failed on {task.worker}", SEES_ONLY)

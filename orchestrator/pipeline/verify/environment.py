@@ -9,19 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.context import Context
+from orchestrator.action.model import Action, Result
 from orchestrator.engine.single import Task
-from orchestrator.package import elf, wheel
+from orchestrator.executors.executor import RunOptions
+from orchestrator.package import elf, tags, wheel
 from orchestrator.pipeline.package.finishing import lay_out
 from orchestrator.pipeline.pythons import tool_python
+from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.pipeline.pythons.tool_python import ToolPython
-from orchestrator.sandbox.bubblewrap import FOLDERS
 from orchestrator.sandbox.host_view import within
-from orchestrator.sandbox.process import Finished
-from orchestrator.sandbox.threads import in_thread, run_process
+from orchestrator.sandbox.sandbox import FOLDERS
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.folders import walk
 from orchestrator.store.tree import Entries
 from orchestrator.wire.messages import Borrowed, Environment
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 TIMEOUT = 1800
 START = "home/check"
@@ -55,7 +57,7 @@ class Subject:
 
     @property
     def platforms(self) -> str:
-        return self.name.removesuffix(".whl").rpartition("-")[2] if self.is_wheel else "any"
+        return tags.platforms_of(self.name) if self.is_wheel else "any"
 
     @property
     def fits_this_machine(self) -> bool:
@@ -64,10 +66,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class TestEnvironment:
-    context: Context
+    task: Task  # Its layer takes the writes, where there are overlays.
     root: Path  # laid out like a workspace
-    layer: Path | None  # takes the writes, if `root` is shared
-    scratch: Path
     place: str  # of the package, below the root
     environment: Environment
     interpreter: str = ""
@@ -76,7 +76,7 @@ class TestEnvironment:
 
     @property
     def seen_at(self) -> str:
-        return self.context.sandbox.root_of(self.root)
+        return self.task.engine.root.sandbox.root_of(self.root)
 
     @property
     def folder(self) -> str:
@@ -84,25 +84,19 @@ class TestEnvironment:
 
     def as_built(self) -> "TestEnvironment":
         """With the machine as the build saw it."""
-        own, built = self.environment, self.context.environment
+        own, built = self.environment, self.task.engine.root.environment
         search = {name: value for name, value in built.variables.items() if name == "LD_LIBRARY_PATH"}
         environment = Environment({**own.variables, **search}, (*built.mounts, *own.mounts))
         return replace(self, environment=environment, is_stock=False)
 
-    async def run(self, argv: Sequence[str], plain: bool = False) -> Finished:
+    async def run(self, argv: Sequence[str], plain: bool = False) -> Result:
         """A `plain` command gets none of the config's variables."""
         variables = {k: v for k, v in self.environment.variables.items() if not plain or k in _OF_ANY_USER}
-        launch = self.context.sandbox.launch(
-            argv,
-            replace(self.environment, variables=variables),
-            self.root,
-            self.folder,
-            overlay=self.layer,
-            shared={self.context.scratch_of(self.scratch.parent): self.scratch},
-            temporary=self.scratch.parent,
-            stock=self.is_stock,
+        environment = replace(self.environment, variables=variables)
+        action = Action(
+            argv=tuple(argv), folder=self.folder, environment=environment, tree=self.root, stock=self.is_stock
         )
-        return await run_process(launch, TIMEOUT)
+        return await self.task.run(action, RunOptions(timeout=TIMEOUT))
 
     def installed(self, name: str) -> str:
         """Where a file of the package is."""
@@ -114,7 +108,7 @@ class TestEnvironment:
 
     def holds(self, path: str) -> bool:
         """Whether it belongs to the package, its dependencies or its Python."""
-        borrowed = self.context.request.borrowed or Borrowed()
+        borrowed = self.task.engine.root.request.borrowed or Borrowed()
         prefix = self.interpreter.rpartition("/bin/")[0]
         is_python = prefix and posixpath.basename(path).startswith("libpython")
         folders = [f"{self.seen_at}/{self.place}", *borrowed.folders, *([prefix] if is_python else [])]
@@ -134,49 +128,47 @@ class TestEnvironment:
         return {posixpath.basename(name): top if top.isidentifier() else "" for name, top in tops}
 
     def listing(self, place: str) -> dict[str, tuple[Path, os.stat_result]]:
-        layers = [self.root, *([self.layer / "upper"] if self.layer else [])]
+        layers = [self.root, self.task.layer / "upper"]
         folders = (each / place for each in layers if (each / place).exists())
         return {name: (folder / name, status) for folder in folders for name, status in walk(folder)}
 
 
 async def create_environment(
-    context: Context, subject: Subject, contents: Entries, task: Task
+    pythons: Pythons, subject: Subject, contents: Entries, task: Task
 ) -> TestEnvironment:
-    blobs, own = context.workspace.blobs, task.layer / "root"
-    scratch = task.layer / "scratch"
+    root = task.engine.root
+    blobs, own = root.workspace.blobs, task.layer / "root"
     if not subject.is_wheel:
         for name in FOLDERS:
             (own / name).mkdir(parents=True)
         (own / START).mkdir()
         await in_thread(lay_out, blobs, subject.checks | contents, own / START)
-        return TestEnvironment(context, own, None, scratch, START, _environment(context, "", ()))
-    request = context.request
+        return TestEnvironment(task, own, START, _environment(root, "", ()))
+    request = root.request
     requires = [each for each in wheel.requirements(blobs, contents) if not re.search(r";.*\bextra\b", each)]
     built_for = re.search(r"-cp3\d+-cp3(\d+t?)\w*-[^-]+$", subject.name)
-    version = f"3.{built_for[1]}" if built_for else context.environment.python_version
+    version = f"3.{built_for[1]}" if built_for else root.environment.python_version
     tool = await tool_python.provide(
-        context, version, [*requires, *(request.verify.requires if request.verify else ())], request.borrowed
+        pythons, version, [*requires, *(request.verify.requires if request.verify else ())], request.borrowed
     )
-    if not context.sandbox.bwrap:
-        await in_thread(lambda: shutil.copytree(tool.root, own, symlinks=True))
-    root, layer = (tool.root, task.layer) if context.sandbox.bwrap else (own, None)
-    (start := (task.layer / "upper" if layer else own) / START).mkdir(parents=True)
+    tree, written = tool.root, task.layer / "upper"
+    if not root.sandbox.has_overlays:
+        tree = written = await in_thread(lambda: shutil.copytree(tool.root, own, symlinks=True))
+    (start := written / START).mkdir(parents=True)
     await in_thread(lay_out, blobs, subject.checks, start)
-    venv = f"{context.sandbox.root_of(root)}/{tool_python.VENV}"
+    venv = f"{root.sandbox.root_of(tree)}/{tool_python.VENV}"
     mounts = [*_needed_by(tool), *(request.borrowed.folders if request.borrowed else ())]
-    environment = _environment(context, venv, mounts)
+    environment = _environment(root, venv, mounts)
     site_packages = next((tool.root / tool_python.VENV).glob("lib/*/site-packages")).parts[-3:]
     test_env = TestEnvironment(
-        context,
-        root,
-        layer,
-        scratch,
+        task,
+        tree,
         tool_python.VENV,
         environment,
         tool.interpreter,
         "/".join(site_packages),
     )
-    await in_thread(lay_out, blobs, {subject.name: next(iter(subject.files.values()))}, scratch)
+    await in_thread(lay_out, blobs, {subject.name: next(iter(subject.files.values()))}, task.scratch)
     flags = [
         "--isolated",
         "--disable-pip-version-check",
@@ -192,7 +184,7 @@ async def create_environment(
         "install",
         *flags,
         "--force-reinstall",
-        f"{context.scratch_of(task.layer)}/{subject.name}",
+        f"{task.scratch_seen_at}/{subject.name}",
     ]
     finished = await test_env.as_built().run(argv)
     remedy = "If its tag is for a newer or another C library than the coordinator's, mend `package.platform`."
@@ -207,9 +199,9 @@ def _needed_by(tool: ToolPython) -> list[str]:
     return [tool.prefix, *(path for path in named if path.startswith("/"))]
 
 
-def _environment(context: Context, venv: str, mounts: Sequence[str]) -> Environment:
+def _environment(root: ExecutionRoot, venv: str, mounts: Sequence[str]) -> Environment:
     """The config's variables stay, for its own commands."""
-    asked = context.environment
+    asked = root.environment
     variables = {name: value for name, value in asked.variables.items() if not _OF_THE_BUILD.fullmatch(name)}
     variables |= (
         {"PATH": f"{venv}/bin:{_SYSTEM_PATH}", "VIRTUAL_ENV": venv} if venv else {"PATH": _SYSTEM_PATH}

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from orchestrator.action.model import Result
 from orchestrator.engine.single import Task
 from orchestrator.errors import OrchError
 from orchestrator.package.elf import Elf
 from orchestrator.pipeline.verify.environment import IN_SITE_PACKAGES, TestEnvironment
 from orchestrator.pipeline.verify.libraries import Needs
-from orchestrator.sandbox.process import Finished
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.tree import Entries
 
@@ -79,15 +79,15 @@ class Imports:
 
     async def _import(self, name: str, leads: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
         """After the first of `leads` with which it works. Empty if it lacks an external library."""
-        result, failures = self.test_env.scratch / "imported", list[Finished]()
-        seen_at = f"{self.test_env.context.scratch_of(self.test_env.scratch.parent)}/{result.name}"
+        result, failures = self.task.scratch / "imported", list[Result]()
+        seen_at = f"{self.task.scratch_seen_at}/{result.name}"
         for lead in leads:
             result.unlink(missing_ok=True)
             finished = await self.test_env.run(
                 ["python", "-I", "-c", _IMPORT, seen_at, *lead, name], plain=True
             )
-            if not finished.status and result.exists():
-                self.task.ran.append(finished)
+            if finished.succeeded and result.exists():
+                self.task.reported.append(finished)
                 modules, mapped = json.loads(result.read_bytes())
                 return [*modules, name], mapped
             failures.append(finished)
@@ -98,7 +98,7 @@ class Imports:
             return [], []
         last = failures[-1]
         reason = "\n".join(last.output.strip().splitlines()[-4:]) or last.reason
-        self.task.ran.append(last)
+        self.task.reported.append(last)
         self.task.failed_command = f"python -c 'import {', '.join([*leads[-1], name])}'"
         raise OrchError(f"{self.wheel} fails to import {name}: {reason}", _WAY_OUT)
 
@@ -110,7 +110,7 @@ class Imports:
         providers = {self.needs.providers[each] for each in self.needs.unreached.get(file, ())} - own - {""}
         last = re.escape(name.rpartition(".")[2])
         statement = re.compile(rf"(?m)^[^#\n]*\b(?:import|from|import_module)\b.*\b{last}\b".encode())
-        blobs = self.test_env.context.workspace.blobs
+        blobs = self.task.engine.root.workspace.blobs
         importers = [
             dotted
             for path, entry in sorted(self.contents.items(), key=lambda row: (row[0].count("/"), row[0]))

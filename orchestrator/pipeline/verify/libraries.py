@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from orchestrator.context import Context
 from orchestrator.errors import OrchError
+from orchestrator.observe.recorder import Recorder
 from orchestrator.package import tags
 from orchestrator.package.elf import Elf
 from orchestrator.pipeline.verify import loader
@@ -18,6 +18,7 @@ from orchestrator.pipeline.verify.loader import Loaded
 from orchestrator.sandbox.host_view import ADDED, is_visible, within
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.wire.messages import Verify
+from orchestrator.workspace.execution_root import ExecutionRoot
 
 # Every Linux has these. The driver's libraries must never be in a package.
 _OF_ANY_SYSTEM = re.compile(
@@ -40,16 +41,16 @@ class Needs:
     providers: dict[str, str] = field(default_factory=dict)  # the top package of each installed library
 
 
-def check_run_paths(context: Context, binaries: Mapping[str, Elf]) -> None:
+def check_run_paths(root: ExecutionRoot, recorder: Recorder, binaries: Mapping[str, Elf]) -> None:
     paths = [(name, os.path.normpath(path)) for name, elf in binaries.items() for path in elf.run_paths]
-    workspace = [f"{context.root}/{name}" for name in ("src", "build", "home")]
+    workspace = [f"{root.path}/{name}" for name in ("src", "build", "home")]
     _refuse(
         "a run path leads into the build's workspace, which users do not have",
         [f"{name}: {path}" for name, path in paths if within(path, workspace)],
         "Use $ORIGIN in INSTALL_RPATH and package installed files, or set `package.repair`.",
     )
     if dangling := sorted({path for _, path in paths if within(path, ["/orch"])}):
-        context.recorder.note(f"The package has the run path {dangling[0]}, which only Orch's builds have.")
+        recorder.note(f"The package has the run path {dangling[0]}, which only Orch's builds have.")
 
 
 class Libraries:

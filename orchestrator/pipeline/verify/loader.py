@@ -24,11 +24,11 @@ class Loaded:
 async def ask(test_env: TestEnvironment, paths: Sequence[str]) -> list[Loaded]:
     if not paths:
         return []
-    (test_env.scratch / "files").write_bytes(b"\0".join(map(os.fsencode, paths)))
-    seen_at = test_env.context.scratch_of(test_env.scratch.parent)
+    (test_env.task.scratch / "files").write_bytes(b"\0".join(map(os.fsencode, paths)))
+    seen_at = test_env.task.scratch_seen_at
     finished = await test_env.run(["/bin/sh", "-c", _LIST, seen_at])
     answers = (
-        os.fsdecode((test_env.scratch / "listed").read_bytes()).split("\0") if not finished.status else []
+        os.fsdecode((test_env.task.scratch / "listed").read_bytes()).split("\0") if finished.succeeded else []
     )
     if len(answers) <= len(paths):
         raise ClusterError(

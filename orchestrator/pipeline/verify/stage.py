@@ -2,12 +2,15 @@
 
 from functools import partial
 
-from orchestrator.context import Context
-from orchestrator.engine.single import Task, once
+from orchestrator.action.key import Command, Variables
+from orchestrator.engine.engine import Engine
+from orchestrator.engine.last_run import once
+from orchestrator.engine.single import Task
 from orchestrator.errors import OrchError
 from orchestrator.package import elf, wheel
 from orchestrator.pipeline import collect
 from orchestrator.pipeline.package.stage import Packed, label_of
+from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.pipeline.verify import device, libraries
 from orchestrator.pipeline.verify.environment import SEES_ONLY, Subject, create_environment
 from orchestrator.pipeline.verify.imports import Imports
@@ -16,37 +19,42 @@ from orchestrator.schedule.protocol import Need
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import Entries
 from orchestrator.wire.messages import Verification, Verify
+from orchestrator.workspace.file_view import MachineView
 
 _FORMAT = "2"  # of the checks
 _FETCH = "`orch fetch` still gets the package."
 
 
-async def verify(context: Context, packed: Packed) -> None:
-    asked, recorder = context.request.verify or Verify(), context.recorder
-    checks = {} if asked.skip else await in_thread(collect.for_checks, context, asked.files)
+async def verify(engine: Engine, pythons: Pythons, packed: Packed) -> None:
+    asked, recorder = engine.root.request.verify or Verify(), engine.recorder
+    checks = {} if asked.skip else await in_thread(collect.for_checks, engine, asked.files)
     subjects = [
         Subject(label_of(name), {name: packed.artifacts[name]}, True, checks) for name in packed.wheels
     ]
-    if packed.tree or (context.request.verify and not subjects):
+    if packed.tree or (engine.root.request.verify and not subjects):
         subjects.append(
             Subject("archive" if packed.tree else "artifacts", packed.tree or packed.artifacts, False, checks)
         )
     if asked.skip or not subjects:
         return
     found: dict[str, list[str]] = {"imported": [], "external": [], "untried": []}
-    gpu = ""
+    gpu, has_device = "", any(worker.gpus and not worker.draining for worker in engine.fleet.workers())
     try:
         for subject in subjects:
-            key = digest_text(_FORMAT, repr(asked), repr(subject), repr(context.environment))
-            passed = await once(
-                context, "verify", subject.label, key, partial(_check, context, asked, subject)
-            )
+            settings = {
+                "the package or `verify.files` changed": digest_text(_FORMAT, repr(subject)),
+                "the settings of `verify` differ": repr(asked),
+                "its environment differs": repr(engine.root.environment),
+            }
+            command, view = Command((), Variables({}), settings=settings), MachineView(engine.root)
+            check = partial(_check, pythons, asked, subject)
+            passed = await once(engine, "verify", subject.label, command, view, check)
             found = {name: sorted({*items, *passed[name]}) for name, items in found.items()}
             if asked.gpu:
                 gpu = "not-run"
-                if asked.require_gpu or (subject.fits_this_machine and context.has_device()):
-                    run = partial(_on_device, context, asked, subject)
-                    await once(context, "verify", f"{subject.label} on a GPU", key, run, Need.DEVICE)
+                if asked.require_gpu or (subject.fits_this_machine and has_device):
+                    run = partial(_on_device, pythons, asked, subject)
+                    await once(engine, "verify", f"{subject.label} on a GPU", command, view, run, Need.DEVICE)
                     gpu = "passed"
     except OrchError as error:
         raise error.reworded(error.cause, f"{error.remedy} {_FETCH}".strip()) from None
@@ -57,16 +65,17 @@ async def verify(context: Context, packed: Packed) -> None:
     )
 
 
-async def _contents(context: Context, subject: Subject) -> Entries:
+async def _contents(engine: Engine, subject: Subject) -> Entries:
     if not subject.is_wheel:
         return subject.files
-    return await in_thread(wheel.unpack, context.workspace.blobs, *next(iter(subject.files.items())))
+    return await in_thread(wheel.unpack, engine.root.workspace.blobs, *next(iter(subject.files.items())))
 
 
-async def _check(context: Context, asked: Verify, subject: Subject, task: Task) -> dict[str, list[str]]:
-    contents = await _contents(context, subject)
-    binaries = await in_thread(elf.survey, context.workspace.blobs, contents)
-    libraries.check_run_paths(context, binaries)
+async def _check(pythons: Pythons, asked: Verify, subject: Subject, task: Task) -> dict[str, list[str]]:
+    engine = task.engine
+    contents = await _contents(engine, subject)
+    binaries = await in_thread(elf.survey, engine.root.workspace.blobs, contents)
+    libraries.check_run_paths(engine.root, engine.recorder, binaries)
     if not subject.fits_this_machine:
         return {
             "imported": [],
@@ -74,7 +83,7 @@ async def _check(context: Context, asked: Verify, subject: Subject, task: Task) 
             "untried": [f"{subject.name} is for another platform, and was not tried."],
         }
     wanted = libraries.Libraries(asked, binaries, subject.platforms)
-    test_env = await wanted.with_external(await create_environment(context, subject, contents, task))
+    test_env = await wanted.with_external(await create_environment(pythons, subject, contents, task))
     needs = await wanted.check(test_env)
     imports = Imports(test_env, task, subject.name, contents, binaries, needs)
     if subject.is_wheel:
@@ -86,6 +95,6 @@ async def _check(context: Context, asked: Verify, subject: Subject, task: Task) 
     return {"imported": imports.imported, "external": sorted(needs.external), "untried": imports.untried}
 
 
-async def _on_device(context: Context, asked: Verify, subject: Subject, task: Task) -> None:
-    test_env = await create_environment(context, subject, await _contents(context, subject), task)
-    await device.run(context, test_env.as_built(), asked.gpu, task)
+async def _on_device(pythons: Pythons, asked: Verify, subject: Subject, task: Task) -> None:
+    test_env = await create_environment(pythons, subject, await _contents(task.engine, subject), task)
+    await device.run(test_env.as_built(), asked.gpu)

@@ -312,9 +312,10 @@ class Source(_message.Message):
     REPOSITORIES_FIELD_NUMBER: _builtins.int
     UNTRACKED_FIELD_NUMBER: _builtins.int
     tree: _builtins.str
-    """A blob of JSON: {"format": 1, "entries": [[path, kind, content, size], ...], "ages": {path: rank}}.
+    """A blob of JSON: {"format": 1, "entries": [[path, kind, content, size], ...], "times": [mtime, ...]}.
     `kind` is file, executable, symlink or folder, and `content` is a digest or a symlink's target. Every
-    folder is listed. `ages` ranks by mtime the headers that have equal content, for GCC's `#pragma once`.
+    folder is listed. `times` has each entry's mtime in nanoseconds, which make compares. With 0, or with
+    no list, a file gets the time at which it reaches the workspace.
     """
     untracked: _builtins.bool
     """The tree holds files that no repository tracks."""
@@ -1107,6 +1108,26 @@ class Build(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class UntracedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     CHECKOUT_FIELD_NUMBER: _builtins.int
@@ -1134,6 +1155,7 @@ class Build(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     TARGETS_FIELD_NUMBER: _builtins.int
     EMPTY_FOLDERS_FIELD_NUMBER: _builtins.int
+    UNTRACED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1204,6 +1226,10 @@ class Build(_message.Message):
     def empty_folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The empty folders that go with the artifacts."""
 
+    @_builtins.property
+    def untraced(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Steps that could not be traced, and so run in every build, each with the reason."""
+
     def __init__(
         self,
         *,
@@ -1234,10 +1260,11 @@ class Build(_message.Message):
         owner: _builtins.str = ...,
         targets: _abc.Iterable[_builtins.str] | None = ...,
         empty_folders: _abc.Iterable[_builtins.str] | None = ...,
+        untraced: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "unscheduled", b"unscheduled", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "unscheduled", b"unscheduled", "untraced", b"untraced", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -342,6 +342,8 @@ class Job(_message.Message):
     NEWS_FIELD_NUMBER: _builtins.int
     NEWS_AFTER_FIELD_NUMBER: _builtins.int
     ENCLOSED_FIELD_NUMBER: _builtins.int
+    CLOCK_CHECK_FIELD_NUMBER: _builtins.int
+    ASKS_ASSEMBLER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
@@ -364,6 +366,10 @@ class Job(_message.Message):
     traced: _builtins.bool
     """Run it under strace, and report what it looked for."""
     news_after: _builtins.int
+    clock_check: _builtins.str
+    """"gcc" or "clang": have that compiler tell whether it expands a macro of the clock."""
+    asks_assembler: _builtins.bool
+    """Have GNU as list the files that it reads."""
     @_builtins.property
     def needs(self) -> Global___JournalPosition:
         """The oldest state of the workspace that will do."""
@@ -441,10 +447,12 @@ class Job(_message.Message):
         news: _abc.Iterable[Global___FileState] | None = ...,
         news_after: _builtins.int = ...,
         enclosed: _abc.Iterable[_builtins.bytes] | None = ...,
+        clock_check: _builtins.str = ...,
+        asks_assembler: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "build", b"build", "cache_salt", b"cache_salt", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "enclosed", b"enclosed", "environment", b"environment", "folder", b"folder", "folders", b"folders", "hashes_lines", b"hashes_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "news", b"news", "news_after", b"news_after", "outputs", b"outputs", "outside", b"outside", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools", "traced", b"traced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "asks_assembler", b"asks_assembler", "build", b"build", "cache_salt", b"cache_salt", "clock_check", b"clock_check", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "enclosed", b"enclosed", "environment", b"environment", "folder", b"folder", "folders", b"folders", "hashes_lines", b"hashes_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "news", b"news", "news_after", b"news_after", "outputs", b"outputs", "outside", b"outside", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools", "traced", b"traced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -474,6 +482,9 @@ class JobResult(_message.Message):
     PEAK_FIELD_NUMBER: _builtins.int
     STARVED_FIELD_NUMBER: _builtins.int
     ENCLOSED_FIELD_NUMBER: _builtins.int
+    USES_CLOCK_FIELD_NUMBER: _builtins.int
+    EMBEDS_FIELD_NUMBER: _builtins.int
+    UNTRACED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fault: _builtins.str
     """Set if the worker could not do the job. That is the cluster's fault, never a compile error."""
@@ -499,10 +510,15 @@ class JobResult(_message.Message):
     """The most memory that its process tree held."""
     starved: _builtins.str
     """Set if it was ended for memory: evicted by the worker, or killed by the kernel."""
+    uses_clock: _builtins.bool
+    """The answers to the job's `clock_check` and `asks_assembler`."""
+    embeds: _builtins.bool
+    untraced: _builtins.bool
+    """It was to be traced, and the trace is missing or incomplete."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The absolute paths that the compiler read, in groups: each one's digest, and its paths, joined by NUL and
-        compressed with zstd.
+        compressed with zstd. A traced job adds what else it relied on, each as FACT:PATH.
         """
 
     @_builtins.property
@@ -546,10 +562,13 @@ class JobResult(_message.Message):
         peak: _builtins.int = ...,
         starved: _builtins.str = ...,
         enclosed: _orch_pb2.BlobBatch | None = ...,
+        uses_clock: _builtins.bool = ...,
+        embeds: _builtins.bool = ...,
+        untraced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["enclosed", b"enclosed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appended", b"appended", "bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "missed", b"missed", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appended", b"appended", "bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "embeds", b"embeds", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "missed", b"missed", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers", "untraced", b"untraced", "uses_clock", b"uses_clock"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,71 @@
+"""The builds that a command asks ninja for. Its result stands for all that their steps read and wrote."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from orchestrator.action.key import Key
+from orchestrator.action.model import Action, Result, Status, Volatile
+from orchestrator.action.observations import Fact
+from orchestrator.action.reads import split
+from orchestrator.errors import OrchError
+from orchestrator.sandbox.threads import in_thread
+from orchestrator.store.read_sets import PathGroup
+from orchestrator.workspace.database import scope_of
+from orchestrator.workspace.execution_root import ExecutionRoot
+
+
+@dataclass
+class Children:
+    """Those of one attempt."""
+
+    parent: int  # the attempt, which lends them its slot
+    restore: Callable[[Sequence[str]], Awaitable[None]] | None = None  # is told the steps that a call wants
+    folders: set[str] = field(default_factory=set)
+    scopes: set[str] = field(default_factory=set)
+    steps: set[str] = field(default_factory=set)
+    paths: set[str] = field(default_factory=set)  # whose content they relied on, beside their reads
+    is_volatile: bool = False
+    failure: OrchError | None = None
+    _traced: set[PathGroup] = field(default_factory=set)
+    _compiled: dict[tuple[str, ...], set[PathGroup]] = field(default_factory=lambda: defaultdict(set))
+
+    def add(self, action: Action, key: Key, is_volatile: bool) -> None:
+        """For each of their steps, once it has settled."""
+        compiled, traced = split(key.reads)
+        self.steps.add(action.name)
+        self.paths.update(action.inputs, action.named, action.toolchain.tools if action.toolchain else ())
+        self.paths.update(each.path for each in key.observed.found)
+        self._compiled[action.search].update(compiled.groups)
+        self._traced.update(traced)
+        self.is_volatile |= is_volatile
+
+    async def joined(self, root: ExecutionRoot, name: str, result: Result) -> Result:
+        """The result of the step of that name, with theirs."""
+        if result.failed and self.failure:
+            reason = f"in its nested build, {self.failure.cause}"
+            return replace(result, status=Status.FAILED, reason=reason, final=True)
+        if not (result.succeeded and self.folders):
+            return result
+        records, entries = root.workspace.database.records, root.workspace.index.entries
+        inner = (path for step in sorted(self.steps & records.keys()) for path in records[step].written)
+        written = list(dict.fromkeys(path for path in (*result.changed.written, *inner) if path in entries))
+        return replace(
+            result,
+            observed=[*result.observed, *await in_thread(self._reads, root)],
+            changed=replace(result.changed, written=written),
+            children=tuple(sorted(self.scopes - {"", scope_of(name)})),
+            volatile=result.volatile or (Volatile.CHILD if self.is_volatile or self.failure else None),
+        )
+
+    def _reads(self, root: ExecutionRoot) -> set[str]:
+        """A compile's searches become the names in each folder that it could have searched."""
+        headers = {
+            search: set[str]().union(*[group.paths for group in groups])
+            for search, groups in self._compiled.items()
+        }
+        folders = root.workspace.observer.folders_searched(root.files, headers)
+        reads = {f"content:{path}" for path in self.paths.union(*headers.values())}
+        return reads.union(
+            (f"{Fact.NAMES}:{folder}" for folder in folders), *[group.paths for group in self._traced]
+        )

@@ -1,0 +1,251 @@
+"""Runs a command under strace, and reads from the trace which paths it touched, and how."""
+
+import codecs
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+FILE = "strace.log"
+_OPTIONS = (
+    "-DD",  # The tracer runs beside the command, in a process group of its own, and nothing waits for it.
+    *("-f", "--seccomp-bpf", "-y", "--quiet=attach,personality", "--signal=!CHLD,ALRM,VTALRM,PROF,URG"),
+    "--status=successful,failed",  # Each call is then printed whole, when it returns.
+    "--verbose=execve,execveat,clone3,?openat2",
+    "--trace=%file,?fork,?vfork,clone,clone3,fchdir,?getdents,getdents64,ptrace,io_uring_setup",
+    # No trace shows a file that is opened through a ring. Programs do without one, as they must under Docker.
+    "--inject=io_uring_setup:error=ENOSYS",
+)
+_CALL = re.compile(r"(\w+)\((.*)\) += (?:-1 (\w+) [^<>\"]*|(\d+)(?:<([^<>]*)>\S*)?)$")
+_STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
+_PATH = re.compile(rf"(?:(?:AT_FDCWD|-?\d+)(?:<([^>]*)>\S*)?, )?{_STRING}(?:, )?")
+_UNREADABLE_PATH = re.compile(r"(?:(?:AT_FDCWD|\d+)(?:<[^>]*>)?, )?0x")
+_DESCRIPTOR = re.compile(r"\d+<([^>]*)>")
+_OPENS = frozenset(("open", "openat", "openat2", "creat"))
+_STATS = frozenset(("stat", "lstat", "newfstatat", "statx", "stat64", "lstat64", "fstatat64"))
+_FORKS = frozenset(("fork", "vfork", "clone", "clone3"))
+_MOVES = frozenset(("rename", "renameat", "renameat2", "link", "linkat"))
+_MAKES = frozenset(("mkdir", "mkdirat", "mknod", "mknodat", "symlink", "symlinkat"))
+_REMOVES = frozenset(("unlink", "unlinkat", "rmdir"))
+_ALTERS = re.compile("chmod|chown|utime|truncate|setxattr|removexattr")
+
+Classify = Callable[[str, Sequence[str]], Hashable]  # from a program's path and the start of its arguments
+
+
+@dataclass
+class Accesses:
+    """Absolute paths, as the programs of one class spelled them. What the command made itself is left out."""
+
+    missed: set[str] = field(default_factory=set)  # It found nothing there.
+    found: set[str] = field(default_factory=set)  # It learned no more than the kind, or a link's target.
+    sized: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)
+    moved: set[str] = field(default_factory=set)  # renamed or hard-linked, and so taken without a read
+
+
+@dataclass
+class Trace:
+    by_class: dict[Hashable, Accesses] = field(default_factory=lambda: defaultdict(Accesses))
+    programs: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)  # made, changed or removed
+    created: set[str] = field(default_factory=set)  # of those, the ones that kept nothing of what was there
+    appended: set[str] = field(default_factory=set)
+    refused_moves: dict[str, str] = field(default_factory=dict)  # between mounts: the sources, by target
+    was_killed: bool = False  # One of its processes got SIGKILL.
+    uses_ptrace: bool = False  # as gdb and LeakSanitizer do, which cannot while they are traced
+    wanted_io_uring: bool = False
+    is_partial: bool = False  # A process kept its paths from the tracer.
+
+
+@dataclass(frozen=True)
+class Tracer:
+    program: str = ""  # strace; empty where it does not work
+
+    @property
+    def mounts(self) -> tuple[str, ...]:
+        prefix = os.path.dirname(os.path.dirname(self.program))
+        return (prefix,) if prefix.strip("/") else ()
+
+    def command(self, argv: Sequence[str], folder: str) -> Sequence[str]:
+        """The trace goes to `FILE` in `folder`."""
+        return [self.program, *_OPTIONS, "-o", f"{folder}/{FILE}", "--", *argv] if self.program else argv
+
+
+def read(folder: Path, start: str, classify: Classify) -> Trace | None:
+    """Takes the trace out of `folder`. None if there is none. The command started in the folder `start`."""
+    try:
+        with open(folder / FILE, encoding="latin-1") as lines:
+            trace = parse(lines, start, classify)
+    except FileNotFoundError:
+        return None
+    os.unlink(folder / FILE)
+    return trace if trace.programs else None
+
+
+def parse(lines: Iterable[str], start: str, classify: Classify) -> Trace:
+    parser = _Parser(start, classify)
+    for line in lines:
+        pid, _, text = line.partition(" ")
+        parser.take(pid, text.strip())
+    return parser.finish()
+
+
+@dataclass
+class _Process:
+    folder: list[str]  # of one item, which its threads share
+    accesses: Accesses
+
+
+class _Parser:
+    def __init__(self, start: str, classify: Classify) -> None:
+        self._start = start
+        self._classify = classify
+        self._trace = Trace()
+        self._processes: dict[str, _Process] = {}
+        self._early: dict[str, list[str]] = {}  # A child may get far before its parent's fork returns.
+        self._has_begun = False
+
+    def finish(self) -> Trace:
+        trace = self._trace
+        while self._early:  # Their parents were killed in the fork.
+            self._adopt(next(iter(self._early)), self._orphan())
+        trace.refused_moves = {
+            new: old for new, old in trace.refused_moves.items() if new not in trace.written
+        }
+        return trace
+
+    def take(self, pid: str, text: str) -> None:
+        if not self._has_begun:
+            self._has_begun, self._processes[pid] = True, self._orphan()
+        if not (process := self._processes.get(pid)):
+            self._early.setdefault(pid, []).append(text)
+        elif text.startswith(("+++ exited", "+++ killed")):
+            del self._processes[pid]
+            self._trace.was_killed |= "SIGKILL" in text
+        elif text.endswith("AT_EMPTY_PATH) = 0") and text.startswith("newfstatat") and '>, "", ' in text:
+            pass  # This is fstat, which is a third of all calls.
+        elif call := _CALL.match(text):
+            self._call(process, *call.groups(""))
+
+    def _orphan(self) -> _Process:
+        return _Process([self._start], self._trace.by_class[None])
+
+    def _adopt(self, pid: str, process: _Process) -> None:
+        self._processes[pid] = process
+        for text in self._early.pop(pid, ()):
+            self.take(pid, text)
+
+    def _call(
+        self, process: _Process, name: str, arguments: str, error: str, value: str, opened: str
+    ) -> None:
+        if name.startswith("symlink") and (target := _PATH.match(arguments)):
+            arguments = arguments[target.end() :]
+        if not (named := _PATH.match(arguments)):
+            return self._call_without_path(process, name, arguments, error, value)
+        path, rest, accesses = _absolute(process, named), arguments[named.end() :], process.accesses
+        if name in _MOVES and (second := _PATH.match(rest)):
+            self._move(accesses, path, _absolute(process, second), error)
+        elif error:
+            self._note(accesses.listed if error == "ENOTEMPTY" else accesses.missed, path)
+            if error == "ENOENT" and (name in _MAKES or "O_CREAT" in rest):
+                self._note(accesses.missed, os.path.dirname(path))
+        elif name in _OPENS:
+            self._open(accesses, path, _text(opened), "O_TRUNC" if name == "creat" else rest)
+        elif name in _STATS:
+            self._note(accesses.sized, path)
+        elif name.startswith("execve"):
+            words = [_text(word) for word in re.findall(_STRING, rest)]
+            process.accesses = self._trace.by_class[self._classify(path, words)]
+            self._trace.programs.add(path)
+            self._note(process.accesses.read, path)
+        else:
+            self._other(process, name, path)
+        return None
+
+    def _call_without_path(
+        self, process: _Process, name: str, arguments: str, error: str, value: str
+    ) -> None:
+        trace = self._trace
+        if name in _FORKS:
+            trace.uses_ptrace |= "CLONE_UNTRACED" in arguments
+            if not error:
+                folder = process.folder if "CLONE_FS" in arguments else process.folder.copy()
+                self._adopt(value, _Process(folder, process.accesses))
+        elif name == "ptrace":
+            trace.uses_ptrace = True
+        elif name == "io_uring_setup":
+            trace.wanted_io_uring = True
+        elif error or name == "getcwd":
+            trace.is_partial |= error == "ENOENT" and bool(_UNREADABLE_PATH.match(arguments))
+        elif name.startswith("getdents") or name == "fchdir":
+            if not (descriptor := _DESCRIPTOR.match(arguments)):
+                trace.is_partial = True
+            elif name == "fchdir":
+                process.folder[0] = _text(descriptor[1])
+            else:
+                self._note(process.accesses.listed, _text(descriptor[1]))
+        else:
+            trace.is_partial |= bool(_UNREADABLE_PATH.match(arguments))
+
+    def _open(self, accesses: Accesses, path: str, real: str, flags: str) -> None:
+        """`real` is where the path led. A symlink on the way may be gone when the command ends."""
+        trace, paths = self._trace, (path, real or path)
+        if "O_TMPFILE" in flags:
+            return
+        if "O_TRUNC" in flags or "O_EXCL" in flags:
+            trace.created.update(paths)
+            trace.written.update(paths)
+        elif "O_WRONLY" in flags and "O_APPEND" in flags:
+            trace.appended.update(each for each in paths if each not in trace.created)
+            trace.written.update(paths)
+        else:
+            for each in paths:
+                self._note(
+                    accesses.sized if "O_PATH" in flags or "O_DIRECTORY" in flags else accesses.read, each
+                )
+            if "O_RDONLY" not in flags or "O_CREAT" in flags:
+                trace.written.update(paths)
+
+    def _move(self, accesses: Accesses, old: str, new: str, error: str) -> None:
+        if error:
+            self._note(accesses.missed, old)
+            self._note(accesses.missed, new)
+            self._note(accesses.missed, os.path.dirname(new))
+            if error == "EXDEV":
+                self._trace.refused_moves[new] = old
+        else:
+            self._note(accesses.moved, old)
+            self._trace.created.add(new)
+            self._trace.written.add(new)
+
+    def _other(self, process: _Process, name: str, path: str) -> None:
+        if name in _MAKES:
+            self._trace.created.add(path)
+        self._note(process.accesses.found, path)
+        if name == "chdir":
+            process.folder[0] = path
+        elif name in _MAKES or name in _REMOVES or _ALTERS.search(name):
+            self._trace.written.add(path)
+
+    def _note(self, paths: set[str], path: str) -> None:
+        if path not in self._trace.created:
+            paths.add(path)
+
+
+def _absolute(process: _Process, named: re.Match[str]) -> str:
+    """A `..` stays, since what comes before it may be a symlink."""
+    path = _text(named[2])
+    if not path.startswith("/"):
+        path = f"{_text(named[1]) if named[1] else process.folder[0]}/{path}"
+    if "//" in path or "/./" in path or path.endswith(("/", "/.")):
+        return "/" + "/".join(name for name in path.split("/") if name not in ("", "."))
+    return path
+
+
+def _text(escaped: str) -> str:
+    if "\\" not in escaped:
+        return escaped
+    return os.fsdecode(codecs.decode(escaped, "unicode_escape").encode("latin-1"))

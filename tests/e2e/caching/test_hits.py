@@ -1,0 +1,47 @@
+"""A hit gives the status and the messages that the compiler would."""
+
+import re
+
+import pytest
+
+from tests.e2e.caching.test_caches import tiers
+from tests.support.project import prints
+
+SWITCH = "int f(int n) { switch (n) { case 1: n++;\n/* fall through */\ncase 2: n++; } return n; }\n"
+INDENTED = "#define BODY(n) \\\n  if (n) \\\n    n++; \\\n  n++;\nint f(int n) { BODY(n) return n; }\n"
+EDITS = {
+    "a comment": (SWITCH, "fall through", "goes on"),
+    "a column": ("int f(void) { int unused; return 0; }\n", "int unused", "  int unused"),
+    "a new redefinition": ("#define A 1\n#define A 1\n", "A 1\n#define A 1", "A 1\n#define A 2"),
+    "one that has gone": ("#define A 1\n#define A 2\n", "A 2", "A 1"),
+    "a quoted macro": ("#define LOCAL int unused;\nvoid f(void) { LOCAL }\n", "LOCAL int", "LOCAL    int"),
+    "its indentation": (INDENTED, "\n  n++;", "\n    n++;"),
+}
+
+
+def messages(result):
+    return re.findall(r"(?m)^.*(?:warning:|error:|note:| \| ).*", result.stderr)
+
+
+@pytest.mark.parametrize("debug", ["", "-g"])
+@pytest.mark.parametrize(("text", "old", "new"), EDITS.values(), ids=EDITS)
+def test_after_an_edit_that_leaves_the_tokens_alone(project, text, old, new, debug):
+    project.program(text + prints("1"), f"target_compile_options(app PRIVATE -Wall -Wextra {debug})")
+    before = messages(project.submit())
+    project.edit("main.c", old, new)
+    assert messages(project.submit()) == messages(project.submit("--clean", "--no-cache")) != before
+
+
+def test_under_werror_a_comment_decides_the_status(project):
+    project.program(SWITCH + prints("1"), "target_compile_options(app PRIVATE -Wextra -Werror)")
+    project.submit()
+    project.edit("main.c", "/* fall through */", "")
+    assert "implicit-fallthrough" in project.fail().stderr
+
+
+def test_an_unused_macro_still_hits_and_shows_the_sources_warning(project):
+    project.program('#define ID "a"\n#warning careful\n' + prints("1"))
+    project.submit()
+    project.edit("main.c", '"a"', '"b"')
+    result = project.submit()
+    assert (tiers(result), "careful" in result.stderr) == ((0, 1, 0), True)
