@@ -195,7 +195,7 @@ class ExternalProject(Project):
         super().__init__(folder / "inner", cluster)
         self.top = folder
         self.out = folder / "dist" / "cpu-linux"
-        add = 'ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner BINARY_DIR inner INSTALL_COMMAND "")'
+        add = 'ExternalProject_Add(inner SOURCE_DIR /orch/src/inner BINARY_DIR inner INSTALL_COMMAND "")'
         head = "cmake_minimum_required(VERSION 3.20)\nproject(outer NONE)\ninclude(ExternalProject)"
         (folder / "CMakeLists.txt").write_text(f"{head}\n{add}\n")
 
