@@ -6,7 +6,7 @@ wherever its reads give the key that they gave when it was made.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -26,6 +26,7 @@ _NOT_FOR_COMPILERS = re.compile(
     r"(PYTHON|NINJA|CMAKE_|SKBUILD_|_?PIP_|_PYPROJECT_)\w*|SSL_CERT_\w+|\w+_CA_BUNDLE|GIT_SSL_CAINFO"
 )
 _OPTION = re.compile(r"(USE|BUILD|WITH)_\w+|TORCH_CUDA_ARCH_LIST")
+_OTHER_HARDWARE = "the machine's processor, memory, GPUs or kernel differ"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ class Command:
     toolchain: Toolchain | None = None
     files: Sequence[tuple[str, str]] = ()  # declared or named, with their content
     settings: Mapping[str, str] = field(default_factory=dict)  # anything else, by what to say if it differs
+
+    def on(self, hardware: str) -> "Command":
+        return replace(self, settings={**self.settings, _OTHER_HARDWARE: hardware})
 
     @cached_property
     def digest(self) -> str:

@@ -29,7 +29,7 @@ class LastRun:
         """Steps that start from a fresh tree undo one another, so they share one record."""
         self._engine = engine
         self._stage, self._label = stage, label
-        self._command = command
+        self._command = command.on(engine.root.sandbox.hardware)
         self._view = view
         self._database = engine.root.workspace.database
         self._name = f"{stage} {label}"

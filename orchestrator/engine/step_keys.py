@@ -40,8 +40,10 @@ class StepKeys:
         files = [
             (path, self._precompiled.get(path) or self._content(path)) for path in (*plan.inputs, *plan.named)
         ]
-        for_tools = self._wrapper_variables if plan.uncacheable else self._compiler_variables
-        return Command(words, for_tools if plan.pure else self._all_variables, plan.toolchain, files)
+        if not plan.pure:
+            return Command(words, self._all_variables, plan.toolchain, files).on(self._root.sandbox.hardware)
+        variables = self._wrapper_variables if plan.uncacheable else self._compiler_variables
+        return Command(words, variables, plan.toolchain, files)
 
     def reads_of(self, plan: Plan, result: Result, earlier: Collection[str] = ()) -> ReadSet:
         """Those of a result's reads that belong in its key, and the `earlier` ones too."""

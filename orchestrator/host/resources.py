@@ -61,6 +61,13 @@ def devices() -> list[tuple[str, str]]:
     return visible
 
 
+def hardware() -> str:
+    """What a command can learn of this machine from /proc, /sys, /dev and the kernel."""
+    kinds = r"(?m)^(?:model name|flags|CPU part|Features)\s*:.*"
+    processor = sorted(set(re.findall(kinds, Path("/proc/cpuinfo").read_text())))
+    return repr((processor, cores(), memory() >> 30, devices(), os.uname().release))
+
+
 def _ask(*argv: str) -> str:
     try:
         return subprocess.check_output(argv, stderr=subprocess.DEVNULL, errors="replace", timeout=20)

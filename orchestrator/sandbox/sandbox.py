@@ -42,6 +42,7 @@ class Sandbox(ABC):
     has_overlays: ClassVar[bool]  # Without them, a command writes the workspace itself.
     hidden: tuple[str, ...] = ()  # Orch's own state, which a mount such as ~/.local would otherwise show
     tracer: Tracer = Tracer()
+    hardware: str = ""  # A trace does not show who asked about it, so it is in every traced step's key.
 
     @abstractmethod
     def seen_at(self, fixed: str, real: Path) -> str:

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -58,7 +58,7 @@ async def _serve(
         servers.append(start_cache(programs["redis-server"], sockets / "cache", home.cluster / "cache", cap))
         stack.callback(servers[-1].stop)
     sandbox, notice = _choose_sandbox(home, programs.get("bwrap", ""))
-    sandbox = sandbox.with_tracer(programs["strace"], home.cluster)
+    sandbox = replace(sandbox, hardware=resources.hardware()).with_tracer(programs["strace"], home.cluster)
     notice = " ".join(filter(None, (notice, options.warning)))
     record = Record(str(sockets / "coordinator"), identity, sys.executable, sandbox.has_overlays)
     devices = resources.devices()

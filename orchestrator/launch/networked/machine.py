@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.config import caps
@@ -17,6 +18,7 @@ def sandbox(home: Home, scratch: Path, *secret: Path) -> Bubblewrap:
     found = Bubblewrap((*home.hidden, *map(os.path.realpath, secret)), program=str(paths["bwrap"]))
     if problem := found.problem(scratch):
         raise ClusterError(f"the sandbox does not work here: {problem.cause}", problem.remedy)
+    found = replace(found, hardware=resources.hardware())
     return found.tuned(scratch).with_tracer(str(paths["strace"]), scratch)
 
 

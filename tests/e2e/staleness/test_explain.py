@@ -50,7 +50,7 @@ def test_a_fresh_checkout_is_compared_with_the_others(project, tmp_path):
     found = second.orch("explain", "main.c").stdout
     assert "`-DBUILD_TIME=…` differs, against the most similar cached run" in found
     assert ("`MODE` differs" in found, "hunter2" in found) == (True, False)
-    assert causes(second)["never cacheable: uses `__TIME__`"]["compile"] == 1
+    assert causes(second)["never cacheable: uses `__DATE__`, `__TIME__` or `__TIMESTAMP__`"]["compile"] == 1
 
 
 NESTED = "cmake -GNinja -S/orch/src/inner -B/orch/build/inner && ninja -C/orch/build/inner"

@@ -1,10 +1,12 @@
 """A step runs again when anything that it looked at changes, however it looked."""
 
+import os
 import shutil
 import zipfile
 
 import pytest
 
+from tests.support.driver import PROGRAM
 from tests.support.project import prints, run
 
 # $1 is the source folder, and $2 one outside the checkout. Each look gives one word.
@@ -335,3 +337,21 @@ def test_plain_setuptools_follows_a_header_inside_or_outside(project, outside):
         (artifact,) = project.submit().json["artifacts"]
         with zipfile.ZipFile(artifact["path"]) as wheel:
             assert whole in wheel.read(next(name for name in wheel.namelist() if name.endswith(".so")))
+
+
+def test_configure_and_generators_follow_the_machine(lone_project):
+    project, cores = lone_project, os.sched_getaffinity(0)
+    assert len(cores) > 1, "this test needs two cores"
+    body = """
+        execute_process(COMMAND nproc OUTPUT_VARIABLE n OUTPUT_STRIP_TRAILING_WHITESPACE)
+        add_definitions(-DN=${n})
+        add_custom_command(OUTPUT v.h COMMAND nproc > v.h)
+        target_sources(app PRIVATE v.h)
+    """
+    project.program('#include <stdio.h>\nint main() { printf("%d %d", N,\n#include "v.h"\n); }', HEAD + body)
+    assert project.built() == f"{len(cores)} {len(cores)}"
+    project.orch("stop")
+    run("taskset", "-c", str(min(cores)), PROGRAM, "workers", **project.cluster.variables)
+    assert project.built() == "1 1"
+    causes = project.orch("explain", "--json").json["causes"]
+    assert "the machine's processor, memory, GPUs or kernel differ" in {cause["text"] for cause in causes}
