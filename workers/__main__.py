@@ -86,7 +86,7 @@ def _consume(settings: WorkerSettings, perform: Callable[[str], None]) -> None:
 def _sandbox(settings: WorkerSettings, sockets: Path) -> Sandbox:
     hidden, tracer = (*settings.hidden, str(sockets)), Tracer(settings.strace)
     if settings.bwrap:
-        return Bubblewrap(hidden, tracer, settings.bwrap).tuned(Path(settings.folder))
+        return Bubblewrap(hidden, tracer, program=settings.bwrap).tuned(Path(settings.folder))
     return NoSandbox(hidden, tracer)
 
 
