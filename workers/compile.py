@@ -36,10 +36,9 @@ _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|obj
 _DEPEND_ENTRY = re.compile(r'^\s*"(.*)"\s*$', re.MULTILINE)
 _PLACE = re.compile(r"(?m)^(\S[^:\n]*?)(?::(\d{1,9}):|\((\d{1,9})\):)")
 _OF_A_FLAG = re.compile(r"<command.line>")
-_UNUSABLE_EPOCH = {
-    "SOURCE_DATE_EPOCH": "none"
-}  # GCC fails on it exactly when it expands a macro of the clock.
-_OF_THE_CLOCK = re.compile("SOURCE_DATE_EPOCH|-Wdate-time")
+_EPOCH = "SOURCE_DATE_EPOCH"  # sccache keeps it from the compiler.
+_UNUSABLE_EPOCH = {_EPOCH: "none"}  # GCC fails on it exactly when it expands a macro of the clock.
+_CLOCK_MACRO = re.compile("__(DATE|TIME)__")
 
 
 class Compile:
@@ -58,7 +57,7 @@ class Compile:
         self._reporter = reporter
         self._stop = stop
         self._gauge = gauge
-        self._checks_clock = bool(job.clock_check) and "SOURCE_DATE_EPOCH" not in job.environment.variables
+        self._checks_clock = bool(job.clock_check)
         self._started = 0
         self._added_before = len(sandbox.tree.added)
         self._result = JobResult(job.id)
@@ -68,11 +67,12 @@ class Compile:
         obstacle = self._obstacle(sccache)
         self._started = time.time_ns()
         result = self._compile_bare(obstacle) if obstacle is not None else self._compile_under(sccache)
-        if result.exit_status and self._checks_clock and _OF_THE_CLOCK.search(result.output):
+        if used_clock := self._tells_of_clock(result):
             self._checks_clock = False
-            result = replace(self._compile_bare(result.notice), uses_clock=True)
+            is_fixed = _EPOCH in self._job.environment.variables
+            result = replace(self._compile_bare(result.notice), uses_clock=not is_fixed)
         result = replace(result, seconds=(time.time_ns() - self._started) / 1e9, embeds=self._embeds())
-        if result.embeds or result.uses_clock:  # sccache's key says nothing of either.
+        if result.embeds or used_clock:  # sccache's key says nothing of either.
             self.session.held = dict.fromkeys(self.session.held)
         self._result = result
 
@@ -112,7 +112,7 @@ class Compile:
         names = {path.rpartition("/")[2] for path in added}
         return any(path.rpartition("/")[2] in names for path in (*self._reads(), *probed))
 
-    def _argv(self) -> list[str]:
+    def _argv(self, under_sccache: bool = False) -> list[str]:
         """Orch takes the full list of headers itself, whatever the project asked for."""
         job, sandbox = self._job, self._sandbox
         argv = list(job.argv)
@@ -120,12 +120,25 @@ class Compile:
             argv += ["-MD", "-MF", f"{sandbox.seen_scratch}/reads.d"]
         if job.asks_assembler:
             argv += ["-Xassembler", "--MD", "-Xassembler", sandbox.assembler_list(job)[0]]
-        if self._checks_clock and job.clock_check == "clang":
-            argv += ["-Xcompiler=-Werror=date-time" if job.probe[-1] == "cu" else "-Werror=date-time"]
+        if self._checks_clock and (under_sccache or job.clock_check == "clang"):
+            argv += ["-Xcompiler=-Wdate-time" if job.probe[-1] == "cu" else "-Wdate-time"]
         return list(sandbox.tracer.command(argv, sandbox.seen_scratch)) if job.traced else argv
 
     def _variables(self) -> dict[str, str]:
         return dict(_UNUSABLE_EPOCH) if self._checks_clock and self._job.clock_check == "gcc" else {}
+
+    def _tells_of_clock(self, result: JobResult) -> bool:
+        said = symptoms.without_colours(result.output)
+        return self._checks_clock and ("date-time]" in said or bool(result.exit_status and _EPOCH in said))
+
+    def _may_hide_clock(self) -> bool:
+        """`-w` and system headers silence the warning, so a source that names such a macro is asked again."""
+        job = self._job
+        if not (any(marks.clock for marks in self._marks()) or _CLOCK_MACRO.search(" ".join(job.argv))):
+            return False
+        if job.clock_check != "gcc" or job.probe[-1] == "cu":
+            return True
+        return bool(self._execute([*job.preprocess, "-o", "/dev/null"], _UNUSABLE_EPOCH).status)
 
     def _embeds(self) -> bool:
         """The assembler also lists its own input, which is gone by now, and the source's base name."""
@@ -193,15 +206,19 @@ class Compile:
 
     def _compile_under(self, sccache: Sccache) -> JobResult:
         session = self.session
-        finished = self._execute_under(sccache, self._argv(), session)
+        finished = self._execute_under(sccache, self._argv(under_sccache=True), session)
         notice = "" if sccache.front.store.is_up else _STORE_IS_DOWN
         result = JobResult(self._job.id, "", finished.status, finished.output, notice=notice)
         if self._stop.is_set() or symptoms.starved(finished.status, finished.output):
             return result
-        if finished.status == 0 and not (session.served and self._doubts_hit(finished.output)):
-            return replace(result, cache_hit=session.served and not session.stored)
-        if finished.status and self._checks_clock and _OF_THE_CLOCK.search(finished.output):
+        if self._tells_of_clock(result):
             return result
+        if not (
+            finished.status
+            or (session.served and self._doubts_hit(finished.output))
+            or self._may_hide_clock()
+        ):
+            return replace(result, cache_hit=session.served and not session.stored)
         if finished.status and session.missed and "sccache: " not in finished.output:
             return result  # It got as far as the compiler.
         session.held = dict.fromkeys(session.held)
@@ -251,7 +268,7 @@ class Compile:
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
         argv = sccache.command(argv, self._job.hashes_lines and not session.private)
         with sccache.front.serving(self._sandbox.name, session):
-            return self._execute(argv, sccache.variables(self._job, self._sandbox) | self._variables())
+            return self._execute(argv, sccache.variables(self._job, self._sandbox))
 
     def _execute(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> Finished:
         return self._sandbox.run(argv, variables or {}, self._stop, self._gauge)

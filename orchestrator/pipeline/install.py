@@ -26,6 +26,7 @@ async def run(engine: Engine) -> Entries:
     argv = (root.environment.cmake, "--install", root.build_folder)
 
     async def install(task: Task) -> Entries:
+        (task.scratch / "installed").mkdir(parents=True, exist_ok=True)
         variables = {"DESTDIR": f"{task.scratch_seen_at}/installed"}
         task.check(
             await task.run(

@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from orchestrator.action.observations import Contents, Fact
@@ -85,7 +87,7 @@ class FileView:
         if fact == "names":
             return digest_text(*sorted(self.names(place)))
         detail = entry.content if fact == "content" else entry.size if fact == "size" else ""
-        return f"{link}{entry.kind} {detail}"
+        return f"{link}{entry.kind} {detail}{self._permissions(place) if detail != '' else ''}"
 
     def watched(self, reads: Iterable[str]) -> set[str]:
         """The subjects of a `Watchlist` whose change could alter one of the values."""
@@ -119,6 +121,14 @@ class FileView:
 
     def _children(self, folder: str) -> Iterable[str]:
         return self._index.children(folder)
+
+    def _permissions(self, place: str) -> str:
+        """An entry says only whether a file is executable, but a step's own file keeps its whole mode."""
+        with suppress(OSError):
+            if self._index.writer(place) and self._index.entries.get(place) != FOLDER:
+                mode = stat.S_IMODE(os.lstat(f"{self._workspace.root}/{place}").st_mode)
+                return "" if mode in (0o644, 0o755) else f" {mode:o}"
+        return ""
 
     def _narrow(self, fact: str, path: str, own: Container[str]) -> str:
         if not path.startswith("/"):
@@ -179,6 +189,9 @@ class SharedView(FileView):
     def _children(self, folder: str) -> Iterable[str]:
         return (place for place in self._index.children(folder) if place not in self._index.private)
 
+    def _permissions(self, place: str) -> str:
+        return ""
+
     def _narrow(self, fact: str, path: str, own: Container[str]) -> str:
         if fact in (Fact.KIND, Fact.SIZE):
             folder, _, name = path.rpartition("/")
@@ -197,6 +210,9 @@ class UploadView(FileView):
 
     def _children(self, folder: str) -> Iterable[str]:
         return self._workspace.uploaded_children(folder)
+
+    def _permissions(self, place: str) -> str:
+        return ""
 
     def _narrow(self, fact: str, path: str, own: Container[str]) -> str:
         files = self._files

@@ -67,11 +67,14 @@ def test_a_header_that_configure_hard_links(either_project):
         assert project.built() == value
 
 
-def test_the_clock_is_never_stale(project):
-    project.program(prints("__TIME__", form="%s"))
+@pytest.mark.parametrize("flag", ["-Werror", "-w"])
+def test_the_clock_is_never_stale_and_can_be_fixed(project, flag):
+    project.program(prints("__TIME__", form="%s"), f"target_compile_options(app PRIVATE {flag})")
     first = project.built()
     time.sleep(1)
     assert project.built() != first
+    assert project.built("--env", "SOURCE_DATE_EPOCH=3723") == "01:02:03"
+    assert project.submit("--env", "SOURCE_DATE_EPOCH=3723").steps("compile").current == 1
 
 
 def test_an_incbin_file(project):
