@@ -96,7 +96,7 @@ class Prober:
     def _libraries(self, argv: Sequence[str]) -> list[str]:
         """Where the loader looks for the compiler's. The C library is left out: workers may have another."""
         tried = re.findall(
-            r"\ttrying file=(.*)$", self._run(["env", "LD_DEBUG=libs", *argv]).output, re.MULTILINE
+            r"\t *trying file=(.*)$", self._run(["env", "LD_DEBUG=libs", *argv]).output, re.MULTILINE
         )
         return [path for path in dict.fromkeys(tried) if not _OF_THIS_MACHINE.search(path)]
 

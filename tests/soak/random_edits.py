@@ -25,7 +25,8 @@ from tests.soak.random_project import Project
 
 BUILDS_PER_SEQUENCE = 4
 _CONFIG = '[config.cpu-linux]\ncodegen = { wait = 0 }\nartifacts = ["build/%s/**"]\n'
-_COMMAND = 'command = "cmake -GNinja -Sinner -B../build/inner && ninja -C ../build/inner"\n'
+_CONFIGURE = "cmake -GNinja -Sinner -B../build/inner -DCMAKE_BUILD_TYPE=Release"
+_COMMAND = f'command = "{_CONFIGURE} && ninja -C ../build/inner"\n'
 _OUTER = """\
 cmake_minimum_required(VERSION 3.20)
 project(outer NONE)
@@ -38,7 +39,7 @@ ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner BINARY_DIR inner 
 """
 # What a checkout holds beside the project, which lies in inner/.
 WAYS_IN = {
-    "cmake": {"orch.toml": _CONFIG % "out" + 'source = "inner"\n'},
+    "cmake": {"orch.toml": 'source = "inner"\n' + _CONFIG % "out"},
     "command": {"orch.toml": _CONFIG % "inner/out" + _COMMAND},
     "external": {"orch.toml": _CONFIG % "inner/out", "CMakeLists.txt": _OUTER},
 }

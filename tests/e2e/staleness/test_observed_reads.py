@@ -140,7 +140,8 @@ def test_explain_names_the_observation_that_failed(project):
     for name in ("local", "sized", "listed/b"):
         project.write(name, "x")
     project.submit()
-    assert {cause["text"] for cause in project.orch("explain", "--json").json["causes"]} == {
+    (step,) = project.orch("explain", "build/o", "--json").json["steps"]
+    assert set(step["causes"]) == {
         "`local` is new",
         "the size or kind of `sized` changed",
         "the names in `listed/` changed",
