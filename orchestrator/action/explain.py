@@ -69,7 +69,7 @@ def _of_read(fact: str, name: str, verb: str) -> str:
         case Fact.NAMES, "changed":
             return f"the names in `{name}/` changed"
         case Fact.SIZE, "changed":
-            return f"the size or kind of `{name}` changed"
+            return f"the size, time or kind of `{name}` changed"
     return f"`{name}` {verb}"
 
 

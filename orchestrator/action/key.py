@@ -69,7 +69,7 @@ class Command:
     files: Sequence[tuple[str, str]] = ()  # declared or named, with their content
     settings: Mapping[str, str] = field(default_factory=dict)  # anything else, by what to say if it differs
 
-    def on(self, hardware: str) -> "Command":
+    def with_hardware(self, hardware: str) -> "Command":
         return replace(self, settings={**self.settings, _OTHER_HARDWARE: hardware})
 
     @cached_property

@@ -75,7 +75,7 @@ class Action:
     environment: Environment | None = None
     mounted: Mapping[str, Path] = field(default_factory=dict)
     tree: Path | None = None  # It sees this in place of the workspace, and its writes stay in its layer.
-    stock: bool = False  # It sees the system without what its owner has added.
+    system_only: bool = False  # It sees the system without what its owner has added.
 
     # For a compile that Orch understands.
     source: str = ""
@@ -157,7 +157,7 @@ class Result:
     cache_hit: bool = False  # in sccache
     bare: bool = False  # not made under sccache
     linked: tuple[str, ...] = ()  # before its POST_BUILD commands: the link's key, then its files' contents
-    spared: float = 0.0  # the seconds of that link, if the action cache had it
+    saved_seconds: float = 0.0  # the seconds of that link, if the action cache had it
     seconds: float = 0.0  # in its slot: not while it was staged, or waited for a nested build
     waited: float = 0.0  # for nested builds
     peak: int = 0  # of memory

@@ -18,7 +18,7 @@ class Fact(StrEnum):
     """What a command may have learned of a path."""
 
     KIND = "kind"  # whether it is there, and is a file, a program, a folder or a symlink to some target
-    SIZE = "size"  # that, and its size
+    SIZE = "size"  # that, its size and, for a file of the checkout, its mtime
     CONTENT = "content"  # that, and its bytes
     NAMES = "names"  # in a folder
     TREE = "tree"  # all below a folder of the checkout, which the command renamed

@@ -23,6 +23,9 @@ _ASKS_IF_DIRTY = re.compile(
     r" describe\b| (diff|diff-index|diff-files|update-index)(?=.* --(quiet|refresh)\b)( -[\w=-]+| HEAD)*$"
 )
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
+_CMAKE_MODULE = re.compile(r"/share/cmake[^/]*/Modules/")
+_ASKS_SIZE_OR_TIME = re.compile(rb"IS_NEWER_THAN|(?i:file)\s*\(\s*(?:SIZE|TIMESTAMP)\b")
+_LARGEST_SCRIPT = 1 << 22
 _INTERPRETER = re.compile(rb"#!\s*(/\S+)")
 
 
@@ -30,6 +33,7 @@ class Program(Enum):
     """Those whose `stat` means something else than "how large is it?"."""
 
     COMPILER = auto()  # Its search for headers follows from the text, and is worked out from that.
+    CMAKE = auto()  # It asks "is it a folder?" of every source that it globs or installs.
     MAKE = auto()  # It compares times.
     GIT = auto()  # It asks whether the file was edited.
     GIT_IF_DIRTY = auto()  # It asks whether any file was, as `git describe --dirty` does.
@@ -39,6 +43,8 @@ def classifier(compilers: Collection[str] = ()) -> Classify:
     def classify(path: str, arguments: Sequence[str]) -> Program | None:
         if (name := os.path.basename(path)) == "git":
             return Program.GIT_IF_DIRTY if _ASKS_IF_DIRTY.search(" ".join(arguments)) else Program.GIT
+        if name == "cmake" and "-E" not in arguments[:2]:
+            return Program.CMAKE
         return Program.MAKE if name in ("make", "gmake") else Program.COMPILER if path in compilers else None
 
     return classify
@@ -54,7 +60,7 @@ def of_trace(
     found: dict[Fact, set[str]] = {fact: set() for fact in Fact}
     covered = set(map(os.path.basename, depfile))
     for program, accesses in trace.by_class.items():
-        for fact, paths in _facts(program, accesses):
+        for fact, paths in _facts(program, accesses, files):
             if program is Program.COMPILER:
                 paths = {path for path in paths if os.path.basename(path) not in covered}
             elif program is Program.GIT_IF_DIRTY and is_dirty_known:
@@ -74,24 +80,45 @@ def of_trace(
     }
 
 
-def _facts(program: object, accesses: Accesses) -> Iterator[tuple[Fact, set[str]]]:
+def _facts(program: object, accesses: Accesses, files: Files) -> Iterator[tuple[Fact, set[str]]]:
     yield Fact.KIND, accesses.missed | accesses.found
     yield Fact.CONTENT, accesses.read
     yield Fact.NAMES, accesses.listed
     yield Fact.TREE, accesses.moved
-    yield Fact.CONTENT if program in (Program.GIT, Program.GIT_IF_DIRTY) else Fact.SIZE, accesses.sized
+    if program in (Program.GIT, Program.GIT_IF_DIRTY):
+        yield Fact.CONTENT, accesses.sized
+    elif program is Program.CMAKE and not any(_asks_size_or_time(files, path) for path in accesses.read):
+        yield Fact.KIND, accesses.sized
+    else:
+        yield Fact.SIZE, accesses.sized
     if program is Program.MAKE:
         yield Fact.ORDER, accesses.sized
 
 
+def _asks_size_or_time(files: Files, script: str) -> bool:
+    """CMake's language has three ways to. Its own modules use them only on files that they have made."""
+    if _CMAKE_MODULE.search(script):
+        return False
+    text = _start_of(files, script, _LARGEST_SCRIPT)
+    return b"\0" not in text[:256] and bool(_ASKS_SIZE_OR_TIME.search(text))
+
+
 def _interpreter(files: Files, program: str) -> str:
     """The kernel opens a script's interpreter, so no trace shows that."""
-    try:
-        with open(files.on_disk(files.resolve(program)), "rb") as file:
-            found = _INTERPRETER.match(file.read(256))
-    except (OSError, ValueError):
-        return ""
+    found = _INTERPRETER.match(_start_of(files, program, 256))
     return os.fsdecode(found[1]) if found else ""
+
+
+def _start_of(files: Files, path: str, size: int) -> bytes:
+    """Empty unless it is a regular file: a pipe or a device could block."""
+    try:
+        place = files.on_disk(files.resolve(path))
+        if f"{path}/".startswith(_PASSING) or not os.path.isfile(place):
+            return b""
+        with open(place, "rb") as file:
+            return file.read(size)
+    except (OSError, ValueError):
+        return b""
 
 
 def parsed(reads: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -20,7 +20,7 @@ _AT_THE_TOP = ("setup.py", "setup.cfg", "pyproject.toml")
 _READ_IF_NAMED = (".py", ".sh", ".bash", ".pl", ".py.in", ".sh.in", ".cmake.in")
 _MOST_SCRIPTS = 20_000
 _SETTLED_NS = 2_000_000_000  # A file this fresh could change again and keep its times.
-_FORMAT = "orch mentions 1"
+_FORMAT = "orch mentions 2"
 _ALL_IMPORTS = 16  # deep
 # A name that ends in `_` is a prefix, as in `name.startswith("USE_")` or `$ENV{${prefix}_ROOT}`.
 _IN_CMAKE = re.compile(rb"\$?ENV\{(\w+)|\$([A-Z]\w+)")
@@ -31,6 +31,7 @@ _HINTS = ("ROOT", "DIR", "ROOT_DIR")  # CMake itself reads these for each packag
 _SCRIPT = re.compile(
     rb"(?<![\w$-])(?:\w[\w-]{0,60}/){0,2}\w[\w.-]{0,100}\.(?:py|sh|bash|pl|cmake)(?:\.in)?\b"
 )
+_WORD = re.compile(rb"(?<![\w.$-])(\w[\w-]{0,100})(?![\w./-])")  # It may name a script that has no suffix.
 _MODULE = re.compile(rb"""(?<![\w-])-m["', \t\n]+([\w.]+)|build-backend\s*=\s*["']([\w.]+)""")
 _IMPORT = re.compile(
     rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([\w\s,]*|[\w., \t]+)", re.MULTILINE
@@ -41,6 +42,7 @@ class _Script(NamedTuple):
     variables: set[str]
     scripts: set[str]  # the ends of the paths of others that it names
     modules: set[str]  # that it imports or runs
+    is_python: bool = False
 
 
 @dataclass
@@ -65,7 +67,8 @@ def find(
 
     `fetch` puts files under `root` that are not there yet. Also returns new text for `cache`, if it is stale.
     """
-    scripts = sorted(path for path in paths if path.endswith((*_ALWAYS_READ, *_AT_THE_TOP, *_READ_IF_NAMED)))
+    known = (*_ALWAYS_READ, *_AT_THE_TOP, *_READ_IF_NAMED)
+    scripts = sorted(path for path in paths if path.endswith(known) or "." not in path.rpartition("/")[2])
     question = digest_text(_FORMAT, project, *commands, *scripts)
     with suppress(OSError, ValueError, LookupError, TypeError):
         last = json.loads(cache.read_bytes()) if cache else {}
@@ -115,12 +118,11 @@ def _follow(
         named: list[tuple[str, int]] = []
         for path, script, depth in scripts:
             found.variables |= script.variables
-            is_python = path.endswith((".py", ".py.in"))
-            for name in script.scripts if path in tops or not is_python else ():
+            for name in script.scripts if path in tops or not script.is_python else ():
                 named += ((each, 1) for each in _files_named(name, path, by_name))
             for module in script.modules if depth else ():
                 own = _files_of(module, path, project, by_name)
-                named += ((each, depth - is_python) for each in own)
+                named += ((each, depth - script.is_python) for each in own)
                 if path in tops:
                     (own_packages if own else found.imports).add(module.partition(".")[0])
         pending, scripts = {path: depth for path, depth in sorted(named) if depth > seen.get(path, -1)}, []
@@ -131,6 +133,10 @@ def _follow(
 
 def _read(path: str, text: bytes) -> _Script:
     name = path.removesuffix(".in")
+    if "." not in posixpath.basename(path) and not path.endswith(_ALWAYS_READ):
+        if not text.startswith(b"#!"):
+            return _Script(set(), set(), set())
+        name += ".py" if b"python" in text.partition(b"\n")[0] else ".sh"
     modules = _words(_MODULE, text)
     if name.endswith((".txt", ".cmake")):
         packages = _words(_PACKAGE, text)
@@ -144,7 +150,7 @@ def _read(path: str, text: bytes) -> _Script:
             modules.update([os.fsdecode(package)] if package else [])
     else:
         variables = _words(_IN_SHELL, text)
-    return _Script(variables, _words(_SCRIPT, text), modules)
+    return _Script(variables, _words(_SCRIPT, text) | _words(_WORD, text), modules, name.endswith(".py"))
 
 
 def _words(pattern: re.Pattern[bytes], text: bytes) -> set[str]:

@@ -24,7 +24,7 @@ from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageErr
 from orchestrator.executors.executor import Executor, PlacingExecutor
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.executors.remote import RemoteExecutor
-from orchestrator.observe.accounts import Line
+from orchestrator.observe.accounts import StepReport
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.recorder import Recorder
@@ -187,7 +187,7 @@ class Builds:
         """Set by the build's next event. None if it has ended."""
         return self._active[id].recorder.news() if id in self._active else None
 
-    def accounts(self, id: str) -> list[Line]:
+    def accounts(self, id: str) -> list[StepReport]:
         recorder = self._recorder(id)
         return list(recorder.accounts.values()) if recorder else self.history.accounts(id)
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from orchestrator.action.key import Key
 from orchestrator.action.reads import split
 from orchestrator.ninja.model import Step
-from orchestrator.observe.accounts import Line
+from orchestrator.observe.accounts import StepReport
 from orchestrator.rules.manifest import Manifest
 from orchestrator.rules.plan import Plan
 from orchestrator.sandbox.files import Files
@@ -26,10 +26,10 @@ class CleanSteps:
         self.manifest = manifest
         self.closure = closure
         self.precompiled: dict[str, str] = {}  # the keys of precompiled headers, by path
-        self.texts: set[str] = set()  # the files that any plan was made from, such as response files
+        self.plan_inputs: set[str] = set()  # the files that any plan was made from, such as response files
         self.toolchains: dict[str, str] = {}
         self.architectures: dict[int, tuple[str, ...]] = {}
-        self.lines: dict[str, Line] = {}  # of the steps that have been clean, by name
+        self.lines: dict[str, StepReport] = {}  # of the steps that have been clean, by name
         self.wanted = {step.index for step in closure}
         self.pure: set[int] = set()
         self._index = index
@@ -42,7 +42,7 @@ class CleanSteps:
     def dirty(self) -> set[int]:
         """The wanted steps that need a check."""
         changed = self._watchlist.news()
-        if changed is None or not self.texts.isdisjoint(changed):
+        if changed is None or not self.plan_inputs.isdisjoint(changed):
             self.mark_all_dirty()
         elif changed:
             self.touch(changed)
@@ -66,7 +66,7 @@ class CleanSteps:
         self._dirty |= self._watchlist.watchers(places)
 
     def settle(
-        self, files: Files, view: FileView, plan: Plan, key: Key, line: Line, written: Sequence[str]
+        self, files: Files, view: FileView, plan: Plan, key: Key, line: StepReport, written: Sequence[str]
     ) -> None:
         """The step is current now, and stays clean until a path that it depends on changes."""
         step = plan.step.index
@@ -80,7 +80,7 @@ class CleanSteps:
         watched.discard("")
         self.dirty().discard(step)
         self._watchlist.add(step, watched, key.observed.names)
-        self.lines[plan.name] = Line(line.step, line.stage, line.output, line.cuda, "current")
+        self.lines[plan.name] = StepReport(line.step, line.stage, line.output, line.cuda, "current")
         (self.pure.add if plan.pure else self.pure.discard)(step)
 
     @cached_property

@@ -8,7 +8,7 @@ from orchestrator.action.key import Command, Key
 from orchestrator.action.model import Volatile
 from orchestrator.engine.step_keys import StepKeys
 from orchestrator.engine.up_to_date import UpToDateCheck
-from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, SCCACHE, Line
+from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, SCCACHE, StepReport
 from orchestrator.observe.recorder import Recorder
 from orchestrator.rules.plan import Plan
 from orchestrator.store.actions import ActionCache, Run
@@ -72,7 +72,7 @@ class Explainer:
         if outcome == SCCACHE:
             line.saved = max(0.0, self._last_seconds.get(plan.name, 0) - seconds)
 
-    def spared_the_link(self, plan: Plan, seconds: float) -> None:
+    def link_was_cached(self, plan: Plan, seconds: float) -> None:
         line = self._line(plan)
         line.saved = seconds
         line.causes = [*line.causes, "only its POST_BUILD commands ran: the link came from the action cache"]
@@ -87,10 +87,10 @@ class Explainer:
             self._recorder.untraced[plan.label] = why
         line.causes = line.roots = [f"never cacheable: {why}"]
 
-    def _line(self, plan: Plan) -> Line:
+    def _line(self, plan: Plan) -> StepReport:
         if plan.name not in self._lines:
             output = self._root.files.relative(plan.outputs[0])
-            self._lines[plan.name] = Line(plan.label, plan.stage, output, plan.is_cuda)
+            self._lines[plan.name] = StepReport(plan.label, plan.stage, output, plan.is_cuda)
         return self._lines[plan.name]
 
     async def _compare(self, plan: Plan, command: Command) -> tuple[list[Difference], Run | None]:

@@ -11,7 +11,7 @@ from orchestrator.action.key import Command, Key
 from orchestrator.action.model import Mode, Volatile
 from orchestrator.action.observations import Observed
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.single import Task, count_current, run_single
+from orchestrator.engine.single import SingleAttempt, count_current, run_single
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.schedule.protocol import Need
 from orchestrator.store.read_sets import ReadSet
@@ -29,7 +29,7 @@ class LastRun:
         """Steps that start from a fresh tree undo one another, so they share one record."""
         self._engine = engine
         self._stage, self._label = stage, label
-        self._command = command.on(engine.root.sandbox.hardware)
+        self._command = command.with_hardware(engine.root.sandbox.hardware)
         self._view = view
         self._database = engine.root.workspace.database
         self._name = f"{stage} {label}"
@@ -59,7 +59,7 @@ class LastRun:
         key = await self._key(reads)
         if key.digest != self.key:
             last, now = engine.caches.actions.run(self.key), key.as_run(engine.recorder.mask)
-            found = differences(last, now, self._name_of) if last else []
+            found = differences(last, now, engine.root.label) if last else []
             return [each.text for each in found] or ["something that it read has changed"]
         if engine.root.workspace.blobs.find_missing(_STORED_FILE.findall(repr(self.value))):
             return ["its files have left the store"]
@@ -67,14 +67,17 @@ class LastRun:
         return []
 
     async def run(
-        self, causes: list[str], make: Callable[[Task], Awaitable[Any]], need: Need = Need.COORDINATOR
+        self,
+        causes: list[str],
+        make: Callable[[SingleAttempt], Awaitable[Any]],
+        need: Need = Need.COORDINATOR,
     ) -> None:
         """`make` runs the actions, and returns the value."""
         mode = as_mode(self._fact["mode"]) if self._fact else Mode()
         if self._fact and self._fact["command"] != self._command.digest:
             mode = replace(mode, untraced=None)
 
-        async def attempt(task: Task) -> None:
+        async def attempt(task: SingleAttempt) -> None:
             await self._save(task, await make(task))
 
         await run_single(self._engine, self._stage, self._label, causes, attempt, mode, need)
@@ -87,9 +90,9 @@ class LastRun:
     def update(self, value: Any) -> None:
         self._put({**self._fact, "value": value})
 
-    async def _save(self, task: Task, value: Any) -> None:
+    async def _save(self, task: SingleAttempt, value: Any) -> None:
         recorder, actions = self._engine.recorder, self._engine.caches.actions
-        reads = await in_thread(lambda: ReadSet.of(self._view.narrow(task.reads)))
+        reads = await in_thread(lambda: ReadSet.of(self._view.relevant(task.reads)))
         key = await self._key(reads)
         volatile = next((result.volatile for result in task.results if result.volatile), None)
         if volatile and volatile.is_untraced:
@@ -120,17 +123,14 @@ class LastRun:
         """Nothing else runs in the workspace meanwhile."""
         return Key(self._command, reads, Observed(await in_thread(self._view.observe, reads.groups)))
 
-    def _name_of(self, path: str) -> str:
-        return self._engine.root.files.relative(path).removeprefix("src/") or path
 
-
-async def once(
+async def run_if_stale(
     engine: Engine,
     stage: str,
     label: str,
     command: Command,
     view: FileView,
-    make: Callable[[Task], Awaitable[Any]],
+    make: Callable[[SingleAttempt], Awaitable[Any]],
     need: Need = Need.COORDINATOR,
 ) -> Any:
     """`make`'s value, as JSON gives it back. It runs unless its last result still holds."""

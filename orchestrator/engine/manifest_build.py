@@ -33,8 +33,10 @@ class ManifestBuild:
         self.clean_steps = clean_steps
         self._children = children
         manifest = self.manifest = clean_steps.manifest
-        toolchains, lasting = Toolchains(root, caches.toolchains), caches.plans.setdefault(manifest, {})
-        self.planner = Planner(root, manifest, toolchains, engine.fleet.workers, clean_steps.texts, lasting)
+        toolchains, shared_plans = Toolchains(root, caches.toolchains), caches.plans.setdefault(manifest, {})
+        self.planner = Planner(
+            root, manifest, toolchains, engine.fleet.workers, clean_steps.plan_inputs, shared_plans
+        )
         self.rewind = Rewind(root, manifest)
         self.keys = StepKeys(root, self.rewind, clean_steps.precompiled)
         self.up_to_date = UpToDateCheck(root, caches.actions, recorder, manifest, self.keys, self.rewind)

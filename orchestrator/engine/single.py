@@ -12,7 +12,7 @@ from orchestrator.engine.children import Children
 from orchestrator.engine.engine import Engine
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors.executor import RunOptions
-from orchestrator.observe.accounts import MOST_CAUSES, Line
+from orchestrator.observe.accounts import MOST_CAUSES, StepReport
 from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox import overlay, symptoms
 from orchestrator.sandbox.threads import in_thread
@@ -45,7 +45,7 @@ class AttemptDroppedError(Exception):
 
 
 @dataclass
-class Task:
+class SingleAttempt:
     """One attempt of such a step. It may run several actions, which share its layer."""
 
     engine: Engine
@@ -95,7 +95,7 @@ async def run_single(
     stage: str,
     label: str,
     causes: Sequence[str],
-    run: Callable[[Task], Awaitable[None]],
+    run: Callable[[SingleAttempt], Awaitable[None]],
     mode: Mode,
     need: Need = Need.COORDINATOR,
 ) -> None:
@@ -119,7 +119,7 @@ class _SingleStep:
     engine: Engine
     subject: Attempt
     causes: Sequence[str]
-    run: Callable[[Task], Awaitable[None]]
+    run: Callable[[SingleAttempt], Awaitable[None]]
     mode: Mode
     need: Need
     error: OrchError = field(default_factory=lambda: ClusterError("the step was lost", "Submit again."))
@@ -143,7 +143,7 @@ class _SingleStep:
         try:
             with recorder.activity(f"{attempt.stage} {attempt.step}") as activity:
                 await self.run(
-                    task := Task(self.engine, start.attempt, worker, layer, self.mode, activity.hear)
+                    task := SingleAttempt(self.engine, start.attempt, worker, layer, self.mode, activity.hear)
                 )
         except AttemptDroppedError as dropped:
             return self._drop(attempt, dropped.result)
@@ -167,7 +167,7 @@ class _SingleStep:
         self.error = ClusterError(self.refusal)
         return Lost() if fault else Refused()
 
-    def _end(self, attempt: Attempt, task: Task) -> Outcome:
+    def _end(self, attempt: Attempt, task: SingleAttempt) -> Outcome:
         recorder, output = self.engine.recorder, "".join(result.output for result in task.reported)
         if attempt.stage != "verify":  # That runs outside the workspace, so its paths stay.
             output = self.engine.root.for_user(output)
@@ -185,7 +185,7 @@ class _SingleStep:
             return Failed()
         recorder.finished(attempt)
         name, causes = _name(attempt.stage, attempt.step), self.causes
-        recorder.accounts[name] = Line(
+        recorder.accounts[name] = StepReport(
             attempt.step,
             attempt.stage,
             outcome=attempt.outcome,

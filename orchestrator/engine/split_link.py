@@ -42,7 +42,7 @@ async def _post_build(build: ManifestBuild, plan: Plan, linked: Result, options:
         volatile=linked.volatile or result.volatile,
         changed_meanwhile=meanwhile | result.changed_meanwhile,
         linked=linked.linked,
-        spared=linked.spared,
+        saved_seconds=linked.saved_seconds,
         seconds=linked.seconds + result.seconds,
         peak=max(linked.peak, result.peak),
     )
@@ -62,7 +62,7 @@ async def _cached(build: ManifestBuild, link: Plan, hidden: Collection[str]) -> 
                 changed=Changed(returned=outputs),
                 ended_at=build.engine.root.workspace.index.position,
                 linked=_linked(hit.key.digest, outputs),
-                spared=hit.result.seconds,
+                saved_seconds=hit.result.seconds,
             )
     return None
 

@@ -41,7 +41,9 @@ class StepKeys:
             (path, self._precompiled.get(path) or self._content(path)) for path in (*plan.inputs, *plan.named)
         ]
         if not plan.pure:
-            return Command(words, self._all_variables, plan.toolchain, files).on(self._root.sandbox.hardware)
+            return Command(words, self._all_variables, plan.toolchain, files).with_hardware(
+                self._root.sandbox.hardware
+            )
         variables = self._wrapper_variables if plan.uncacheable else self._compiler_variables
         return Command(words, variables, plan.toolchain, files)
 
@@ -59,8 +61,8 @@ class StepKeys:
         own = {*changed.written, *changed.deleted, *changed.returned}
         if plan.pure:  # Its command's digest has those.
             own.update(self._files.places(plan.inputs), map(self._root.place_of, plan.outputs))
-        narrowed = self.view(plan).narrow(chain(traced, earlier), own)
-        return ReadSet([*compiled.groups, *ReadSet.of(narrowed).groups])
+        relevant = self.view(plan).relevant(chain(traced, earlier), own)
+        return ReadSet([*compiled.groups, *ReadSet.of(relevant).groups])
 
     async def prepare(self, plan: Plan, reads: ReadSet) -> None:
         """Does the slow part of `key` ahead, for reads that may be new. Other work goes on meanwhile."""

@@ -248,7 +248,9 @@ class Steps:
             doubt = ""
         self._modes[step] = result.mode
         usual = self._explainer.usual_seconds(plan) if result.cache_hit else 0
-        self._up_to_date.remember(plan, result, key, max(attempt.seconds + result.spared, usual), not doubt)
+        self._up_to_date.remember(
+            plan, result, key, max(attempt.seconds + result.saved_seconds, usual), not doubt
+        )
         self._account_for(plan, attempt.seconds, result)
         if doubt:
             return self._drop(attempt, doubt, waits)
@@ -262,8 +264,8 @@ class Steps:
 
     def _account_for(self, plan: Plan, seconds: float, result: Result) -> None:
         self._explainer.spent(plan, seconds, SCCACHE if result.cache_hit else "ran")
-        if result.spared:
-            self._explainer.spared_the_link(plan, result.spared)
+        if result.saved_seconds:
+            self._explainer.link_was_cached(plan, result.saved_seconds)
         elif not result.cache_hit:
             self._costing.ran(plan, seconds, result.peak)
         if result.volatile:

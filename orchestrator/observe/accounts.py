@@ -19,7 +19,7 @@ _FORMAT = 1
 
 
 @dataclass(slots=True)
-class Line:
+class StepReport:
     step: str
     stage: str
     output: str = ""
@@ -32,11 +32,11 @@ class Line:
     read_set: str = ""  # unless it was current
 
 
-as_row = attrgetter(*Line.__slots__)
+as_row = attrgetter(*StepReport.__slots__)
 _as_short_row = attrgetter("step", "stage", "output", "cuda", "outcome")
 
 
-def encode(lines: Iterable[Line]) -> bytes:
+def encode(lines: Iterable[StepReport]) -> bytes:
     """Most steps of a rebuild were current, and their rows leave out the defaults."""
     rows = [
         as_row(line) if line.causes or line.outcome != "current" else _as_short_row(line) for line in lines
@@ -44,11 +44,11 @@ def encode(lines: Iterable[Line]) -> bytes:
     return zlib.compress(json.dumps({"format": _FORMAT, "lines": rows}, check_circular=False).encode(), 1)
 
 
-def decode(data: bytes | None) -> list[Line]:
-    return [Line(*row) for row in json.loads(zlib.decompress(data))["lines"]] if data else []
+def decode(data: bytes | None) -> list[StepReport]:
+    return [StepReport(*row) for row in json.loads(zlib.decompress(data))["lines"]] if data else []
 
 
-def cache_use(lines: Collection[Line]) -> CacheUse:
+def cache_use(lines: Collection[StepReport]) -> CacheUse:
     """A link that saved time although it ran is a hit that went on to its POST_BUILD commands."""
     counts = Counter(
         (line.stage, ACTION_CACHE if line.stage == "link" and line.saved else line.outcome) for line in lines
@@ -63,15 +63,16 @@ def cache_use(lines: Collection[Line]) -> CacheUse:
     )
 
 
-def explain(lines: Collection[Line], file: str) -> Explanation:
+def explain(lines: Collection[StepReport], file: str) -> Explanation:
     lines = [line for line in lines if line.outcome]
     if not file:
         return Explanation(_grouped([(line, line.roots) for line in lines if line.roots], lines))
     own = [line for line in lines if _is_tail(file, line.step) or _is_tail(file, line.output)]
+    folder = f"{file.rpartition('/')[0] or '.'}/"  # A listing's cause names no file.
     about = {
         root
         for root in {root for line in lines for root in (*line.causes, *line.roots)}
-        if any(_is_tail(file, name) for name in root.split("`")[1::2])
+        if any(_is_tail(file, name) or name == folder for name in root.split("`")[1::2])
     }
     blamed = [(line, about.intersection((*line.causes, *line.roots))) for line in lines]
     return Explanation(
@@ -87,13 +88,15 @@ def _is_tail(file: str, path: str) -> bool:
     return f"/{path}".endswith(f"/{file.lstrip('/')}")
 
 
-def _grouped(blamed: Sequence[tuple[Line, Collection[str]]], lines: Collection[Line]) -> tuple[Cause, ...]:
+def _grouped(
+    blamed: Sequence[tuple[StepReport, Collection[str]]], lines: Collection[StepReport]
+) -> tuple[Cause, ...]:
     """A step with several roots goes to the one that is behind most of the build's time."""
     weights: dict[str, float] = defaultdict(float)
     for line, roots in blamed:
         for root in roots:
             weights[root] += line.seconds
-    groups: dict[str, list[Line]] = defaultdict(list)
+    groups: dict[str, list[StepReport]] = defaultdict(list)
     for line, roots in blamed:
         groups[max(sorted(roots), key=weights.__getitem__)].append(line)
     totals = _compiles(lines)
@@ -101,11 +104,11 @@ def _grouped(blamed: Sequence[tuple[Line, Collection[str]]], lines: Collection[L
     return tuple(heapq.nlargest(_MOST_LISTED, causes, key=lambda cause: cause.seconds))
 
 
-def _compiles(lines: Iterable[Line]) -> Counter[bool]:
+def _compiles(lines: Iterable[StepReport]) -> Counter[bool]:
     return Counter(line.cuda for line in lines if line.stage == "compile")
 
 
-def _cause(text: str, group: Sequence[Line], totals: Counter[bool]) -> Cause:
+def _cause(text: str, group: Sequence[StepReport], totals: Counter[bool]) -> Cause:
     own = _compiles(group)
     all_of = "compiles" if own == totals else "CUDA" if own == Counter({True: totals[True]}) else ""
     return Cause(

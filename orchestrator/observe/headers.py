@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from orchestrator.observe.accounts import Line
+from orchestrator.observe.accounts import StepReport
 from orchestrator.wire.caches import Header
 
 _LISTED = 50
@@ -17,7 +17,7 @@ _IN_WORKSPACE = re.compile(
 )
 
 
-def costliest(lines: Iterable[Line], reads: Callable[[str], Iterable[str]]) -> list[Header]:
+def costliest(lines: Iterable[StepReport], reads: Callable[[str], Iterable[str]]) -> list[Header]:
     """Of the project's own. A hit counts with the time that it saved."""
     seconds: dict[str, float] = defaultdict(float)
     readers: Counter[str] = Counter()

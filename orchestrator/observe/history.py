@@ -10,7 +10,7 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from orchestrator.observe import accounts
-from orchestrator.observe.accounts import Line
+from orchestrator.observe.accounts import StepReport
 from orchestrator.store.database import open_database, reading
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.messages import Artifact, Build, BuildRequest, Event
@@ -42,7 +42,7 @@ class Settled(NamedTuple):
     stage: str
     step: str
     outcome: str
-    line: Line | None
+    line: StepReport | None
 
 
 class History:
@@ -87,7 +87,7 @@ class History:
             yield build, request
 
     def add(
-        self, build: str, events: Sequence[Event], settled: Iterable[Settled], lines: Iterable[Line]
+        self, build: str, events: Sequence[Event], settled: Iterable[Settled], lines: Iterable[StepReport]
     ) -> None:
         """All or none. If the last event ends the build, `lines` are kept as its accounts."""
         if events and events[-1].ended:
@@ -110,7 +110,7 @@ class History:
     def settled(self, build: str) -> Iterator[Settled]:
         query = "SELECT stage, step, outcome, line FROM outcomes WHERE build = ?"
         for stage, step, outcome, line in self._database.execute(query, (build,)):
-            yield Settled(stage, step, outcome, Line(*row) if (row := json.loads(line)) else None)
+            yield Settled(stage, step, outcome, StepReport(*row) if (row := json.loads(line)) else None)
 
     def matching(self, start: str) -> list[Build]:
         """At most two builds whose id starts so."""
@@ -151,7 +151,7 @@ class History:
             decode(artifact, Artifact) for artifact in orch_pb2.ArtifactList.FromString(data or b"").artifacts
         ]
 
-    def accounts(self, build: str) -> list[Line]:
+    def accounts(self, build: str) -> list[StepReport]:
         row = self._database.execute("SELECT lines FROM accounts WHERE build = ?", (build,)).fetchone()
         return accounts.decode(row and row[0])
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from orchestrator.observe.accounts import Line, cache_use
+from orchestrator.observe.accounts import StepReport, cache_use
 from orchestrator.observe.activity import Activity
 from orchestrator.observe.batch_timer import BatchTimer
 from orchestrator.observe.event_log import log_event
@@ -65,7 +65,7 @@ class Recorder:
         self._flaky: dict[str, int] = {}
         self._local_compiles: set[str] = set()
         self._has_progressed = False
-        self.accounts: dict[str, Line] = {}  # by the step's name
+        self.accounts: dict[str, StepReport] = {}  # by the step's name
         self.audit = build.audit
         self.manifest = ""
         self.verification: Verification | None = None
@@ -190,7 +190,7 @@ class Recorder:
         if outcome != "current":
             self._settled.append(Settled(stage, step, outcome, self.accounts.get(step)))
 
-    def count_current(self, lines: Mapping[str, Line]) -> None:
+    def count_current(self, lines: Mapping[str, StepReport]) -> None:
         """For steps that needed no check. Their lines are shared with other builds."""
         self._outcomes = {(line.stage, name): "current" for name, line in lines.items()} | self._outcomes
         self.accounts.update({**lines, **self.accounts})

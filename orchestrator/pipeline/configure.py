@@ -13,7 +13,7 @@ from orchestrator.action.key import Command, Variables
 from orchestrator.action.model import Action, Result
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.last_run import LastRun
-from orchestrator.engine.single import Task
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.executors.executor import RunOptions
 from orchestrator.pipeline.downloads import Downloads
@@ -82,7 +82,10 @@ class Configure:
             self._last.update(included)
 
     async def _configure(
-        self, causes: list[str], run: Callable[[Task], Awaitable[None]], digest_of: Callable[[str], str]
+        self,
+        causes: list[str],
+        run: Callable[[SingleAttempt], Awaitable[None]],
+        digest_of: Callable[[str], str],
     ) -> Manifest:
         self._last.forget()
         await self._last.run(causes, run)
@@ -92,7 +95,7 @@ class Configure:
         self._workspace.save()
         return manifest
 
-    async def _run_cmake(self, task: Task) -> None:
+    async def _run_cmake(self, task: SingleAttempt) -> None:
         task.downloads, task.folder = True, self._root.build_folder
         fetched = ScriptDownloads(self._root, self._caches.actions)
         result = await self._run_afresh(task, fetched)
@@ -101,7 +104,7 @@ class Configure:
         remedy = _MAY_BE_LEFT_OUT if _NOT_FOUND.search(" ".join(result.output.split())) else ""
         task.check(result, shlex.join(self._argv), _FAILED, remedy)
 
-    async def _run_afresh(self, task: Task, fetched: ScriptDownloads) -> Result:
+    async def _run_afresh(self, task: SingleAttempt, fetched: ScriptDownloads) -> Result:
         def prepare() -> FreshTree:
             fresh_tree = FreshTree(self._workspace)
             self._check_out_git(True)
@@ -120,7 +123,7 @@ class Configure:
             await in_thread(self._workspace.save)
         return result
 
-    async def _run_again(self, command: str, task: Task) -> None:
+    async def _run_again(self, command: str, task: SingleAttempt) -> None:
         task.folder = self._root.build_folder
         task.reads.update(self._last.reads or ())  # CMake's cache spares it many of them.
         action = Action(argv=("/bin/sh", "-c", command), folder=task.folder)

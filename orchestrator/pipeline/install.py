@@ -8,8 +8,8 @@ from pathlib import Path
 from orchestrator.action.key import Command, Variables
 from orchestrator.action.model import Action, Writes
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.last_run import once
-from orchestrator.engine.single import Task
+from orchestrator.engine.last_run import run_if_stale
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.package import links
 from orchestrator.pipeline.build_view import BuildView
@@ -25,7 +25,7 @@ async def run(engine: Engine) -> Entries:
     root = engine.root
     argv = (root.environment.cmake, "--install", root.build_folder)
 
-    async def install(task: Task) -> Entries:
+    async def install(task: SingleAttempt) -> Entries:
         (task.scratch / "installed").mkdir(parents=True, exist_ok=True)
         variables = {"DESTDIR": f"{task.scratch_seen_at}/installed"}
         task.check(
@@ -39,7 +39,7 @@ async def run(engine: Engine) -> Entries:
         return await in_thread(_stored, root.workspace.blobs, task.scratch / "installed")
 
     command = Command(argv, Variables.of(root.environment))
-    staged = as_entries(await once(engine, "package", "install", command, FileView(root), install))
+    staged = as_entries(await run_if_stale(engine, "package", "install", command, FileView(root), install))
     stated = cache_entries(root, root.build_folder).get("CMAKE_INSTALL_PREFIX", "")
     prefix = posixpath.normpath(f"/{stated.strip('/')}").rstrip("/")
     names = {

@@ -17,7 +17,7 @@ from orchestrator.engine import graphs, preview, unscheduled
 from orchestrator.engine.children import Children
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.last_run import LastRun
-from orchestrator.engine.single import Task
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.shims import programs
@@ -81,7 +81,7 @@ class OwnCommand:
         unscheduled.count_objects(root, recorder, f"the {self._label}", CONFIGURE, self._workspace.configured)
         return self._tell(last.value["folders"])
 
-    async def _attempt(self, task: Task) -> dict[str, Any]:
+    async def _attempt(self, task: SingleAttempt) -> dict[str, Any]:
         workspace, recorder = self._workspace, self._recorder
 
         def prepare() -> FreshTree:
@@ -119,7 +119,7 @@ class OwnCommand:
             "toolchains": recorder.toolchains,
         }
 
-    async def _execute(self, task: Task, options: RunOptions, children: Children) -> None:
+    async def _execute(self, task: SingleAttempt, options: RunOptions, children: Children) -> None:
         root, request = self._root, self._request
         action = Action(argv=(), folder=self._folder, variables=programs.for_own_command(root, self._defines))
 

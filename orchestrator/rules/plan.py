@@ -57,22 +57,22 @@ class Planner:
         manifest: Manifest,
         toolchains: Toolchains,
         workers: Callable[[], Sequence[Worker]],
-        texts: set[str],
-        lasting: dict[int, Plan],
+        plan_inputs: set[str],
+        shared_plans: dict[int, Plan],
     ) -> None:
-        """It adds to `texts` the workspace's files that it reads.
+        """It adds to `plan_inputs` the workspace's files that it reads.
 
-        `lasting` is shared by all builds of the manifest, for compiles that follow from their command alone.
+        All builds of the manifest use `shared_plans`, for compiles that follow from their command alone.
         """
         self._root = root
         self._manifest = manifest
         self._toolchains = toolchains
         self._workers = workers
-        self._texts = texts
-        self._lasting = lasting
+        self._plan_inputs = plan_inputs
+        self._shared_plans = shared_plans
 
     async def plan(self, step: Step, discovered: Discovered | None) -> Plan:
-        if (known := self._lasting.get(step.index)) and (line := known.compile):
+        if (known := self._shared_plans.get(step.index)) and (line := known.compile):
             driver = self._toolchains.program(line.driver, known.folder)
             # Builds share a toolchain's very object only if they have the same variables too.
             if driver in known.argv and known.toolchain is await self._toolchains.of(
@@ -81,7 +81,7 @@ class Planner:
                 return known
         plan = await self._plan(step, discovered)
         if plan.need is Need.COMPILER and not (step.dyndep or _NOT_ALL_IN_THE_TEXT.search(step.command)):
-            self._lasting[step.index] = plan
+            self._shared_plans[step.index] = plan
         return plan
 
     async def _plan(self, step: Step, discovered: Discovered | None) -> Plan:
@@ -282,7 +282,7 @@ class Planner:
 
     def _text(self, path: str) -> str | None:
         files = self._root.files
-        self._texts.add(files.locate(path))
+        self._plan_inputs.add(files.locate(path))
         return os.fsdecode(files.read(path)) if files.digest(path) else None
 
     def label_of(self, step: Step) -> str:
@@ -296,8 +296,7 @@ class Planner:
         )
 
     def label(self, path: str) -> str:
-        """A source as the user names it, and a generated file from the workspace's root."""
-        return self._root.files.relative(posixpath.normpath(path)).removeprefix("src/") or path
+        return self._root.label(path)
 
 
 def _without_launchers(command: str, chain: list[shell.Simple]) -> str:

@@ -64,7 +64,7 @@ class Bubblewrap(Sandbox):
         options += _temporary_folders(workspace, mounts.temporary)
         read_only = {**prefixes(environment), **mounts.shipped}
         grafts = {path: source for path, source in read_only.items() if not within(path, [ROOT])}
-        options += host_view.options(environment.mounts, grafts, self.hidden, mounts.stock)
+        options += host_view.options(environment.mounts, grafts, self.hidden, mounts.system_only)
         for path in sorted(read_only.keys() - grafts.keys()):
             options += ["--ro-bind", str(read_only[path]), path]
         for device in mounts.devices:

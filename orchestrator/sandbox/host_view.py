@@ -20,14 +20,14 @@ def options(
     mounts: Sequence[str],
     shipped: Mapping[str, Path],
     hidden: Sequence[str],
-    stock: bool = False,
+    system_only: bool = False,
 ) -> list[str]:
     """`shipped` folders appear at paths that this machine may lack. Nothing in `hidden` shows, by any way.
 
-    A `stock` system lacks what its owner has added.
+    With `system_only`, it lacks what its owner has added.
     """
     mounted, words = list(SYSTEM), _system_options()
-    veiled = [folder for folder in ADDED if stock and os.path.isdir(folder)]
+    veiled = [folder for folder in ADDED if system_only and os.path.isdir(folder)]
     words += (word for folder in veiled for word in ("--tmpfs", os.path.realpath(folder)))
     for mount in sorted(mounts):
         is_shown = within(mount, mounted[len(SYSTEM) :] if within(mount, veiled) else mounted)

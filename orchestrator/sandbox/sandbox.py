@@ -34,7 +34,7 @@ class Mounts:
     shipped: Mapping[str, Path] = field(default_factory=dict)  # at paths that this machine may lack
     devices: Sequence[Path] = ()
     temporary: Path | None = None  # /tmp lies below it or, with none, in memory.
-    stock: bool = False  # The system lacks what its owner has added.
+    system_only: bool = False  # The system lacks what its owner has added.
 
 
 @dataclass(frozen=True)

@@ -154,6 +154,8 @@ class Faults:
 
 @dataclass(frozen=True)
 class Homebound:
+    """Compiles that must run on the coordinator, for one reason."""
+
     reason: str
     count: int
     examples: tuple[str, ...]
@@ -161,6 +163,8 @@ class Homebound:
 
 @dataclass(frozen=True)
 class Fitness:
+    """Whether a worker can run a toolchain."""
+
     worker: str
     toolchain: str
     problem: str = ""

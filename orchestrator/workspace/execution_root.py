@@ -87,6 +87,11 @@ class ExecutionRoot:
         text = "".join(_SANDBOX_PATHS.sub(path, part) for part in COLOUR.split(text))
         return text.replace(f"{self.workspace.root}/src", self.request.checkout)
 
+    def label(self, path: str) -> str:
+        """A source as the user names it, and a generated file from the workspace's root."""
+        place = self.files.relative(os.path.normpath(path))
+        return "." if place == "src" else place.removeprefix("src/") or path
+
     def place_of(self, path: str) -> str:
         """Where in the workspace a write to `path` lands. A symlink in the last name is not followed."""
         folder, _, name = os.path.normpath(path).rpartition("/")
@@ -116,7 +121,12 @@ class ExecutionRoot:
             replace(environment, variables=variables, mounts=(*mounts, *self.sandbox.tracer.mounts)),
             action.tree or self.workspace.root,
             action.folder,
-            Mounts(None if in_place else layer, shared, temporary=temporary or layer, stock=action.stock),
+            Mounts(
+                None if in_place else layer,
+                shared,
+                temporary=temporary or layer,
+                system_only=action.system_only,
+            ),
         )
 
     def _real(self, found: re.Match[str]) -> Path:

@@ -32,9 +32,9 @@ class FileView:
         self._workspace = root.workspace
         self._index = root.workspace.index
 
-    def narrow(self, reads: Iterable[str], own: Container[str] = ()) -> list[str]:
+    def relevant(self, reads: Iterable[str], own: Container[str] = ()) -> list[str]:
         """Those of a trace's reads that could matter. `own` has the places that the command wrote."""
-        kept = (self._narrow(fact, path, own) for fact, path in parsed(reads) if fact != Fact.APPEND)
+        kept = (self._if_relevant(fact, path, own) for fact, path in parsed(reads) if fact != Fact.APPEND)
         return sorted(set(filter(None, kept)))
 
     async def prepare(self, groups: Sequence[PathGroup]) -> None:
@@ -87,7 +87,7 @@ class FileView:
         if fact == "names":
             return digest_text(*sorted(self.names(place)))
         detail = entry.content if fact == "content" else entry.size if fact == "size" else ""
-        return f"{link}{entry.kind} {detail}{self._permissions(place) if detail != '' else ''}"
+        return f"{link}{entry.kind} {detail}{self._metadata(place, fact) if entry.is_file else ''}"
 
     def watched(self, reads: Iterable[str]) -> set[str]:
         """The subjects of a `Watchlist` whose change could alter one of the values."""
@@ -122,15 +122,17 @@ class FileView:
     def _children(self, folder: str) -> Iterable[str]:
         return self._index.children(folder)
 
-    def _permissions(self, place: str) -> str:
-        """An entry says only whether a file is executable, but a step's own file keeps its whole mode."""
+    def _metadata(self, place: str, fact: str) -> str:
+        """What no entry holds: the time of the user's file, and the whole mode of a step's."""
+        if fact == Fact.SIZE and place in self._workspace.times:
+            return f" {self._workspace.times[place]}"
         with suppress(OSError):
-            if self._index.writer(place) and self._index.entries.get(place) != FOLDER:
+            if fact != Fact.KIND and self._index.writer(place):
                 mode = stat.S_IMODE(os.lstat(f"{self._workspace.root}/{place}").st_mode)
                 return "" if mode in (0o644, 0o755) else f" {mode:o}"
         return ""
 
-    def _narrow(self, fact: str, path: str, own: Container[str]) -> str:
+    def _if_relevant(self, fact: str, path: str, own: Container[str]) -> str:
         if not path.startswith("/"):
             return f"{fact}:{path}"
         place = self._files.locate(path)
@@ -189,17 +191,17 @@ class SharedView(FileView):
     def _children(self, folder: str) -> Iterable[str]:
         return (place for place in self._index.children(folder) if place not in self._index.private)
 
-    def _permissions(self, place: str) -> str:
+    def _metadata(self, place: str, fact: str) -> str:
         return ""
 
-    def _narrow(self, fact: str, path: str, own: Container[str]) -> str:
+    def _if_relevant(self, fact: str, path: str, own: Container[str]) -> str:
         if fact in (Fact.KIND, Fact.SIZE):
             folder, _, name = path.rpartition("/")
             if folder in self._path:
                 return f"{Fact.PROGRAM}:{name}"
             if self._index.entries.get(self._files.locate(path)) == FOLDER:  # Another may not have it yet.
                 return ""
-        return super()._narrow(fact, path, own)
+        return super()._if_relevant(fact, path, own)
 
 
 class UploadView(FileView):
@@ -211,16 +213,16 @@ class UploadView(FileView):
     def _children(self, folder: str) -> Iterable[str]:
         return self._workspace.uploaded_children(folder)
 
-    def _permissions(self, place: str) -> str:
-        return ""
+    def _metadata(self, place: str, fact: str) -> str:
+        return str(self._workspace.times.get(place)) if fact == Fact.SIZE else ""
 
-    def _narrow(self, fact: str, path: str, own: Container[str]) -> str:
+    def _if_relevant(self, fact: str, path: str, own: Container[str]) -> str:
         files = self._files
         is_built = path.startswith("/") and all(
             f"{place}/".startswith("build/")
             for place in (files.relative(os.path.normpath(path)), files.locate(path))
         )
-        return "" if is_built else super()._narrow(fact, path, own)
+        return "" if is_built else super()._if_relevant(fact, path, own)
 
     def _of_a_repository(self, fact: str, place: str) -> str:
         return "a repository" if place.removesuffix("/.git") in self._repositories else ""
@@ -229,6 +231,6 @@ class UploadView(FileView):
 class MachineView(FileView):
     """For a command that sees another tree in place of the workspace."""
 
-    def _narrow(self, fact: str, path: str, own: Container[str]) -> str:
+    def _if_relevant(self, fact: str, path: str, own: Container[str]) -> str:
         is_own = f"{path}/".startswith(f"{self._root.path}/") or fact in (Fact.ORDER, Fact.TREE)
         return "" if is_own else f"{fact}:{path}"

@@ -12,7 +12,7 @@ from orchestrator.errors import OrchError
     ("look", "harmless", "telling", "cause"),
     [
         (lambda disk: disk.read("src/a"), {"b": "2"}, {"a": "2"}, "`a` changed"),
-        (lambda disk: disk.size("src/a"), {"a": "2"}, {"a": "22"}, "the size or kind of `a` changed"),
+        (lambda disk: disk.size("src/a"), {"a": "2"}, {"a": "22"}, "the size, time or kind of `a` changed"),
         (lambda disk: disk.exists("src/a"), {"a": "22"}, {"a": None}, "`a` is gone"),
         (lambda disk: disk.exists("src/c"), {"d": ""}, {"c": ""}, "`c` is new"),
         (lambda disk: disk.names("src/in"), {"in/x": "2"}, {"in/y": ""}, "the names in `in/` changed"),

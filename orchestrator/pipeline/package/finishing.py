@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.action.model import Action, Writes
 from orchestrator.engine import unscheduled
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.single import Task
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.package import archive, elf, tags, wheel
 from orchestrator.pipeline.package.run_paths import relocated
@@ -30,7 +30,13 @@ _NAMED = 8
 
 
 async def finish(
-    engine: Engine, pythons: Pythons, asked: Package, name: str, made: Entry, is_alone: bool, task: Task
+    engine: Engine,
+    pythons: Pythons,
+    asked: Package,
+    name: str,
+    made: Entry,
+    is_alone: bool,
+    task: SingleAttempt,
 ) -> Entries:
     blobs = engine.root.workspace.blobs
     if not tags.of_wheel(name):
@@ -79,7 +85,7 @@ async def check_tags(engine: Engine, name: str, files: Entries, platform: str = 
 
 
 async def split_debug(
-    engine: Engine, asked: Package, stem: str, files: Entries, task: Task
+    engine: Engine, asked: Package, stem: str, files: Entries, task: SingleAttempt
 ) -> tuple[Entries, Entries]:
     """The stripped files, and an archive of their debug symbols if there are any."""
     if not asked.split_debug:
@@ -142,7 +148,7 @@ def lay_out(blobs: BlobStore, files: Entries, folder: Path) -> None:
 
 
 async def _repair(
-    engine: Engine, pythons: Pythons, asked: Package, name: str, made: Entry, task: Task
+    engine: Engine, pythons: Pythons, asked: Package, name: str, made: Entry, task: SingleAttempt
 ) -> tuple[str, Entry]:
     request, blobs = engine.root.request, engine.root.workspace.blobs
     scratch, seen_at = task.scratch, task.scratch_seen_at

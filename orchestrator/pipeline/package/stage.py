@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.last_run import once
-from orchestrator.engine.single import Task
+from orchestrator.engine.last_run import run_if_stale
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import UsageError
 from orchestrator.package import archive, elf, tags
 from orchestrator.pipeline import collect
@@ -47,7 +47,8 @@ async def package(engine: Engine, pythons: Pythons, collected: Entries) -> Packe
         make = partial(_archive, engine, asked, tree)
         command = staged.command_for(engine, asked, tree)
         return Packed(
-            files | as_entries(await once(engine, "package", "archive", command, view, make)), tree=tree
+            files | as_entries(await run_if_stale(engine, "package", "archive", command, view, make)),
+            tree=tree,
         )
     if asked.kind and (asked.folder or asked.command or not _wheels(engine, collected)):
         files = files | await staged.wheel_of(engine, pythons, asked, tree)
@@ -61,7 +62,7 @@ async def package(engine: Engine, pythons: Pythons, collected: Entries) -> Packe
         )
         grafts = f"{request.verify} {finishing.library_path(engine)}" if asked.repair else ""
         command = staged.command_for(engine, asked, {name: files[name]}, grafts)
-        made = as_entries(await once(engine, "package", label_of(name), command, view, make))
+        made = as_entries(await run_if_stale(engine, "package", label_of(name), command, view, make))
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
     return Packed(finished, _wheels(engine, finished))
 
@@ -85,7 +86,7 @@ def label_of(wheel: str) -> str:
     return re.sub(r"-[^-/]*(-[^/]*)$", r"\1", wheel)
 
 
-async def _archive(engine: Engine, asked: Package, tree: Entries, task: Task) -> Entries:
+async def _archive(engine: Engine, asked: Package, tree: Entries, task: SingleAttempt) -> Entries:
     blobs = engine.root.workspace.blobs
     machines = {each.machine for each in (await in_thread(elf.survey, blobs, tree)).values()}
     name, version = (

@@ -10,8 +10,8 @@ from orchestrator.action.key import Command, Variables
 from orchestrator.action.model import Action, Writes
 from orchestrator.action.observations import Fact
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.last_run import once
-from orchestrator.engine.single import Task
+from orchestrator.engine.last_run import run_if_stale
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.package import elf, links, metadata, wheel
 from orchestrator.pipeline.own_command import ASK_REQUIREMENTS, BUILD_WHEEL
@@ -51,10 +51,10 @@ async def wheel_of(engine: Engine, pythons: Pythons, asked: Package, tree: Entri
     else:
         make = partial(_by_orch, engine, asked, tree)
     command = command_for(engine, asked, tree)
-    return as_entries(await once(engine, "package", "wheel", command, FileView(engine.root), make))
+    return as_entries(await run_if_stale(engine, "package", "wheel", command, FileView(engine.root), make))
 
 
-async def _by_command(engine: Engine, asked: Package, task: Task) -> Entries:
+async def _by_command(engine: Engine, asked: Package, task: SingleAttempt) -> Entries:
     """Whatever it strips or patches is discarded."""
     argv, folder = ("/bin/sh", "-c", engine.root.for_commands(asked.command)), asked.folder or "build"
     result = await task.run(
@@ -70,7 +70,7 @@ async def _by_command(engine: Engine, asked: Package, task: Task) -> Entries:
 
 
 async def _by_backend(
-    engine: Engine, pythons: Pythons, asked: Package, requires: list[str], task: Task
+    engine: Engine, pythons: Pythons, asked: Package, requires: list[str], task: SingleAttempt
 ) -> Entries:
     scratch, seen_at = task.scratch, task.scratch_seen_at
     requires = [*engine.root.request.requires, "build", *map(str, requires)]
@@ -94,7 +94,7 @@ async def _by_backend(
     }
 
 
-async def _by_orch(engine: Engine, asked: Package, tree: Entries, task: Task) -> Entries:
+async def _by_orch(engine: Engine, asked: Package, tree: Entries, task: SingleAttempt) -> Entries:
     blobs, files = engine.root.workspace.blobs, engine.root.files
     tree = {
         name: entry

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.action.model import Action, Result
-from orchestrator.engine.single import Task
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.executors.executor import RunOptions
 from orchestrator.package import elf, tags, wheel
 from orchestrator.pipeline.package.finishing import lay_out
@@ -66,7 +66,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class TestEnvironment:
-    task: Task  # Its layer takes the writes, where there are overlays.
+    task: SingleAttempt  # Its layer takes the writes, where there are overlays.
     root: Path  # laid out like a workspace
     place: str  # of the package, below the root
     environment: Environment
@@ -94,7 +94,11 @@ class TestEnvironment:
         variables = {k: v for k, v in self.environment.variables.items() if not plain or k in _OF_ANY_USER}
         environment = replace(self.environment, variables=variables)
         action = Action(
-            argv=tuple(argv), folder=self.folder, environment=environment, tree=self.root, stock=self.is_stock
+            argv=tuple(argv),
+            folder=self.folder,
+            environment=environment,
+            tree=self.root,
+            system_only=self.is_stock,
         )
         return await self.task.run(action, RunOptions(timeout=TIMEOUT))
 
@@ -134,7 +138,7 @@ class TestEnvironment:
 
 
 async def create_environment(
-    pythons: Pythons, subject: Subject, contents: Entries, task: Task
+    pythons: Pythons, subject: Subject, contents: Entries, task: SingleAttempt
 ) -> TestEnvironment:
     root = task.engine.root
     blobs, own = root.workspace.blobs, task.layer / "root"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from orchestrator.action.model import Result
-from orchestrator.engine.single import Task
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.package.elf import Elf
 from orchestrator.pipeline.verify.environment import IN_SITE_PACKAGES, TestEnvironment
@@ -44,7 +44,7 @@ _WAY_OUT = "Mend the package, or try it another way with `verify.run` in orch.to
 @dataclass
 class Imports:
     test_env: TestEnvironment
-    task: Task
+    task: SingleAttempt
     wheel: str
     contents: Entries
     binaries: Mapping[str, Elf]

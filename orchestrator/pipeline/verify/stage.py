@@ -4,8 +4,8 @@ from functools import partial
 
 from orchestrator.action.key import Command, Variables
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.last_run import once
-from orchestrator.engine.single import Task
+from orchestrator.engine.last_run import run_if_stale
+from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.package import elf, wheel
 from orchestrator.pipeline import collect
@@ -48,13 +48,15 @@ async def verify(engine: Engine, pythons: Pythons, packed: Packed) -> None:
             }
             command, view = Command((), Variables({}), settings=settings), MachineView(engine.root)
             check = partial(_check, pythons, asked, subject)
-            passed = await once(engine, "verify", subject.label, command, view, check)
+            passed = await run_if_stale(engine, "verify", subject.label, command, view, check)
             found = {name: sorted({*items, *passed[name]}) for name, items in found.items()}
             if asked.gpu:
                 gpu = "not-run"
                 if asked.require_gpu or (subject.fits_this_machine and has_device):
                     run = partial(_on_device, pythons, asked, subject)
-                    await once(engine, "verify", f"{subject.label} on a GPU", command, view, run, Need.DEVICE)
+                    await run_if_stale(
+                        engine, "verify", f"{subject.label} on a GPU", command, view, run, Need.DEVICE
+                    )
                     gpu = "passed"
     except OrchError as error:
         raise error.reworded(error.cause, f"{error.remedy} {_FETCH}".strip()) from None
@@ -71,7 +73,9 @@ async def _contents(engine: Engine, subject: Subject) -> Entries:
     return await in_thread(wheel.unpack, engine.root.workspace.blobs, *next(iter(subject.files.items())))
 
 
-async def _check(pythons: Pythons, asked: Verify, subject: Subject, task: Task) -> dict[str, list[str]]:
+async def _check(
+    pythons: Pythons, asked: Verify, subject: Subject, task: SingleAttempt
+) -> dict[str, list[str]]:
     engine = task.engine
     contents = await _contents(engine, subject)
     binaries = await in_thread(elf.survey, engine.root.workspace.blobs, contents)
@@ -95,6 +99,6 @@ async def _check(pythons: Pythons, asked: Verify, subject: Subject, task: Task) 
     return {"imported": imports.imported, "external": sorted(needs.external), "untried": imports.untried}
 
 
-async def _on_device(pythons: Pythons, asked: Verify, subject: Subject, task: Task) -> None:
+async def _on_device(pythons: Pythons, asked: Verify, subject: Subject, task: SingleAttempt) -> None:
     test_env = await create_environment(pythons, subject, await _contents(task.engine, subject), task)
     await device.run(test_env.as_built(), asked.gpu)

@@ -130,6 +130,52 @@ def test_configure_follows_a_size_that_cmake_asked_and_not_that_of_a_source(proj
     assert (project.submit().steps("configure").ran, project.output()) == (0, "102")
 
 
+def test_an_edit_to_a_globbed_or_installed_source_does_not_configure(project):
+    body = (
+        "file(GLOB_RECURSE all CONFIGURE_DEPENDS *.h)\nfile(GLOB top *.c)\ninstall(FILES v.h DESTINATION .)"
+    )
+    project.program(prints("V", "v.h"), body)
+    project.append("CMakeLists.txt", "\ninstall(TARGETS app DESTINATION .)")
+    project.write("v.h", "#define V 1\n")
+    project.submit()
+    project.write("v.h", "#define V 100\n")
+    project.append("main.c", "// more\n")
+    assert (project.submit().steps("configure").ran, project.output()) == (0, "100")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "if(${S}/a IS_NEWER_THAN ${S}/b)\nset(n 1)\nelse()\nset(n 2)\nendif()\n"
+        'file(WRITE ${CMAKE_BINARY_DIR}/v.h "#define V ${n}")',
+        "add_custom_command(OUTPUT v.h COMMAND sh ${S}/make.sh)\ntarget_sources(app PRIVATE v.h)",
+    ],
+    ids=["configure", "generator"],
+)
+def test_a_step_follows_the_times_that_it_compared(project, rule):
+    project.program(prints("V", "v.h"), HEAD + rule)
+    project.write("make.sh", 'n=2; [ /orch/src/a -nt /orch/src/b ] && n=1; echo "#define V $n" > v.h')
+    for time, (name, value) in enumerate([("a", ""), ("b", "2"), ("a", "1"), ("b", "2")], 1):
+        project.write(name, "same")
+        os.utime(project.folder / name, (time, time))
+        assert not value or project.built() == value
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        '#!/bin/sh\necho "#define V $LEVEL"',
+        "#!/usr/bin/env python3\nimport os\nprint('#define V', os.getenv('LEVEL'))",
+    ],
+    ids=["sh", "python"],
+)
+def test_a_script_with_no_suffix_gets_the_variables_that_it_reads(project, script):
+    rule = "add_custom_command(OUTPUT v.h COMMAND ${S}/bin/make-it > v.h)\ntarget_sources(app PRIVATE v.h)"
+    project.program(prints("V", "v.h"), HEAD + rule)
+    project.write("bin/make-it", script, executable=True)
+    assert [project.built(LEVEL=value) for value in "12"] == ["1", "2"]
+
+
 def test_explain_names_the_observation_that_failed(project):
     project.program(prints("1"), "add_custom_command(OUTPUT o COMMAND sh ${CMAKE_SOURCE_DIR}/make.sh)")
     project.append("CMakeLists.txt", "add_custom_target(t ALL DEPENDS o)")
@@ -143,9 +189,10 @@ def test_explain_names_the_observation_that_failed(project):
     (step,) = project.orch("explain", "build/o", "--json").json["steps"]
     assert set(step["causes"]) == {
         "`local` is new",
-        "the size or kind of `sized` changed",
+        "the size, time or kind of `sized` changed",
         "the names in `listed/` changed",
     }
+    assert "the names in `listed/` changed" in project.orch("explain", "listed/b").stdout
 
 
 def test_a_generator_of_any_name_follows_the_last_of_many_reads(project):
