@@ -22,7 +22,7 @@ from orchestrator.sandbox import symptoms
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.sandbox import TOOLCHAIN
 from orchestrator.sandbox.threads import in_thread, paced
-from orchestrator.store.blobs import BadBlobError
+from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.read_sets import ReadSet, unpack_paths
 from orchestrator.store.tree import FOLDER, HEADER_SUFFIXES
 from orchestrator.wire.jobs import Job, JobResult, JournalPosition
@@ -83,7 +83,7 @@ class Shipper:
         supply.catch_up()
         needs = JournalPosition(self._workspace.name, supply.epoch, supply.position, worker)
         job = replace(job, needs=needs, folders=folders, outside=outside)
-        return Shipment(self._with_news(job, supply), supply)
+        return Shipment(with_news(job, supply, self._workspace.blobs), supply)
 
     async def amend(
         self, shipment: Shipment, action: Action, answer: JobResult, reads: ReadSet
@@ -162,17 +162,6 @@ class Shipper:
         await self._paths.describe(names)
         supply.grant(names)
 
-    def _with_news(self, job: Job, supply: Supply) -> Job:
-        after, supply.announced = supply.announced, supply.position
-        if not 0 < supply.position - after <= _MOST_NEWS:
-            return job
-        news, enclosed = supply.changes_after(after), []
-        files = [each for each in news if each.kind and each.entry.is_file]
-        if sum(each.size for each in files) <= _ENCLOSED_BYTES:
-            with suppress(BadBlobError):
-                enclosed = [self._workspace.blobs.get(each.content) for each in files]
-        return replace(job, news=tuple(news), news_after=after, enclosed=tuple(enclosed))
-
     def _lacked_reads(self, shipment: Shipment, supply: Supply, reads: ReadSet) -> list[str]:
         """A compiler lists what it has found, but a precompiled header or a wrapper may list more."""
         lacked, position = [], shipment.job.needs.position
@@ -238,6 +227,17 @@ class Shipper:
                 if not any(within(system, [own]) for system in real) and not within(files.root, [folder]):
                     chosen.append(folder)
         return chosen
+
+
+def with_news(job: Job, supply: Supply, blobs: BlobStore) -> Job:
+    """A mirror takes a job's news for all that it lacks, so one that goes again must drop its old ones."""
+    after, supply.announced = supply.announced, supply.position
+    news, enclosed = supply.changes_after(after) if supply.position - after <= _MOST_NEWS else [], []
+    files = [each for each in news if each.kind and each.entry.is_file]
+    if sum(each.size for each in files) <= _ENCLOSED_BYTES:
+        with suppress(BadBlobError):
+            enclosed = [blobs.get(each.content) for each in files]
+    return replace(job, news=tuple(news), news_after=after, enclosed=tuple(enclosed))
 
 
 def _is_header(path: str) -> bool:

@@ -1,9 +1,17 @@
 """A mirror, fed by a fake coordinator."""
 
+import os
+from dataclasses import replace
+
 import pytest
 
+from orchestrator.executors.shipping import with_news
 from orchestrator.store.blobs import BlobStore
-from orchestrator.wire.jobs import FileState, JournalPosition
+from orchestrator.store.tree import FOLDER, Entry, Kind
+from orchestrator.wire.jobs import FileState, Job, JournalPosition
+from orchestrator.wire.messages import Environment
+from orchestrator.workspace.index import Index
+from orchestrator.workspace.supply import Supply
 from workers.mirror import Mirror
 
 
@@ -59,3 +67,35 @@ def test_no_path_leads_out_of_a_mirror(tmp_path, path):
     with pytest.raises(ValueError, match="is not"), journal.view():
         pass
     assert not list(tmp_path.rglob("escaped"))
+
+
+def test_a_job_that_goes_again_after_another_has_told_the_news_still_gets_the_new_file(tmp_path):
+    blobs, index = BlobStore(tmp_path / "blobs"), Index()
+    index.put("src", FOLDER, 0, "")
+    for name in ("first", "second"):
+        index.put(f"src/{name}", Entry(Kind.FILE, blobs.put(name.encode()), len(name)), 1, "")
+    supply = Supply(index, {})
+
+    def position():
+        return JournalPosition("workspace", supply.epoch, supply.position)
+
+    def send(job):
+        return with_news(replace(job, needs=position()), supply, blobs)
+
+    def names_seen_by(job):
+        with mirror.view(job.needs, job.news, job.news_after) as view:
+            return sorted(os.listdir(view.folder / "src"))
+
+    mirror = Mirror(
+        "workspace",
+        tmp_path / "mirror",
+        blobs,
+        lambda at: (position(), supply.changes_after(at.position)),
+        list,
+    )
+    supply.grant(["src", "src/first"])
+    job = send(Job("", position(), "/orch", Environment(), (), "/orch"))
+    assert names_seen_by(job) == ["first"]
+    supply.grant(["src/second"])
+    assert send(job).news
+    assert names_seen_by(send(job)) == ["first", "second"]
