@@ -22,7 +22,7 @@ UNLESS_ON_PATH = ("redis-server", "sccache", "bwrap", "strace", "ninja", "git", 
 # cuda-nvcc without the host compiler that it would pull in.
 NVCC = Environment("nvcc", ("cuda-nvcc-impl", "cuda-cudart-static", CUDA))
 HOST_COMPILER = Environment("host-compiler", ("gxx=13",))
-MODULES = Environment("modules", ("gcc=14", "gxx=14", "cmake>=3.28,<4"))
+MODULES = Environment("modules", ("gcc=14", "gxx=14", "gfortran=14", "nasm", "cmake>=3.28,<4"))
 
 
 def install(environments: list[Environment], folder: Path) -> dict[str, Path]:
@@ -98,7 +98,9 @@ def install_nvcc(folder: Path) -> None:
 
 def install_modules_toolchain(folder: Path) -> None:
     prefix = install([MODULES], folder)[MODULES.name]
-    expose(folder / "bin", {name: prefix / "bin" / name for name in ("gcc", "g++", "cmake")})
+    expose(
+        folder / "bin", {name: prefix / "bin" / name for name in ("gcc", "g++", "gfortran", "nasm", "cmake")}
+    )
 
 
 def install_for_demo(folder: Path) -> None:
@@ -111,7 +113,7 @@ def main() -> None:
     parser.add_argument("folder", metavar="FOLDER", type=Path)
     parser.set_defaults(install=install_tools)
     for flag, other, words in (
-        ("--modules", install_modules_toolchain, "a toolchain for C++20 modules"),
+        ("--modules", install_modules_toolchain, "a toolchain for C++20 modules, Fortran and NASM"),
         ("--programs", install_programs, "what Orch itself runs"),
         ("--nvcc", install_nvcc, "a CUDA compiler"),
         ("--demo", install_for_demo, "what the demo needs"),

@@ -19,7 +19,7 @@ from orchestrator.store.read_sets import NOTHING, ReadSet
 from orchestrator.wire.mask import Mask
 from orchestrator.wire.messages import Environment
 
-FORMAT = "orch action 3"
+FORMAT = "orch action 4"
 # These differ between users, and reach a compiler through its command line, its fingerprint or not at all.
 _NOT_FOR_COMPILERS = re.compile(
     r"PATH|CC|CXX|CUDACXX|(C|CXX|CPP|CUDA|LD|ASM|F|MAKE)FLAGS|VIRTUAL_ENV|CONDA_PREFIX|(?i:\w+_proxy)|MAX_JOBS|"

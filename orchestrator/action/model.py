@@ -1,7 +1,7 @@
 """An action is a command with all that it is given. A result is what one attempt observed and changed."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Volatile(StrEnum):
     CLOCK = "uses `__DATE__`, `__TIME__` or `__TIMESTAMP__`"
     NO_DEPFILE = "does not list what it reads"
     BEING_WRITTEN = "reads a file that was being written"
-    CHILD = "one of the steps that it asks ninja for runs in every build"
+    CHILD = "one of the steps that it asks for runs in every build"
     NO_TRACER = "cannot be traced, since strace does not work on this machine"
     PTRACE = "cannot be traced, since it runs a debugger or LeakSanitizer"
     IO_URING = "cannot be traced, since it needs io_uring"
@@ -106,6 +106,11 @@ class Mode:
     shared_tmp: bool = False  # It renames a file between /tmp and the workspace.
     untraced: Volatile | None = None
     rewinds: bool = False  # It runs in every build, and must not find its own last files.
+    keeps_jobs: bool = False  # Its make may go wrong with more jobs than it asks for.
+
+    def with_new_inputs(self) -> "Mode":
+        """What an edit may have mended is tried again."""
+        return replace(self, untraced=None, keeps_jobs=False)
 
 
 class Status(Enum):
@@ -135,6 +140,7 @@ class Changed:
     clones: tuple[str, ...] = ()  # the .git folders that it made
     moved_head: bool = False  # in a repository that it did not make
     returned: Entries = field(default_factory=dict)  # files that stay out of the workspace, as a failure's do
+    appended: Collection[str] = ()  # Of those, the ones that hold only what it added to the workspace's file.
 
 
 @dataclass(frozen=True)
@@ -154,6 +160,8 @@ class Result:
     ended_at: int = 0  # the position in the journal up to which that is known
     started: int = 0  # the time, in nanoseconds
     final: bool = False  # The failure is a linker's or a nested build's, which a retry cannot mend.
+    worker: str = ""  # if a second one ended sooner than the first
+    threads: int = 0  # that Orch gave nvcc
     cache_hit: bool = False  # in sccache
     bare: bool = False  # not made under sccache
     linked: tuple[str, ...] = ()  # before its POST_BUILD commands: the link's key, then its files' contents

@@ -10,6 +10,8 @@ from orchestrator.compilers import clang_config, nvcc
 from orchestrator.ninja import shell
 
 COMPILER = re.compile(r"(?:.*-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc)(?:-[\w.]+)?")
+# These are compilers too, but no depfile of theirs lists all that they read.
+OTHER_COMPILER = re.compile(r"(?:.*-)?(?:gfortran|flang|nvfortran|ifort|ifx|f77|f95|nasm|yasm)(?:-[\w.]+)?")
 OBJECTS = (".o", ".obj", ".gch", ".pch")
 LAUNCHERS = ("ccache", "sccache")
 
@@ -22,6 +24,7 @@ _LANGUAGES = {
 }
 _SEARCH = ("-I", "-isystem", "-iquote", "-idirafter", "-cxx-isystem", "--include-path", "--system-include")
 _OUTPUT = ("-o", "--output-file")
+_JOINED_OUTPUT = re.compile(r"-o[^=]+\.o")
 _FORCED = ("-include", "-imacros", "--pre-include")
 # These choose programs, a target or the built-in search path.
 _SELECTING = (
@@ -230,6 +233,25 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
             for flag, value, _ in flags
         ),
     )
+
+
+def depfile_options(words: Sequence[str]) -> list[tuple[str, str]]:
+    """The flags that `parse` leaves out, with their values."""
+    found = ((flag, value) for flag, value, _ in _options(words[1:]))
+    return [(flag, value) for flag, value in found if flag in _DEPFILE or _DEPFILE_ALONE.fullmatch(flag)]
+
+
+def with_output(words: Sequence[str]) -> list[str]:
+    """With no -o, a compiler names the object after the source."""
+    options = list(_options(words[1:]))
+    sources = [value for flag, value, _ in options if not flag]
+    if len(sources) != 1 or any(flag in _OUTPUT or flag.startswith("-o") for flag, _, _ in options):
+        return [
+            part
+            for word in words
+            for part in (("-o", word[2:]) if _JOINED_OUTPUT.fullmatch(word) else (word,))
+        ]
+    return [*words, "-o", f"{posixpath.splitext(posixpath.basename(sources[0]))[0]}.o"]
 
 
 def names_source(words: Sequence[str]) -> bool:

@@ -34,6 +34,7 @@ class Toolchain:
     name: str = ""  # for people
     native: tuple[str, ...] = ()  # the flags that -march=native came to, if they are known
     takes_seed: bool = False  # as nvcc: it has --frandom-seed
+    takes_threads: bool = False  # and --threads
 
 
 def find_program(name: str, folder: str, path: str, files: Files) -> str:
@@ -117,11 +118,12 @@ class Prober:
         facts = [host.fingerprint, *sorted(set(re.findall(r"__CUDA_ARCH_LIST__=\S+", result.output)))]
         version = ".".join(re.findall(r"__CUDACC_VER_M(?:AJ|IN)OR__=(\d+)", result.output)[:2])
         described = self._describe("nvcc" if host.family else "", programs, facts, search)
-        takes_seed = "--frandom-seed" in self._run([driver, "--help"]).output
+        options = self._run([driver, "--help"]).output
         return replace(
             described,
             name=f"nvcc {version} with {host.name}",
-            takes_seed=takes_seed,
+            takes_seed="--frandom-seed" in options,
+            takes_threads="--threads" in options,
             preprocessor=host.family,
         )
 

@@ -24,6 +24,7 @@ from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageErr
 from orchestrator.executors.executor import Executor, PlacingExecutor
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.executors.remote import RemoteExecutor
+from orchestrator.executors.shims.compiler_server import StandInLibrary
 from orchestrator.observe.accounts import StepReport
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
@@ -92,6 +93,7 @@ class Builds:
             self.workspaces, sandbox, self.sources.git_folder
         )
         self.actions = ActionCache(folder / "actions.sqlite")
+        self._stand_in = StandInLibrary()
         self._caches = Caches(self.actions, Costs(folder / "costs.sqlite"))
         self.listings: dict[str, str] = {}  # of pinned toolchains, as blobs
         self._python_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -263,7 +265,7 @@ class Builds:
 
     def _executor(self, recorder: Recorder, root: ExecutionRoot) -> Executor:
         remote = RemoteExecutor(root, self._fleet, recorder, self.actions, self.listings, self._sccache)
-        return PlacingExecutor(LocalExecutor(root), remote)
+        return PlacingExecutor(LocalExecutor(root, self._stand_in), remote)
 
     def _apply_upload(self, workspace: Workspace, digest: str) -> None:
         tree = self.sources.tree(digest)

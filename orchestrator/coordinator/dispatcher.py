@@ -15,6 +15,7 @@ from orchestrator.schedule import protocol
 from orchestrator.schedule.scheduler import Scheduler
 
 _CHECKERS = 3  # While one hit's files are copied, the next step's key is worked out.
+_LOOKS_A_SECOND = 4
 _STRETCH_SECONDS = 0.002  # of checks, before the loop gets a turn
 
 
@@ -42,14 +43,18 @@ class Dispatcher:
         self._graphs: dict[int, _Running] = {}
         self._numbers = itertools.count(1)
 
-    async def run(self, build: Recorder, work: Work, keep_going: bool, parent: int | None) -> bool:
+    async def run(
+        self, build: Recorder, work: Work, keep_going: bool, parent: int | None, beside_parent: bool = False
+    ) -> bool:
         """Whether every wanted step succeeded. However this ends, no attempt outlives it."""
         graph = next(self._numbers)
         running = self._graphs[graph] = _Running(work, build.profile)
         checkers = [asyncio.create_task(self._check(graph, running)) for _ in range(_CHECKERS)]
         lookout = asyncio.create_task(self._look_out(graph, running))
         self.send(
-            protocol.GraphAdded(graph, build.id, work.nodes, work.wanted, work.pools, keep_going, parent)
+            protocol.GraphAdded(
+                graph, build.id, work.nodes, work.wanted, work.pools, keep_going, parent, beside_parent
+            )
         )
         try:
             await running.ended.wait()
@@ -76,6 +81,8 @@ class Dispatcher:
                     running.wake.set()
                 case protocol.Start():
                     self._start(running, command)
+                case protocol.Duplicate(_, attempt, place):
+                    running.work.duplicate(attempt, place)
                 case protocol.Abort(_, attempt):
                     running.attempts[attempt].cancel()
                 case protocol.Delay(graph, step, seconds):
@@ -108,11 +115,13 @@ class Dispatcher:
             self._abandon(graph, running, error)
 
     async def _look_out(self, graph: int, running: _Running) -> None:
-        """For the time left, and for steps that no place can take."""
+        """For slow jobs, for the time left, and for steps that no place can take."""
         waited = 0
         while True:
-            await asyncio.sleep(1)
-            elapsed = {attempt: time.monotonic() - began for attempt, began in running.began.items()}
+            for _ in range(_LOOKS_A_SECOND):
+                await asyncio.sleep(1 / _LOOKS_A_SECOND)
+                if elapsed := {attempt: time.monotonic() - began for attempt, began in running.began.items()}:
+                    self.send(protocol.TimePassed(graph, elapsed))
             running.work.forecast(self.scheduler.seconds_left(graph, elapsed))
             stranded = self.scheduler.stranded(graph)
             waited = waited + 1 if stranded else 0

@@ -236,7 +236,8 @@ class WorkService(work_pb2_grpc.WorkServicer):
         # Only while jobs run is the index the loop's alone.
         if not self._fleet.has_jobs_in(request.workspace, request.worker):
             await context.abort(grpc.StatusCode.NOT_FOUND, "the workspace has no job")
-        supply = self._workspaces[request.workspace].supply_of(request.worker)
+        workspace = self._workspaces[request.workspace.partition("/")[0]]
+        supply = workspace.branches.get(request.workspace, workspace).supply_of(request.worker)
         supply.catch_up()
         reaches = encode(
             JournalPosition(request.workspace, supply.epoch, supply.position, request.worker),

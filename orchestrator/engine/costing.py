@@ -110,16 +110,38 @@ class Costing:
 
     def slots(self, plan: Plan) -> int:
         if not plan.is_cuda:
-            return plan.make_jobs or 1
+            return self._own_jobs(plan) or 1
         before, after = nvcc.added_flags(self._root.environment.variables)
         return estimates.threads(" ".join((before, *plan.argv, after)))
+
+    def most_slots(self, plan: Plan) -> int:
+        """nvcc gives the same bytes on any number of threads, and has work for one an architecture."""
+        if not (plan.toolchain and plan.toolchain.takes_threads) or plan.uncacheable:
+            return 0
+        flags = " ".join((*nvcc.added_flags(self._root.environment.variables), *plan.argv))
+        return (
+            0
+            if estimates.states_threads(f"{flags} {plan.script_flags}")
+            else len({name.partition("_")[2] for name in plan.architectures})
+        )
+
+    def threads(self, plan: Plan, slots: int) -> int:
+        """To add to its command, on so many slots."""
+        return slots if slots > 1 and self.most_slots(plan) else 0
+
+    def last_seconds(self, plan: Plan) -> float:
+        return self._last(plan.name).seconds
+
+    def _own_jobs(self, plan: Plan) -> int:
+        """Where make's calls can be followed, each of those takes a slot for itself."""
+        return 0 if self._root.sandbox.tracer.program else plan.make_jobs
 
     async def memory(self, plan: Plan) -> tuple[int, str]:
         """With the family of like compiles, if it is only an estimate."""
         if peak := self._last(plan.name).memory:
             return with_headroom(peak), ""
-        if plan.make_jobs:
-            return plan.make_jobs * estimates.MAKE_JOB_MEMORY, ""
+        if jobs := self._own_jobs(plan):
+            return jobs * estimates.MAKE_JOB_MEMORY, ""
         if plan.source and plan.stage == "compile":
             return await self._estimated_memory(plan), _family(plan.step)
         entries = map(self._root.files.entry, plan.inputs if plan.link and plan.link.driver else ())
@@ -135,8 +157,10 @@ class Costing:
                 )
         return int(guess.memory * self._reservations[_family(step)].factor)
 
-    def ran(self, plan: Plan, seconds: float, peak: int) -> None:
+    def ran(self, plan: Plan, seconds: float, peak: int, threads: int = 0) -> None:
         """One that ended before it was first sampled is known to be small."""
+        if threads:  # What is kept is the cost on one. They seldom all peak at once.
+            seconds, peak = seconds * estimates.speed_up(threads), int(peak * 1.5 / threads)
         self._put(plan.name, Cost(seconds, max(1, peak, self._floors.get(plan.name, 0))))
 
     def starved(self, plan: Plan, starved: Starved, reserved: int) -> None:

@@ -74,8 +74,8 @@ class LastRun:
     ) -> None:
         """`make` runs the actions, and returns the value."""
         mode = as_mode(self._fact["mode"]) if self._fact else Mode()
-        if self._fact and self._fact["command"] != self._command.digest:
-            mode = replace(mode, untraced=None)
+        is_same = self._fact and self._fact["command"] == self._command.digest
+        mode = replace(mode, keeps_jobs=False) if is_same else mode.with_new_inputs()
 
         async def attempt(task: SingleAttempt) -> None:
             await self._save(task, await make(task))

@@ -86,7 +86,15 @@ class ManifestBuild:
         alone = not self.engine.root.sandbox.has_overlays and not plan.pure
         memory, family = await self.costing.memory(plan)
         return Run(
-            plan.need, self.retry_of(plan)[0], alone, plan.proof, self.costing.slots(plan), memory, family
+            plan.need,
+            self.retry_of(plan)[0],
+            alone,
+            plan.proof,
+            self.costing.slots(plan),
+            memory,
+            family,
+            most_slots=self.costing.most_slots(plan),
+            is_timed=bool(self.costing.last_seconds(plan)),
         )
 
     def retry_of(self, plan: Plan) -> tuple[Retry, float]:

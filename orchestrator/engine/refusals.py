@@ -33,6 +33,9 @@ class Refusals:
             self._take_proof(plan, attempt.worker, result)
             self._take_fault(attempt.worker, result)
 
+    def refusers(self, plan: Plan) -> frozenset[str]:
+        return frozenset(self._reasons[plan.proof])
+
     def _take_fault(self, worker: str, result: Result) -> None:
         if result.succeeded or result.failed:
             self._fleet.note_fault(worker, "")

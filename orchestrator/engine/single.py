@@ -196,6 +196,9 @@ class _SingleStep:
         recorder.count(attempt.stage, name, attempt.outcome)
         return Failed(final=True) if attempt.reason else Done()
 
+    def duplicate(self, attempt: int, worker: str) -> None:
+        """It is no worker's job."""
+
     def failed(self, step: int, final: bool) -> None:
         """`attempt` has reported it."""
 

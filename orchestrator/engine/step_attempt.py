@@ -1,5 +1,6 @@
 """One attempt of a manifest's step: what it is given, and whether its result can be trusted."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,7 @@ from orchestrator.action.observations import Fact
 from orchestrator.action.reads import parsed, split
 from orchestrator.engine import split_link
 from orchestrator.engine.children import Children
+from orchestrator.engine.compiler_calls import CompilerCalls
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.executors.executor import Rewound, RunOptions
@@ -31,6 +33,7 @@ class StepAttempt:
         self._unchanged = unchanged
         self._last_reads = build.up_to_date.last_reads(plan.name) or NOTHING
         self._rewound: Rewound | None = None
+        self.second_worker: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     async def run(self, start: Start, run_nested: RunNested) -> Result:
         build, root, plan, engine = self._build, self._root, self._plan, self._build.engine
@@ -50,6 +53,11 @@ class StepAttempt:
             traced=bool(split(self._last_reads)[1]),
             rewind=self._rewind,
             answer=None if plan.pure else partial(run_nested, engine, children),
+            answer_compiler=None
+            if plan.pure or plan.stage == "compile"
+            else CompilerCalls(engine, children).answer,
+            threads=build.costing.threads(plan, start.slots),
+            second_worker=self.second_worker,
         )
         if plan.split_link and not in_place:
             result = await split_link.run(build, plan, plan.split_link, options)

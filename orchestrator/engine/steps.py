@@ -18,6 +18,7 @@ from orchestrator.engine.late_writes import LateWrites
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.ordering import Ordering, Writers
 from orchestrator.engine.refusals import Refusals
+from orchestrator.engine.set_aside import set_aside
 from orchestrator.engine.step_attempt import RunNested, StepAttempt
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors import remote
@@ -28,13 +29,10 @@ from orchestrator.rules.plan import Plan
 from orchestrator.schedule.protocol import (
     Done,
     Failed,
-    Lost,
     Need,
     Outcome,
     Recheck,
-    Refused,
     Start,
-    Starved,
     Verdict,
 )
 from orchestrator.store.blobs import BadBlobError
@@ -78,6 +76,7 @@ class Steps:
         self._dyndeps: dict[str, dict[str, Discovered]] = {}
         self._unreported: dict[int, Attempt] = {}
         self._left: dict[int, dict[str, Entry]] = {}
+        self._attempts: dict[int, StepAttempt] = {}
         self._modes: dict[int, Mode] = {}
         self._repeated: set[int] = set()  # steps that have run again, without the files of later ones
         self._unchanged: set[int] = set()  # steps that run again although their key is the same
@@ -160,19 +159,31 @@ class Steps:
             StepAttempt(self._build, plan, self._modes.get(start.step, Mode()), unchanged),
             time.monotonic(),
         )
+        self._attempts[start.attempt] = run
         try:
             result = await run.run(start, self._run_nested)
         except BaseException:
             self._recorder.finished(replace(attempt, outcome="dropped", reason="stopped"))
             self._explainer.spent(plan, time.monotonic() - started, "stopped")
             raise
-        attempt = replace(attempt, seconds=result.seconds or time.monotonic() - started, memory=result.peak)
+        finally:
+            del self._attempts[start.attempt]
+        attempt = replace(
+            attempt,
+            worker=result.worker or worker,
+            seconds=result.seconds or time.monotonic() - started,
+            memory=result.peak,
+        )
         self._refusals.take(plan, attempt, result)
         if result.succeeded:
             return await self._succeed(plan, attempt, run, result)
         if result.status is Status.FAILED:
             return self._fail(plan, attempt, result)
         return self._set_aside(plan, attempt, result)
+
+    def duplicate(self, attempt: int, worker: str) -> None:
+        if run := self._attempts.get(attempt):
+            run.second_worker.set_result(worker)
 
     def failed(self, step: int, final: bool) -> None:
         attempt, left = self._unreported.pop(step), self._left.pop(step, {})
@@ -267,7 +278,7 @@ class Steps:
         if result.saved_seconds:
             self._explainer.link_was_cached(plan, result.saved_seconds)
         elif not result.cache_hit:
-            self._costing.ran(plan, seconds, result.peak)
+            self._costing.ran(plan, seconds, result.peak, result.threads)
         if result.volatile:
             self._explainer.never_reusable(plan, result.volatile)
 
@@ -286,25 +297,12 @@ class Steps:
         return Failed(attempt.seconds, result.final)
 
     def _set_aside(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
-        """For an attempt that says nothing about its step."""
-        attempt = replace(attempt, outcome="dropped", reason=self._root.for_user(result.reason))
-        match result.status:
-            case Status.KILLED | Status.EVICTED:
-                starved = Starved(result.peak, result.status is Status.KILLED)
-                reason = "it was killed for memory" if starved.killed else "its worker ran short of memory"
-                self._recorder.finished(replace(attempt, reason=reason, fault="memory"))
-                self._costing.starved(plan, starved, attempt.reserved)
-                return starved
-            case Status.WORKER_DIFFERS:
-                self._recorder.finished(attempt)
-                return Refused()
-            case Status.WORKER_FAULT:
-                self._recorder.finished(replace(attempt, fault="lost"))
-                self._unreported[plan.step.index] = attempt
-                return Lost()
-            case Status.NEEDS_MODE:
-                self._modes[plan.step.index] = result.mode
-        return self._drop(attempt, attempt.reason)
+        if result.status is Status.WORKER_FAULT:
+            reason = self._root.for_user(result.reason)
+            self._unreported[plan.step.index] = replace(attempt, outcome="dropped", reason=reason)
+        elif result.status is Status.NEEDS_MODE:
+            self._modes[plan.step.index] = result.mode
+        return set_aside(self._build, plan, attempt, result)
 
     def _drop(self, attempt: Attempt, reason: str, waits: tuple[int, ...] = ()) -> Outcome:
         self._recorder.finished(replace(attempt, outcome="dropped", reason=reason))

@@ -1,4 +1,4 @@
-"""Notices native code that came about behind the scheduler's back: compiled by make, or downloaded."""
+"""Notices native code that came about behind the scheduler's back: compiled by a step, or downloaded."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -25,8 +25,11 @@ def note_objects(root: ExecutionRoot, recorder: Recorder, plan: Plan, written: I
 def count_objects(
     root: ExecutionRoot, recorder: Recorder, label: str, owner: str, written: Iterable[str]
 ) -> None:
-    owners = root.workspace.index.owners
-    if count := sum(_is_object(path) and owners.get(path) == owner for path in written):
+    index = root.workspace.index
+    objects = (
+        index.entries.get(path) for path in written if _is_object(path) and index.owners.get(path) == owner
+    )
+    if count := sum(bool(entry and entry.content not in recorder.called_objects) for entry in objects):
         recorder.unscheduled[label] = count
 
 
@@ -70,7 +73,9 @@ def warn_of_foreign(
     # setuptools links a module itself, from objects that it or ninja has compiled.
     request = root.request
     runs_own = request.command or request.backend or (request.package and request.package.command)
-    links_modules = bool(compilers or recorder.unscheduled) and bool(runs_own)
+    links_modules = bool(compilers or recorder.unscheduled or "compile" in settled.values()) and bool(
+        runs_own
+    )
     foreign = [
         path
         for path, binary in sorted(binaries.items())

@@ -101,10 +101,10 @@ class UpToDateCheck:
         return self._database.records[plan.name].written
 
     def mode(self, plan: Plan, key: Key | None) -> Mode:
-        """As it last had to run. One that could not be traced gets another try when its inputs change."""
+        """As it last had to run."""
         if not (record := self._database.records.get(plan.name)):
             return Mode()
-        return record.mode if key and self.is_unchanged(plan, key) else replace(record.mode, untraced=None)
+        return record.mode if key and self.is_unchanged(plan, key) else record.mode.with_new_inputs()
 
     def is_volatile(self, plan: Plan) -> bool:
         return self._database.records[plan.name].key.startswith(ONCE)

@@ -1,6 +1,6 @@
 """A graph of steps, as the dispatcher drives it."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from orchestrator.errors import OrchError
@@ -16,6 +16,9 @@ class Work(Protocol):
     def pools(self) -> Mapping[str, int]: ...
     async def check(self, step: int, /) -> Verdict: ...
     async def attempt(self, start: Start) -> Outcome: ...
+    def duplicate(self, attempt: int, worker: str) -> None:
+        """The attempt's job should run on that worker too."""
+
     def failed(self, step: int, final: bool) -> None:
         """The step's last attempt or check failed, and it will or will not be retried."""
 
@@ -26,5 +29,8 @@ class Work(Protocol):
         """No present worker can take the step. It waits `patience` seconds, and then this error ends it."""
 
 
-# Its other arguments say whether to keep going after a failure, and which attempt waits for the graph.
-RunGraph = Callable[[Work, bool, int | None], Awaitable[bool]]
+class RunGraph(Protocol):
+    async def __call__(
+        self, work: Work, keep_going: bool, parent: int | None, beside_parent: bool = False
+    ) -> bool:
+        """`parent` is the attempt that has asked for the graph."""

@@ -1,5 +1,6 @@
 """The one way to run an action, wherever it runs."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import Protocol
 
 from orchestrator.action.model import Action, Mode, Result
+from orchestrator.executors.caller import Caller
+from orchestrator.executors.shims.compiler_server import CompilerCall
 from orchestrator.executors.shims.shim_server import Answer, Call
 from orchestrator.store.tree import Entries
 from orchestrator.workspace.changes import Changes
@@ -39,6 +42,9 @@ class RunOptions:
     layer: Path | None = None  # for a caller that needs the scratch folder
     listener: Callable[[bytes], None] = lambda _: None  # is told its output, as it comes
     answer: Callable[[Call], Awaitable[Answer]] | None = None  # takes its calls of ninja
+    answer_compiler: Callable[[CompilerCall, Caller], Awaitable[None]] | None = None
+    threads: int = 0  # for nvcc, beyond what its command asks for
+    second_worker: asyncio.Future[str] | None = None  # tells of one that should run the job too
     # For configure and the project's own command. They run in place, and this is given what they write.
     absorb: Callable[[Changes], None] | None = None
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import posixpath
+import re
 import resource
 import shlex
 import tempfile
@@ -20,7 +21,9 @@ from orchestrator.action.model import Action, Changed, Result, Status, Uncacheab
 from orchestrator.compilers.depfile import parse_depfile
 from orchestrator.compilers.toolchain import is_opaque_script
 from orchestrator.errors import DiskFullError
+from orchestrator.executors.caller import Caller
 from orchestrator.executors.executor import RunOptions
+from orchestrator.executors.shims.compiler_server import LIBRARY, CompilerCall, StandInLibrary
 from orchestrator.executors.shims.shim_server import Answer, Call, ShimServer
 from orchestrator.executors.transactions import InPlace, OnOverlay, Transaction
 from orchestrator.sandbox import overlay, tracer
@@ -46,21 +49,24 @@ _KEPT: dict[Writes, Callable[[str], bool]] = {
 
 
 class LocalExecutor:
-    def __init__(self, root: ExecutionRoot) -> None:
+    def __init__(self, root: ExecutionRoot, stand_in: StandInLibrary) -> None:
         self._root = root
+        self._stand_in = stand_in
 
     async def run(self, action: Action, options: RunOptions) -> Result:
         root = self._root
         in_place = not action.tree and bool(
             options.mode.in_place or options.absorb or not root.sandbox.has_overlays
         )
+        is_followed = options.answer_compiler and root.sandbox.tracer.program and not options.mode.untraced
+        stand_in = await self._stand_in.for_build(root) if is_followed else b""
         async with LockHold(root.workspace.lock, exclusive=in_place and not action.pure) as hold:
             layer = options.layer or overlay.create(root.workspace.scratch)
             try:
                 kind = InPlace if in_place else Transaction if action.tree else OnOverlay
                 return await _Attempt(
                     root, action, options, kind(root, action, options, layer), layer, hold
-                ).run()
+                ).run(stand_in)
             finally:
                 if not options.layer:
                     await in_thread(remove, layer)
@@ -89,13 +95,17 @@ class _Attempt:
         self._ended_at = 0
         self._calls = 0  # of ninja, which are under way
         self._handing_over = asyncio.Lock()
+        compilers = action.toolchain.tools if action.toolchain else ()
+        self._trace = tracer.TraceReader(layer / "scratch", action.folder, reads.classifier(compilers))
+        self._caller = Caller(root, layer, self._trace, transaction.seeded, options.mode.keeps_jobs)
 
-    async def run(self) -> Result:
+    async def run(self, stand_in: bytes) -> Result:
+        """`stand_in` is the library that hands over its calls of compilers, if it gets one."""
         transaction, mode, began = self._transaction, self._options.mode, time.monotonic()
         await transaction.begin()
         started = time.time_ns()
         try:
-            finished = await self._execute()
+            finished = await self._execute(stand_in)
             await self._hold.acquire()
             trace = await in_thread(self._timed, self._read_trace)
         except _CallsNinjaError:
@@ -147,7 +157,7 @@ class _Attempt:
             return Result(Status.RACED, reason="another step wrote one of its files meanwhile")
         return replace(await self._observed(trace), changed=changed)
 
-    async def _execute(self) -> Finished:
+    async def _execute(self, stand_in: bytes) -> Finished:
         root, action, options, layer = self._root, self._action, self._options, self._layer
         in_place, scratch = self._transaction.in_place, root.sandbox.scratch_of(layer)
         argv = action.argv
@@ -160,7 +170,17 @@ class _Attempt:
             {**action.variables, "ORCH_ATTEMPT": str(options.number)} if action.name else action.variables
         )
         with contextlib.ExitStack() as stack:
-            temporary = None
+            temporary, answer_compiler = None, None
+            if stand_in and options.answer_compiler and not re.search(r"[\s:]", scratch):
+                (layer / "scratch" / LIBRARY).write_bytes(stand_in)
+                others = {**root.environment.variables, **variables}.get("LD_PRELOAD", "")
+                variables = {
+                    **variables,
+                    "LD_PRELOAD": f"{others} {scratch}/{LIBRARY}".strip(),
+                    "ORCH_CALLS": scratch,
+                }
+                answer_compiler = self._answer_compiler
+                stack.callback(self._caller.close)
             if options.mode.shared_tmp and in_place:
                 temporary = Path(tempfile.mkdtemp(prefix="tmp", dir=root.workspace.root))
                 stack.callback(remove, temporary)
@@ -173,7 +193,8 @@ class _Attempt:
             launch = root.launch_action(
                 replace(action, argv=argv, variables=variables), layer, in_place, temporary
             )
-            run = ShimServer(layer, self._answer).run if options.answer else run_process
+            server = ShimServer(layer, self._answer if options.answer else None, answer_compiler)
+            run = server.run if options.answer or answer_compiler else run_process
             return await run(replace(launch, listener=options.listener), options.timeout)
 
     async def _answer(self, call: Call) -> Answer:
@@ -198,15 +219,19 @@ class _Attempt:
                 transaction.resume()
         return answered
 
+    async def _answer_compiler(self, call: CompilerCall) -> None:
+        assert self._options.answer_compiler
+        await self._options.answer_compiler(call, self._caller)
+
     def _timed(self, read: Callable[[], T]) -> T:
         started, value = time.thread_time(), read()
         _log.debug("reading a trace took %.4f s of CPU", time.thread_time() - started)
         return value
 
     def _read_trace(self) -> Trace | None:
-        action = self._action
-        compilers = action.toolchain.tools if action.toolchain else ()
-        return tracer.read(self._layer / "scratch", action.folder, reads.classifier(compilers))
+        if self._caller.races.is_watching:
+            self._caller.read_trace()
+        return self._trace.finish()
 
     def _with_other_mode(self, finished: Finished, trace: Trace) -> Result | None:
         """If the tracer or the sandbox has stood in the command's way, even where it hid the error."""
@@ -222,6 +247,11 @@ class _Attempt:
         if trace.uses_ptrace or (trace.wanted_io_uring and finished.status):
             why = Volatile.PTRACE if trace.uses_ptrace else Volatile.IO_URING
             mode, reason = replace(mode, untraced=why), f"it {why}"
+        elif race := self._caller.races.found:
+            mode, reason = (
+                replace(mode, keeps_jobs=True),
+                f"make was given more jobs than it asks for, and {race}",
+            )
         elif any(one != other for one, other in ends) and not mode.shared_tmp:
             mode = replace(mode, in_place=True, shared_tmp=True)
             reason = "it renames a file between /tmp and the workspace"

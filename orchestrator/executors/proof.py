@@ -1,6 +1,6 @@
 """Checks that a worker compiled what the coordinator would have."""
 
-from orchestrator.action.model import Action, Result, Status
+from orchestrator.action.model import Action, Result, Status, Writes
 from orchestrator.action.observations import checksums_of, differing, digest_of
 from orchestrator.action.reads import parsed, split, to_compare
 from orchestrator.sandbox import overlay, symptoms
@@ -55,7 +55,8 @@ async def disagreement(
         return Result(differs, reason=f"it {what}")
     # A compiler that misses a header lists nothing, and one that crashes blames no line. Only a trial here
     # shows whose fault that is.
-    if answer.exit_status and not (compiled and symptoms.blames_source(answer.output)):
+    is_blamed = bool(compiled) and symptoms.blames_source(answer.output)
+    if answer.exit_status and not is_blamed and action.writes is Writes.COMMIT:
         with overlay.temporary(root.workspace.scratch) as layer:
             trial = await run_process(root.launch_action(action, layer))
         if not trial.status:

@@ -4,16 +4,17 @@ import contextlib
 import os
 import secrets
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.action import reads as step_reads
 from orchestrator.action.key import Variables
-from orchestrator.action.model import Action, Changed, Result, Status, Volatile
+from orchestrator.action.model import Action, Changed, Result, Status, Volatile, Writes
 from orchestrator.compilers import nvcc
 from orchestrator.compilers.compile_line import preprocessing, with_used_macros_hashed
 from orchestrator.errors import ClusterError, DiskFullError
+from orchestrator.executors.duplicates import first_success
 from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.proof import disagreement
 from orchestrator.executors.shipping import Shipper
@@ -56,7 +57,23 @@ class RemoteExecutor:
         async with contextlib.AsyncExitStack() as stack:
             if not self._root.sandbox.has_overlays:  # The worker then writes the workspace itself.
                 await stack.enter_async_context(LockHold(self._root.workspace.lock, exclusive=False))
-            return await self._run(action, options)
+                options = replace(options, second_worker=None)
+            result = await first_success(
+                lambda worker: self._run(action, replace(options, worker=worker)), options
+            )
+            return await self._receive(action, result) if action.writes is Writes.COMMIT else result
+
+    async def _receive(self, action: Action, result: Result) -> Result:
+        outputs = result.changed.returned
+        try:
+            await receive(self._root, action, outputs, result.changed.appended)
+        except BadBlobError as error:
+            return Result(Status.WORKER_FAULT, reason=error.cause)
+        index = self._root.workspace.index
+        meanwhile = result.changed_meanwhile.union(index.changes_after(result.ended_at)).difference(outputs)
+        return replace(
+            result, changed=Changed(list(outputs)), changed_meanwhile=meanwhile, ended_at=index.position
+        )
 
     async def _run(self, action: Action, options: RunOptions) -> Result:
         root, shipper, started = self._root, self._shipper, time.time_ns()
@@ -76,23 +93,21 @@ class RemoteExecutor:
         if dropped := await disagreement(root, action, shipment.job, answer, reads, sent_at, is_remote):
             return dropped
         outputs = {file.path: file.entry for file in answer.outputs}
-        try:
-            await receive(root, action, outputs, answer.appended)
-        except BadBlobError as error:
-            return Result(Status.WORKER_FAULT, reason=error.cause)
+        require_inside(outputs)
         return Result(
             Status.FAILED if answer.exit_status else Status.SUCCEEDED,
             answer.output,
             f"exit status {answer.exit_status}" if answer.exit_status else "",
             reads,
-            Changed(list(outputs)),
+            Changed(returned=outputs, appended=answer.appended),
             volatile=_volatile(answer, reads),
             is_clock_checked=shipment.job.clock_check == "gcc",
-            changed_meanwhile=frozenset(index.changes_after(sent_at)).difference(outputs),
+            changed_meanwhile=frozenset(index.changes_after(sent_at)),
             ended_at=index.position,
             started=started,
             cache_hit=answer.cache_hit,
             bare=answer.bare,
+            threads=options.threads,
             seconds=answer.seconds,
             peak=answer.peak,
         )
@@ -117,8 +132,9 @@ class RemoteExecutor:
         environment = root.environment
         tools = dict(toolchain.tools) if toolchain else {}
         tools |= {program: root.files.digest(program) for program in action.programs}
-        if action.nvcc_flags:
-            flags = f"{nvcc.added_flags(environment.variables)[1]} {action.nvcc_flags}"
+        threads = (f"--threads={options.threads}",) if options.threads else ()
+        if added := " ".join((action.nvcc_flags, *(() if line else threads))).strip():
+            flags = f"{nvcc.added_flags(environment.variables)[1]} {added}"
             environment = replace(environment, variables={**environment.variables, nvcc.APPENDED: flags})
         if not action.uncacheable:  # A wrapper is a script too.
             variables = {k: v for k, v in environment.variables.items() if k not in environment.for_scripts}
@@ -137,7 +153,7 @@ class RemoteExecutor:
             needs=JournalPosition(root.workspace.name, "", 0),
             root=root.path,
             environment=environment,
-            argv=rewritten or action.argv,
+            argv=(*(rewritten or action.argv), *(threads if line else ())),
             folder=action.folder,
             outputs=tuple(filter(None, map(root.place_of, action.outputs))),
             depend_file=action.depend_file,
@@ -184,6 +200,12 @@ def _volatile(answer: JobResult, reads: ReadSet) -> Volatile | None:
     return None if step_reads.split(reads)[0] else Volatile.NO_DEPFILE
 
 
+def require_inside(outputs: Iterable[str]) -> None:
+    for path in outputs:
+        if not (path.startswith(("src/", "build/")) and is_plain(path)) or ".git" in path.split("/"):
+            raise ClusterError(f"a worker returned the output {path!r}, which is outside the workspace")
+
+
 async def receive(
     root: ExecutionRoot, action: Action, outputs: Mapping[str, Entry], appended: Collection[str] = ()
 ) -> None:
@@ -192,9 +214,7 @@ async def receive(
     The `appended` ones go to the end of the workspace's file, to which other steps may have added meanwhile.
     """
     workspace = root.workspace
-    for path in outputs:
-        if not (path.startswith(("src/", "build/")) and is_plain(path)) or ".git" in path.split("/"):
-            raise ClusterError(f"a worker returned the output {path!r}, which is outside the workspace")
+    require_inside(outputs)
     now = time.time_ns()
 
     def copy() -> list[str]:

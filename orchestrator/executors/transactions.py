@@ -34,6 +34,11 @@ class Transaction:
         self._position = self._index.position
         self.changed_meanwhile: frozenset[str] = frozenset()
 
+    @property
+    def seeded(self) -> list[str]:
+        """The places that the command may find otherwise than the index has them."""
+        return [*self._rewound.versions, *self._rewound.hidden, *self._options.given]
+
     async def begin(self) -> None:
         """Puts the earlier versions of files in front of the command."""
 

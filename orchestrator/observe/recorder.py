@@ -71,6 +71,7 @@ class Recorder:
         self.verification: Verification | None = None
         self.architectures: tuple[str, ...] = ()
         self.unscheduled: dict[str, int] = {}
+        self.called_objects: set[str] = set()  # the contents of those that commands got from Orch
         self.untraced: dict[str, str] = {}  # the reasons, by step
         self.project = CMakeProject()
         self.stages: dict[str, str] = {}  # of the steps that have settled in any of its graphs, by name

@@ -1,4 +1,4 @@
-"""Runs the project's own build command, or its PEP 517 backend, with Orch standing in for ninja.
+"""Runs the project's own build command, or its PEP 517 backend, and takes its builds and compiles.
 
 Like configure, it starts from the tree that a fresh checkout has, so nothing stale can reach a wheel. Only
 the files of the steps that it asks for come back, and each is then checked by its key.
@@ -15,6 +15,7 @@ from orchestrator.action.key import Command, Variables
 from orchestrator.action.model import Action
 from orchestrator.engine import graphs, preview, unscheduled
 from orchestrator.engine.children import Children
+from orchestrator.engine.compiler_calls import CompilerCalls, jobs_for
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.last_run import LastRun
 from orchestrator.engine.single import SingleAttempt
@@ -78,7 +79,7 @@ class OwnCommand:
                 recorder.count(stage, name, "current")
             recorder.stages.update(last.value["stages"])
             recorder.toolchains.update(last.value["toolchains"])
-        unscheduled.count_objects(root, recorder, f"the {self._label}", CONFIGURE, self._workspace.configured)
+            recorder.unscheduled.update(last.value["unscheduled"])
         return self._tell(last.value["folders"])
 
     async def _attempt(self, task: SingleAttempt) -> dict[str, Any]:
@@ -97,7 +98,9 @@ class OwnCommand:
         fresh_tree = await in_thread(prepare)
         children = Children(task.attempt, fresh_tree.put_back_steps)
         options = RunOptions(
-            answer=partial(graphs.run_nested, self._engine, children), absorb=fresh_tree.absorb
+            answer=partial(graphs.run_nested, self._engine, children),
+            answer_compiler=CompilerCalls(self._engine, children).answer,
+            absorb=fresh_tree.absorb,
         )
         try:
             await self._execute(task, options, children)
@@ -113,7 +116,11 @@ class OwnCommand:
         workspace.forget_steps(
             [name for name in workspace.database.records if scope_of(name) not in children.scopes]
         )
+        unscheduled.count_objects(
+            self._root, recorder, label := f"the {self._label}", CONFIGURE, workspace.configured
+        )
         return {
+            "unscheduled": {name: count for name, count in recorder.unscheduled.items() if name == label},
             "folders": sorted(children.folders),
             "stages": recorder.stages,
             "toolchains": recorder.toolchains,
@@ -121,7 +128,8 @@ class OwnCommand:
 
     async def _execute(self, task: SingleAttempt, options: RunOptions, children: Children) -> None:
         root, request = self._root, self._request
-        action = Action(argv=(), folder=self._folder, variables=programs.for_own_command(root, self._defines))
+        variables = programs.for_own_command(root, self._defines, jobs_for(self._engine.fleet))
+        action = Action(argv=(), folder=self._folder, variables=variables)
 
         async def run(*argv: str) -> None:
             result = await task.run(replace(action, argv=argv), options, children)
@@ -143,9 +151,9 @@ class OwnCommand:
         caches = [cache_entries(root, folder) for folder in folders]
         name = next((cache["CMAKE_PROJECT_NAME"] for cache in caches if "CMAKE_PROJECT_NAME" in cache), "")
         recorder.project = recorder.project._replace(name=name)
-        if not folders:
+        if not folders and "compile" not in recorder.stages.values():
             recorder.note(
-                f"The project's {self._label} never called ninja, so nothing was distributed or cached."
+                f"The project's {self._label} made no compile that Orch could distribute or cache."
                 + " To build the CMake project itself, pass --target all." * self._has_cmake_project(),
                 warning=True,
             )

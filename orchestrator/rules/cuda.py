@@ -1,7 +1,7 @@
 """Whether a build compiles CUDA at all, and for which architectures."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from orchestrator.errors import OrchError
@@ -10,6 +10,7 @@ from orchestrator.workspace.database import scope_of
 from orchestrator.workspace.execution_root import ExecutionRoot
 
 _FACT = "cuda"  # A nested build that is current is not read again, so each manifest's answer is kept.
+_CALLS = "<calls> "
 _ARCHITECTURE = re.compile(r"(?:^|[ ;])(?:-arch|--gpu-architecture)[= ;]+([\w-]+)")
 _CODE = re.compile(r"(?:^|[ ;,=])(?:-code|--gpu-code|code)[= ;]+\W*((?:(?:sm|compute|lto)_\w+,?)+)")
 
@@ -37,10 +38,19 @@ def remember(root: ExecutionRoot, manifest: Manifest, compiled: Iterable[Iterabl
     root.workspace.database.put_fact(_FACT, known)
 
 
+def remember_calls(root: ExecutionRoot, caller: str, compiled: Collection[str]) -> None:
+    """For the kernels that a step asked for. The project's own command has the empty name."""
+    known = _known(root)
+    known.pop(_CALLS + caller, None)
+    root.workspace.database.put_fact(_FACT, known | ({_CALLS + caller: sorted(compiled)} if compiled else {}))
+
+
 def conclude(root: ExecutionRoot) -> tuple[str, ...]:
     """The architectures that the build has compiled for."""
     known = _known(root)
-    scopes = set(map(scope_of, root.workspace.database.records)) & known.keys() if known else set()
+    steps = root.workspace.database.records if known else {}
+    callers = (*steps, *([""] if root.request.command or root.request.backend else []))
+    scopes = {*map(scope_of, steps), *(_CALLS + name for name in callers)} & known.keys()
     if root.request.cuda and not scopes:
         raise _missing(root)
     return in_order(name for scope in scopes for name in known[scope])

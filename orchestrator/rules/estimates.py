@@ -80,6 +80,14 @@ def threads(nvcc_command: str) -> int:
     return min(int(asked[-1]) or 1 << 20, _architectures(nvcc_command)) if asked else 1
 
 
+def states_threads(nvcc_command: str) -> bool:
+    return bool(_THREADS.search(nvcc_command))
+
+
+def speed_up(threads: int) -> float:
+    return 1 + _FURTHER_ARCHITECTURE * (threads - 1)
+
+
 def _architectures(command: str) -> int:
     return sum(_FAMILIES.get(family, 1) for _, family in set(_ARCHITECTURE.findall(command))) or 1
 

@@ -138,6 +138,13 @@ class Manifest:
         return self._upstream[step]
 
 
+class NoManifest(Manifest):
+    """For the compiles that a command asks for. They all stand in the place of its one step."""
+
+    def _read(self, files: Files, name: str) -> str:
+        return "rule call\n  command = :\nbuild <call>: call\n"
+
+
 class Manifests:
     """Checkouts of one project have the same manifest, and share it for as long as any holds it."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import filterfalse
 
-from orchestrator.action.model import Action, Uncacheable
+from orchestrator.action.model import Action, Uncacheable, Writes
 from orchestrator.compilers import compile_line, nvcc
 from orchestrator.compilers.toolchain import Toolchain
 from orchestrator.ninja import shell
@@ -41,6 +41,7 @@ class Plan(Action):
     post_build: str = ""  # then: the command without that link
     make_jobs: int = 0
     architectures: tuple[str, ...] = ()
+    script_flags: str = ""  # those that FindCUDA's script gives nvcc
 
     @property
     def proof(self) -> str:
@@ -83,6 +84,24 @@ class Planner:
         if plan.need is Need.COMPILER and not (step.dyndep or _NOT_ALL_IN_THE_TEXT.search(step.command)):
             self._shared_plans[step.index] = plan
         return plan
+
+    async def of_call(self, words: Sequence[str], folder: str) -> Plan | None:
+        """For a command's call of a compiler. None unless it is a compile that any worker could do."""
+        words = compile_line.with_output(words)
+        if not (line := compile_line.parse(words, folder)):
+            return None
+        output = posixpath.normpath(line.output)
+        plan = Plan(
+            step=self._manifest.steps[0],
+            name=f"<call {self._root.files.relative(output)}>",
+            argv=("", "", ""),
+            folder=folder,
+            inputs=(line.source,),
+            outputs=(output,),
+            writes=Writes.RETURN,
+        )
+        found = await self._compile(plan, [shell.Simple(list(words), folder, (), 0, True)], False)
+        return found if found and not found.uncacheable else None
 
     async def _plan(self, step: Step, discovered: Discovered | None) -> Plan:
         manifest = self._manifest
@@ -210,6 +229,7 @@ class Planner:
             programs=(self._root.environment.cmake,),
             nvcc_flags=f"{nvcc.SEED}={plan.outputs[0]}" if self._lacks_seed(toolchain, script.flags) else "",
             architectures=cuda.architectures(script.flags),
+            script_flags=script.flags.replace(";", " "),
         )
 
     def _lacks_seed(self, toolchain: Toolchain, flags: str) -> bool:
@@ -261,14 +281,17 @@ class Planner:
         """A generator, or a compile that is not understood. A compiler's errors are never retried."""
         words = [posixpath.basename(word) for simple in chain for word in simple.words]
         has_compiler = bool(plan.step.depfile) or any(map(compile_line.COMPILER.fullmatch, words))
-        compiles = has_compiler and "-c" in words and plan.outputs[0].endswith(compile_line.OBJECTS)
+        is_other = any(map(compile_line.OTHER_COMPILER.fullmatch, words))
+        compiles = (is_other or (has_compiler and "-c" in words)) and plan.outputs[0].endswith(
+            compile_line.OBJECTS
+        )
         scans = len(chain) == 1 and bool(compile_line.COMPILER.fullmatch(words[0]))
         stage = "compile" if compiles else "codegen"
         return replace(
             plan,
             stage=stage,
             uncacheable=Uncacheable.UNKNOWN if compiles else Uncacheable.SIDE_EFFECTS,
-            retried=not (compiles or scans),
+            retried=not (compiles or scans or (is_other and "-E" in words)),
             make_jobs=make_line.jobs(chain, self._text),
         )
 

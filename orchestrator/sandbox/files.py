@@ -73,6 +73,9 @@ class Files:
         self._listings: dict[str, set[str] | None] = {}
         self.forgettings = 0
 
+    def with_entries(self, entries: Mapping[str, Entry]) -> "Files":
+        return Files(self.root, self._folder, entries, self._mounted)
+
     def entry(self, path: str) -> Entry | None:
         """Symlinks are followed."""
         if self._entries is not None and path.startswith(self._prefix):

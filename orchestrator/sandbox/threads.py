@@ -3,8 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from typing import ParamSpec, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 from orchestrator.sandbox import process
 from orchestrator.sandbox.process import Finished, Launch
@@ -39,6 +39,14 @@ async def _finish(future: asyncio.Future[T], stop: threading.Event | None) -> T:
         future.exception()
         raise asyncio.CancelledError
     return future.result()
+
+
+async def cancel_all(tasks: Sequence[asyncio.Future[Any]]) -> None:
+    """Returns once they have ended, however often the caller is cancelled meanwhile."""
+    for task in tasks:
+        task.cancel()
+    if not all(task.done() for task in tasks):
+        await _finish(asyncio.ensure_future(asyncio.wait(tasks)), None)
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:

@@ -3,10 +3,14 @@
 import codecs
 import os
 import re
+import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 FILE = "strace.log"
 _OPTIONS = (
@@ -18,6 +22,7 @@ _OPTIONS = (
     # No trace shows a file that is opened through a ring. Programs do without one, as they must under Docker.
     "--inject=io_uring_setup:error=ENOSYS",
 )
+_FORK_SECONDS = 2  # that a parent may take to return from a fork, unless it was killed there
 _CALL = re.compile(r"(\w+)\((.*)\) += (?:-1 (\w+) [^<>\"]*|(\d+)(?:<([^<>]*)>\S*)?)$")
 _STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
 _PATH = re.compile(rf"(?:(?:AT_FDCWD|-?\d+)(?:<([^>]*)>\S*)?, )?{_STRING}(?:, )?")
@@ -60,6 +65,23 @@ class Trace:
     is_partial: bool = False  # A process kept its paths from the tracer.
 
 
+class Act(Enum):
+    FORK = auto()  # Its subject is the child's pid.
+    EXEC = auto()
+    EXIT = auto()  # It has a subject only if the process failed.
+    LOOK = auto()
+    LIST = auto()
+    WRITE = auto()  # a file's content
+    APPEND = auto()
+    ALTER = auto()  # any other change
+
+
+class Event(NamedTuple):
+    act: Act
+    pid: str
+    subject: str
+
+
 @dataclass(frozen=True)
 class Tracer:
     program: str = ""  # strace; empty where it does not work
@@ -76,21 +98,46 @@ class Tracer:
 
 def read(folder: Path, start: str, classify: Classify) -> Trace | None:
     """Takes the trace out of `folder`. None if there is none. The command started in the folder `start`."""
-    try:
-        with open(folder / FILE, encoding="latin-1") as lines:
-            trace = parse(lines, start, classify)
-    except FileNotFoundError:
-        return None
-    os.unlink(folder / FILE)
-    return trace if trace.programs else None
+    return TraceReader(folder, start, classify).finish()
 
 
-def parse(lines: Iterable[str], start: str, classify: Classify) -> Trace:
-    parser = _Parser(start, classify)
-    for line in lines:
-        pid, _, text = line.partition(" ")
-        parser.take(pid, text.strip())
-    return parser.finish()
+class TraceReader:
+    """Reads a trace while its command runs. strace prints each call before the process goes on."""
+
+    def __init__(self, folder: Path, start: str, classify: Classify) -> None:
+        self._file = folder / FILE
+        self._parser = _Parser(start, classify)
+        self._offset = 0
+
+    def news(self) -> list[Event]:
+        """What has happened since the last call. The first tells only which paths have changed."""
+        parser = self._parser
+        self._read()
+        early, deadline = set(parser.early), time.monotonic() + _FORK_SECONDS
+        while not early.isdisjoint(parser.early) and time.monotonic() < deadline:
+            time.sleep(0.001)
+            self._read()
+        events, parser.events = parser.events, []
+        if events is None:
+            moved = (each.moved for each in parser.trace.by_class.values())
+            return [Event(Act.ALTER, "", path) for path in parser.trace.written.union(*moved)]
+        return events
+
+    def finish(self) -> Trace | None:
+        self._read()
+        self._file.unlink(missing_ok=True)
+        trace = self._parser.finish()
+        return trace if trace.programs else None
+
+    def _read(self) -> None:
+        with suppress(FileNotFoundError), open(self._file, encoding="latin-1", newline="\n") as lines:
+            lines.seek(self._offset)
+            for line in lines:
+                if not line.endswith("\n"):
+                    break
+                self._offset += len(line)
+                pid, _, text = line.partition(" ")
+                self._parser.take(pid, text.strip())
 
 
 @dataclass
@@ -103,15 +150,17 @@ class _Parser:
     def __init__(self, start: str, classify: Classify) -> None:
         self._start = start
         self._classify = classify
-        self._trace = Trace()
+        self.trace = Trace()
         self._processes: dict[str, _Process] = {}
-        self._early: dict[str, list[str]] = {}  # A child may get far before its parent's fork returns.
+        self.early: dict[str, list[str]] = {}  # A child may get far before its parent's fork returns.
         self._has_begun = False
+        self._pid = ""  # of the call in hand
+        self.events: list[Event] | None = None  # They are kept only once someone has asked.
 
     def finish(self) -> Trace:
-        trace = self._trace
-        while self._early:  # Their parents were killed in the fork.
-            self._adopt(next(iter(self._early)), self._orphan())
+        trace = self.trace
+        while self.early:  # Their parents were killed in the fork.
+            self._adopt(next(iter(self.early)), self._orphan())
         trace.refused_moves = {
             new: old for new, old in trace.refused_moves.items() if new not in trace.written
         }
@@ -121,21 +170,28 @@ class _Parser:
         if not self._has_begun:
             self._has_begun, self._processes[pid] = True, self._orphan()
         if not (process := self._processes.get(pid)):
-            self._early.setdefault(pid, []).append(text)
+            self.early.setdefault(pid, []).append(text)
         elif text.startswith(("+++ exited", "+++ killed")):
             del self._processes[pid]
-            self._trace.was_killed |= "SIGKILL" in text
+            self._pid = pid
+            self._tell(Act.EXIT, "" if text.startswith("+++ exited with 0 ") else text)
+            self.trace.was_killed |= "SIGKILL" in text
         elif text.endswith("AT_EMPTY_PATH) = 0") and text.startswith("newfstatat") and '>, "", ' in text:
             pass  # This is fstat, which is a third of all calls.
         elif call := _CALL.match(text):
+            self._pid = pid
             self._call(process, *call.groups(""))
 
+    def _tell(self, act: Act, *subjects: str) -> None:
+        if self.events is not None:
+            self.events += (Event(act, self._pid, subject) for subject in dict.fromkeys(subjects))
+
     def _orphan(self) -> _Process:
-        return _Process([self._start], self._trace.by_class[None])
+        return _Process([self._start], self.trace.by_class[None])
 
     def _adopt(self, pid: str, process: _Process) -> None:
         self._processes[pid] = process
-        for text in self._early.pop(pid, ()):
+        for text in self.early.pop(pid, ()):
             self.take(pid, text)
 
     def _call(
@@ -150,16 +206,20 @@ class _Parser:
             self._move(accesses, path, _absolute(process, second), error)
         elif error:
             self._note(accesses.listed if error == "ENOTEMPTY" else accesses.missed, path)
+            if name not in _MAKES and name not in _REMOVES:
+                self._tell(Act.LOOK, path)
             if error == "ENOENT" and (name in _MAKES or "O_CREAT" in rest):
                 self._note(accesses.missed, os.path.dirname(path))
         elif name in _OPENS:
             self._open(accesses, path, _text(opened), "O_TRUNC" if name == "creat" else rest)
         elif name in _STATS:
             self._note(accesses.sized, path)
+            self._tell(Act.LOOK, path)
         elif name.startswith("execve"):
             words = [_text(word) for word in re.findall(_STRING, rest)]
-            process.accesses = self._trace.by_class[self._classify(path, words)]
-            self._trace.programs.add(path)
+            process.accesses = self.trace.by_class[self._classify(path, words)]
+            self.trace.programs.add(path)
+            self._tell(Act.EXEC, path)
             self._note(process.accesses.read, path)
         else:
             self._other(process, name, path)
@@ -168,11 +228,12 @@ class _Parser:
     def _call_without_path(
         self, process: _Process, name: str, arguments: str, error: str, value: str
     ) -> None:
-        trace = self._trace
+        trace = self.trace
         if name in _FORKS:
             trace.uses_ptrace |= "CLONE_UNTRACED" in arguments
             if not error:
                 folder = process.folder if "CLONE_FS" in arguments else process.folder.copy()
+                self._tell(Act.FORK, value)
                 self._adopt(value, _Process(folder, process.accesses))
         elif name == "ptrace":
             trace.uses_ptrace = True
@@ -187,18 +248,21 @@ class _Parser:
                 process.folder[0] = _text(descriptor[1])
             else:
                 self._note(process.accesses.listed, _text(descriptor[1]))
+                self._tell(Act.LIST, _text(descriptor[1]))
         else:
             trace.is_partial |= bool(_UNREADABLE_PATH.match(arguments))
 
     def _open(self, accesses: Accesses, path: str, real: str, flags: str) -> None:
         """`real` is where the path led. A symlink on the way may be gone when the command ends."""
-        trace, paths = self._trace, (path, real or path)
+        trace, paths = self.trace, (path, real or path)
         if "O_TMPFILE" in flags:
             return
         if "O_TRUNC" in flags or "O_EXCL" in flags:
+            self._tell(Act.WRITE, *paths)
             trace.created.update(paths)
             trace.written.update(paths)
         elif "O_WRONLY" in flags and "O_APPEND" in flags:
+            self._tell(Act.APPEND, *paths)
             trace.appended.update(each for each in paths if each not in trace.created)
             trace.written.update(paths)
         else:
@@ -208,6 +272,9 @@ class _Parser:
                 )
             if "O_RDONLY" not in flags or "O_CREAT" in flags:
                 trace.written.update(paths)
+                self._tell(Act.WRITE, *paths)
+            else:
+                self._tell(Act.LOOK, *paths)
 
     def _move(self, accesses: Accesses, old: str, new: str, error: str) -> None:
         if error:
@@ -215,23 +282,28 @@ class _Parser:
             self._note(accesses.missed, new)
             self._note(accesses.missed, os.path.dirname(new))
             if error == "EXDEV":
-                self._trace.refused_moves[new] = old
+                self.trace.refused_moves[new] = old
         else:
             self._note(accesses.moved, old)
-            self._trace.created.add(new)
-            self._trace.written.add(new)
+            self.trace.created.add(new)
+            self.trace.written.add(new)
+            self._tell(Act.ALTER, old)
+            self._tell(Act.WRITE, new)
 
     def _other(self, process: _Process, name: str, path: str) -> None:
         if name in _MAKES:
-            self._trace.created.add(path)
+            self.trace.created.add(path)
         self._note(process.accesses.found, path)
         if name == "chdir":
             process.folder[0] = path
         elif name in _MAKES or name in _REMOVES or _ALTERS.search(name):
-            self._trace.written.add(path)
+            self.trace.written.add(path)
+            self._tell(Act.WRITE if name.startswith("symlink") else Act.ALTER, path)
+        else:
+            self._tell(Act.LOOK, path)
 
     def _note(self, paths: set[str], path: str) -> None:
-        if path not in self._trace.created:
+        if path not in self.trace.created:
             paths.add(path)
 
 

@@ -36,6 +36,7 @@ class Demand:
     full: Collection[str]  # The hosts where its pool is full. A pool is there to protect one machine.
     queued: int  # the queue's length
     waiting: int  # with those of the other queues that have the same need
+    stays_home: bool = False  # It may run anywhere, and ends sooner if it waits for the coordinator.
 
 
 Claims = dict[str, Share]  # by host
@@ -96,12 +97,15 @@ class Placement:
         If no place has room, it adds to `claims`.
         """
         able = self.able(demand)
+        if demand.stays_home:
+            able = [place for place in able if Need.COORDINATOR in place.serves] or able
         if demand.need is Need.COMPILER and cuda_waits:
             able = [place for place in able if not _is_for_cuda(place)] or able
         able = [place for place in able if place.host not in demand.full] if demand.full else able
         places = [place for place in able if self._fits(place, demand.share, place.slots, claims)]
         # Near the end, a staged job would wait on one worker while another fell idle.
-        if not places and (len(able) == 1 or demand.waiting > sum(place.slots for place in able)):
+        is_long = len(able) == 1 or demand.waiting > sum(place.slots for place in able)
+        if not places and is_long and demand.need is not Need.ANYWHERE:
             places = [
                 place
                 for place in able
@@ -112,12 +116,31 @@ class Placement:
         return min(
             places,
             key=lambda place: (
+                Need.COORDINATOR not in place.serves,
                 place.name in demand.lost_at,
                 not place.has_gpu if demand.need in CUDA else _is_for_cuda(place),
                 self._slots[place.host] / place.slots,
             ),
             default=None,
         )
+
+    def idle(self, demand: Demand) -> list[Place]:
+        """The sound workers where it could start at once, the least busy first."""
+        places = [
+            place
+            for place in self.able(demand)
+            if Need.COORDINATOR not in place.serves and place.name not in self.set_aside
+            if place.host not in demand.full and self._fits(place, demand.share, place.slots, {})
+        ]
+        return sorted(places, key=lambda place: self._slots[place.host] / place.slots)
+
+    def widened(self, place: Place, share: Share, most: int) -> Share:
+        """Up to `most` slots, as far as the place has them and the memory for each."""
+        wider = (Share(slots, share.memory * slots) for slots in range(most, 1, -1))
+        fitting = (
+            each for each in wider if each.slots <= place.slots and self._fits(place, each, place.slots, {})
+        )
+        return next((each.at(place) for each in fitting if not 0 < place.memory < each.memory), share)
 
     def _fits(self, place: Place, wanted: Share, slots: int, claims: Claims) -> bool:
         host = place.host

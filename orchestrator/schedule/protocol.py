@@ -39,6 +39,7 @@ class Need(Enum):
     COMPILER = auto()
     CUDA = auto()
     PINNED_CUDA = auto()  # The toolkit travels with the job.
+    ANYWHERE = auto()  # the coordinator or, while that is busy, a worker on another machine
     DEVICE = auto()  # A worker's devices are a place of their own, with a slot for each.
 
 
@@ -98,6 +99,10 @@ class Run:
     slots: int = 1
     memory: int = 0
     family: str = ""  # If set, `memory` is an estimate, which the peaks of this family's steps correct.
+    most_slots: int = 0  # It can use up to so many, with as many times the memory.
+    refusers: frozenset[str] = frozenset()  # the places that are known to refuse it
+    transfer: float = 0.0  # the seconds that a worker would add to it, if it may run `ANYWHERE`
+    is_timed: bool = False  # Its node's seconds are those of its last run.
 
 
 @dataclass(frozen=True)
@@ -164,6 +169,8 @@ class GraphAdded:
     pools: Mapping[str, int] = field(default_factory=dict)
     keep_going: bool = False
     parent: int | None = None  # the attempt that started this graph, and lends it its slot
+    # The parent goes on meanwhile, as make does. It keeps its slot, for one such graph at a time.
+    beside_parent: bool = False
 
 
 @dataclass(frozen=True)
@@ -190,8 +197,14 @@ class DelayElapsed:
     step: int
 
 
+@dataclass(frozen=True)
+class TimePassed:
+    graph: int
+    elapsed: Mapping[int, float]  # the seconds since each of its attempts started
+
+
 PlaceEvent = PlaceJoined | PlaceLeft | PlaceJudged
-Event = PlaceEvent | GraphAdded | GraphCancelled | StepChecked | AttemptFinished | DelayElapsed
+Event = PlaceEvent | GraphAdded | GraphCancelled | StepChecked | AttemptFinished | DelayElapsed | TimePassed
 
 
 @dataclass(frozen=True)
@@ -212,6 +225,15 @@ class Start:
     place: str
     slots: int = 1
     memory: int = 0
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    """The attempt is slow: run its job on this place too. It holds both places until it finishes."""
+
+    graph: int
+    attempt: int
+    place: str
 
 
 @dataclass(frozen=True)
@@ -243,4 +265,4 @@ class GraphEnded:
     succeeded: bool
 
 
-Command = Check | Start | Abort | Delay | GiveUp | GraphEnded
+Command = Check | Start | Duplicate | Abort | Delay | GiveUp | GraphEnded

@@ -7,7 +7,9 @@ from orchestrator.schedule.protocol import Nodes
 
 
 class Readiness:
-    def __init__(self, nodes: Nodes) -> None:
+    def __init__(self, nodes: Nodes, after: float = 0) -> None:
+        """`after` is the priority of the step that the graph is a part of."""
+        self.after = after
         self._nodes = nodes
         self._blockers: dict[int, int] = {}
         self._dependents: dict[int, list[int]] = {}
@@ -70,7 +72,10 @@ class Readiness:
         pending = [step for step, count in unranked.items() if not count]
         while pending:
             step = pending.pop()
-            tail = max((self._priority[dependent] for dependent in self._dependents.get(step, ())), default=0)
+            tail = max(
+                (self._priority[dependent] for dependent in self._dependents.get(step, ())),
+                default=self.after,
+            )
             self._priority[step] = self._nodes[step].seconds + tail
             for need in self._nodes[step].needs:
                 if need in unranked:

@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from orchestrator.schedule.memory_reservation import MemoryReservation
@@ -17,6 +17,7 @@ from orchestrator.schedule.protocol import (
     Delay,
     DelayElapsed,
     Done,
+    Duplicate,
     Event,
     Failed,
     GiveUp,
@@ -36,13 +37,16 @@ from orchestrator.schedule.protocol import (
     Start,
     Starved,
     StepChecked,
+    TimePassed,
     Verdict,
     with_headroom,
 )
 from orchestrator.schedule.readiness import Readiness
+from orchestrator.schedule.stragglers import Stragglers
 
 MAX_LOSSES = 8
 _TRUST_IN_ESTIMATES = 5  # in seconds of measured work
+_CRITICAL = 1.25  # A path so much longer than the work over the slots decides when the graph ends.
 
 
 @dataclass
@@ -72,12 +76,14 @@ class _Kind(NamedTuple):
     weight: int
     least_memory: int
     pool: str
+    transfer: int
 
 
 @dataclass
 class _Graph:
     spec: GraphAdded
     readiness: Readiness
+    stragglers: Stragglers
     steps: dict[int, _Step] = field(default_factory=dict)
     queues: dict[_Kind, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
     checks: list[tuple[float, int]] = field(default_factory=list)  # a heap, which may hold answered ones
@@ -101,6 +107,9 @@ class _Attempt:
     share: Share
     is_filler: bool
     nested: int = 0  # graphs that it waits for
+    borrower: "_Attempt | None" = None  # the child that uses its slot
+    second: Place | None = None  # where its job runs too
+    elapsed: float = 0.0
 
 
 class Scheduler:
@@ -138,12 +147,16 @@ class Scheduler:
                 self._advance(graph, step, verdict)
             case DelayElapsed(key, step) if graph := self._graphs.get(key):
                 self._enqueue(graph, step)
+            case TimePassed(key, elapsed) if key in self._graphs:
+                for id in elapsed.keys() & self._attempts.keys():
+                    self._attempts[id].elapsed = elapsed[id]
+                    self._duplicate_if_slow(id)
             case AttemptFinished(id, outcome) if attempt := self._attempts.pop(id, None):
                 graph = attempt.graph
                 self._finish(attempt, outcome)
         if graph and not graph.running and (graph.stopping or not graph.open):
             self._end(graph)
-        while self._start_one():
+        while self._start_in_parents_slot() or self._start_one():
             pass
         commands, self._commands = self._commands, []
         return commands
@@ -190,19 +203,25 @@ class Scheduler:
         return pace * max(0, sum(work.values()) / max(1, slots), *paths)
 
     def _add(self, spec: GraphAdded) -> _Graph:
-        graph = self._graphs[spec.graph] = _Graph(spec, Readiness(spec.nodes))
-        self._nest(spec.parent, +1)
+        parent = self._parent_beside(spec)
+        after = parent.graph.readiness.priority(parent.step) if parent else 0
+        stragglers = parent.graph.stragglers if parent else Stragglers()
+        graph = self._graphs[spec.graph] = _Graph(spec, Readiness(spec.nodes, after), stragglers)
+        self._nest(spec, +1)
         self._check(graph, graph.readiness.want(spec.wanted))
         return graph
 
     def _end(self, graph: _Graph) -> None:
         del self._graphs[graph.spec.graph]
-        self._nest(graph.spec.parent, -1)
+        self._nest(graph.spec, -1)
         self._commands.append(GraphEnded(graph.spec.graph, graph.readiness.complete))
 
-    def _nest(self, parent: int | None, change: int) -> None:
+    def _parent_beside(self, spec: GraphAdded) -> _Attempt | None:
+        return self._attempts.get(spec.parent or 0) if spec.beside_parent else None
+
+    def _nest(self, spec: GraphAdded, change: int) -> None:
         """An attempt holds no slot while it waits for a graph. It takes it back even if none is free."""
-        if parent is not None and (attempt := self._attempts.get(parent)):
+        if not spec.beside_parent and (attempt := self._attempts.get(spec.parent or 0)):
             if not attempt.nested:
                 self._occupy(attempt, -1)
             attempt.nested += change
@@ -254,6 +273,13 @@ class Scheduler:
         state = graph.steps[step]
         if not attempt.nested:
             self._occupy(attempt, -1)
+        if attempt.second:
+            self._placement.occupy(attempt.second.host, attempt.share, False, -1)
+        if (parent := self._parent_beside(graph.spec)) and parent.borrower is attempt:
+            parent.borrower = None
+        if isinstance(outcome, Done) and outcome.peak:
+            seconds = attempt.elapsed if attempt.second else outcome.seconds
+            graph.stragglers.note(attempt.place.name, seconds, graph.spec.nodes[step].seconds)
         graph.running -= 1
         graph.pool_use[graph.spec.nodes[step].pool][attempt.place.host] -= 1
         match outcome:
@@ -284,27 +310,47 @@ class Scheduler:
     def _enqueue(self, graph: _Graph, step: int) -> None:
         state = graph.steps[step]
         run, weight = state.run, state.share.memory.bit_length()
-        kind = _Kind(
-            run.need, run.toolchain, run.slots, weight, state.reservation.least, graph.spec.nodes[step].pool
-        )
+        pool, transfer = graph.spec.nodes[step].pool, int(run.transfer * 10).bit_length()
+        kind = _Kind(run.need, run.toolchain, run.slots, weight, state.reservation.least, pool, transfer)
         heapq.heappush(graph.queues[kind], (-graph.readiness.priority(step), step))
 
     def _demand(self, graph: _Graph, queue: list[tuple[float, int]]) -> Demand:
-        state = graph.steps[queue[0][1]]
-        run, refusers = state.run, graph.refusals[state.run.toolchain]
-        alike = (each for kind, each in graph.queues.items() if kind.need is run.need)
-        sizes = (len(queue), sum(map(len, alike)))
-        pool = graph.spec.nodes[queue[0][1]].pool
+        state, node = graph.steps[queue[0][1]], graph.spec.nodes[queue[0][1]]
+        run, refusers, pool = state.run, graph.refusals[state.run.toolchain] | state.run.refusers, node.pool
+        waiting = sum(len(each) for kind, each in graph.queues.items() if kind.need is run.need)
+        stays_home = run.need is Need.ANYWHERE and run.transfer >= self._wait_at_home(
+            node.seconds * (waiting - 1)
+        )
+        sizes = (len(queue), waiting, stays_home)
         depth = graph.spec.pools.get(pool, 0)
         full = {host for host, used in graph.pool_use[pool].items() if used >= depth} if depth else ()
         return Demand(run.need, state.share, state.reservation.least, refusers, state.lost_at, full, *sizes)
+
+    def _wait_at_home(self, queued_seconds: float) -> float:
+        """Roughly how long it takes until the coordinator has done that work, and what it runs now."""
+        running = [each for each in self._attempts.values() if Need.COORDINATOR in each.place.serves]
+        seconds = sum(max(each.graph.spec.nodes[each.step].seconds, each.elapsed) for each in running)
+        return (seconds + queued_seconds) / (running[0].place.slots if running else 1)
+
+    def _start_in_parents_slot(self) -> bool:
+        """Whatever else waits. The parent may hold a lock that all the others on its host are waiting for."""
+        for graph in self._graphs.values():
+            parent = self._parent_beside(graph.spec)
+            for queue in graph.queues.values() if parent and not (parent.borrower or graph.stopping) else ():
+                assert parent
+                for place in self._placement.able(self._demand(graph, queue)) if queue else ():
+                    if place.host == parent.place.host:
+                        share = graph.steps[step := heapq.heappop(queue)[1]].share.at(place)
+                        parent.borrower = self._start(graph, step, place, share, lent=1)
+                        return True
+        return False
 
     def _start_one(self) -> bool:
         """Start the most urgent step that has a place, from the build that holds the fewest slots."""
         heads = [
             (self._build_use[graph.spec.build], queue[0], key, queue)
             for key, graph in self._graphs.items()
-            if not graph.stopping and graph.spec.build not in self._held_alone
+            if not graph.stopping and (graph.spec.beside_parent or graph.spec.build not in self._held_alone)
             for queue in graph.queues.values()
             if queue
         ]
@@ -320,10 +366,11 @@ class Scheduler:
                 return False  # Or a step that has just become ready would always lose its turn.
             if graph.steps[step].run.alone and use:
                 draining.add(graph.spec.build)
-            if graph.spec.build not in draining and (
+            if (graph.spec.beside_parent or graph.spec.build not in draining) and (
                 place := self._placement.choose(self._demand(graph, queue), cuda_waits, claims)
             ):
-                self._start(graph, heapq.heappop(queue)[1], place, place.host in claims)
+                heapq.heappop(queue)
+                self._start(graph, step, place, self._share(graph, step, place), place.host in claims)
                 return True
         return False
 
@@ -339,12 +386,44 @@ class Scheduler:
         demand = self._demand(graph, queue)
         return not demand.full or any(place.host not in demand.full for place in self._placement.able(demand))
 
-    def _start(self, graph: _Graph, step: int, place: Place, is_filler: bool) -> None:
-        share = graph.steps[step].share.at(place)
+    def _share(self, graph: _Graph, step: int, place: Place) -> Share:
+        """One that can use more slots gets those that would idle or, on the critical path, all free ones."""
+        share, most = graph.steps[step].share.at(place), graph.steps[step].run.most_slots
+        if most <= share.slots:
+            return share
+        work = sum(sum(each.readiness.seconds_left.values()) for each in self._graphs.values())
+        path = graph.readiness.priority(step) - graph.readiness.after
+        if path <= _CRITICAL * work / max(1, self._placement.compiling_slots()):
+            waiting = sum(each.open - each.running for each in self._graphs.values())
+            most = min(most, self._placement.free_slots() // waiting)
+        return self._placement.widened(place, share, most)
+
+    def _duplicate_if_slow(self, id: int) -> None:
+        attempt = self._attempts[id]
+        graph, place = attempt.graph, attempt.place
+        run = graph.steps[attempt.step].run
+        is_job = Need.COORDINATOR not in place.serves and run.need is not Need.DEVICE
+        if not is_job or attempt.second or graph.stopping or not self._placement.has_room([run.need]):
+            return
+        demand = replace(self._demand(graph, [(0, attempt.step)]), share=attempt.share)
+        idle = [each for each in self._placement.idle(demand) if each.host != place.host]
+        last_run = graph.spec.nodes[attempt.step].seconds if run.is_timed else None
+        rivals = graph.stragglers.rivals(place.name, (each.name for each in idle), attempt.elapsed, last_run)
+        if second := next((each for each in idle if each.name in rivals), None):
+            attempt.second = second
+            self._placement.occupy(second.host, attempt.share, False, +1)
+            self._commands.append(Duplicate(graph.spec.graph, id, second.name))
+
+    def _start(
+        self, graph: _Graph, step: int, place: Place, share: Share, is_filler: bool = False, lent: int = 0
+    ) -> _Attempt:
+        """`lent` of its slots are its parent's."""
         self._last_attempt += 1
-        attempt = self._attempts[self._last_attempt] = _Attempt(graph, step, place, share, is_filler)
+        held = Share(share.slots - lent, share.memory)
+        attempt = self._attempts[self._last_attempt] = _Attempt(graph, step, place, held, is_filler)
         self._occupy(attempt, +1)
         graph.running += 1
         graph.pool_use[graph.spec.nodes[step].pool][place.host] += 1
         number = graph.steps[step].failures + 1
         self._commands.append(Start(graph.spec.graph, step, self._last_attempt, number, place.name, *share))
+        return attempt

@@ -33,7 +33,7 @@ class Changes:
     unindexed: list[overlay.Written]  # in HOME, the private Python and .git folders
 
 
-def _is_indexed(path: str) -> bool:
+def is_indexed(path: str) -> bool:
     return path.startswith(("src/", "build/")) and "/.git/" not in f"{path}/"
 
 
@@ -49,7 +49,7 @@ def read_overlay(workspace: Workspace, layer: Path) -> Changes:
         path, status = written.path, written.status
         if _is_source_bytecode(workspace, path):
             continue
-        if _is_indexed(path):
+        if is_indexed(path):
             entry = status and workspace.blobs.put_file(f"{layer}/upper/{path}", status)
             changes.indexed.append(Change(path, entry, status.st_mtime_ns if status else 0, written.replaces))
         elif path.startswith(("src/", "build/", "home/", "python/")):
@@ -122,7 +122,7 @@ def scan(workspace: Workspace, since: int, only: Iterable[str] | None = None) ->
         on_disk: dict[str, os.stat_result] = {}
         for top in INDEXED:
             (workspace.root / top).mkdir(exist_ok=True)
-            on_disk.update(walk(workspace.root, _is_indexed, under=top))
+            on_disk.update(walk(workspace.root, is_indexed, under=top))
     else:
         only = list(only)
         expected = index.entries.keys() & only
@@ -138,7 +138,7 @@ def scan(workspace: Workspace, since: int, only: Iterable[str] | None = None) ->
         if _is_source_bytecode(workspace, path):
             if basename(path) == "__pycache__":
                 remove(workspace.root / path)
-        elif not _is_indexed(path) or stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode):
+        elif not is_indexed(path) or stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode):
             continue
         elif stat.S_ISDIR(status.st_mode):
             if known != FOLDER:

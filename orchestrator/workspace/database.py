@@ -138,7 +138,7 @@ def _decode(text: str) -> Record:
 
 def as_mode(row: list[Any]) -> Mode:
     """From what JSON made of its fields."""
-    return Mode(row[0], row[1], row[2] and Volatile(row[2]), row[3]) if row else Mode()
+    return Mode(row[0], row[1], row[2] and Volatile(row[2]), *row[3:]) if row else Mode()
 
 
 def _row(index: Index, path: str) -> tuple[object, ...]:

@@ -40,7 +40,9 @@ class ExecutionRoot:
         variables = {name: self.for_commands(value) for name, value in asked.variables.items()}
         self.environment = replace(asked, variables=variables)
         entries, mounted = workspace.index.entries, prefixes(asked)
-        self.files = Files(self.path, workspace.root, entries, mounted, sandbox.hidden, workspace.digests)
+        self.files = Files(
+            self.path, Path(workspace.disk), entries, mounted, sandbox.hidden, workspace.digests
+        )
 
     @property
     def project(self) -> str:
@@ -71,8 +73,10 @@ class ExecutionRoot:
         """The folders that commands see, each with a final slash."""
         return self.sandbox.visible(self.environment.mounts)
 
-    def nested(self, request: BuildRequest) -> "ExecutionRoot":
-        return ExecutionRoot(request, self.workspace, self.sandbox, self.git_stores, self.depth + 1)
+    def nested(self, request: BuildRequest, workspace: Workspace | None = None) -> "ExecutionRoot":
+        return ExecutionRoot(
+            request, workspace or self.workspace, self.sandbox, self.git_stores, self.depth + 1
+        )
 
     def for_commands(self, text: str) -> str:
         """A request speaks of the sandbox's paths. Without a sandbox, commands need the real ones."""

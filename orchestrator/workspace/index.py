@@ -40,6 +40,14 @@ class Index:
         self._children: dict[str, set[str]] = defaultdict(set)
         self._journal: dict[str, int] = {}  # each path's last change, oldest first
 
+    def copy(self) -> "Index":
+        """With no owners, and a journal of its own."""
+        copy = Index()
+        copy.entries, copy.mtimes, copy.names = dict(self.entries), dict(self.mtimes), self.names.copy()
+        copy.private, copy.symlinks = set(self.private), set(self.symlinks)
+        copy._children.update((folder, set(paths)) for folder, paths in self._children.items())
+        return copy
+
     def put(self, path: str, entry: Entry, mtime: int, owner: str, private: bool = False) -> None:
         self.drop(path, owner)
         self.entries[path] = entry

@@ -1,5 +1,7 @@
 """A workspace on disk, in three layers: the upload, what configure wrote, and what each step wrote."""
 
+import copy
+import itertools
 import os
 import stat
 import time
@@ -38,6 +40,8 @@ class Workspace:
         self.digests = DigestCache() if digests is None else digests
         self.name = folder.name
         self.root = folder / "root"
+        self.disk = str(self.root)  # where the files that the index describes are read
+        self.branches: dict[str, Workspace] = {}  # by name
         self.scratch = folder / "scratch"
         self.blobs = blobs
         for name in FOLDERS:
@@ -64,6 +68,20 @@ class Workspace:
             for path, row in self.database.fact("configured", {}).items()
         }
 
+    def branch(self, disk: str) -> "Workspace":
+        """A copy for reading alone, with an index and mirrors of its own. Names recur, and so do mirrors."""
+        branch, names = copy.copy(self), (f"{self.name}/{number}" for number in itertools.count())
+        branch.name, branch.disk = next(name for name in names if name not in self.branches), disk
+        branch.index = self.index.copy()
+        branch.observer = Observer(branch.index, self.observer.scanner)
+        branch.lock, branch.supplies, branch.outside = WorkspaceLock(), {}, {}
+        self.branches[branch.name] = branch
+        return branch
+
+    def leave(self) -> None:
+        """For a branch that is no longer needed."""
+        del self.branches[self.name]
+
     def supply_of(self, worker: str) -> Supply:
         """Workers come and go under new names. One that was forgotten starts its mirror anew."""
         self.supplies[worker] = supply = self.supplies.pop(worker, None) or Supply(self.index, self.outside)
@@ -72,6 +90,7 @@ class Workspace:
         return supply
 
     def save(self) -> None:
+        assert self.name not in self.branches, "a branch is only read"
         self.database.put_fact("saved", time.time_ns())
         self.database.save(self.index)
 
@@ -201,7 +220,7 @@ class Workspace:
         for path in paths:
             entry = self.index.entries.get(path)
             if entry and entry.is_file and self.blobs.find_missing([entry.content]):
-                self.blobs.put_file(self.root / path, os.lstat(self.root / path))
+                self.blobs.put_file(file := f"{self.disk}/{path}", os.lstat(file))
 
 
 def _under_src(tree: Tree) -> tuple[dict[str, Entry], dict[str, int]]:

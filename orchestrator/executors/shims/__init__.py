@@ -1,1 +1,1 @@
-"""Stand-ins that hand a command's calls of ninja to the coordinator."""
+"""Stand-ins that hand a command's calls of ninja and of compilers to the coordinator."""

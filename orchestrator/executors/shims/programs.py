@@ -1,11 +1,13 @@
 """Puts Orch's stand-ins in a workspace, and says how a command finds them."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from orchestrator.executors.shims.compiler_server import LIBRARY
 from orchestrator.workspace.execution_root import ExecutionRoot
 
 _NINJA = """#!/bin/sh
@@ -26,6 +28,27 @@ done
 eval "set -- \\"\\$@\\" $defines"
 exec "$cmake" "$@"
 """
+# A random folder's name would be in each compile's command. Real mktemp decides where the folder lies.
+_MKTEMP = """#!/bin/sh
+made=$(command -p mktemp "$@") || exit
+letters=XXXXXXXXXX
+for word; do
+  case $word in
+    -u|--dry-run|--suffix*) letters=; break;;
+    *XXX) letters=${word##*[!X]};;
+    *XXX*) letters=;;
+  esac
+done
+if [ -d "$made" ] && [ -n "$letters" ]; then
+  start=${made%$(echo "$letters" | tr X '?')} number=0
+  while [ $((number += 1)) -lt 1000 ]; do
+    numbered=$start$(printf "%0${#letters}d" $number)
+    if mkdir -m 700 "$numbered" 2>/dev/null; then rmdir "$made"; made=$numbered; break; fi
+  done
+fi
+printf '%s\\n' "$made"
+"""
+_JOBS = re.compile(r" ?(-j\d*|--jobserver-\S+)(?!\S)")
 _OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_", "HOME")
 _NOT_EXPORTED = (*_OF_THE_SHELL, "PATH", "PYTHONPATH", "TMPDIR", "LANG", "CC", "CXX")
 
@@ -43,13 +66,15 @@ def install(root: ExecutionRoot) -> None:
     files = {
         **dict.fromkeys(("ninja", "ninja-build"), os.fsencode(_NINJA.format(**quoted))),
         "command/cmake": os.fsencode(_CMAKE.format(**quoted)),
+        "command/mktemp": _MKTEMP.encode(),
+        "site/orch_setuptools.py": Path(__file__).with_name("parallel_setuptools.py").read_bytes(),
         "stand_in.py": Path(__file__).with_name("stand_in.py").read_bytes(),
         "site/sitecustomize.py": Path(__file__).with_name("stable_folders.py").read_bytes(),
     }
     root.workspace.replace_unindexed(folder, files)
 
 
-def for_own_command(root: ExecutionRoot, defines: Mapping[str, str]) -> dict[str, str]:
+def for_own_command(root: ExecutionRoot, defines: Mapping[str, str], jobs: int) -> dict[str, str]:
     """Backends look in many places before PATH."""
     own, variables = f"{root.path}/bin", root.environment.variables
     flags = shlex.join(f"-D{name}={value}" for name, value in defines.items())
@@ -64,6 +89,7 @@ def for_own_command(root: ExecutionRoot, defines: Mapping[str, str]) -> dict[str
         "SKBUILD_BUILD_DIR": variables.get("SKBUILD_BUILD_DIR", f"{root.build_folder}/skbuild"),
         "CMAKE_ARGS": f"{variables.get('CMAKE_ARGS', '')} {flags}".strip(),
         "ORCH_DEFINES": flags,
+        "ORCH_JOBS": str(jobs),
     }
     if "CMAKE_BUILD_TYPE" in defines:  # scikit-build-core drops it from CMAKE_ARGS.
         added["SKBUILD_CMAKE_BUILD_TYPE"] = defines["CMAKE_BUILD_TYPE"]
@@ -84,6 +110,12 @@ def of_caller(root: ExecutionRoot, variables: Mapping[str, str]) -> dict[str, st
         kept["HOME"] = variables["HOME"]
     if kept.get("TMPDIR") == f"{root.build_folder}/tmp":
         del kept["TMPDIR"]
+    if preloaded := " ".join(
+        each for each in kept.pop("LD_PRELOAD", "").split() if not each.endswith(LIBRARY)
+    ):
+        kept["LD_PRELOAD"] = preloaded
+    if "MAKELEVEL" in kept:  # How many jobs make has is Orch's choice.
+        kept.update((name, _JOBS.sub("", kept[name])) for name in ("MAKEFLAGS", "MFLAGS") if name in kept)
     for name in kept.keys() & {"PATH", "PYTHONPATH"}:
         others = [
             each for each in kept.pop(name).split(":") if not f"{each}/".startswith(f"{root.path}/bin/")

@@ -35,4 +35,5 @@ def _load_the_environments_own() -> None:
 
 if __name__ == "sitecustomize":
     tempfile.mkdtemp = _numbered
+    importlib.import_module("orch_setuptools").install()
     _load_the_environments_own()

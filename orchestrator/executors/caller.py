@@ -1,0 +1,69 @@
+"""A running command, as the compiles that it asks for need to know it."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.executors.shims.compiler_server import CompilerCall
+from orchestrator.sandbox.make_races import MakeRaces
+from orchestrator.sandbox.threads import in_thread
+from orchestrator.sandbox.tracer import Act, TraceReader
+from orchestrator.workspace.caller_view import CallerView
+from orchestrator.workspace.execution_root import ExecutionRoot
+
+_CHANGES = (Act.WRITE, Act.APPEND, Act.ALTER)
+
+
+class Caller:
+    def __init__(
+        self, root: ExecutionRoot, layer: Path, trace: TraceReader, differing: Iterable[str], keeps_jobs: bool
+    ) -> None:
+        """It has started with the `differing` places unlike the workspace's."""
+        self.scratch, self.scratch_seen_at = layer / "scratch", root.sandbox.scratch_of(layer)
+        self.keeps_jobs = keeps_jobs  # Its make gets no more jobs than it asks for.
+        self.races = MakeRaces()
+        self._root = root
+        self._trace = trace
+        self._differing = differing
+        self._changed: set[str] = set()
+        self._view: CallerView | None = None
+        self._lock = asyncio.Lock()
+        self._updates = 0  # that have begun
+        self._closing = contextlib.ExitStack()
+
+    async def catch_up(self) -> None:
+        async with self._lock:
+            await in_thread(self.read_trace)
+
+    def read_trace(self) -> None:
+        events = self._trace.news()
+        self._changed.update(event.subject for event in events if event.act in _CHANGES)
+        self.races.take(events)
+
+    async def view(self, call: CompilerCall) -> CallerView:
+        """It has all that the command has written by now. Calls that wait together share one update."""
+        begun = self._updates
+        async with self._lock:
+            if not self._view or self._updates == begun:
+                self._updates += 1
+                self._view = self._view or self._open(call)
+                await in_thread(self.read_trace)
+                changed, self._changed = self._changed, set()
+                await self._view.update(changed)
+            return self._view
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _open(self, call: CompilerCall) -> CallerView:
+        """An overlay shows only in its own mount namespace."""
+        root, disk = self._root, self._root.workspace.disk
+        if root.sandbox.has_overlays:
+            folder = os.open(f"{call.process}/root{root.path}", os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY)
+            self._closing.callback(os.close, folder)
+            disk = f"/proc/self/fd/{folder}"
+        view = CallerView(root.workspace, root.files, disk, self._differing)
+        self._closing.callback(view.close)
+        return view
