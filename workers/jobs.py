@@ -9,11 +9,12 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import grpc
 
+from orchestrator.host import resources
 from orchestrator.sandbox import overlay
 from orchestrator.sandbox.files import DigestCache, Files
 from orchestrator.sandbox.sandbox import Sandbox
@@ -32,6 +33,7 @@ from orchestrator.wire.jobs import (
     WorkerSettings,
 )
 from workers.budget import Budget, Holding
+from workers.command import Command
 from workers.compile import Compile
 from workers.coordinator_client import CoordinatorClient, Enclosure
 from workers.device import Devices
@@ -132,6 +134,11 @@ class Jobs:
                 if differs := _difference(job, files):
                     return JobResult(job.id, differs=differs)
                 holding = Holding(job.slots, job.memory, stop)
+                if job.command:
+                    layer = cleanup.enter_context(overlay.temporary(self._scratch))
+                    return self._command(
+                        job, Command(job, self._sandbox, tree, files, layer), holding, enclose
+                    )
                 # A staged job fetches inputs, and a finished one sends outputs, while another has the slot.
                 with self._budget.admitting(holding):
                     sandbox = cleanup.enter_context(self.sandbox_pool.lend(job, tree))
@@ -156,6 +163,23 @@ class Jobs:
         except Exception as error:
             _log.exception("a job ended with an unexpected error", extra=_fields(job))
             return JobResult(job.id, fault=str(error))
+
+    def _command(
+        self, job: Job, command: Command, holding: Holding, enclose: Callable[[Enclosure], None]
+    ) -> JobResult:
+        with self._budget.admitting(holding):
+            finished = command.run(holding.stop, partial(self._budget.gauge, holding))
+        if holding.evicted:
+            return JobResult(job.id, peak=holding.peak, starved=EVICTED)
+        if holding.stop.is_set():
+            return JobResult(job.id, fault=_ABORTED)
+        result, blobs = command.result(finished, self._hardware)
+        enclose(self._coordinator.send(blobs))
+        return replace(result, peak=holding.peak)
+
+    @cached_property
+    def _hardware(self) -> str:
+        return resources.hardware()
 
     @contextlib.contextmanager
     def _tree(self, job: Job) -> Iterator[Tree]:

@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.compilers import clang_config, nvcc
+from orchestrator.compilers.names import COMPILER
 from orchestrator.ninja import shell
 
-COMPILER = re.compile(r"(?:.*-)?(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc)(?:-[\w.]+)?")
-# These are compilers too, but no depfile of theirs lists all that they read.
-OTHER_COMPILER = re.compile(r"(?:.*-)?(?:gfortran|flang|nvfortran|ifort|ifx|f77|f95|nasm|yasm)(?:-[\w.]+)?")
 OBJECTS = (".o", ".obj", ".gch", ".pch")
 LAUNCHERS = ("ccache", "sccache")
 

@@ -24,6 +24,7 @@ from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageErr
 from orchestrator.executors.executor import Executor, PlacingExecutor
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.executors.remote import RemoteExecutor
+from orchestrator.executors.remote_command import RemoteCommands
 from orchestrator.executors.shims.compiler_server import StandInLibrary
 from orchestrator.observe.accounts import StepReport
 from orchestrator.observe.history import History
@@ -265,7 +266,8 @@ class Builds:
 
     def _executor(self, recorder: Recorder, root: ExecutionRoot) -> Executor:
         remote = RemoteExecutor(root, self._fleet, recorder, self.actions, self.listings, self._sccache)
-        return PlacingExecutor(LocalExecutor(root, self._stand_in), remote)
+        commands = RemoteCommands(root, self._fleet, recorder, self.listings)
+        return PlacingExecutor(LocalExecutor(root, self._stand_in), remote, commands)
 
     def _apply_upload(self, workspace: Workspace, digest: str) -> None:
         tree = self.sources.tree(digest)

@@ -179,6 +179,7 @@ class Fleet:
         self._admit(worker)
         member = self._members[worker.name] = _Member(replace(worker, draining=False, set_aside=""))
         offers = {Need.COMPILER: True, Need.CUDA: worker.cuda, Need.PINNED_CUDA: worker.installs_cuda}
+        offers[Need.ANYWHERE] = self.is_remote(worker.name)
         serves = frozenset(need for need, offered in offers.items() if offered)
         host, stages = self._hosts.get(worker.name, worker.name), self.is_remote(worker.name)
         self._dispatcher.send(

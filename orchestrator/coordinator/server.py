@@ -69,7 +69,13 @@ class Coordinator:
         dispatcher = Dispatcher(self._worker_wait, metrics)
         dispatcher.send(
             PlaceJoined(
-                Place(_PLACE, _PLACE, settings.slots, frozenset([Need.COORDINATOR]), memory=settings.memory)
+                Place(
+                    _PLACE,
+                    _PLACE,
+                    settings.slots,
+                    frozenset([Need.COORDINATOR, Need.ANYWHERE]),
+                    memory=settings.memory,
+                )
             )
         )
         hosts = {settings.shares_slots_with: _PLACE} if settings.shares_slots_with else {}

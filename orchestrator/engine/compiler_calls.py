@@ -14,7 +14,7 @@ from orchestrator.action.key import Key
 from orchestrator.action.model import Result
 from orchestrator.action.reads import paths_read, split
 from orchestrator.compilers import compile_line
-from orchestrator.compilers.compile_line import COMPILER, OTHER_COMPILER
+from orchestrator.compilers.names import COMPILER, OTHER_COMPILER
 from orchestrator.engine.called_compile import CalledCompile, NoWorkerError, OneStep
 from orchestrator.engine.children import Children
 from orchestrator.engine.clean_steps import CleanSteps

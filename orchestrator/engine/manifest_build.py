@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pathspec import GitIgnoreSpec
 
 from orchestrator.action.key import Key
+from orchestrator.action.model import Mode
 from orchestrator.engine.audit import Auditor
 from orchestrator.engine.children import Children
 from orchestrator.engine.clean_steps import CleanSteps
@@ -18,6 +20,7 @@ from orchestrator.engine.step_keys import StepKeys
 from orchestrator.engine.up_to_date import UpToDateCheck
 from orchestrator.ninja.dyndep import Discovered
 from orchestrator.ninja.model import Step
+from orchestrator.rules import portable
 from orchestrator.rules.plan import Plan, Planner
 from orchestrator.rules.toolchains import Toolchains
 from orchestrator.schedule.protocol import Need, Retry, Run
@@ -82,7 +85,25 @@ class ManifestBuild:
         recorder.toolchains.update(self.clean_steps.toolchains)
         recorder.count_current(lines)
 
-    async def run_of(self, plan: Plan) -> Run:
+    async def run_of(self, plan: Plan, mode: Mode | None = None) -> Run:
+        run = await self._run_of(plan)
+        if plan.need is not Need.COORDINATOR or (mode or Mode()) != Mode() or self.why_at_home(plan):
+            return run
+        transfer = portable.transfer_seconds(
+            plan, self.engine.root.files, self.up_to_date.last_reads(plan.name) or ()
+        )
+        return replace(run, need=Need.ANYWHERE, transfer=transfer)
+
+    def why_at_home(self, plan: Plan) -> str:
+        """For a step that is no worker's compile. Empty if a worker may take it."""
+        engine = self.engine
+        if not any(engine.fleet.is_remote(worker.name) for worker in engine.fleet.workers()):
+            return portable.obstacle(plan) if plan.stage == "compile" else "no worker is on another machine"
+        if engine.recorder.mask.has_credentials:
+            return portable.obstacle(plan) or "the build has a credential, which stays on the coordinator"
+        return portable.obstacle(plan)
+
+    async def _run_of(self, plan: Plan) -> Run:
         alone = not self.engine.root.sandbox.has_overlays and not plan.pure
         memory, family = await self.costing.memory(plan)
         return Run(

@@ -50,7 +50,7 @@ async def of_manifest(build: ManifestBuild) -> None:
     engine.recorder.architectures = cuda.in_order(architectures)
     engine.recorder.preview = Preview(
         {stage: Counts(**tally[stage]) for stage in STAGES if stage in tally},
-        _homebound(plans),
+        _homebound(build, plans),
         _fitness(engine.fleet, plans),
         seconds if math.isfinite(seconds) else 0,
         partial=bool(engine.root.depth) or manifest.may_nest(),
@@ -75,22 +75,12 @@ async def _outcome(build: ManifestBuild, plan: Plan) -> str:
     return "cached" if await anext(up_to_date.cached(plan, command), None) else "ran"
 
 
-def _homebound(plans: Sequence[Plan]) -> tuple[Homebound, ...]:
+def _homebound(build: ManifestBuild, plans: Sequence[Plan]) -> tuple[Homebound, ...]:
     groups = defaultdict(list)
     for plan in plans:
-        if plan.need is Need.COORDINATOR:
-            groups[_why(plan)].append(plan.label)
+        if plan.need is Need.COORDINATOR and (why := build.why_at_home(plan)):
+            groups[why].append(plan.label)
     return tuple(Homebound(why, len(labels), tuple(labels[:_EXAMPLES])) for why, labels in groups.items())
-
-
-def _why(plan: Plan) -> str:
-    if plan.stage == "compile":
-        return f"a compile that {plan.uncacheable}"
-    if plan.stage == "link":
-        return "a link reads objects, which workers do not keep"
-    if plan.make_jobs:
-        return "make compiles by itself, uncached"
-    return "a generator may read and write anywhere in the workspace"
 
 
 def _fitness(fleet: Workers, plans: Sequence[Plan]) -> tuple[Fitness, ...]:

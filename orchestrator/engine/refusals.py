@@ -45,11 +45,12 @@ class Refusals:
             )
 
     def _take_proof(self, plan: Plan, worker: str, result: Result) -> None:
-        name, reasons = plan.toolchain.name if plan.toolchain else "", self._reasons[plan.proof]
+        name, reasons = plan.toolchain.name if plan.toolchain else plan.proof, self._reasons[plan.proof]
+        work = f"{name} compiles" if plan.toolchain else name
         if result.status is Status.WORKER_DIFFERS and worker not in reasons:
             reasons[worker] = result.reason
             self._fleet.note_proof(worker, name, result.reason)
-            self._recorder.note(f"{worker} gets no {name} compiles: {result.reason}.", warning=True)
+            self._recorder.note(f"{worker} gets no {work}: {result.reason}.", warning=bool(plan.toolchain))
         elif (result.succeeded or result.failed) and worker not in reasons:
             self._fleet.note_proof(worker, name, "")
 

@@ -16,8 +16,9 @@ from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.executors.executor import Rewound, RunOptions
 from orchestrator.executors.shims.shim_server import Answer, Call
+from orchestrator.rules import portable
 from orchestrator.rules.plan import Plan
-from orchestrator.schedule.protocol import Need, Start
+from orchestrator.schedule.protocol import Start
 from orchestrator.store.read_sets import NOTHING
 
 RunNested = Callable[[Engine, Children, Call], Awaitable[Answer]]
@@ -44,7 +45,7 @@ class StepAttempt:
         children = Children(start.attempt)
         options = RunOptions(
             number=start.number,
-            worker="" if plan.need is Need.COORDINATOR else start.place,
+            worker=start.worker,
             slots=start.slots,
             memory=start.memory,
             timeout=build.retry_of(plan)[1],
@@ -59,6 +60,9 @@ class StepAttempt:
             threads=build.costing.threads(plan, start.slots),
             second_worker=self.second_worker,
         )
+        if start.worker and not plan.source:
+            named = portable.named_in(plan)
+            options = replace(options, named=named, last_reads=self._last_reads, view=build.keys.view(plan))
         if plan.split_link and not in_place:
             result = await split_link.run(build, plan, plan.split_link, options)
         else:

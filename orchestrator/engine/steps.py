@@ -29,7 +29,6 @@ from orchestrator.rules.plan import Plan
 from orchestrator.schedule.protocol import (
     Done,
     Failed,
-    Need,
     Outcome,
     Recheck,
     Start,
@@ -111,7 +110,7 @@ class Steps:
         self._plans[step.index] = plan
         if not plan.pure:
             self._ordering.generating.add(step.index)
-        return await self._build.run_of(plan)
+        return await self._build.run_of(plan, self._modes.get(step.index))
 
     async def _as_current(self, plan: Plan, command: Command) -> Verdict | None:
         if (reads := self._up_to_date.last_reads(plan.name)) is None:
@@ -149,7 +148,7 @@ class Steps:
 
     async def attempt(self, start: Start) -> Outcome:
         plan = self._plans[start.step]
-        worker = "" if plan.need is Need.COORDINATOR else start.place
+        worker = start.worker
         attempt = Attempt(
             str(start.attempt), plan.label, plan.stage, worker, start.number, reserved=start.memory
         )
@@ -188,7 +187,8 @@ class Steps:
     def failed(self, step: int, final: bool) -> None:
         attempt, left = self._unreported.pop(step), self._left.pop(step, {})
         if attempt.outcome == "dropped":
-            cause = f"no worker could compile {attempt.step}: {attempt.reason}"
+            verb = "compile" if attempt.stage == "compile" else "run"
+            cause = f"no worker could {verb} {attempt.step}: {attempt.reason}"
             self.failures.append(ClusterError(cause, "Mend that, and submit again. `orch doctor` may help."))
         else:
             self._recorder.finished(replace(attempt, outcome="failed" if final else "retried"))

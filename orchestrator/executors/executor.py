@@ -13,6 +13,7 @@ from orchestrator.executors.shims.compiler_server import CompilerCall
 from orchestrator.executors.shims.shim_server import Answer, Call
 from orchestrator.store.tree import Entries
 from orchestrator.workspace.changes import Changes
+from orchestrator.workspace.file_view import FileView
 from orchestrator.workspace.seeding import Versions
 
 
@@ -45,6 +46,10 @@ class RunOptions:
     answer_compiler: Callable[[CompilerCall, Caller], Awaitable[None]] | None = None
     threads: int = 0  # for nvcc, beyond what its command asks for
     second_worker: asyncio.Future[str] | None = None  # tells of one that should run the job too
+    # For a generator or a link on a worker: what to send it first, and the files that it is sure to find.
+    named: Collection[str] = ()
+    last_reads: Collection[str] = ()
+    view: FileView | None = None
     # For configure and the project's own command. They run in place, and this is given what they write.
     absorb: Callable[[Changes], None] | None = None
 
@@ -58,7 +63,9 @@ class PlacingExecutor:
     """Runs an action where the scheduler has placed it."""
 
     local: Executor
-    remote: Executor
+    compiles: Executor  # These two use workers.
+    commands: Executor
 
     async def run(self, action: Action, options: RunOptions) -> Result:
-        return await (self.remote if options.worker else self.local).run(action, options)
+        remote = self.compiles if action.source else self.commands
+        return await (remote if options.worker else self.local).run(action, options)

@@ -164,23 +164,18 @@ class _Attempt:
         if end := action.link_ends_at:  # It leaves a mark before its POST_BUILD commands start.
             mark = f" && : > {shlex.quote(scratch)}/{_LINKED}"
             argv = (*argv[:2], f"ulimit -n {_MOST_OPEN_FILES}; {argv[2][:end]}{mark}{argv[2][end:]}")
+        variables, preload = dict(action.variables), ""
+        if action.name:
+            variables["ORCH_ATTEMPT"] = str(options.number)
+        if stand_in and not re.search(r"[\s:]", scratch):  # The loader splits its list at those.
+            (layer / "scratch" / LIBRARY).write_bytes(stand_in)
+            preload = f"{root.environment.variables.get('LD_PRELOAD', '')} {scratch}/{LIBRARY}".strip()
+            variables["ORCH_CALLS"] = scratch
         if not options.mode.untraced:
-            argv = tuple(root.sandbox.tracer.command(argv, scratch))
-        variables = (
-            {**action.variables, "ORCH_ATTEMPT": str(options.number)} if action.name else action.variables
-        )
+            argv = tuple(root.sandbox.tracer.command(argv, scratch, preload=preload))
         with contextlib.ExitStack() as stack:
-            temporary, answer_compiler = None, None
-            if stand_in and options.answer_compiler and not re.search(r"[\s:]", scratch):
-                (layer / "scratch" / LIBRARY).write_bytes(stand_in)
-                others = {**root.environment.variables, **variables}.get("LD_PRELOAD", "")
-                variables = {
-                    **variables,
-                    "LD_PRELOAD": f"{others} {scratch}/{LIBRARY}".strip(),
-                    "ORCH_CALLS": scratch,
-                }
-                answer_compiler = self._answer_compiler
-                stack.callback(self._caller.close)
+            stack.callback(self._caller.close)
+            temporary, answer_compiler = None, self._answer_compiler if preload else None
             if options.mode.shared_tmp and in_place:
                 temporary = Path(tempfile.mkdtemp(prefix="tmp", dir=root.workspace.root))
                 stack.callback(remove, temporary)

@@ -86,7 +86,9 @@ class RemoteExecutor:
                 replace(job, id=secrets.token_hex(16)), action, options.worker, is_remote
             )
             sent_at, answer = index.position, await self._fleet.run(options.worker, shipment.job)
-            if dropped := await self._unfinished(answer):
+            if BadBlobError.WORDS in answer.fault:
+                shipper.forget()
+            if dropped := await unfinished(root, self._recorder, answer):
                 return dropped
             reads = ReadSet(map(self._actions.group, answer.groups, answer.packed_groups))
             job = None if answer.differs else await shipper.amend(shipment, action, answer, reads)
@@ -111,21 +113,6 @@ class RemoteExecutor:
             seconds=answer.seconds,
             peak=answer.peak,
         )
-
-    async def _unfinished(self, answer: JobResult) -> Result | None:
-        if answer.notice:
-            self._recorder.note(answer.notice, warning=True)
-        if answer.starved == KILLED:
-            return Result(Status.KILLED, peak=answer.peak)
-        if answer.starved:
-            return Result(Status.EVICTED, peak=answer.peak)
-        if answer.fault == DiskFullError.CAUSE:
-            raise DiskFullError
-        if BadBlobError.WORDS in answer.fault:
-            self._shipper.forget()
-            workspace = self._root.workspace
-            await in_thread(workspace.restock, workspace.index.entries.keys() - workspace.index.private)
-        return Result(Status.WORKER_FAULT, reason=answer.fault) if answer.fault else None
 
     def _job(self, action: Action, options: RunOptions, is_remote: bool) -> Job:
         root, line, toolchain = self._root, action.compile, action.toolchain
@@ -185,6 +172,19 @@ class RemoteExecutor:
             return ""
         named = map(self._root.files.digest, line.named)
         return digest_text(toolchain.fingerprint, self._variables.digest, action.folder, line.source, *named)
+
+
+async def unfinished(root: ExecutionRoot, recorder: Recorder, answer: JobResult) -> Result | None:
+    if answer.notice:
+        recorder.note(answer.notice, warning=True)
+    if answer.starved:
+        return Result(Status.KILLED if answer.starved == KILLED else Status.EVICTED, peak=answer.peak)
+    if answer.fault == DiskFullError.CAUSE:
+        raise DiskFullError
+    if BadBlobError.WORDS in answer.fault:
+        workspace = root.workspace
+        await in_thread(workspace.restock, workspace.index.entries.keys() - workspace.index.private)
+    return Result(Status.WORKER_FAULT, reason=answer.fault) if answer.fault else None
 
 
 def _clock_check(action: Action) -> str:

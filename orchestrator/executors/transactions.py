@@ -3,9 +3,10 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 
 from orchestrator.action.model import Action, Changed
 from orchestrator.executors.executor import RunOptions
@@ -83,6 +84,8 @@ class Transaction:
 class OnOverlay(Transaction):
     """The command writes to an overlay, whose files then move into the workspace at once."""
 
+    _seeded: Mapping[str, int] = MappingProxyType({})  # the mtimes of the files that were put there
+
     async def begin(self) -> None:
         versions = {**dict.fromkeys(self._rewound.hidden, (None, UPLOAD)), **self._rewound.versions}
         given = {path: (entry, self._action.name) for path, entry in self._options.given.items()}
@@ -90,7 +93,6 @@ class OnOverlay(Transaction):
             while path := path.rpartition("/")[0]:
                 if path in versions and not versions[path][0]:
                     del versions[path]
-        self._seeded: dict[str, int] = {}
         if versions or given:
             self._seeded = await in_thread(
                 seed_overlay, self._workspace, self._layer / "upper", versions | given

@@ -10,6 +10,7 @@ from orchestrator.wire.messages import STAGES, Attempt, Build, Counts, Event
 
 KINDS = {
     Need.COORDINATOR: "coordinator",
+    Need.ANYWHERE: "coordinator",
     Need.COMPILER: "cpu",
     Need.CUDA: "cuda",
     Need.PINNED_CUDA: "cuda",

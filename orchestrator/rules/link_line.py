@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from orchestrator.compilers.compile_line import COMPILER, OBJECTS, names_source, without_launcher
+from orchestrator.compilers.compile_line import OBJECTS, names_source, without_launcher
+from orchestrator.compilers.names import COMPILER
 from orchestrator.ninja.shell import Simple
 
 _ARCHIVER = re.compile(r"(?:.*-)?(?:ar|ranlib)(?:-[\d.]+)?")

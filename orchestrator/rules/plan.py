@@ -10,6 +10,7 @@ from itertools import filterfalse
 
 from orchestrator.action.model import Action, Uncacheable, Writes
 from orchestrator.compilers import compile_line, nvcc
+from orchestrator.compilers.names import COMPILER, OTHER_COMPILER
 from orchestrator.compilers.toolchain import Toolchain
 from orchestrator.ninja import shell
 from orchestrator.ninja.dyndep import Discovered
@@ -46,9 +47,9 @@ class Plan(Action):
     @property
     def proof(self) -> str:
         """Names what a worker must match in order to take the step."""
-        return (
-            " ".join((self.toolchain.fingerprint, *self.programs)) if self.source and self.toolchain else ""
-        )
+        if self.source and self.toolchain:
+            return " ".join((self.toolchain.fingerprint, *self.programs))
+        return "links" if self.link else "generators"
 
 
 class Planner:
@@ -280,12 +281,12 @@ class Planner:
     def _other(self, plan: Plan, chain: list[shell.Simple]) -> Plan:
         """A generator, or a compile that is not understood. A compiler's errors are never retried."""
         words = [posixpath.basename(word) for simple in chain for word in simple.words]
-        has_compiler = bool(plan.step.depfile) or any(map(compile_line.COMPILER.fullmatch, words))
-        is_other = any(map(compile_line.OTHER_COMPILER.fullmatch, words))
+        has_compiler = bool(plan.step.depfile) or any(map(COMPILER.fullmatch, words))
+        is_other = any(map(OTHER_COMPILER.fullmatch, words))
         compiles = (is_other or (has_compiler and "-c" in words)) and plan.outputs[0].endswith(
             compile_line.OBJECTS
         )
-        scans = len(chain) == 1 and bool(compile_line.COMPILER.fullmatch(words[0]))
+        scans = len(chain) == 1 and bool(COMPILER.fullmatch(words[0]))
         stage = "compile" if compiles else "codegen"
         return replace(
             plan,

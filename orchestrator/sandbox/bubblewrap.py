@@ -55,6 +55,7 @@ class Bubblewrap(Sandbox):
         user, group = (os.geteuid(), os.getegid()) if os.geteuid() else (_NOBODY, _NOBODY)
         options = [self.program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"]
         options += ["--die-with-parent", "--uid", str(user), "--gid", str(group)]
+        options += ["--unshare-net"] if mounts.offline else []
         if not (layer := mounts.overlay):
             options += ["--bind", str(workspace), ROOT]
         elif self.volatile:

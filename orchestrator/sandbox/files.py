@@ -65,6 +65,7 @@ class Files:
         self._mounted = mounted
         self._mount_points = tuple(f"{point}/" for point in mounted)
         self._unindexed = tuple(f"{root}/{name}/" for name in ("python", "toolchain", "bin", "home"))
+        self._veiled = hidden
         self._hidden = tuple(f"{folder}/" for folder in (*hidden, "/proc", "/sys", "/dev"))
         self._own = [str(path) for path in (folder, *mounted.values())]
         self._digests = DigestCache() if digests is None else digests
@@ -74,7 +75,7 @@ class Files:
         self.forgettings = 0
 
     def with_entries(self, entries: Mapping[str, Entry]) -> "Files":
-        return Files(self.root, self._folder, entries, self._mounted)
+        return Files(self.root, self._folder, entries, self._mounted, self._veiled, self._digests)
 
     def entry(self, path: str) -> Entry | None:
         """Symlinks are followed."""

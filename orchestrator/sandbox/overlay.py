@@ -3,12 +3,14 @@
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.store.folders import remove, walk
+
+OPAQUE = "user.overlay.opaque"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,16 @@ def temporary(parent: Path) -> Iterator[Path]:
         remove(folder)
 
 
+def hide(upper: Path, paths: Iterable[str]) -> None:
+    """An overlay takes a device of number 0 for a deleted file."""
+    covered = "\0"
+    for path in sorted(paths, key=lambda path: path.split("/")):
+        if not path.startswith(covered):
+            (upper / path).parent.mkdir(parents=True, exist_ok=True)
+            os.mknod(upper / path, stat.S_IFCHR)
+            covered = f"{path}/"
+
+
 def read(overlay: Path) -> Iterator[Written]:
     """Each folder comes before its content. Sockets and pipes are left out."""
     upper = overlay / "upper"
@@ -42,6 +54,6 @@ def read(overlay: Path) -> Iterator[Written]:
         if stat.S_ISCHR(status.st_mode):
             yield Written(path, None)
         elif stat.S_ISDIR(status.st_mode):
-            yield Written(path, status, "user.overlay.opaque" in os.listxattr(f"{upper}/{path}"))
+            yield Written(path, status, OPAQUE in os.listxattr(f"{upper}/{path}"))
         elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             yield Written(path, status)

@@ -35,6 +35,7 @@ class Mounts:
     devices: Sequence[Path] = ()
     temporary: Path | None = None  # /tmp lies below it or, with none, in memory.
     system_only: bool = False  # The system lacks what its owner has added.
+    offline: bool = False
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ _OPTIONS = (
     *("-f", "--seccomp-bpf", "-y", "--quiet=attach,personality", "--signal=!CHLD,ALRM,VTALRM,PROF,URG"),
     "--status=successful,failed",  # Each call is then printed whole, when it returns.
     "--verbose=execve,execveat,clone3,?openat2",
-    "--trace=%file,?fork,?vfork,clone,clone3,fchdir,?getdents,getdents64,ptrace,io_uring_setup",
     # No trace shows a file that is opened through a ring. Programs do without one, as they must under Docker.
     "--inject=io_uring_setup:error=ENOSYS",
 )
+_TRACED = "--trace=%file,?fork,?vfork,clone,clone3,fchdir,?getdents,getdents64,ptrace,io_uring_setup"
 _FORK_SECONDS = 2  # that a parent may take to return from a fork, unless it was killed there
 _CALL = re.compile(r"(\w+)\((.*)\) += (?:-1 (\w+) [^<>\"]*|(\d+)(?:<([^<>]*)>\S*)?)$")
 _STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
@@ -62,6 +62,8 @@ class Trace:
     was_killed: bool = False  # One of its processes got SIGKILL.
     uses_ptrace: bool = False  # as gdb and LeakSanitizer do, which cannot while they are traced
     wanted_io_uring: bool = False
+    wanted_network: bool = False
+    counted_cores: bool = False
     is_partial: bool = False  # A process kept its paths from the tracer.
 
 
@@ -91,9 +93,16 @@ class Tracer:
         prefix = os.path.dirname(os.path.dirname(self.program))
         return (prefix,) if prefix.strip("/") else ()
 
-    def command(self, argv: Sequence[str], folder: str) -> Sequence[str]:
-        """The trace goes to `FILE` in `folder`."""
-        return [self.program, *_OPTIONS, "-o", f"{folder}/{FILE}", "--", *argv] if self.program else argv
+    def command(
+        self, argv: Sequence[str], folder: str, on_worker: bool = False, preload: str = ""
+    ) -> Sequence[str]:
+        """The trace goes to `FILE` in `folder`. On a worker it also shows the use of network and cores.
+
+        `preload` is for the command alone: what starts the sandbox would look for it outside.
+        """
+        options = [*_OPTIONS, f"{_TRACED},socket,sched_getaffinity" if on_worker else _TRACED]
+        options += ["-E", f"LD_PRELOAD={preload}"] if preload else []
+        return [self.program, *options, "-o", f"{folder}/{FILE}", "--", *argv] if self.program else argv
 
 
 def read(folder: Path, start: str, classify: Classify) -> Trace | None:
@@ -122,6 +131,10 @@ class TraceReader:
             moved = (each.moved for each in parser.trace.by_class.values())
             return [Event(Act.ALTER, "", path) for path in parser.trace.written.union(*moved)]
         return events
+
+    def so_far(self) -> Trace:
+        self._read()
+        return self._parser.trace
 
     def finish(self) -> Trace | None:
         self._read()
@@ -239,6 +252,10 @@ class _Parser:
             trace.uses_ptrace = True
         elif name == "io_uring_setup":
             trace.wanted_io_uring = True
+        elif name == "socket":
+            trace.wanted_network |= arguments.startswith("AF_INET")
+        elif name == "sched_getaffinity":
+            trace.counted_cores = True
         elif error or name == "getcwd":
             trace.is_partial |= error == "ENOENT" and bool(_UNREADABLE_PATH.match(arguments))
         elif name.startswith("getdents") or name == "fchdir":

@@ -225,6 +225,11 @@ class Start:
     place: str
     slots: int = 1
     memory: int = 0
+    is_coordinator: bool = False
+
+    @property
+    def worker(self) -> str:
+        return "" if self.is_coordinator else self.place
 
 
 @dataclass(frozen=True)

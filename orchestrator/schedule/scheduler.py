@@ -198,7 +198,10 @@ class Scheduler:
             hosts = sum(map(bool, graph.pool_use[pool].values())) or 1
             paths.append(work.get(pool, 0) / depth / hosts if depth else 0)
         slots = self._placement.compiling_slots() / (len(self._build_use) or 1)
-        if any(queue and kind.need is not Need.COORDINATOR for kind, queue in graph.queues.items()):
+        if any(
+            queue and kind.need not in (Need.COORDINATOR, Need.ANYWHERE)
+            for kind, queue in graph.queues.items()
+        ):
             slots = min(slots, len(elapsed))  # Memory, or its kinds of worker, may leave it fewer.
         return pace * max(0, sum(work.values()) / max(1, slots), *paths)
 
@@ -425,5 +428,8 @@ class Scheduler:
         graph.running += 1
         graph.pool_use[graph.spec.nodes[step].pool][place.host] += 1
         number = graph.steps[step].failures + 1
-        self._commands.append(Start(graph.spec.graph, step, self._last_attempt, number, place.name, *share))
+        is_coordinator = Need.COORDINATOR in place.serves
+        self._commands.append(
+            Start(graph.spec.graph, step, self._last_attempt, number, place.name, *share, is_coordinator)
+        )
         return attempt

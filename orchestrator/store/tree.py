@@ -2,7 +2,7 @@
 
 import json
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -133,3 +133,13 @@ def _check(path: str, entry: Entry, entries: dict[str, Entry]) -> None:
         raise ValueError(f"{path!r} is not a plain path inside a listed folder")
     if entry.is_file and not DIGEST.fullmatch(entry.content):
         raise ValueError(f"{path!r} has no digest")
+
+
+def without(entries: Mapping[str, Entry], hidden: Collection[str]) -> Mapping[str, Entry]:
+    """Less those paths, and all below them."""
+    if not hidden:
+        return entries
+    gone, folders = set(hidden), tuple(f"{path}/" for path in hidden if entries.get(path) == FOLDER)
+    return {
+        path: entry for path, entry in entries.items() if path not in gone and not path.startswith(folders)
+    }

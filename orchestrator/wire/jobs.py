@@ -1,5 +1,6 @@
 """What passes between the coordinator and a worker, as plain values. protos/ documents each field."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 10  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 11  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 OUTSIDE = "outside"  # the folder of a mirror that holds files from elsewhere, by their absolute paths
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -61,6 +62,16 @@ class FileState:
 
 
 @dataclass(frozen=True)
+class CommandJob:
+    hidden: tuple[str, ...] = ()
+    response_file: str = ""
+    response: bytes = b""
+    timeout: float = math.inf
+    hardware: str = ""
+    is_link: bool = False
+
+
+@dataclass(frozen=True)
 class Job:
     id: str
     needs: JournalPosition
@@ -90,6 +101,7 @@ class Job:
     enclosed: tuple[bytes, ...] = ()
     clock_check: str = ""
     asks_assembler: bool = False
+    command: CommandJob | None = None
 
 
 @dataclass(frozen=True)
@@ -134,9 +146,11 @@ class JobResult:
     uses_clock: bool = False
     embeds: bool = False
     untraced: bool = False
+    report: str = ""
+    needs_coordinator: str = ""
 
     @property
     def outcome(self) -> str:
-        if self.fault or self.differs or self.starved:
+        if self.fault or self.differs or self.starved or self.needs_coordinator:
             return "dropped"
         return "failed" if self.exit_status else "cached" if self.cache_hit else "ran"

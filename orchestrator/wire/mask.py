@@ -24,6 +24,7 @@ class Mask:
             if len(value) >= _SHORTEST and not value.isspace()
         )
         self._known = re.compile("|".join(spelled) or "(?!)")
+        self.has_credentials = any(values)
         self.word = lru_cache(maxsize=1 << 12)(self.__call__)  # A build's commands share most of theirs.
 
     def __call__(self, text: str) -> str:

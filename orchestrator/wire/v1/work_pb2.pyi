@@ -344,6 +344,7 @@ class Job(_message.Message):
     ENCLOSED_FIELD_NUMBER: _builtins.int
     CLOCK_CHECK_FIELD_NUMBER: _builtins.int
     ASKS_ASSEMBLER_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
     """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
@@ -418,6 +419,10 @@ class Job(_message.Message):
 
     @_builtins.property
     def enclosed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    @_builtins.property
+    def command(self) -> Global___CommandJob:
+        """Set for a generator or a link, which runs under strace and with no network."""
+
     def __init__(
         self,
         *,
@@ -449,14 +454,55 @@ class Job(_message.Message):
         enclosed: _abc.Iterable[_builtins.bytes] | None = ...,
         clock_check: _builtins.str = ...,
         asks_assembler: _builtins.bool = ...,
+        command: Global___CommandJob | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "needs", b"needs"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "asks_assembler", b"asks_assembler", "build", b"build", "cache_salt", b"cache_salt", "clock_check", b"clock_check", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "enclosed", b"enclosed", "environment", b"environment", "folder", b"folder", "folders", b"folders", "hashes_lines", b"hashes_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "news", b"news", "news_after", b"news_after", "outputs", b"outputs", "outside", b"outside", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools", "traced", b"traced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "asks_assembler", b"asks_assembler", "build", b"build", "cache_salt", b"cache_salt", "clock_check", b"clock_check", "command", b"command", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "enclosed", b"enclosed", "environment", b"environment", "folder", b"folder", "folders", b"folders", "hashes_lines", b"hashes_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "news", b"news", "news_after", b"news_after", "outputs", b"outputs", "outside", b"outside", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools", "traced", b"traced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Job: _TypeAlias = Job  # noqa: Y015
+
+@_typing.final
+class CommandJob(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HIDDEN_FIELD_NUMBER: _builtins.int
+    RESPONSE_FILE_FIELD_NUMBER: _builtins.int
+    RESPONSE_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    HARDWARE_FIELD_NUMBER: _builtins.int
+    IS_LINK_FIELD_NUMBER: _builtins.int
+    response_file: _builtins.str
+    """A file that it finds, and that is no output: its path in the workspace, and its content."""
+    response: _builtins.bytes
+    timeout: _builtins.float
+    hardware: _builtins.str
+    """Of the coordinator, if the result must not depend on other hardware."""
+    is_link: _builtins.bool
+    """Compilers are left to the coordinator's stand-in, unless this is a link."""
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Paths of the workspace that it must not find."""
+
+    def __init__(
+        self,
+        *,
+        hidden: _abc.Iterable[_builtins.str] | None = ...,
+        response_file: _builtins.str = ...,
+        response: _builtins.bytes = ...,
+        timeout: _builtins.float = ...,
+        hardware: _builtins.str = ...,
+        is_link: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hardware", b"hardware", "hidden", b"hidden", "is_link", b"is_link", "response", b"response", "response_file", b"response_file", "timeout", b"timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CommandJob: _TypeAlias = CommandJob  # noqa: Y015
 
 @_typing.final
 class JobResult(_message.Message):
@@ -485,6 +531,8 @@ class JobResult(_message.Message):
     USES_CLOCK_FIELD_NUMBER: _builtins.int
     EMBEDS_FIELD_NUMBER: _builtins.int
     UNTRACED_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    NEEDS_COORDINATOR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fault: _builtins.str
     """Set if the worker could not do the job. That is the cluster's fault, never a compile error."""
@@ -515,6 +563,9 @@ class JobResult(_message.Message):
     embeds: _builtins.bool
     untraced: _builtins.bool
     """It was to be traced, and the trace is missing or incomplete."""
+    report: _builtins.str
+    """For a command: a blob of JSON with what it observed and wrote, or else why it has to run on the coordinator."""
+    needs_coordinator: _builtins.str
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The absolute paths that the compiler read, in groups: each one's digest, and its paths, joined by NUL and
@@ -565,10 +616,12 @@ class JobResult(_message.Message):
         uses_clock: _builtins.bool = ...,
         embeds: _builtins.bool = ...,
         untraced: _builtins.bool = ...,
+        report: _builtins.str = ...,
+        needs_coordinator: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["enclosed", b"enclosed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appended", b"appended", "bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "embeds", b"embeds", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "missed", b"missed", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers", "untraced", b"untraced", "uses_clock", b"uses_clock"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appended", b"appended", "bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "embeds", b"embeds", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "id", b"id", "missed", b"missed", "needs_coordinator", b"needs_coordinator", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "report", b"report", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers", "untraced", b"untraced", "uses_clock", b"uses_clock"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

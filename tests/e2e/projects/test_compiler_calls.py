@@ -110,6 +110,9 @@ def test_a_caller_runs_again_when_a_header_comes_to_shadow_one_of_its_compiles(p
     project.write("main.c", prints("V", "#include <v.h>"))
     with_script(project, "cc $M -I$S/early -I$S/late -c $S/main.c && cc main.o -o app")
     assert (project.built(), on_workers(project)) == ("1", ["main.c"])
+    assert [each["output"] for each in project.orch("logs", "--json").json if each["stage"] == "codegen"] == [
+        ""
+    ]
     project.write("early/v.h", "#define V 2\n")
     assert project.built() == "2"
 
