@@ -6,7 +6,8 @@ BIN := .venv/bin
 VENV := .venv/.installed
 DEMO := examples/extension
 BENCHMARKS := first_submit incremental overhead endurance warm cold finishing wide many_headers \
-	many_folders scale parser_speed network memory lost_worker simulator report_size
+	many_folders scale parser_speed network memory lost_worker slow_worker remote_steps kernel_threads \
+	called_compiles simulator report_size
 
 .PHONY: setup tools lint stubs dashboards test demo bench soak workloads frameworks replay kernels gpu lock
 
@@ -66,6 +67,7 @@ bench: tools
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m long
 	$(BIN)/python -m tests.soak.random_edits
+	$(BIN)/python -m tests.soak.random_edits --remote --count 300
 	$(BIN)/python -m tests.soak.chaos
 
 workloads: tools

@@ -145,11 +145,15 @@ def fetch(name: str) -> Path:
     options(name)
     environment(name)
     match workload.origin:
-        case Sdist(project, version) as sdist:
-            return _cached(f"{project}-{version}", lambda folder: _unpack(sdist, folder))
+        case Sdist() as origin:
+            return sdist(origin)
         case DebianSource(package, source):
             _require_debian([package])
             return _cached(package, lambda folder: shutil.copytree(source, folder, symlinks=True))
+
+
+def sdist(origin: Sdist) -> Path:
+    return _cached(f"{origin.name}-{origin.version}", lambda folder: _unpack(origin, folder))
 
 
 def copy(name: str, destination: Path) -> Path:

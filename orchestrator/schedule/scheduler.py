@@ -46,7 +46,6 @@ from orchestrator.schedule.stragglers import Stragglers
 
 MAX_LOSSES = 8
 _TRUST_IN_ESTIMATES = 5  # in seconds of measured work
-_CRITICAL = 1.25  # A path so much longer than the work over the slots decides when the graph ends.
 
 
 @dataclass
@@ -390,16 +389,15 @@ class Scheduler:
         return not demand.full or any(place.host not in demand.full for place in self._placement.able(demand))
 
     def _share(self, graph: _Graph, step: int, place: Place) -> Share:
-        """One that can use more slots gets those that would idle or, on the critical path, all free ones."""
+        """One that can use more slots gets those that would idle, or its path's share of all the work."""
         share, most = graph.steps[step].share.at(place), graph.steps[step].run.most_slots
         if most <= share.slots:
             return share
         work = sum(sum(each.readiness.seconds_left.values()) for each in self._graphs.values())
         path = graph.readiness.priority(step) - graph.readiness.after
-        if path <= _CRITICAL * work / max(1, self._placement.compiling_slots()):
-            waiting = sum(each.open - each.running for each in self._graphs.values())
-            most = min(most, self._placement.free_slots() // waiting)
-        return self._placement.widened(place, share, most)
+        needed = round(self._placement.compiling_slots() * path / work) if work > 0 else 0
+        idle = self._placement.free_slots() // sum(each.open - each.running for each in self._graphs.values())
+        return self._placement.widened(place, share, min(most, max(needed, idle)))
 
     def _duplicate_if_slow(self, id: int) -> None:
         attempt = self._attempts[id]

@@ -39,10 +39,13 @@ project(chaos C)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY out)
 add_custom_command(OUTPUT value.h DEPENDS value.txt
   COMMAND sh ${CMAKE_SOURCE_DIR}/generate.sh ${CMAKE_SOURCE_DIR})
+add_custom_command(OUTPUT other/value.h DEPENDS value.txt WORKING_DIRECTORY other
+  COMMAND sh ${CMAKE_SOURCE_DIR}/generate.sh ${CMAKE_SOURCE_DIR})
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/other)
 include_directories(${CMAKE_BINARY_DIR})
 file(GLOB parts part_*.c)
 add_library(parts STATIC ${parts} value.h)
-add_executable(app main.c)
+add_executable(app main.c other/value.h)
 target_link_libraries(app parts)
 """
 # A fault may well find it half done.
@@ -53,7 +56,7 @@ def _write_project(folder: Path) -> None:
     calls = [f"part_{number}()" for number in range(_SOURCES)]
     files = {f"{call[:-2]}.c": f'#include "value.h"\nint {call} {{ return VALUE; }}\n' for call in calls}
     files["main.c"] = (
-        f'#include "value.h"\nint {", ".join(calls)};\nint main() {{ return {" + ".join(calls)} - VALUE; }}\n'
+        f'#include "other/value.h"\nint {", ".join(calls)};\nint main() {{ return {" + ".join(calls)} - VALUE; }}\n'
     )
     files |= {"CMakeLists.txt": _CMAKE, "generate.sh": _GENERATE, "value.txt": "0\n"}
     files["orch.toml"] = '[config.cpu-linux]\nartifacts = ["build/out/app"]\n'
@@ -82,6 +85,7 @@ def _build_all(api: Api, checkout: Path, values: range, tally: Counter[str]) -> 
             raise OrchError(f"build {value} differs from ninja's")
         done = [e.finished for e in events if e.finished and e.finished.outcome in ("ran", "cached")]
         tally.update(asdict(build.faults), builds=1, steps=len({attempt.step for attempt in done}))
+        tally.update(f"remote {each.stage}" for each in done if each.worker and each.stage != "compile")
         tally.update(repeated=len(done) - len({attempt.step for attempt in done}))
         if tally["builds"] % 20 == 0:
             print(_listed(tally), flush=True)

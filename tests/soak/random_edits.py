@@ -1,6 +1,6 @@
 """Edit random projects at random, and compare each of Orch's builds with a clean one by CMake and ninja.
 
-`python -m tests.soak.random_edits [--first SEED] [--count N]` exits with 1 if any file differs by a byte.
+`python -m tests.soak.random_edits [--first SEED] [--count N] [--remote]` exits with 1 if any file differs.
 """
 
 import argparse
@@ -10,18 +10,22 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from random import Random
 
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect
+from orchestrator.client.link import Link
 from orchestrator.client.submit import Submission, submit
 from orchestrator.errors import OrchError
 from orchestrator.launch.embedded import launcher
 from orchestrator.launch.embedded.home import Home
 from orchestrator.store.digests import digest_file
 from tests.soak.random_project import Project
+from tests.support.machines import Network
 
 BUILDS_PER_SEQUENCE = 4
 _CONFIG = '[config.cpu-linux]\ncodegen = { wait = 0 }\nartifacts = ["build/%s/**"]\n'
@@ -82,7 +86,7 @@ def _build_clean(project: Project, folder: Path, defines: list[str]) -> Files:
         shutil.rmtree(folder)
 
 
-def run_sequence(seed: int, api: Api, home: Home, scratch: Path) -> Counter[str]:
+def run_sequence(seed: int, api: Api, home: Home, scratch: Path, remote: bool = False) -> Counter[str]:
     """Raises at the first difference. Returns what became of Orch's compiles, and how many builds failed."""
     random, folder, way = Random(seed), scratch / str(seed), list(WAYS_IN)[seed % len(WAYS_IN)]
     tally = Counter({way: 1})
@@ -95,7 +99,9 @@ def run_sequence(seed: int, api: Api, home: Home, scratch: Path) -> Counter[str]
             files[name.removeprefix("../") if name.startswith("../") else f"checkout/inner/{name}"] = text
         _write(folder, written, files, random)
         written, defines = files, [*project.defines(), f"OUTSIDE={folder}/outside"]
-        _, build = submit(Submission(folder / "checkout", defines=defines), home, lambda: api, lambda _: None)
+        _, build = submit(
+            Submission(folder / "checkout", defines=defines, remote=remote), home, lambda: api, lambda _: None
+        )
         events = list(api.events(build.id))
         build = events[-1].ended or build
         ours = {item.path: item.content for item in api.artifacts(build.id)} if not build.failure else None
@@ -108,6 +114,8 @@ def run_sequence(seed: int, api: Api, home: Home, scratch: Path) -> Counter[str]
             )
         compiles = build.steps["compile"]
         tally.update(compiled=compiles.ran, cached=compiles.cached, current=compiles.current, builds=1)
+        ran = (event.finished for event in events if event.finished and event.finished.outcome == "ran")
+        tally.update(f"remote {each.stage}" for each in ran if each.worker and each.stage != "compile")
         tally.update(retries=build.steps["codegen"].retries, failed=int(ours is None))
         for _ in range(random.randint(1, 3)):
             project = project.edited(random)
@@ -116,10 +124,30 @@ def run_sequence(seed: int, api: Api, home: Home, scratch: Path) -> Counter[str]
     return tally
 
 
+@contextmanager
+def _embedded(folder: Path) -> Iterator[Api]:
+    home = Home(folder / "home")
+    try:
+        yield connect("", home, print, to_submit=True)
+    finally:
+        launcher.stop(home)
+
+
+@contextmanager
+def _networked(folder: Path) -> Iterator[Api]:
+    """The builds share the coordinator's one slot, so generators and links spill over to the workers."""
+    with Network(folder / "machines") as network:
+        network.coordinator("--slots=1", isolated=False)
+        network.worker("sees-outside", "--slots=2", mounts=["--ro-bind", folder / "seeds", folder / "seeds"])
+        network.worker("apart", "--slots=1")
+        yield Api(Link(network.address, network.tokens["client"]))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--remote", action="store_true", help="on a coordinator with two workers")
     arguments = parser.parse_args()
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     seeds, tally = range(arguments.first, arguments.first + arguments.count), Counter[str](differences=0)
@@ -127,10 +155,13 @@ def main() -> int:
         tempfile.TemporaryDirectory() as folder,
         ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as pool,
     ):
-        home = Home(Path(folder, "home"))
-        try:
-            api = connect("", home, print, to_submit=True)
-            for future in [pool.submit(run_sequence, seed, api, home, Path(folder)) for seed in seeds]:
+        home, scratch = Home(Path(folder, "home")), Path(folder, "seeds")
+        scratch.mkdir()
+        with (_networked if arguments.remote else _embedded)(Path(folder)) as api, ExitStack() as ending:
+            ending.callback(pool.shutdown, cancel_futures=True)
+            for future in [
+                pool.submit(run_sequence, seed, api, home, scratch, arguments.remote) for seed in seeds
+            ]:
                 try:
                     tally.update(future.result())
                 except OrchError as error:
@@ -139,9 +170,6 @@ def main() -> int:
                 tally.update(sequences=1)
                 if tally["sequences"] % 50 == 0 or tally["sequences"] == len(seeds):
                     print(", ".join(f"{count:,} {name}" for name, count in sorted(tally.items())), flush=True)
-        finally:
-            pool.shutdown(cancel_futures=True)
-            launcher.stop(home)
     return int(tally["differences"] > 0)
 
 

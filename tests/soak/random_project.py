@@ -59,7 +59,7 @@ echo "#define $name $( (head -qn1 "$@"; echo "$more") | cksum | cut -c1-{digits}
 # Applied twice, it gives another result. With no second argument, it reads a file that no command names.
 _PATCH = 'sed -i "1s/$/+$(head -n1 "${2:-$(dirname "$0")/data1}")/" "$1"\n'
 # It has no rule for the header.
-_MAKEFILE = "%.made: $(S)/made.c\n\tcc -E -P $(S)/made.c -o $@\n"
+_MAKEFILE = "%.made: %.o\n\tcksum < $< > $@\n%.o: $(S)/made.c\n\tcc -c $(S)/made.c -o $@\n"
 _WRAPPER = '#!/bin/sh\nexec "$@" -DWRAPPED=$(head -n1 "$(dirname "$0")/flags")\n'
 _LOOKS = ["none", "probe", "size", "list", "outside", "make"]
 
@@ -97,7 +97,7 @@ class Project:
             name: f"{seeds[name]}\n" for name in ("../outside/data", "flags", *self._present(_LOOKED_FOR))
         }
         files |= {"sized": "x" * (seeds["sized"] % 7) + "\n", "listed/always": "", "wrapper": _WRAPPER}
-        files |= {"made/Makefile": _MAKEFILE, "made/made.c": '#include "value.h"\n'}
+        files |= {"made/Makefile": _MAKEFILE, "made/made.c": 'int value =\n#include "value.h"\n;\n'}
         files["made/value.h"] = f"{seeds['made/value.h']}\n"
         files["patch.sh"] = _PATCH
         files["tool.c"] = f'int puts(const char *);\nint main(void) {{ puts("{seeds["tool"]}"); }}\n'

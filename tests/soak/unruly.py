@@ -88,7 +88,7 @@ class Unruly:
         for link in self.links.values():
             link.machine.expect("relay on")
         flags = [f"--{name}=redis://{at(name)}" for name in self.parts]
-        flags += [f"--listen=127.0.0.1:{_PORTS['coordinator']}", f"--lease={lease}"]
+        flags += [f"--listen=127.0.0.1:{_PORTS['coordinator']}", f"--lease={lease}", "--slots=1"]
         self.parts["coordinator"] = Service(folder / "coordinator", [PROGRAM, "coordinator", *flags])
         for name in WORKERS:
             flags = [f"--coordinator={at(name)}", f"--name={name}", "--slots=1"]

@@ -296,3 +296,68 @@ def test_a_pool_holds_on_each_machine_and_not_across_them():
     assert sorted(start.place for start in cluster.running if start.step < 6) == ["a", "a", "b", "b"]
     assert 6 in cluster.steps()
     assert cluster.scheduler.stranded(1) == []
+
+
+def test_children_beside_their_parent_use_its_slot_one_at_a_time_even_if_it_runs_alone():
+    cluster = FakeCluster(place("home", 1, Need.COORDINATOR), place("w", 1, Need.COMPILER, host="home"))
+    cluster.add([Node()], {0: p.Run(Need.COORDINATOR, alone=True)})
+    for graph in (2, 3):
+        cluster.add([Node()], graph=graph, build="1", parent=cluster.running[0].attempt, beside_parent=True)
+    assert [start.graph for start in cluster.running] == [1, 2]
+    cluster.finish(position=1)
+    assert [start.graph for start in cluster.running] == [1, 3]
+    cluster.finish(position=1)
+    assert [share.slots for _, share in cluster.scheduler.load()] == [1, 1]
+
+
+@pytest.mark.parametrize(("transfer", "places"), [(0.1, ["home", "far"]), (60, ["home"])])
+def test_a_step_leaves_the_coordinator_only_if_that_ends_sooner(transfer, places):
+    cluster = FakeCluster(place("far", 1, Need.ANYWHERE), place("home", 1, Need.COORDINATOR, Need.ANYWHERE))
+    cluster.add([Node(seconds=5)] * 2, dict.fromkeys((0, 1), p.Run(Need.ANYWHERE, transfer=transfer)))
+    assert [start.place for start in cluster.running] == places
+
+
+@pytest.mark.parametrize(
+    ("seconds", "memory", "slots"),
+    [
+        ([9], 1, [3]),
+        ([9, 9], 1, [2, 2]),
+        ([9] * 5, 1, [1] * 4),
+        ([90, 1, 1, 1, 1], 1, [3, 1]),
+        ([9], 40, [2]),
+    ],
+    ids=["idle", "shared", "busy", "critical", "memory"],
+)
+def test_a_kernel_gets_the_slots_that_would_idle_or_that_the_critical_path_needs(seconds, memory, slots):
+    cluster = FakeCluster(Place("w", "w", 4, frozenset([Need.CUDA, Need.COMPILER]), memory=100))
+    runs = dict.fromkeys(range(len(seconds)), p.Run(Need.CUDA, memory=memory, most_slots=3))
+    cluster.add([Node(seconds=each) for each in seconds], runs)
+    assert [(start.slots, start.memory) for start in cluster.running] == [
+        (each, each * memory) for each in slots
+    ]
+
+
+def test_a_job_that_far_outlasts_its_record_starts_once_more_when_a_slot_is_free():
+    cluster = FakeCluster(place("a", 1, Need.COMPILER), place("b", 1, Need.COMPILER))
+    cluster.add(
+        [Node(seconds=2), Node(seconds=1)], dict.fromkeys((0, 1), p.Run(Need.COMPILER, is_timed=True))
+    )
+    cluster.send(p.TimePassed(1, {1: 9}))
+    cluster.finish(position=1)
+    cluster.send(p.TimePassed(1, {1: 3}))
+    assert not cluster.told(p.Duplicate)
+    for _ in range(2):
+        cluster.send(p.TimePassed(1, {1: 9}))
+    assert cluster.told(p.Duplicate) == [p.Duplicate(1, 1, "b")]
+    cluster.finish()
+    assert [share.slots for _, share in cluster.scheduler.load()] == [0, 0]
+
+
+@pytest.mark.parametrize(("seconds_on_a", "is_duplicated"), [(10, True), (1, False)])
+def test_a_job_with_no_record_starts_again_only_if_its_worker_has_proved_slow(seconds_on_a, is_duplicated):
+    cluster = FakeCluster(place("a", 1, Need.COMPILER), place("b", 1, Need.COMPILER))
+    cluster.add([Node(seconds=1)] * 3)
+    cluster.finish(p.Done(seconds_on_a, peak=1))
+    cluster.finish(p.Done(1, peak=1))
+    cluster.send(p.TimePassed(1, {3: 500}))
+    assert bool(cluster.told(p.Duplicate)) == is_duplicated

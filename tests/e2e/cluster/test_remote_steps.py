@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.project import prints
+from tests.support.project import launcher, prints
 
 HOLD = """
 add_custom_command(OUTPUT held COMMAND make -s -f ${CMAKE_SOURCE_DIR}/hold.mk DEPENDS hold.mk)
@@ -139,3 +139,19 @@ def test_links_run_on_a_worker_and_are_cached_like_the_coordinators(project, tmp
     assert second.submit().steps("link").ran == 0
     audit = second.submit("--clean", "--audit-cache", "1").json["audit"]
     assert (audit["checked"] > 3, audit["mismatches"]) == (True, [])
+
+
+def test_a_job_that_far_outlasts_its_record_is_taken_by_another_worker(network, far_project):
+    """The compiler's wrapper reads from each machine's own file how long to sleep."""
+    network.coordinator()
+    (pace := network.folder / "slow/pace").parent.mkdir()
+    pace.write_text("0")
+    network.worker("slow", "--slots", "1", mounts=["--ro-bind", pace, "/usr/lib/os-release"])
+    far_project.program(prints("1"))
+    launcher(far_project, "sleep $(grep -x '[0-9]*' /usr/lib/os-release || echo 0)")
+    far_project.submit()
+    network.worker("swift", "--slots", "1")
+    pace.write_text("500")
+    far_project.edit("main.c", "1", "2")
+    assert (far_project.submit().json["workers"], far_project.output()) == ({"swift": 1}, "2")
+    assert not any(each.name() == "sleep" for each in network.machines[-2].program().children(recursive=True))

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.project import compiles, prints, run
+from tests.support.project import ROOT, compiles, prints, run
 
 MAKEFILE = """\
 CFLAGS = -D{mark} -MMD -MP
@@ -227,3 +227,18 @@ def test_a_build_folder_from_the_shells_mktemp_has_the_same_name_each_time(proje
     project.submit()
     project.append("build.sh", "# an edit\n")
     assert (counts(project.submit()), project.output()) == ((0, 0), "1")
+
+
+@pytest.mark.parametrize(
+    ("language", "name", "text"),
+    [("Fortran", "m.f90", "subroutine m\nend subroutine\n"), ("ASM_NASM", "m.asm", "section .text\nret\n")],
+)
+def test_fortran_and_nasm_count_as_compiles_and_are_not_retried(project, language, name, text):
+    path = f"{ROOT}/.tools/modules/bin:{project.cluster.variables['PATH']}"
+    project.cmake(f"add_library(m OBJECT {name})", language)
+    project.edit("CMakeLists.txt", "add_definitions", "# ")
+    project.config('artifacts = ["build/**/m.*.o"]\n')
+    project.write(name, text)
+    assert project.submit(PATH=path).json["local_compiles"] == 1
+    project.append(name, "this is wrong\n")
+    assert not any(each["retries"] for each in project.fail(PATH=path).json["steps"].values())

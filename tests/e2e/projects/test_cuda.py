@@ -1,6 +1,9 @@
 """nvcc needs no device, so the kernels are checked by reading them out of the program."""
 
-from tests.support.project import prints, run
+import pytest
+
+from tests.support.forked import ForkedDriver
+from tests.support.project import compiles, prints, run
 
 
 def write_kernels(project):
@@ -68,3 +71,32 @@ def test_a_cuda_error_has_the_users_path(project):
     result = project.fail()
     assert f"{project.folder}/k.cu(1): error" in result.stderr
     assert result.steps("compile").retries == 0
+
+
+@pytest.mark.parametrize("flags", ["", "-lineinfo"], ids=["sccache", "bare"])
+def test_a_lone_kernel_gets_a_thread_for_each_architecture_and_the_same_bytes(lone_project, tmp_path, flags):
+    project = lone_project
+    project.cmake(
+        f"""
+        add_library(k OBJECT k.cu)
+        target_compile_options(k PRIVATE {flags})
+        set_target_properties(k PROPERTIES CUDA_ARCHITECTURES "80;90")
+        """,
+        "CUDA",
+    )
+    project.write("k.cu", "__global__ void k(int *x) { *x = 1; }\n")
+    project.mark_kernel("k.cu")
+    project.config('artifacts = ["build/**/k.cu.o"]\n')
+
+    def build(cluster):
+        """The object, and the memory that was reserved for it."""
+        project.cluster = cluster
+        project.submit()
+        return next(project.out.rglob("k.cu.o")).read_bytes(), compiles(project)[0]["reserved"]
+
+    wide, wide_memory = build(project.cluster)
+    with ForkedDriver(
+        tmp_path / "narrow",
+        {**project.cluster.variables, "ORCH_HOME": str(tmp_path / "narrow"), "ORCH_SLOTS": "1"},
+    ) as one_slot:
+        assert build(one_slot) == (wide, wide_memory // 2)
