@@ -9,7 +9,6 @@ from orchestrator.action.model import Action, Result, Status, Volatile
 from orchestrator.action.observations import Fact
 from orchestrator.action.reads import split
 from orchestrator.errors import OrchError
-from orchestrator.rules import cuda
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.read_sets import PathGroup
 from orchestrator.workspace.database import scope_of
@@ -26,7 +25,7 @@ class Children:
     scopes: set[str] = field(default_factory=set)
     steps: set[str] = field(default_factory=set)
     paths: set[str] = field(default_factory=set)  # whose content they relied on, beside their reads
-    architectures: set[str] | None = None  # of its calls of nvcc; None if it has called no compiler
+    architectures: set[str] = field(default_factory=set)  # of its calls of nvcc
     is_volatile: bool = False
     failure: OrchError | None = None
     _traced: set[PathGroup] = field(default_factory=set)
@@ -49,8 +48,6 @@ class Children:
             return replace(result, status=Status.FAILED, reason=reason, final=True)
         if not (result.succeeded and (self.folders or self.steps)):
             return result
-        if self.architectures is not None:
-            cuda.remember_calls(root, name, self.architectures)
         records, entries = root.workspace.database.records, root.workspace.index.entries
         inner = (path for step in sorted(self.steps & records.keys()) for path in records[step].written)
         written = list(dict.fromkeys(path for path in (*result.changed.written, *inner) if path in entries))

@@ -15,6 +15,7 @@ from orchestrator.action.model import Result
 from orchestrator.action.reads import paths_read, split
 from orchestrator.compilers import compile_line
 from orchestrator.compilers.names import COMPILER, OTHER_COMPILER
+from orchestrator.credentials import is_secret_setting
 from orchestrator.engine.called_compile import CalledCompile, NoWorkerError, OneStep
 from orchestrator.engine.children import Children
 from orchestrator.engine.clean_steps import CleanSteps
@@ -41,6 +42,7 @@ from orchestrator.workspace.index import is_private
 
 _log = logging.getLogger(__name__)
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm", "/run")  # Each command has its own.
+_OF_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES")
 _MOST_JOBS = 512
 _MOST_ENVIRONMENTS = 16
 _ROUNDS = 3
@@ -124,7 +126,11 @@ class CompilerCalls:
 
     def _build_for(self, call: CompilerCall, view: CallerView) -> ManifestBuild:
         outer = self._engine.root
-        variables = programs.of_caller(outer, call.variables)
+        variables = {
+            name: value
+            for name, value in programs.of_caller(outer, call.variables).items()
+            if name not in _OF_MAKE and not is_secret_setting(name, value)
+        }
         if (key := (view, *variables.items())) not in self._builds:
             if len(self._builds) >= _MOST_ENVIRONMENTS:
                 self._builds.clear()
@@ -206,7 +212,7 @@ class CompilerCalls:
     def _account_for(self, call: CompilerCall, caller: Caller, plan: Plan, key: Key, result: Result) -> None:
         recorder, children = self._engine.recorder, self._children
         children.add(plan, key, bool(result.volatile))
-        children.architectures = {*(children.architectures or ()), *plan.architectures}
+        children.architectures.update(plan.architectures)
         if caller.races.is_watching:
             own = (path for path in paths_read(key.reads) if path.startswith(self._engine.root.path))
             caller.races.compiled(call.pid, own, frozenset[str]().union(*key.observed.names))

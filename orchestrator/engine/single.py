@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 from orchestrator.action.model import Action, Mode, Result, Status
 from orchestrator.engine.children import Children
+from orchestrator.engine.compiler_calls import CompilerCalls
 from orchestrator.engine.engine import Engine
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors.executor import RunOptions
@@ -73,10 +74,13 @@ class SingleAttempt:
         self, action: Action, options: RunOptions | None = None, children: Children | None = None
     ) -> Result:
         options = replace(options or RunOptions(), layer=self.layer, mode=self.mode, listener=self.listener)
+        children = children or Children(self.attempt)
+        if not (action.tree or action.environment):
+            options = replace(options, answer_compiler=CompilerCalls(self.engine, children).answer)
         result = await self.engine.executor.run(action, options)
         if result.status is Status.NEEDS_MODE:
             raise AttemptDroppedError(result)
-        if children and result.succeeded:
+        if result.succeeded:
             result = await children.joined(self.engine.root, "", result)
         self.results.append(result)
         self.reads.update(result.observed)

@@ -16,7 +16,7 @@ from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.executors.executor import Rewound, RunOptions
 from orchestrator.executors.shims.shim_server import Answer, Call
-from orchestrator.rules import portable
+from orchestrator.rules import cuda, portable
 from orchestrator.rules.plan import Plan
 from orchestrator.schedule.protocol import Start
 from orchestrator.store.read_sets import NOTHING
@@ -67,6 +67,8 @@ class StepAttempt:
             result = await split_link.run(build, plan, plan.split_link, options)
         else:
             result = await children.joined(root, plan.name, await engine.executor.run(plan, options))
+        if result.succeeded and options.answer_compiler:
+            cuda.remember_calls(root, plan.name, children.architectures)
         # A generator that is killed is retried like any other. A compiler or a linker gets more memory.
         if result.status is Status.KILLED and not (options.worker or result.final or plan.stage == "compile"):
             return replace(result, status=Status.FAILED)

@@ -15,7 +15,7 @@ from orchestrator.action.key import Command, Variables
 from orchestrator.action.model import Action
 from orchestrator.engine import graphs, preview, unscheduled
 from orchestrator.engine.children import Children
-from orchestrator.engine.compiler_calls import CompilerCalls, jobs_for
+from orchestrator.engine.compiler_calls import jobs_for
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.last_run import LastRun
 from orchestrator.engine.single import SingleAttempt
@@ -25,6 +25,7 @@ from orchestrator.executors.shims import programs
 from orchestrator.pipeline.downloads import Downloads
 from orchestrator.pipeline.pythons import private_python
 from orchestrator.pipeline.pythons.pythons import Pythons
+from orchestrator.rules import cuda
 from orchestrator.rules.cmake_cache import cache_entries
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.tree import FOLDER
@@ -99,7 +100,6 @@ class OwnCommand:
         children = Children(task.attempt, fresh_tree.put_back_steps)
         options = RunOptions(
             answer=partial(graphs.run_nested, self._engine, children),
-            answer_compiler=CompilerCalls(self._engine, children).answer,
             absorb=fresh_tree.absorb,
         )
         try:
@@ -116,6 +116,7 @@ class OwnCommand:
         workspace.forget_steps(
             [name for name in workspace.database.records if scope_of(name) not in children.scopes]
         )
+        cuda.remember_calls(self._root, "", children.architectures)
         unscheduled.count_objects(
             self._root, recorder, label := f"the {self._label}", CONFIGURE, workspace.configured
         )

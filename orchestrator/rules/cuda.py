@@ -41,7 +41,8 @@ def remember(root: ExecutionRoot, manifest: Manifest, compiled: Iterable[Iterabl
 def remember_calls(root: ExecutionRoot, caller: str, compiled: Collection[str]) -> None:
     """For the kernels that a step asked for. The project's own command has the empty name."""
     known = _known(root)
-    known.pop(_CALLS + caller, None)
+    if not (known.pop(_CALLS + caller, None) or compiled):
+        return
     root.workspace.database.put_fact(_FACT, known | ({_CALLS + caller: sorted(compiled)} if compiled else {}))
 
 

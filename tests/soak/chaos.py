@@ -55,9 +55,8 @@ _GENERATE = 'printf "#define VALUE " > value.h; sleep 0.2; cat "$1/value.txt" >>
 def _write_project(folder: Path) -> None:
     calls = [f"part_{number}()" for number in range(_SOURCES)]
     files = {f"{call[:-2]}.c": f'#include "value.h"\nint {call} {{ return VALUE; }}\n' for call in calls}
-    files["main.c"] = (
-        f'#include "other/value.h"\nint {", ".join(calls)};\nint main() {{ return {" + ".join(calls)} - VALUE; }}\n'
-    )
+    files["main.c"] = f'#include "other/value.h"\nint {", ".join(calls)};\n'
+    files["main.c"] += f"int main() {{ return {' + '.join(calls)} - VALUE; }}\n"
     files |= {"CMakeLists.txt": _CMAKE, "generate.sh": _GENERATE, "value.txt": "0\n"}
     files["orch.toml"] = '[config.cpu-linux]\nartifacts = ["build/out/app"]\n'
     write_files(folder, files)

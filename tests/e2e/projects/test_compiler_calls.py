@@ -242,3 +242,24 @@ def test_fortran_and_nasm_count_as_compiles_and_are_not_retried(project, languag
     assert project.submit(PATH=path).json["local_compiles"] == 1
     project.append(name, "this is wrong\n")
     assert not any(each["retries"] for each in project.fail(PATH=path).json["steps"].values())
+
+
+def test_what_configure_compiles_for_itself_goes_to_a_worker_and_its_checks_do_not(project):
+    project.write("tool.c", prints("V", "v.h"))
+    project.write("v.h", "#define V 1\n")
+    script = f"cc -D{project.mark} -c ${{CMAKE_SOURCE_DIR}}/tool.c && cc tool.o -o app"
+    project.cmake(f'execute_process(COMMAND sh -c "{script}" WORKING_DIRECTORY ${{CMAKE_BINARY_DIR}})')
+    project.config('artifacts = ["build/app"]\n')
+    assert (project.built(), on_workers(project)) == ("1", ["tool.c"])
+    project.write("v.h", "#define V 2\n")
+    assert project.built() == "2"
+
+
+def test_a_kernel_that_make_compiles_goes_to_a_worker_and_counts_as_cuda(project):
+    project.write("k.cu", "__global__ void k(int *x) { *x = 1; }\n")
+    project.mark_kernel("k.cu")
+    project.write("Makefile", "k.o: k.cu\n\tnvcc -arch=sm_80 -MD -c k.cu\n")
+    project.write("orch.toml", '[config.gpu-linux]\ncommand = "make"\nartifacts = ["src/k.o", "src/k.d"]\n')
+    for workers in ({"local": 1}, {}):
+        summary = project.submit("--config", "gpu-linux").json
+        assert (summary["workers"], summary["cuda_archs"]) == (workers, ["sm_80", "compute_80"])
