@@ -9,6 +9,7 @@ import os
 import posixpath
 import secrets
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 
 from orchestrator.action.key import Key
 from orchestrator.action.model import Result
@@ -82,8 +83,9 @@ class CompilerCalls:
         if asked is None or asked >= jobs or (caller.keeps_jobs and not asked):
             return
         if not asked:
-            await caller.catch_up()
-            caller.races.watch(call.pid)
+            if not (view := await caller.view(call)):
+                return
+            caller.races.watch(call.pid, make_line.is_generated(call.argv, call.folder, view.read))
         call.replace_arguments([*call.argv, f"-j{jobs}"])
 
     async def _compile(self, call: CompilerCall, caller: Caller) -> bool:
@@ -94,9 +96,7 @@ class CompilerCalls:
         if not all(map(is_utf8, (call.folder, *words, *variables, *variables.values()))):
             return False
         for _ in range(_ROUNDS):
-            try:
-                view = await caller.view(call)
-            except OSError:  # The caller has gone.
+            if not (view := await caller.view(call)):
                 return False
             build, position = self._build_for(call, view), view.workspace.index.position
             plan = await build.planner.of_call(words, call.folder)
@@ -164,9 +164,14 @@ class CompilerCalls:
         links = (files.resolve(f"{root.path}/{place}") for place in view.workspace.index.symlinks)
         paths = [posixpath.normpath(files.resolve(path)) for path in (*folders, *plan.named, *tools, *links)]
         outside = [path for path in paths if not files.relative(path) and not within(root.path, [path])]
-        mounts = root.environment.mounts
-        if any(within(path, _TEMPORARY) and not within(path, [root.path, *mounts]) for path in outside):
+        lasting = [root.path, *root.environment.mounts]
+
+        def is_temporary(path: str) -> bool:
+            return within(path, _TEMPORARY) and not within(path, lasting)
+
+        if any(map(is_temporary, outside)):
             return "it uses a temporary folder"
+        view.written_outside = set(filterfalse(is_temporary, view.written_outside))
         if outside and any(within(path, outside) for path in view.written_outside):
             return "its caller has written to one of its folders outside the workspace"
         logical = call.variables.get("PWD", call.folder)

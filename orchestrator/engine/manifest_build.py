@@ -87,7 +87,8 @@ class ManifestBuild:
 
     async def run_of(self, plan: Plan, mode: Mode | None = None) -> Run:
         run = await self._run_of(plan)
-        if plan.need is not Need.COORDINATOR or (mode or Mode()) != Mode() or self.why_at_home(plan):
+        is_plain = plan.need is Need.COORDINATOR and (mode or Mode()) == Mode()
+        if not (is_plain and self._has_remote_worker()) or self.why_at_home(plan):
             return run
         transfer = portable.transfer_seconds(
             plan, self.engine.root.files, self.up_to_date.last_reads(plan.name) or ()
@@ -96,12 +97,15 @@ class ManifestBuild:
 
     def why_at_home(self, plan: Plan) -> str:
         """For a step that is no worker's compile. Empty if a worker may take it."""
-        engine = self.engine
-        if not any(engine.fleet.is_remote(worker.name) for worker in engine.fleet.workers()):
-            return portable.obstacle(plan) if plan.stage == "compile" else "no worker is on another machine"
-        if engine.recorder.mask.has_credentials:
-            return portable.obstacle(plan) or "the build has a credential, which stays on the coordinator"
-        return portable.obstacle(plan)
+        kind = "a link" if plan.link else "a generator"
+        if obstacle := portable.obstacle(plan):
+            return obstacle
+        if self.engine.recorder.mask.has_credentials:
+            return f"{kind} of a build that has a credential"
+        return "" if self._has_remote_worker() else f"{kind}, and no worker is on another machine"
+
+    def _has_remote_worker(self) -> bool:
+        return any(self.engine.fleet.is_remote(worker.name) for worker in self.engine.fleet.workers())
 
     async def _run_of(self, plan: Plan) -> Run:
         alone = not self.engine.root.sandbox.has_overlays and not plan.pure

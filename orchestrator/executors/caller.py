@@ -33,26 +33,25 @@ class Caller:
         self._updates = 0  # that have begun
         self._closing = contextlib.ExitStack()
 
-    async def catch_up(self) -> None:
-        async with self._lock:
-            await in_thread(self.read_trace)
-
     def read_trace(self) -> None:
         events = self._trace.news()
         self._changed.update(event.subject for event in events if event.act in _CHANGES)
         self.races.take(events)
 
-    async def view(self, call: CompilerCall) -> CallerView:
-        """It has all that the command has written by now. Calls that wait together share one update."""
+    async def view(self, call: CompilerCall) -> CallerView | None:
+        """It has all that the command has written by now, if that is known. Waiting calls share an update."""
         begun = self._updates
         async with self._lock:
             if not self._view or self._updates == begun:
                 self._updates += 1
-                self._view = self._view or self._open(call)
+                try:
+                    self._view = self._view or self._open(call)
+                except OSError:  # The compiler has gone.
+                    return None
                 await in_thread(self.read_trace)
                 changed, self._changed = self._changed, set()
                 await self._view.update(changed)
-            return self._view
+            return None if self._trace.is_partial else self._view
 
     def close(self) -> None:
         self._closing.close()

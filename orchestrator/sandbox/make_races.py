@@ -20,6 +20,7 @@ class _Job:
     began: int
     ended: float = math.inf
     had_company: bool = False
+    is_trusted: bool = False  # Only its make's failure counts.
 
     def is_within(self, other: "_Job") -> bool:
         return self is other or bool(self.within and self.within.is_within(other))
@@ -34,7 +35,8 @@ class MakeRaces:
     def __init__(self) -> None:
         self.found = ""  # the first sign of one, for people
         self._time = 0
-        self._watched: set[str] = set()
+        self._watched: dict[str, int] = {}  # by pid: how often jobs had met when it started
+        self._meetings = 0
         self._makes: set[str] = set()
         self._jobs: dict[str, _Job] = {}  # by the pid of each of their processes
         self._running: set[_Job] = set()
@@ -47,13 +49,15 @@ class MakeRaces:
     def is_watching(self) -> bool:
         return bool(self._watched)
 
-    def watch(self, pid: str) -> None:
-        self._watched.add(pid)
+    def watch(self, pid: str, is_generated: bool = False) -> None:
+        """A generated makefile is made to run in parallel, and its tools share folders safely."""
+        self._watched[pid] = self._meetings
         self._makes.add(pid)
+        self._jobs[pid] = _Job(pid, self._jobs.get(pid), self._time, is_trusted=is_generated)
 
     def compiled(self, pid: str, paths: Iterable[str], names: Iterable[str]) -> None:
         """For a compile that ran elsewhere: the files that it read, and the names that it searched for."""
-        if job := self._jobs.get(pid):
+        if (job := self._jobs.get(pid)) and not job.is_trusted:
             for subject in (*map(posixpath.normpath, paths), *names):
                 self._look(job, subject)
 
@@ -67,7 +71,12 @@ class MakeRaces:
                 self._exit(pid, job, subject)
             elif act is Act.EXEC and job and posixpath.basename(subject) in MAKES:
                 self._makes.add(pid)
-            elif job and pid not in self._makes and not subject.startswith(("/dev/", "/proc/")):
+            elif (
+                job
+                and not job.is_trusted
+                and pid not in self._makes
+                and not subject.startswith(("/dev/", "/proc/"))
+            ):
                 path = posixpath.normpath(subject)
                 if act in (Act.WRITE, Act.APPEND):
                     self._write(job, path, act)
@@ -76,15 +85,16 @@ class MakeRaces:
 
     def _fork(self, pid: str, job: _Job | None, child: str) -> None:
         if pid in self._makes:
-            job = _Job(child, job, self._time)
+            job = _Job(child, job, self._time, is_trusted=bool(job and job.is_trusted))
             for other in filter(job.is_beside, self._running):
                 job.had_company = other.had_company = True
+                self._meetings += 1
             self._running.add(job)
         if job:
             self._jobs[child] = job
 
     def _exit(self, pid: str, job: _Job | None, failure: str) -> None:
-        if failure and pid in self._watched:
+        if failure and self._watched.get(pid, self._meetings) < self._meetings:
             self.found = self.found or "it failed"
         self._makes.discard(pid)
         self._jobs.pop(pid, None)

@@ -132,6 +132,10 @@ class TraceReader:
             return [Event(Act.ALTER, "", path) for path in parser.trace.written.union(*moved)]
         return events
 
+    @property
+    def is_partial(self) -> bool:
+        return self._parser.trace.is_partial
+
     def so_far(self) -> Trace:
         self._read()
         return self._parser.trace

@@ -122,7 +122,7 @@ class Scheduler:
         self._commands: list[Command] = []
 
     def handle(self, event: Event) -> list[Command]:
-        graph = None
+        graph, may_start = None, True
         match event:
             case PlaceJoined(place):
                 self._placement.places[place.name] = place
@@ -150,12 +150,14 @@ class Scheduler:
                 for id in elapsed.keys() & self._attempts.keys():
                     self._attempts[id].elapsed = elapsed[id]
                     self._duplicate_if_slow(id)
+                # There may be hundreds of such graphs, and none has a step that time could free.
+                may_start = not self._graphs[key].spec.beside_parent
             case AttemptFinished(id, outcome) if attempt := self._attempts.pop(id, None):
                 graph = attempt.graph
                 self._finish(attempt, outcome)
         if graph and not graph.running and (graph.stopping or not graph.open):
             self._end(graph)
-        while self._start_in_parents_slot() or self._start_one():
+        while may_start and (self._start_in_parents_slot() or self._start_one()):
             pass
         commands, self._commands = self._commands, []
         return commands

@@ -71,6 +71,12 @@ class CallerView:
         self._stale |= stale
         return bool(stale)
 
+    def read(self, path: str) -> bytes:
+        """For a file of the workspace."""
+        if not (self._files.locate(path) and (digest := self._files.digest(path))):
+            raise FileNotFoundError(path)
+        return self.workspace.blobs.path(digest).read_bytes()
+
     def has_written(self, path: str) -> bool:
         return self._files.locate(path) in self._own
 

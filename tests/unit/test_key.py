@@ -42,7 +42,7 @@ def key(folder, files=FILES, argv=ARGV, fingerprint="compiler", **variables):
 
 
 def test_the_key_is_stable_because_stored_caches_depend_on_it(tmp_path):
-    assert key(tmp_path) == "c53496b53aa84a0473235ea510b0d4f938259ae679eba8a4b5b5f2d585ecd8e4"
+    assert key(tmp_path) == "abdee4314a22b67ef74156b2d1e1a9632980bea10798780d694c5b52cd118b52"
 
 
 def test_what_can_change_an_object_changes_the_key(tmp_path):

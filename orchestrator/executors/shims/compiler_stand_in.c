@@ -17,8 +17,19 @@
 
 static const char VARIABLE[] = "ORCH_CALLS="; /* the folder of the socket */
 
-static int may_matter(const char *program) {
-  const char *slash = strrchr(program, '/'), *name = slash ? slash + 1 : program;
+static const char *base_name(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? slash + 1 : path;
+}
+
+/* ldd would list this library, and scripts bundle what it lists. Orch has put it last. */
+static void leave_preload(void) {
+  char *list = getenv("LD_PRELOAD"), *blank = list ? strrchr(list, ' ') : NULL;
+  char *last = blank ? blank : list;
+  if (last && strstr(last, "/orch-before-libasan.so")) *last = 0;
+}
+
+static int may_matter(const char *name) {
   return strstr(name, "cc") || strstr(name, "++") || strstr(name, "clang") || strstr(name, "fortran") ||
          strstr(name, "flang") || strstr(name, "asm") || !strcmp(name, "make") || !strcmp(name, "gmake");
 }
@@ -88,13 +99,15 @@ static void finish(char **words) {
 /* glibc passes these to a constructor. */
 __attribute__((constructor)) static void stand_in(int argc, char **argv, char **envp) {
 #ifdef __GLIBC__
-  if (argc < 1 || !may_matter(argv[0])) return;
+  const char *program = (char *)getauxval(AT_EXECFN);
+  if (program && !strcmp(base_name(program), "ldd")) leave_preload();
+  if (!program || argc < 1 || !may_matter(base_name(argv[0]))) return;
   char **variable = envp, **words;
   while (*variable && strncmp(*variable, VARIABLE, strlen(VARIABLE))) variable++;
   int server = *variable ? connect_in(*variable + strlen(VARIABLE)) : -1;
   if (server < 0) return;
   if (send_call(server, argc, argv, envp) && (words = receive(server)) && words[0]) {
-    if (!strcmp(words[0], "exec")) execve((char *)getauxval(AT_EXECFN), words + 1, envp);
+    if (!strcmp(words[0], "exec")) execve(program, words + 1, envp);
     if (!strcmp(words[0], "done")) finish(words + 1);
     /* The programs that it starts do not ask again. It holds its slot until the socket closes. */
     (*variable)[strlen(VARIABLE) - 2] = '_';

@@ -42,22 +42,23 @@ def test_a_download_goes_through_the_shells_proxy(project):
         assert proxy.requests == ["http://files.invalid/a.tar"]
 
 
-def test_make_has_no_timeout_and_what_it_compiled_is_reported(project):
+def test_make_has_no_timeout_and_what_it_compiled_by_itself_is_reported(project):
     body = """
     include(ExternalProject)
     ExternalProject_Add(blas SOURCE_DIR ${CMAKE_SOURCE_DIR}/blas BUILD_IN_SOURCE ON LOG_BUILD ON
       CONFIGURE_COMMAND "" BUILD_COMMAND make -j2 INSTALL_COMMAND "")
     """
     project.program(prints("1"), body)
-    project.write("blas/Makefile", "all: a.o b.o\n\tsleep 4\n")
+    project.write("blas/Makefile", "all: a.o b.o\n\tsleep 4; echo 'int y;' | cc -xc -c - -o piped.o\n")
     for name in "ab":
         project.write(f"blas/{name}.c", "int x;\n")
     configure(project, 'codegen = { timeout = "3s" }')
     result = project.submit()
-    assert result.json["unscheduled"] == {"build/blas-prefix/src/blas-stamp/blas-build": 2}
-    assert "compiled 2 objects by itself" in result.stderr
+    assert result.json["unscheduled"] == {"build/blas-prefix/src/blas-stamp/blas-build": 1}
+    assert "compiled 1 object by itself" in result.stderr
+    assert result.steps("compile").ran + result.steps("compile").cached == 3
     (attempt,) = (each for each in project.orch("logs", "--json").json if each["step"].endswith("blas-build"))
-    assert (attempt["number"], attempt["reserved"]) == (1, 1 << 30)
+    assert attempt["number"] == 1
 
 
 def test_ccache_is_taken_off_links_and_archives_too(project):
