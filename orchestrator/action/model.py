@@ -37,7 +37,7 @@ class Volatile(StrEnum):
     NO_TRACER = "cannot be traced, since strace does not work on this machine"
     PTRACE = "cannot be traced, since it runs a debugger or LeakSanitizer"
     IO_URING = "cannot be traced, since it needs io_uring"
-    UNDUMPABLE = "cannot be traced, since one of its processes is not dumpable"
+    UNDUMPABLE = "cannot be traced, since one of its processes is not dumpable or confuses strace"
 
     @property
     def is_untraced(self) -> bool:

@@ -1,6 +1,7 @@
 """Runs a command under strace, and reads from the trace which paths it touched, and how."""
 
 import codecs
+import logging
 import os
 import re
 import time
@@ -12,16 +13,19 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
+_log = logging.getLogger(__name__)
 FILE = "strace.log"
 _OPTIONS = (
     "-DD",  # The tracer runs beside the command, in a process group of its own, and nothing waits for it.
     *("-f", "--seccomp-bpf", "-y", "--quiet=attach,personality", "--signal=!CHLD,ALRM,VTALRM,PROF,URG"),
-    "--status=successful,failed",  # Each call is then printed whole, when it returns.
+    "--status=successful,failed",  # Each call is then printed when it returns.
     "--verbose=execve,execveat,clone3,?openat2",
     # No trace shows a file that is opened through a ring. Programs do without one, as they must under Docker.
     "--inject=io_uring_setup:error=ENOSYS",
 )
 _TRACED = "--trace=%file,?fork,?vfork,clone,clone3,fchdir,?getdents,getdents64,ptrace,io_uring_setup"
+_CUT = " <unfinished ...>\n"
+_HARMLESS = re.compile(r"--- |.* = \?")  # a signal, or a call that never returned
 _FORK_SECONDS = 2  # that a parent may take to return from a fork, unless it was killed there
 _CALL = re.compile(r"(\w+)\((.*)\) += (?:-1 (\w+) [^<>\"]*|(\d+)(?:<([^<>]*)>\S*)?)$")
 _STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
@@ -64,7 +68,7 @@ class Trace:
     wanted_io_uring: bool = False
     wanted_network: bool = False
     counted_cores: bool = False
-    is_partial: bool = False  # A process kept its paths from the tracer.
+    is_partial: bool = False  # A process kept its paths from the tracer, or a line makes no sense.
 
 
 class Act(Enum):
@@ -117,15 +121,18 @@ class TraceReader:
         self._file = folder / FILE
         self._parser = _Parser(start, classify)
         self._offset = 0
+        self._start_of_line = ""
+        self._orphans: set[str] = set()
 
     def news(self) -> list[Event]:
         """What has happened since the last call. The first tells only which paths have changed."""
         parser = self._parser
         self._read()
-        early, deadline = set(parser.early), time.monotonic() + _FORK_SECONDS
+        early, deadline = parser.early.keys() - self._orphans, time.monotonic() + _FORK_SECONDS
         while not early.isdisjoint(parser.early) and time.monotonic() < deadline:
             time.sleep(0.001)
             self._read()
+        self._orphans |= early & parser.early.keys()
         events, parser.events = parser.events, []
         if events is None:
             moved = (each.moved for each in parser.trace.by_class.values())
@@ -153,6 +160,11 @@ class TraceReader:
                 if not line.endswith("\n"):
                     break
                 self._offset += len(line)
+                # If another process exits during a call, that call's line is cut in two.
+                line, self._start_of_line = self._start_of_line + line, ""
+                if line.endswith(_CUT):
+                    self._start_of_line = line.removesuffix(_CUT)
+                    continue
                 pid, _, text = line.partition(" ")
                 self._parser.take(pid, text.strip())
 
@@ -198,6 +210,9 @@ class _Parser:
         elif call := _CALL.match(text):
             self._pid = pid
             self._call(process, *call.groups(""))
+        elif not _HARMLESS.match(text):
+            _log.warning("strace printed a line that Orch cannot read: %s", text.partition("(")[0][:40])
+            self.trace.is_partial = True
 
     def _tell(self, act: Act, *subjects: str) -> None:
         if self.events is not None:

@@ -43,7 +43,8 @@ def _cluster(home, **variables):
     with ForkedDriver(home, {"PATH": path, "ORCH_SLOTS": "2", **variables}) as driver:
         yield driver
     log = home / "cluster" / "log"
-    assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+    text = log.read_text() if log.exists() else ""
+    assert not any(words in text for words in ("Traceback", "Orch cannot read")), text
 
 
 @pytest.fixture(scope="session")

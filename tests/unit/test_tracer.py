@@ -78,3 +78,25 @@ def test_a_killed_child_shows(trace):
         True,
         False,
     ]
+
+
+def test_no_call_is_lost_while_other_processes_exit(trace, tmp_path):
+    script = "for j in 1 2 3; do for i in $(seq 100); do true | cat none-$j-$i; done & done; wait"
+    found = trace("bash", "-c", script)
+    expected = {f"kind:none-{job}-{number}" for job in (1, 2, 3) for number in range(1, 101)}
+    assert (expected - below(tmp_path, found), found.is_partial) == (set(), False)
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_partial"),
+    [
+        ('1 access("/a",  <unfinished ...>\nR_OK)   = 0\n', False),
+        ('1 access("/a", R_OK) = 0\n1 what(\n', True),
+    ],
+)
+def test_a_line_that_is_cut_is_joined_and_one_that_makes_no_sense_is_not_passed_over(
+    tmp_path, lines, is_partial
+):
+    (tmp_path / tracer.FILE).write_text(f'1 execve("/bin/sh", ["sh"], 0x1) = 0\n{lines}')
+    found = tracer.read(tmp_path, "/", reads.classifier())
+    assert (found.by_class[None].found, found.is_partial) == ({"/a"}, is_partial)

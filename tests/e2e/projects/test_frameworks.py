@@ -25,7 +25,6 @@ ARCHITECTURES = {
     "onnxruntime": ["sm_80", "sm_90", "compute_80", "compute_90"],
     "pytorch": ["sm_80", "sm_90", "compute_90"],
 }
-BY_MAKE = {"paddle": [1], "onnxruntime": [], "pytorch": [1]}
 
 
 def commit(project, day):
@@ -97,7 +96,7 @@ def check_first_build(first, name):
         0,
         {"local": compiles.ran + compiles.cached},
     )
-    assert list(first.json["unscheduled"].values()) == BY_MAKE[name]
+    assert first.json["unscheduled"] == {}
 
 
 def test_the_wheel_is_verified_and_after_each_edit_equals_a_clean_builds(framework, tmp_path):
