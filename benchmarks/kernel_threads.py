@@ -8,13 +8,18 @@ from pathlib import Path
 from benchmarks.sheet import Sheet, fill, seconds
 from tests.support.driver import Driver, run, write_files
 
-_TYPES = ("float", "double", "int", "long long", "short", "unsigned", "char", "unsigned long long")
-_KERNEL = "#include <cub/cub.cuh>\n" + "".join(
-    f"void sort(size_t &size, {key} *keys, {value} *values, int count) {{\n"
-    "  cub::DeviceRadixSort::SortPairs(nullptr, size, keys, keys + count, values, values + count, count);"
-    "\n}\n"
-    for key in _TYPES
-    for value in _TYPES[:3]
+# Nearly all of its time goes to device code, as in the frameworks' slow kernels.
+_KERNEL = """
+#include <cub/block/block_radix_sort.cuh>
+template <class Key, int Items> __global__ void sort(Key (*keys)[Items], int (*values)[Items]) {
+  using Sort = cub::BlockRadixSort<Key, 64, Items, int>;
+  __shared__ typename Sort::TempStorage storage;
+  Sort(storage).Sort(keys[threadIdx.x], values[threadIdx.x]);
+}
+""" + "".join(
+    f"template __global__ void sort({key} (*)[{items}], int (*)[{items}]);\n"
+    for key in ("float", "double", "int")
+    for items in range(48, 64, 2)
 )
 _CMAKE = """
 cmake_minimum_required(VERSION 3.20)
