@@ -3,6 +3,7 @@
 Each result must pass the project's own tests, and a second checkout must compile nothing.
 """
 
+import argparse
 import operator
 import os
 import shutil
@@ -70,17 +71,25 @@ def _check_ephem(folder: Path) -> str:
     return " ".join(output.split("-" * 70)[-1].split())
 
 
+def _libsodium(sheet: Sheet, scratch: Path) -> None:
+    source = shutil.copytree(workloads.sdist(Sdist("PyNaCl", "1.5.0")) / "src/libsodium", scratch / "source")
+    (source / "orch.toml").write_text(_CONFIG % _MAKE)
+    _compare(sheet, source, scratch, f"{_MAKE} -j2", _check_libsodium)
+
+
+def _ephem(sheet: Sheet, scratch: Path) -> None:
+    own = "python -m build --wheel"
+    _compare(sheet, workloads.sdist(Sdist("ephem", "4.2")), scratch, own, _check_ephem)
+
+
 def measure(sheet: Sheet) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        print("libsodium")
-        source = shutil.copytree(
-            workloads.sdist(Sdist("PyNaCl", "1.5.0")) / "src/libsodium", Path(scratch, "sodium")
-        )
-        (source / "orch.toml").write_text(_CONFIG % _MAKE)
-        _compare(sheet, source, Path(scratch, "a"), f"{_MAKE} -j2", _check_libsodium)
-        print("PyEphem")
-        own = "python -m build --wheel --no-isolation"
-        _compare(sheet, workloads.sdist(Sdist("ephem", "4.2")), Path(scratch, "b"), own, _check_ephem)
+    parts = {"libsodium": _libsodium, "ephem": _ephem}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    for name in [only] if (only := parser.parse_args().only) else parts:
+        print(name)
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](sheet, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ template <class Key, int Items> __global__ void sort(Key (*keys)[Items], int (*v
 """ + "".join(
     f"template __global__ void sort({key} (*)[{items}], int (*)[{items}]);\n"
     for key in ("float", "double", "int")
-    for items in range(48, 64, 2)
+    for items in range(44, 64)
 )
 _CMAKE = """
 cmake_minimum_required(VERSION 3.20)
