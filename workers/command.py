@@ -14,11 +14,10 @@ from pathlib import Path
 from orchestrator.action import reads
 from orchestrator.action.command_report import CommandReport, WrittenFile, value_of
 from orchestrator.action.observations import Fact
-from orchestrator.compilers.names import COMPILER
+from orchestrator.compilers.names import COMPILER, MAKES
 from orchestrator.sandbox import overlay, process
 from orchestrator.sandbox.files import Files
 from orchestrator.sandbox.host_view import within
-from orchestrator.sandbox.make_races import MAKES
 from orchestrator.sandbox.sandbox import SCRATCH, Mounts, Sandbox
 from orchestrator.sandbox.tracer import Trace, TraceReader
 from orchestrator.store.digests import digest_file

@@ -160,7 +160,7 @@ class Result:
     changed_meanwhile: frozenset[str] = frozenset()  # by other steps, while it ran
     ended_at: int = 0  # the position in the journal up to which that is known
     started: int = 0  # the time, in nanoseconds
-    final: bool = False  # The failure is a linker's or a nested build's, which a retry cannot mend.
+    final: bool = False  # The failure is a linker's or a child's, which a retry cannot mend.
     worker: str = ""  # if a second one ended sooner than the first
     threads: int = 0  # that Orch gave nvcc
     cache_hit: bool = False  # in sccache

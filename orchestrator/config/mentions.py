@@ -15,16 +15,21 @@ from typing import NamedTuple
 from orchestrator.config.text import MAX_BYTES
 from orchestrator.store.digests import digest_text
 
-_ALWAYS_READ = ("CMakeLists.txt", ".cmake", "meson.build", "Makefile", ".mk")
+_ALWAYS_READ = ("CMakeLists.txt", ".cmake", "meson.build")
+_MAKEFILE = re.compile(r"(^|/)((GNUm|[Mm])akefile(\.[^/]+)?|Make\.[^/]+)$|\.(mk|mak|make)$")
 _AT_THE_TOP = ("setup.py", "setup.cfg", "pyproject.toml")
-_READ_IF_NAMED = (".py", ".sh", ".bash", ".pl", ".py.in", ".sh.in", ".cmake.in")
+_READ_IF_NAMED = (".py", ".sh", ".bash", ".pl", ".py.in", ".sh.in", ".cmake.in", ".inc", ".defs", ".rules")
 _MOST_SCRIPTS = 20_000
 _SETTLED_NS = 2_000_000_000  # A file this fresh could change again and keep its times.
-_FORMAT = "orch mentions 2"
+_FORMAT = "orch mentions 3"
 _ALL_IMPORTS = 16  # deep
 # A name that ends in `_` is a prefix, as in `name.startswith("USE_")` or `$ENV{${prefix}_ROOT}`.
 _IN_CMAKE = re.compile(rb"\$?ENV\{(\w+)|\$([A-Z]\w+)")
 _IN_SHELL = re.compile(rb"\$ENV\{(\w+)|\$[{(]?([A-Za-z]\w+)")
+_IN_MAKE = re.compile(
+    rb"\$[{(]([A-Z])[}):]|(?:\bifn?def|\$\((?:origin|value))[ \t]+(\w+)|(?m:^)(?:export +)?(\w+)[ \t]*[?+]="
+)
+_INCLUDED = re.compile(rb"(?<![\w$-])\w[\w.-]{0,100}\.(?:inc|defs|rules)\b")
 _QUOTED = re.compile(rb"""["']([A-Z]\w+)["'{%]|(?:environ(?:\.get)?|getenv)[\[(]\s*["'](\w+)""")
 _PACKAGE = re.compile(rb"(?i:find_package|find_dependency)\s*\(\s*(\w+)")
 _HINTS = ("ROOT", "DIR", "ROOT_DIR")  # CMake itself reads these for each package.
@@ -68,7 +73,11 @@ def find(
     `fetch` puts files under `root` that are not there yet. Also returns new text for `cache`, if it is stale.
     """
     known = (*_ALWAYS_READ, *_AT_THE_TOP, *_READ_IF_NAMED)
-    scripts = sorted(path for path in paths if path.endswith(known) or "." not in path.rpartition("/")[2])
+    scripts = sorted(
+        path
+        for path in paths
+        if path.endswith(known) or "." not in path.rpartition("/")[2] or _is_makefile(path)
+    )
     question = digest_text(_FORMAT, project, *commands, *scripts)
     with suppress(OSError, ValueError, LookupError, TypeError):
         last = json.loads(cache.read_bytes()) if cache else {}
@@ -107,7 +116,9 @@ def _follow(
     tops = {posixpath.join(folder, name) for folder in ("", project) for name in _AT_THE_TOP}.intersection(
         paths
     )
-    pending = {path: 1 for path in paths if path.endswith(_ALWAYS_READ)} | dict.fromkeys(tops, _ALL_IMPORTS)
+    pending = {
+        path: 1 for path in paths if path.endswith(_ALWAYS_READ) or _is_makefile(path)
+    } | dict.fromkeys(tops, _ALL_IMPORTS)
     seen, found, own_packages = dict(pending), Mentions(), set[str]()
     scripts = [("", _read("command.sh", os.fsencode(command)), 1) for command in commands]
     while (pending or scripts) and len(seen) < _MOST_SCRIPTS:
@@ -133,6 +144,9 @@ def _follow(
 
 def _read(path: str, text: bytes) -> _Script:
     name = path.removesuffix(".in")
+    if _is_makefile(path) or name.endswith((".inc", ".defs", ".rules")):
+        scripts = _words(_SCRIPT, text) | _words(_WORD, text) | _words(_INCLUDED, text)
+        return _Script(_words(_IN_SHELL, text) | _words(_IN_MAKE, text), scripts, _words(_MODULE, text))
     if "." not in posixpath.basename(path) and not path.endswith(_ALWAYS_READ):
         if not text.startswith(b"#!"):
             return _Script(set(), set(), set())
@@ -151,6 +165,10 @@ def _read(path: str, text: bytes) -> _Script:
     else:
         variables = _words(_IN_SHELL, text)
     return _Script(variables, _words(_SCRIPT, text) | _words(_WORD, text), modules, name.endswith(".py"))
+
+
+def _is_makefile(path: str) -> bool:
+    return ("ake" in path or path.endswith((".mk", ".mak"))) and bool(_MAKEFILE.search(path))
 
 
 def _words(pattern: re.Pattern[bytes], text: bytes) -> set[str]:

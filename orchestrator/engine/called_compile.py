@@ -18,6 +18,7 @@ from orchestrator.executors.executor import RunOptions
 from orchestrator.observe.accounts import SCCACHE
 from orchestrator.rules.estimates import OTHER_SECONDS
 from orchestrator.rules.plan import Plan
+from orchestrator.sandbox import symptoms
 from orchestrator.schedule.protocol import Done, Failed, Node, Outcome, Recheck, Start, Verdict
 from orchestrator.wire.messages import Attempt
 
@@ -56,6 +57,7 @@ class CalledCompile(OneStep):
     plan: Plan
     refusals: Refusals
     made: tuple[Key, Result] | None = None
+    has_error: bool = False  # in a line of the source
     _second_worker: asyncio.Future[str] | None = None
 
     async def settle(self, parent: int) -> tuple[Key, Result] | None:
@@ -110,6 +112,7 @@ class CalledCompile(OneStep):
             return await self._succeed(attempt, result)
         if result.status is Status.FAILED:
             build.auditor.failed(plan)
+            self.has_error = symptoms.blames_source(result.output)
             recorder.finished(replace(attempt, outcome="dropped", reason="it failed, so its caller runs it"))
             return Failed(final=True)
         outcome = set_aside(build, plan, attempt, result)

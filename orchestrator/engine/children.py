@@ -9,6 +9,7 @@ from orchestrator.action.model import Action, Result, Status, Volatile
 from orchestrator.action.observations import Fact
 from orchestrator.action.reads import split
 from orchestrator.errors import OrchError
+from orchestrator.sandbox import symptoms
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.read_sets import PathGroup
 from orchestrator.workspace.database import scope_of
@@ -27,6 +28,7 @@ class Children:
     paths: set[str] = field(default_factory=set)  # whose content they relied on, beside their reads
     architectures: set[str] = field(default_factory=set)  # of its calls of nvcc
     is_volatile: bool = False
+    has_compile_error: bool = False  # It may have expected that, as a probe does.
     failure: OrchError | None = None
     _traced: set[PathGroup] = field(default_factory=set)
     _compiled: dict[tuple[str, ...], set[PathGroup]] = field(default_factory=lambda: defaultdict(set))
@@ -46,6 +48,8 @@ class Children:
         if result.failed and self.failure:
             reason = f"in its nested build, {self.failure.cause}"
             return replace(result, status=Status.FAILED, reason=reason, final=True)
+        if result.failed and self.has_compile_error and symptoms.blames_source(result.output):
+            return replace(result, final=True)
         if not (result.succeeded and (self.folders or self.steps)):
             return result
         records, entries = root.workspace.database.records, root.workspace.index.entries

@@ -8,6 +8,7 @@ import logging
 import os
 import posixpath
 import secrets
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 
@@ -15,7 +16,7 @@ from orchestrator.action.key import Key
 from orchestrator.action.model import Result
 from orchestrator.action.reads import paths_read, split
 from orchestrator.compilers import compile_line
-from orchestrator.compilers.names import COMPILER, OTHER_COMPILER
+from orchestrator.compilers.names import COMPILER, MAKES, OTHER_COMPILER
 from orchestrator.credentials import is_secret_setting
 from orchestrator.engine.called_compile import CalledCompile, NoWorkerError, OneStep
 from orchestrator.engine.children import Children
@@ -32,7 +33,6 @@ from orchestrator.rules.estimates import MAKE_JOB_MEMORY
 from orchestrator.rules.manifest import NoManifest
 from orchestrator.rules.plan import Plan
 from orchestrator.sandbox.host_view import within
-from orchestrator.sandbox.make_races import MAKES
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.schedule.protocol import Done, Need, Outcome, Run, Start, Verdict
 from orchestrator.store.blobs import BadBlobError
@@ -47,6 +47,7 @@ _OF_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES")
 _MOST_JOBS = 512
 _MOST_ENVIRONMENTS = 16
 _ROUNDS = 3
+_MANY_COMPILES = 8
 
 
 def jobs_for(fleet: Workers) -> int:
@@ -63,6 +64,9 @@ class CompilerCalls:
         self._refusals = Refusals(engine.fleet, engine.recorder)
         self._builds: dict[tuple[object, ...], ManifestBuild] = {}  # by view and variables
         self._has_waited = False  # for a worker, in vain
+        self._is_serial = False  # It has started a make with no -j.
+        self._compiles = 0
+        self._outputs: Counter[str] = Counter()  # how many calls have made each
 
     async def answer(self, call: CompilerCall, caller: Caller) -> None:
         name = posixpath.basename(call.argv[0])
@@ -78,14 +82,16 @@ class CompilerCalls:
             await self._engine.run_graph(_Unchanged(call), False, self._children.parent, beside_parent=True)
 
     async def _give_jobs(self, call: CompilerCall, caller: Caller) -> None:
-        """A makefile that nobody has run in parallel may lack dependencies, so that one is watched."""
+        """A makefile that nobody has run in parallel may lack a dependency, and then silently go wrong."""
         asked, jobs = make_line.jobs_of_call(call.argv, call.variables), jobs_for(self._engine.fleet)
-        if asked is None or asked >= jobs or (caller.keeps_jobs and not asked):
+        if asked is None or asked >= jobs:
             return
         if not asked:
-            if not (view := await caller.view(call)):
+            view = None if caller.keeps_jobs else await caller.view(call)
+            if not (view and make_line.is_generated(call.argv, call.folder, view.read)):
+                self._is_serial = True
                 return
-            caller.races.watch(call.pid, make_line.is_generated(call.argv, call.folder, view.read))
+            caller.got_unasked_jobs = True
         call.replace_arguments([*call.argv, f"-j{jobs}"])
 
     async def _compile(self, call: CompilerCall, caller: Caller) -> bool:
@@ -95,6 +101,7 @@ class CompilerCalls:
             return False
         if not all(map(is_utf8, (call.folder, *words, *variables, *variables.values()))):
             return False
+        name = ""
         for _ in range(_ROUNDS):
             if not (view := await caller.view(call)):
                 return False
@@ -104,7 +111,10 @@ class CompilerCalls:
                 _log.debug("%s runs unchanged: %s", " ".join(words)[-200:], why)
                 return False
             assert plan
-            made = await self._settle(build, plan)
+            if not name:
+                self._outputs[plan.name] += 1
+                name = plan.name if (count := self._outputs[plan.name]) == 1 else f"{plan.name} {count}"
+            made = await self._settle(build, plan := replace(plan, name=name))
             if not made:
                 if not view.doubt():
                     return False
@@ -118,11 +128,14 @@ class CompilerCalls:
     async def _settle(self, build: ManifestBuild, plan: Plan) -> tuple[Key, Result] | None:
         if self._has_waited and not self._engine.fleet.workers():
             return None
+        called = CalledCompile(build, plan, self._refusals)
         try:
-            return await CalledCompile(build, plan, self._refusals).settle(self._children.parent)
+            made = await called.settle(self._children.parent)
         except NoWorkerError:
             self._has_waited = True
             return None
+        self._children.has_compile_error |= called.has_error
+        return made
 
     def _build_for(self, call: CompilerCall, view: CallerView) -> ManifestBuild:
         outer = self._engine.root
@@ -204,7 +217,7 @@ class CompilerCalls:
 
         try:
             await in_thread(lay_out)
-            self._account_for(call, caller, plan, key, result)
+            self._account_for(plan, key, result)
             seen_at = f"{caller.scratch_seen_at}/{folder.name}"
             call.finish(result.output, {f"{seen_at}/{number}": path for number, path in enumerate(targets)})
             await call.ended()
@@ -214,13 +227,15 @@ class CompilerCalls:
             remove(folder)
         return True
 
-    def _account_for(self, call: CompilerCall, caller: Caller, plan: Plan, key: Key, result: Result) -> None:
+    def _account_for(self, plan: Plan, key: Key, result: Result) -> None:
         recorder, children = self._engine.recorder, self._children
         children.add(plan, key, bool(result.volatile))
         children.architectures.update(plan.architectures)
-        if caller.races.is_watching:
-            own = (path for path in paths_read(key.reads) if path.startswith(self._engine.root.path))
-            caller.races.compiled(call.pid, own, frozenset[str]().union(*key.observed.names))
+        self._compiles += 1
+        if self._is_serial and self._compiles == _MANY_COMPILES:
+            recorder.note(
+                "make compiles one source at a time. If its makefile allows, -j2 will fill the cluster."
+            )
         if plan.toolchain:
             recorder.toolchains[plan.toolchain.name] = plan.toolchain.fingerprint
         recorder.called_objects.update(entry.content for entry in result.changed.returned.values())

@@ -19,7 +19,7 @@ from orchestrator.workspace.database import as_mode
 from orchestrator.workspace.file_view import FileView, UploadView
 
 _STORED_FILE = re.compile(r"\['(?:file|executable)', '([0-9a-f]{64})'")
-_FIRST = "first run in this workspace: only compiles and links are cached"
+_FIRST = "first run in this workspace, or first since one that failed: only compiles and links are cached"
 
 
 class LastRun:

@@ -7,13 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.executors.shims.compiler_server import CompilerCall
-from orchestrator.sandbox.make_races import MakeRaces
 from orchestrator.sandbox.threads import in_thread
-from orchestrator.sandbox.tracer import Act, TraceReader
+from orchestrator.sandbox.tracer import TraceReader
 from orchestrator.workspace.caller_view import CallerView
 from orchestrator.workspace.execution_root import ExecutionRoot
-
-_CHANGES = (Act.WRITE, Act.APPEND, Act.ALTER)
 
 
 class Caller:
@@ -23,20 +20,14 @@ class Caller:
         """It has started with the `differing` places unlike the workspace's."""
         self.scratch, self.scratch_seen_at = layer / "scratch", root.sandbox.scratch_of(layer)
         self.keeps_jobs = keeps_jobs  # Its make gets no more jobs than it asks for.
-        self.races = MakeRaces()
+        self.got_unasked_jobs = False
         self._root = root
         self._trace = trace
         self._differing = differing
-        self._changed: set[str] = set()
         self._view: CallerView | None = None
         self._lock = asyncio.Lock()
         self._updates = 0  # that have begun
         self._closing = contextlib.ExitStack()
-
-    def read_trace(self) -> None:
-        events = self._trace.news()
-        self._changed.update(event.subject for event in events if event.act in _CHANGES)
-        self.races.take(events)
 
     async def view(self, call: CompilerCall) -> CallerView | None:
         """It has all that the command has written by now, if that is known. Waiting calls share an update."""
@@ -48,9 +39,7 @@ class Caller:
                     self._view = self._view or self._open(call)
                 except OSError:  # The compiler has gone.
                     return None
-                await in_thread(self.read_trace)
-                changed, self._changed = self._changed, set()
-                await self._view.update(changed)
+                await self._view.update(await in_thread(self._trace.changes))
             return None if self._trace.is_partial else self._view
 
     def close(self) -> None:

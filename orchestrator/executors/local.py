@@ -107,7 +107,7 @@ class _Attempt:
         try:
             finished = await self._execute(stand_in)
             await self._hold.acquire()
-            trace = await in_thread(self._timed, self._read_trace)
+            trace = await in_thread(self._timed, self._trace.finish)
         except _CallsNinjaError:
             reason = "it starts a nested build, which an overlay would hide"
             return Result(Status.NEEDS_MODE, reason=reason, mode=replace(mode, in_place=True))
@@ -223,11 +223,6 @@ class _Attempt:
         _log.debug("reading a trace took %.4f s of CPU", time.thread_time() - started)
         return value
 
-    def _read_trace(self) -> Trace | None:
-        if self._caller.races.is_watching:
-            self._caller.read_trace()
-        return self._trace.finish()
-
     def _with_other_mode(self, finished: Finished, trace: Trace) -> Result | None:
         """If the tracer or the sandbox has stood in the command's way, even where it hid the error."""
         mode, own = self._options.mode, [self._root.path]
@@ -242,10 +237,10 @@ class _Attempt:
         if trace.uses_ptrace or (trace.wanted_io_uring and finished.status):
             why = Volatile.PTRACE if trace.uses_ptrace else Volatile.IO_URING
             mode, reason = replace(mode, untraced=why), f"it {why}"
-        elif race := self._caller.races.found:
+        elif finished.status and self._caller.got_unasked_jobs:
             mode, reason = (
                 replace(mode, keeps_jobs=True),
-                f"make was given more jobs than it asks for, and {race}",
+                "it failed while make had more jobs than it asks for",
             )
         elif any(one != other for one, other in ends) and not mode.shared_tmp:
             mode = replace(mode, in_place=True, shared_tmp=True)

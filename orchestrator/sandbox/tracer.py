@@ -9,9 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
 
 _log = logging.getLogger(__name__)
 FILE = "strace.log"
@@ -71,23 +69,6 @@ class Trace:
     is_partial: bool = False  # A process kept its paths from the tracer, or a line makes no sense.
 
 
-class Act(Enum):
-    FORK = auto()  # Its subject is the child's pid.
-    EXEC = auto()
-    EXIT = auto()  # It has a subject only if the process failed.
-    LOOK = auto()
-    LIST = auto()
-    WRITE = auto()  # a file's content
-    APPEND = auto()
-    ALTER = auto()  # any other change
-
-
-class Event(NamedTuple):
-    act: Act
-    pid: str
-    subject: str
-
-
 @dataclass(frozen=True)
 class Tracer:
     program: str = ""  # strace; empty where it does not work
@@ -124,8 +105,8 @@ class TraceReader:
         self._start_of_line = ""
         self._orphans: set[str] = set()
 
-    def news(self) -> list[Event]:
-        """What has happened since the last call. The first tells only which paths have changed."""
+    def changes(self) -> set[str]:
+        """The paths that the command has made, changed or removed since the last call."""
         parser = self._parser
         self._read()
         early, deadline = parser.early.keys() - self._orphans, time.monotonic() + _FORK_SECONDS
@@ -133,11 +114,10 @@ class TraceReader:
             time.sleep(0.001)
             self._read()
         self._orphans |= early & parser.early.keys()
-        events, parser.events = parser.events, []
-        if events is None:
-            moved = (each.moved for each in parser.trace.by_class.values())
-            return [Event(Act.ALTER, "", path) for path in parser.trace.written.union(*moved)]
-        return events
+        changed, parser.changed = parser.changed, set()
+        if changed is None:
+            return parser.trace.written.union(*[each.moved for each in parser.trace.by_class.values()])
+        return changed
 
     @property
     def is_partial(self) -> bool:
@@ -183,8 +163,7 @@ class _Parser:
         self._processes: dict[str, _Process] = {}
         self.early: dict[str, list[str]] = {}  # A child may get far before its parent's fork returns.
         self._has_begun = False
-        self._pid = ""  # of the call in hand
-        self.events: list[Event] | None = None  # They are kept only once someone has asked.
+        self.changed: set[str] | None = None  # since someone last asked, if anyone has
 
     def finish(self) -> Trace:
         trace = self.trace
@@ -202,21 +181,18 @@ class _Parser:
             self.early.setdefault(pid, []).append(text)
         elif text.startswith(("+++ exited", "+++ killed")):
             del self._processes[pid]
-            self._pid = pid
-            self._tell(Act.EXIT, "" if text.startswith("+++ exited with 0 ") else text)
             self.trace.was_killed |= "SIGKILL" in text
         elif text.endswith("AT_EMPTY_PATH) = 0") and text.startswith("newfstatat") and '>, "", ' in text:
             pass  # This is fstat, which is a third of all calls.
         elif call := _CALL.match(text):
-            self._pid = pid
             self._call(process, *call.groups(""))
         elif not _HARMLESS.match(text):
             _log.warning("strace printed a line that Orch cannot read: %s", text.partition("(")[0][:40])
             self.trace.is_partial = True
 
-    def _tell(self, act: Act, *subjects: str) -> None:
-        if self.events is not None:
-            self.events += (Event(act, self._pid, subject) for subject in dict.fromkeys(subjects))
+    def _note_change(self, *paths: str) -> None:
+        if self.changed is not None:
+            self.changed.update(paths)
 
     def _orphan(self) -> _Process:
         return _Process([self._start], self.trace.by_class[None])
@@ -238,20 +214,16 @@ class _Parser:
             self._move(accesses, path, _absolute(process, second), error)
         elif error:
             self._note(accesses.listed if error == "ENOTEMPTY" else accesses.missed, path)
-            if name not in _MAKES and name not in _REMOVES:
-                self._tell(Act.LOOK, path)
             if error == "ENOENT" and (name in _MAKES or "O_CREAT" in rest):
                 self._note(accesses.missed, os.path.dirname(path))
         elif name in _OPENS:
             self._open(accesses, path, _text(opened), "O_TRUNC" if name == "creat" else rest)
         elif name in _STATS:
             self._note(accesses.sized, path)
-            self._tell(Act.LOOK, path)
         elif name.startswith("execve"):
             words = [_text(word) for word in re.findall(_STRING, rest)]
             process.accesses = self.trace.by_class[self._classify(path, words)]
             self.trace.programs.add(path)
-            self._tell(Act.EXEC, path)
             self._note(process.accesses.read, path)
         else:
             self._other(process, name, path)
@@ -265,7 +237,6 @@ class _Parser:
             trace.uses_ptrace |= "CLONE_UNTRACED" in arguments
             if not error:
                 folder = process.folder if "CLONE_FS" in arguments else process.folder.copy()
-                self._tell(Act.FORK, value)
                 self._adopt(value, _Process(folder, process.accesses))
         elif name == "ptrace":
             trace.uses_ptrace = True
@@ -284,7 +255,6 @@ class _Parser:
                 process.folder[0] = _text(descriptor[1])
             else:
                 self._note(process.accesses.listed, _text(descriptor[1]))
-                self._tell(Act.LIST, _text(descriptor[1]))
         else:
             trace.is_partial |= bool(_UNREADABLE_PATH.match(arguments))
 
@@ -294,11 +264,11 @@ class _Parser:
         if "O_TMPFILE" in flags:
             return
         if "O_TRUNC" in flags or "O_EXCL" in flags:
-            self._tell(Act.WRITE, *paths)
+            self._note_change(*paths)
             trace.created.update(paths)
             trace.written.update(paths)
         elif "O_WRONLY" in flags and "O_APPEND" in flags:
-            self._tell(Act.APPEND, *paths)
+            self._note_change(*paths)
             trace.appended.update(each for each in paths if each not in trace.created)
             trace.written.update(paths)
         else:
@@ -308,9 +278,7 @@ class _Parser:
                 )
             if "O_RDONLY" not in flags or "O_CREAT" in flags:
                 trace.written.update(paths)
-                self._tell(Act.WRITE, *paths)
-            else:
-                self._tell(Act.LOOK, *paths)
+                self._note_change(*paths)
 
     def _move(self, accesses: Accesses, old: str, new: str, error: str) -> None:
         if error:
@@ -323,8 +291,7 @@ class _Parser:
             self._note(accesses.moved, old)
             self.trace.created.add(new)
             self.trace.written.add(new)
-            self._tell(Act.ALTER, old)
-            self._tell(Act.WRITE, new)
+            self._note_change(old, new)
 
     def _other(self, process: _Process, name: str, path: str) -> None:
         if name in _MAKES:
@@ -334,9 +301,7 @@ class _Parser:
             process.folder[0] = path
         elif name in _MAKES or name in _REMOVES or _ALTERS.search(name):
             self.trace.written.add(path)
-            self._tell(Act.WRITE if name.startswith("symlink") else Act.ALTER, path)
-        else:
-            self._tell(Act.LOOK, path)
+            self._note_change(path)
 
     def _note(self, paths: set[str], path: str) -> None:
         if path not in self.trace.created:

@@ -15,6 +15,9 @@ FILES = {
     "tools/helpers/more.py": "import os\nos.getenv('lower_case')\n",
     "gen/ops.py": "version = environ['OPS_VERSION']\n",
     "scripts/make.sh": 'echo "${FLAVOUR:-plain}"\n',
+    "vendor/GNUmakefile": "ifdef IF_DEFINED\nendif\nDEFAULTED ?= $(V)\ninclude flags.inc\n",
+    "vendor/flags.inc": "A = $(IN_INCLUDED)\n",
+    "vendor/config.make": "B = $(IN_DOT_MAKE)\n",
     "tests/test_it.py": "environ['OF_A_TEST']\n",
 }
 
@@ -40,6 +43,7 @@ def chosen(folder, environ, pinned=False, remote=False, env=()):
         "OPS_VERSION",
         "FLAVOUR",
         "IN_COMMAND",
+        *("IF_DEFINED", "DEFAULTED", "V", "IN_INCLUDED", "IN_DOT_MAKE"),
         "CMAKE_PREFIX_PATH",
         "CUDAHOSTCXX",
         "CXXFLAGS",
