@@ -108,7 +108,7 @@ class FileView:
             self._files.changed_outside(path, since)
             for fact, path in parsed(reads)
             if path.startswith("/") and not path.startswith(own) and self._is_visible(path)
-            if fact == Fact.NAMES or self._files.status(path).kind in (Kind.FILE, Kind.EXECUTABLE)
+            if (kind := self._files.status(path).kind) and (fact == Fact.NAMES or kind is not Kind.FOLDER)
         )
 
     def entry(self, place: str, fact: str) -> Entry | None:

@@ -49,7 +49,7 @@ def test_the_example_builds_on_a_cpu_worker_and_a_cuda_worker(network, example, 
     assert {job["outcome"] for job in compiles(example) if job["step"] in by_cpu} == {"cached"}
 
     alone = example.submit("--config", "gpu-linux", "--clean", "--no-cache")
-    assert (alone.json["workers"], alone.steps("compile").ran) == ({"gpu": 61}, 61)
+    assert ([job["worker"] for job in compiles(example)], alone.steps("compile").ran) == (["gpu"] * 61, 61)
     assert len(made) == 59
     assert objects(coordinator.folder / "home") == made
 
