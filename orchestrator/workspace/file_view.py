@@ -232,5 +232,6 @@ class MachineView(FileView):
     """For a command that sees another tree in place of the workspace."""
 
     def _if_relevant(self, fact: str, path: str, own: Container[str]) -> str:
-        is_own = f"{path}/".startswith(f"{self._root.path}/") or fact in (Fact.ORDER, Fact.TREE)
+        own_folders = (f"{self._root.path}/", f"{self._workspace.scratch}/")  # the second with no sandbox
+        is_own = f"{path}/".startswith(own_folders) or fact in (Fact.ORDER, Fact.TREE)
         return "" if is_own else f"{fact}:{path}"

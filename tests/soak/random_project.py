@@ -58,8 +58,8 @@ echo "#define $name $( (head -qn1 "$@"; echo "$more") | cksum | cut -c1-{digits}
 """
 # Applied twice, it gives another result. With no second argument, it reads a file that no command names.
 _PATCH = 'sed -i "1s/$/+$(head -n1 "${2:-$(dirname "$0")/data1}")/" "$1"\n'
-# It has no rule for the header.
-_MAKEFILE = "%.made: %.o\n\tcksum < $< > $@\n%.o: $(S)/made.c\n\tcc -c $(S)/made.c -o $@\n"
+# It has no rule for the header. With the built-in rules, make would try to link the makefile itself.
+_MAKEFILE = ".SUFFIXES:\n%.made: %.o\n\tcksum < $< > $@\n%.o: $(S)/made.c\n\tcc -c $(S)/made.c -o $@\n"
 _WRAPPER = '#!/bin/sh\nexec "$@" -DWRAPPED=$(head -n1 "$(dirname "$0")/flags")\n'
 _LOOKS = ["none", "probe", "size", "list", "outside", "make"]
 
