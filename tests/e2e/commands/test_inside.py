@@ -112,10 +112,11 @@ def test_a_shell_has_a_terminal_and_holds_up_builds_until_its_client_goes(projec
 
     enter("", "(orch) ")
     enter("./app; tty > /dev/null && echo =$((6 * 7))\n", "1=42")
-    enter(f"sh -c 'echo $((7 * 7)); sleep 600; :' {project.mark}-first\n", "49")
+    # It starts no child, which could miss a ^C that comes just before its fork.
+    enter(f"sh -c 'echo =$((7 * 7)); while :; do :; done' {project.mark}-first\n", "=49")
     enter("\x03", "^C")
     wait_until(lambda: not processes_naming(f"{project.mark}-first"))
-    enter(f"sh -c 'echo $((8 * 8)); sleep 600; :' {project.mark}-second\n", "64")
+    enter(f"sh -c 'echo =$((8 * 8)); sleep 600; :' {project.mark}-second\n", "=64")
     assert "another `orch shell`" in ask(project, "-c", "true")[1]
     assert project.orch("fetch", "--path", "build/app").status == 0
     project.orch("submit", "--detach")
