@@ -1,14 +1,13 @@
 """What a generator or link observed and wrote on a worker. Both machines value its reads in one way."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.action.observations import Fact
-from orchestrator.sandbox.files import Files, Status
-from orchestrator.store.digests import digest_text
+from orchestrator.action.reads import machine_value
+from orchestrator.sandbox.files import Files
 from orchestrator.store.tree import Entry, Kind
 
 
@@ -50,12 +49,4 @@ def value_of(files: Files, visible: tuple[str, ...], fact: str, path: str) -> st
         entry = files.entry(resolved)
         detail = entry and (entry.size if fact == Fact.SIZE else "" if fact == Fact.KIND else entry.content)
         return f"{resolved if resolved != path else ''} {entry.kind if entry else ''} {detail or ''}".strip()
-    if (
-        not f"{os.path.normpath(resolved)}/".startswith(visible)
-        or (status := files.status(resolved)) == Status()
-    ):
-        return ""
-    if fact == Fact.NAMES:
-        return digest_text(*files.names(resolved))
-    detail = files.digest(resolved) if fact == Fact.CONTENT else status.size if fact == Fact.SIZE else ""
-    return f"{status.link} {status.kind} {detail}"
+    return machine_value(files, visible, fact, resolved)

@@ -10,9 +10,10 @@ from enum import Enum, auto
 
 from orchestrator.action.observations import Contents, Fact
 from orchestrator.sandbox import host_view
-from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.files import Files, Status
 from orchestrator.sandbox.sandbox import SCRATCH
 from orchestrator.sandbox.tracer import Accesses, Classify, Trace
+from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import NOTHING, PathGroup, ReadSet
 from orchestrator.store.tree import Kind
 
@@ -141,6 +142,21 @@ def split(reads: ReadSet) -> tuple[ReadSet, Sequence[PathGroup]]:
         return reads, ()
     count = sum(group.paths[0].startswith("/") for group in reads.groups)
     return ReadSet(reads.groups[:count]) if count else NOTHING, reads.groups[count:]
+
+
+def is_visible(path: str, visible: tuple[str, ...]) -> bool:
+    """`visible` has the folders that commands see, each with a final slash."""
+    return f"{os.path.normpath(path) if '/..' in path else path}/".startswith(visible)
+
+
+def machine_value(files: Files, visible: tuple[str, ...], fact: str, path: str) -> str:
+    """Of a read outside the workspace. Empty if a command finds nothing there."""
+    if not is_visible(path, visible) or (status := files.status(path)) == Status():
+        return ""
+    if fact == "names":
+        return digest_text(*files.names(path))
+    detail = files.digest(path) if fact == "content" else status.size if fact == "size" else ""
+    return f"{status.link} {status.kind} {detail}"
 
 
 def to_compare(files: Files, group: PathGroup, mounts: Sequence[str]) -> Contents:

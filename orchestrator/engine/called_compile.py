@@ -12,14 +12,13 @@ from orchestrator.action.key import Key
 from orchestrator.action.model import Changed, Result, Status
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.refusals import Refusals
-from orchestrator.engine.set_aside import set_aside
+from orchestrator.engine.set_aside import drop, set_aside
 from orchestrator.errors import OrchError
 from orchestrator.executors.executor import RunOptions
-from orchestrator.observe.accounts import SCCACHE
 from orchestrator.rules.estimates import OTHER_SECONDS
 from orchestrator.rules.plan import Plan
 from orchestrator.sandbox import symptoms
-from orchestrator.schedule.protocol import Done, Failed, Node, Outcome, Recheck, Start, Verdict
+from orchestrator.schedule.protocol import Done, Failed, Node, Outcome, Start, Verdict
 from orchestrator.wire.messages import Attempt
 
 
@@ -137,9 +136,9 @@ class CalledCompile(OneStep):
         key = await build.keys.prepared_key(plan, build.keys.reads_of(plan, result))
         since = build.engine.root.workspace.index.changes_after(result.ended_at)
         if build.keys.is_affected(plan, key, result.changed_meanwhile.union(since).difference(outputs)):
-            return self._again(attempt, "a file that it read changed meanwhile")
+            return drop(recorder, attempt, "a file that it read changed meanwhile")
         if build.auditor.wants_again(plan, key.digest, result, outputs):
-            return self._again(attempt, "the audit builds it again")
+            return drop(recorder, attempt, "the audit builds it again")
         result = replace(result, volatile=build.up_to_date.volatile(plan, result, key))
         seconds = max(attempt.seconds, build.explainer.usual_seconds(plan) if result.cache_hit else 0)
         actions.put_read_set(key.reads)
@@ -149,14 +148,6 @@ class CalledCompile(OneStep):
             self.made = key, result
         with suppress(sqlite3.OperationalError):  # On a full disk, the caller will fail.
             actions.commit()
-        build.explainer.spent(plan, attempt.seconds, SCCACHE if result.cache_hit else "ran")
-        if result.volatile:
-            build.explainer.never_reusable(plan, result.volatile)
-        if not result.cache_hit:
-            build.costing.ran(plan, attempt.seconds, result.peak, result.threads)
+        build.account_for(plan, attempt.seconds, result)
         recorder.finished(replace(attempt, outcome="cached" if result.cache_hit else "ran"))
         return Done(attempt.seconds, 0 if result.cache_hit else max(1, result.peak))
-
-    def _again(self, attempt: Attempt, reason: str) -> Outcome:
-        self.build.engine.recorder.finished(replace(attempt, outcome="dropped", reason=reason))
-        return Recheck(())

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathspec import GitIgnoreSpec
 
 from orchestrator.action.key import Key
-from orchestrator.action.model import Mode
+from orchestrator.action.model import Mode, Result
 from orchestrator.engine.audit import Auditor
 from orchestrator.engine.children import Children
 from orchestrator.engine.clean_steps import CleanSteps
@@ -20,6 +20,7 @@ from orchestrator.engine.step_keys import StepKeys
 from orchestrator.engine.up_to_date import UpToDateCheck
 from orchestrator.ninja.dyndep import Discovered
 from orchestrator.ninja.model import Step
+from orchestrator.observe.accounts import SCCACHE
 from orchestrator.rules import portable
 from orchestrator.rules.plan import Plan, Planner
 from orchestrator.rules.toolchains import Toolchains
@@ -75,6 +76,15 @@ class ManifestBuild:
         elif is_sure and self.up_to_date.is_current_for_good(plan, key):
             line, written = recorder.accounts[plan.name], self.up_to_date.written(plan)
             clean_steps.settle(files, self.keys.view(plan), plan, key, line, written)
+
+    def account_for(self, plan: Plan, seconds: float, result: Result) -> None:
+        self.explainer.spent(plan, seconds, SCCACHE if result.cache_hit else "ran")
+        if result.saved_seconds:
+            self.explainer.link_was_cached(plan, result.saved_seconds)
+        elif not result.cache_hit:
+            self.costing.ran(plan, seconds, result.peak, result.threads)
+        if result.volatile:
+            self.explainer.never_reusable(plan, result.volatile)
 
     def count_unchecked(self, unreached: Iterable[int]) -> None:
         """Each clean step counts as current, unless the pass ended before reaching it."""

@@ -4,9 +4,16 @@ from dataclasses import replace
 
 from orchestrator.action.model import Result, Status
 from orchestrator.engine.manifest_build import ManifestBuild
+from orchestrator.observe.recorder import Recorder
 from orchestrator.rules.plan import Plan
 from orchestrator.schedule.protocol import Lost, Outcome, Recheck, Refused, Starved
 from orchestrator.wire.messages import Attempt
+
+
+def drop(recorder: Recorder, attempt: Attempt, reason: str, waits: tuple[int, ...] = ()) -> Outcome:
+    """The step is checked again, once the steps in `waits` have settled."""
+    recorder.finished(replace(attempt, outcome="dropped", reason=reason))
+    return Recheck(waits)
 
 
 def set_aside(build: ManifestBuild, plan: Plan, attempt: Attempt, result: Result) -> Outcome:

@@ -18,13 +18,12 @@ from orchestrator.engine.late_writes import LateWrites
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.ordering import Ordering, Writers
 from orchestrator.engine.refusals import Refusals
-from orchestrator.engine.set_aside import set_aside
+from orchestrator.engine.set_aside import drop, set_aside
 from orchestrator.engine.step_attempt import RunNested, StepAttempt
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors import remote
 from orchestrator.ninja.dyndep import Discovered, parse_dyndep
 from orchestrator.ninja.model import Step
-from orchestrator.observe.accounts import SCCACHE
 from orchestrator.rules.plan import Plan
 from orchestrator.schedule.protocol import (
     Done,
@@ -262,9 +261,9 @@ class Steps:
         self._up_to_date.remember(
             plan, result, key, max(attempt.seconds + result.saved_seconds, usual), not doubt
         )
-        self._account_for(plan, attempt.seconds, result)
+        self._build.account_for(plan, attempt.seconds, result)
         if doubt:
-            return self._drop(attempt, doubt, waits)
+            return drop(self._recorder, attempt, doubt, waits)
         outcome = "cached" if result.cache_hit else "ran"
         self._report(replace(attempt, outcome=outcome), result.output)
         if waits:
@@ -273,20 +272,11 @@ class Steps:
         self._settle(plan, key, unordered, outcome, self._index.position)
         return Done(attempt.seconds, 0 if result.cache_hit else max(1, result.peak))
 
-    def _account_for(self, plan: Plan, seconds: float, result: Result) -> None:
-        self._explainer.spent(plan, seconds, SCCACHE if result.cache_hit else "ran")
-        if result.saved_seconds:
-            self._explainer.link_was_cached(plan, result.saved_seconds)
-        elif not result.cache_hit:
-            self._costing.ran(plan, seconds, result.peak, result.threads)
-        if result.volatile:
-            self._explainer.never_reusable(plan, result.volatile)
-
     def _fail(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
         if plan.source or plan.stage == "compile":
             waits = self._ordering.excuse(plan.step, result.observed, result.changed_meanwhile)
             if waits is not None:
-                return self._drop(attempt, "it ran before a generator that it needs", waits)
+                return drop(self._recorder, attempt, "it ran before a generator that it needs", waits)
         self._explainer.spent(plan, attempt.seconds, "failed")
         self._auditor.failed(plan)
         output, command = self._root.for_user(result.output), plan.step.command
@@ -303,10 +293,6 @@ class Steps:
         elif result.status is Status.NEEDS_MODE:
             self._modes[plan.step.index] = result.mode
         return set_aside(self._build, plan, attempt, result)
-
-    def _drop(self, attempt: Attempt, reason: str, waits: tuple[int, ...] = ()) -> Outcome:
-        self._recorder.finished(replace(attempt, outcome="dropped", reason=reason))
-        return Recheck(waits)
 
     def _settle(self, plan: Plan, key: Key, unordered: Writers, outcome: str, position: int) -> Done:
         index = plan.step.index

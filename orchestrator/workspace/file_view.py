@@ -8,9 +8,8 @@ from contextlib import suppress
 from functools import cached_property
 
 from orchestrator.action.observations import Contents, Fact
-from orchestrator.action.reads import GIT, parsed, paths_read
+from orchestrator.action.reads import GIT, is_visible, machine_value, parsed, paths_read
 from orchestrator.compilers.toolchain import find_program
-from orchestrator.sandbox.files import Status
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import PathGroup
@@ -74,7 +73,7 @@ class FileView:
         resolved = files.resolve(path)
         link = self._link(path, fact) if resolved != path else ""
         if not (place := files.relative(resolved)):
-            return link + self._of_the_machine(fact, resolved)
+            return link + machine_value(files, self._root.visible, fact, resolved)
         if "/.git" in place and "/.git/" in f"{place}/":
             return self._of_a_repository(fact, place)
         if fact == "tree":
@@ -107,7 +106,7 @@ class FileView:
         return any(
             self._files.changed_outside(path, since)
             for fact, path in parsed(reads)
-            if path.startswith("/") and not path.startswith(own) and self._is_visible(path)
+            if path.startswith("/") and not path.startswith(own) and is_visible(path, self._root.visible)
             if (kind := self._files.status(path).kind) and (fact == Fact.NAMES or kind is not Kind.FOLDER)
         )
 
@@ -154,23 +153,12 @@ class FileView:
         entry = self.entry(self._root.place_of(path), fact)
         return f"{entry.content} " if entry and entry.kind is Kind.SYMLINK else ""
 
-    def _of_the_machine(self, fact: str, path: str) -> str:
-        if not self._is_visible(path) or (status := self._files.status(path)) == Status():
-            return ""
-        if fact == "names":
-            return digest_text(*self._files.names(path))
-        detail = self._files.digest(path) if fact == "content" else status.size if fact == "size" else ""
-        return f"{status.link} {status.kind} {detail}"
-
     def _of_a_repository(self, fact: str, place: str) -> str:
         """No index describes these. One that came with the checkout may not be laid out yet."""
         if place.removesuffix("/.git") in self._repositories:
             return "a repository"
         entry = self._files.entry_on_disk(f"{self._root.path}/{place}")
         return f"{entry.kind} {entry.content}" if entry else ""
-
-    def _is_visible(self, path: str) -> bool:
-        return f"{os.path.normpath(path) if '/..' in path else path}/".startswith(self._root.visible)
 
     @cached_property
     def _repositories(self) -> set[str]:
