@@ -5,6 +5,7 @@ Orch's own caches let it go on where it stopped.
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -122,6 +123,7 @@ def measure(sheet: Sheet) -> None:
             errors = (framework.cluster.home / "cluster/log").read_text().count('"level": "error"')
             sheet.row("errors in the cluster's log", str(errors), not errors)
             record.keep(framework, summary["id"], with_times=asked.record)
+            shutil.copyfile(summary["artifacts"][0]["path"], framework.real_wheel)
             if framework.name == "onnxruntime":
                 _after_a_commit(sheet, framework)
 

@@ -31,6 +31,10 @@ class Framework:
         return WORK / "replays" / self.name
 
     @property
+    def real_wheel(self) -> Path:
+        return self.store / "real.whl"
+
+    @property
     def config(self) -> str:
         starter = starters.find(self.folder)
         assert starter

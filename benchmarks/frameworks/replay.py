@@ -5,24 +5,26 @@ preprocessor for every source, and two cores cannot do that for many slots.
 """
 
 import argparse
-import itertools
 import shutil
 import sys
 import tomllib
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from benchmarks.frameworks import compilers, record, tracing
 from benchmarks.frameworks.build import try_wheel
 from benchmarks.frameworks.checkout import CONFIG, Framework
+from benchmarks.frameworks.plain import PlainTimes, plain_build
 from benchmarks.frameworks.system import NAMES
 from benchmarks.frameworks.watching import Watched, watch
 from benchmarks.sheet import Sheet, fill
-from orchestrator.rules.manifest import upstream
+from orchestrator.sandbox.sandbox import ROOT
 from orchestrator.wire.messages import Event
 from tests.support.driver import peak_memory
 from tests.support.machines import Machine, Network
@@ -44,9 +46,6 @@ class _Replay:
     coordinator: psutil.Process
     workers: list[Machine]
     log: Callable[[], str]
-
-    def root(self, watched: Watched) -> Path:
-        return self.network.folder / f"coordinator/home/coordinator/workspaces/{watched.build.workspace}/root"
 
 
 @contextmanager
@@ -76,13 +75,12 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
         client, coordinator, folder = replay.network.client, replay.coordinator, replay.folder
         received: list[int] = []
 
-        def note_bytes(event: Event) -> bool:
+        def note_bytes(event: Event) -> None:
             if event.finished and event.finished.worker and not received:
                 received.append(replay.workers[0].received())
-            return False
 
         with tracing.measured(coordinator, replay.log) as cost:
-            cold = watch(client, coordinator, folder, *_CONFIG, until=note_bytes)
+            cold = watch(client, coordinator, folder, *_CONFIG, listener=note_bytes)
         cost.tell(sheet)
         waited = cold.ends()[0] - cold.compiling()[0]
         sheet.row("a new worker's first compile", f"{received[0] / 1e6:.1f} MB and {waited:.2f} s to its end")
@@ -106,9 +104,9 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
         sheet.at_most("the coordinator's memory", [peak_memory(coordinator) / 1e9], 1, " GB")
         sheet.at_most("the slowest `orch status`", [max(cold.answers + edit.answers)], 1, " s")
         if compilers.has_objects(framework):
-            sheet.row(
-                "its wheel", try_wheel(framework.name, client.run("fetch", edit.build.id, "--json").json)
-            )
+            summary = client.run("fetch", cold.build.id, "--json").json
+            sheet.row("its wheel", try_wheel(framework.name, summary))
+            _compare_wheel(sheet, framework, summary)
 
 
 def _checking(edit: Watched) -> float:
@@ -133,59 +131,46 @@ def _target(sheet: Sheet, framework: Framework, pace: float) -> None:
 
 def _wide(sheet: Sheet, framework: Framework, pace: float) -> None:
     """The compilers take their recorded times. The first build has only estimates, and cold workers."""
-    count = sum(step.is_compile for step in record.load(framework.name))
+    with plain_build(framework) as plain:
+        times = plain.first_build()
+        bound = times.outside_ninja + _bound(framework, times, pace)
+    sheet.row("the bound", f"{bound:.1f} s, of which {times.outside_ninja:.1f} s lie outside ninja")
     with _cluster(framework, pace, _WORKERS, _SLOTS) as replay:
         for label in ("first build", "with recorded costs"):
-            ended = itertools.count(1)
+            flags = (*_CONFIG, "--clean", "--no-cache")
             watched = watch(
-                replay.network.client,
-                replay.coordinator,
-                replay.folder,
-                *(*_CONFIG, "--clean", "--no-cache"),
-                asks_status=False,
-                until=lambda event, ended=ended: (  # type: ignore[misc]
-                    bool(
-                        event.finished
-                        and (event.finished.stage, event.finished.outcome) == ("compile", "ran")
-                    )
-                    and next(ended) == count
-                ),
+                replay.network.client, replay.coordinator, replay.folder, *flags, asks_status=False
             )
-            start, end = watched.compiling()
-            bound, lost = _bound(replay, watched, pace), watched.build.faults.lost
-            sheet.row(
-                label, f"{end - start:.1f} s against a bound of {bound:.1f} s; {lost} jobs lost", not lost
-            )
-            sheet.at_most("against the bound", [(end - start) / bound], 1.15)
+            lost = [each.reason for each in watched.attempts() if each.fault == "lost"]
+            submitted, (first, last), packed = watched.events[0].time, watched.compiling(), watched.packed()
+            parts = f"{first - submitted:.0f} s to the first compile, {last - first:.0f} s to the last's end"
+            sheet.row(label, f"{packed - submitted:.1f} s to the wheel: {parts}")
+            sheet.row("jobs lost", f"{len(lost)} {'; '.join(set(lost))}", not lost)
+            sheet.at_most("against the bound", [(packed - submitted) / bound], 1.15)
 
 
-def _bound(replay: _Replay, watched: Watched, pace: float) -> float:
-    """For the compiles, and for what they need and had not ended when the first one started."""
-    name, (start, _) = replay.framework.name, watched.compiling()
-    manifest, recorded = (
-        record.manifest_in(replay.root(watched), name),
-        {each.output: each for each in record.load(name)},
-    )
-    compiles = {
-        step.index for step in manifest.steps if (each := recorded.get(step.outputs[0])) and each.is_compile
-    }
-    wanted = sorted(compiles.union(*[upstream(manifest.needs, {}, step) for step in compiles]))
-    ended = [(event.time, event.finished) for event in watched.events if event.finished]
-    left = {attempt.step: max(0, min(attempt.seconds, time - start)) for time, attempt in ended}
-    number = {index: position for position, index in enumerate(wanted)}
+def _bound(framework: Framework, times: PlainTimes, pace: float) -> float:
+    """For the manifest: a compile takes its recorded time, and any other step what it took under ninja."""
+    manifest = record.manifest_in(Path(ROOT), framework.name)
+    compiles = {each.output: each.seconds * pace for each in record.load(framework.name) if each.is_compile}
     steps = []
-    for step in map(manifest.steps.__getitem__, wanted):
-        known = recorded.get(step.outputs[0])
-        label = manifest.absolute(step.outputs[0]).removeprefix("/orch/").removeprefix("src/")
-        seconds = (
-            0
-            if not known
-            else known.seconds * pace
-            if known.is_compile
-            else min(known.seconds, left.get(label, 0))
-        )
-        steps.append(Recorded("", seconds, 0, 0, "", [number[need] for need in manifest.needs[step.index]]))
+    for step in manifest.steps:
+        output = step.outputs[0]
+        seconds = compiles.get(output, times.steps[output]) if output in times.steps else 0
+        steps.append(Recorded("", seconds, 0, 0, "", list(manifest.needs[step.index])))
     return lower_bound(steps, _SLOTS)
+
+
+def _members(wheel: Path) -> set[tuple[str, int, int]]:
+    with zipfile.ZipFile(wheel) as archive:
+        return {(each.filename, each.file_size, each.CRC) for each in archive.infolist()}
+
+
+def _compare_wheel(sheet: Sheet, framework: Framework, summary: Any) -> None:
+    replayed, real = _members(Path(summary["artifacts"][0]["path"])), _members(framework.real_wheel)
+    others = sorted({name for name, *_ in replayed ^ real})
+    text = f"{len(replayed):,} files, and {len(others)} differ in size or CRC {' '.join(others[:5])}"
+    sheet.row("against the real wheel", text, not others)
 
 
 _PARTS = {"overhead": _overhead, "target": _target, "wide": _wide}

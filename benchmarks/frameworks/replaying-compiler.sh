@@ -36,6 +36,8 @@ else
     esac
   done
   "$real" "$@" -M -MF "${depfile:-/dev/null}" || exit
+  # Outside a sandbox it can keep the depfile, which spares later replays the preprocessor.
+  [ -z "$depfile" ] || [ ! -w "$store" ] || install -D "$depfile" "$kept.d"
 fi
 if [ -f "$kept" ]; then
   cat "$kept" > "$output"

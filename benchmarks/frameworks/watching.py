@@ -13,7 +13,7 @@ import psutil
 from benchmarks.sheet import seconds
 from orchestrator.client import Client
 from orchestrator.errors import OrchError
-from orchestrator.wire.messages import Build, Event
+from orchestrator.wire.messages import Attempt, Build, Event
 from tests.support.driver import Driver
 
 
@@ -34,6 +34,13 @@ class Watched:
         started = (event.time for event in self.events if event.started and event.started.stage == "compile")
         return min(started), max(self.ends())
 
+    def attempts(self) -> list[Attempt]:
+        return [event.finished for event in self.events if event.finished]
+
+    def packed(self) -> float:
+        """When the wheel was there, and had only to be verified."""
+        return max(each.time for each in self.events if each.finished and each.finished.stage != "verify")
+
     def ends(self) -> list[float]:
         return [event.time for event in self.events if event.finished and event.finished.stage == "compile"]
 
@@ -44,9 +51,8 @@ def watch(
     folder: Path,
     *flags: str,
     asks_status: bool = True,
-    until: Callable[[Event], bool] = lambda _: False,
+    listener: Callable[[Event], None] = lambda _: None,
 ) -> Watched:
-    """The build is cancelled at the first event for which `until` holds."""
     submitted = client.submit(folder, "--detach", *flags).json["id"]
     found = Client(client.variables["ORCH_COORDINATOR"], client.variables["ORCH_TOKEN"]).find(submitted)
     watched, ended = Watched(found.build), threading.Event()
@@ -68,8 +74,7 @@ def watch(
         try:
             for event in found.events():
                 watched.events.append(event)
-                if until(event):
-                    break
+                listener(event)
         finally:
             ended.set()
             watched.build = found.cancel()

@@ -1,0 +1,91 @@
+"""A framework's own build, with no Orch and with the replaying compilers. It is the peer of the replays.
+
+It runs at the paths that Orch's commands see, so the recorded depfiles fit it.
+"""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from benchmarks.frameworks import compilers, record
+from benchmarks.frameworks.checkout import Framework
+from benchmarks.sheet import seconds
+from orchestrator.config.load import load
+from orchestrator.sandbox.sandbox import ROOT
+from tests.support.driver import SLOTS, run
+
+_TOP = Path(ROOT)
+# PyTorch's setup.py passes on only some of the options. This also notes when each configure starts and ends.
+_CMAKE = """#!/bin/sh
+case $1 in -E|-P|--build|--install|--version) exec {cmake} "$@";; esac
+date +%s.%N >> {top}/configures
+{cmake} "$@" {flags} && date +%s.%N >> {top}/configures
+"""
+
+
+@dataclass(frozen=True)
+class PlainTimes:
+    whole: float
+    configure: float
+    steps: dict[str, float]  # by each of their outputs
+    outside_ninja: float
+
+
+class Plain:
+    def __init__(self, framework: Framework, checkout: Path) -> None:
+        self._name = framework.name
+        config = load(checkout, compilers.REPLAY, environ={})
+        run(["git", "clone", "--quiet", checkout, _TOP / "src"], checkout)
+        run([sys.executable, "-m", "venv", _TOP / "python"], _TOP)
+        run([_TOP / "python/bin/pip", "install", "--quiet", "wheel", *config.requires], _TOP)
+        flags = shlex.join(f"-D{name}={value}" for name, value in config.cmake.items())
+        (cmake := _TOP / "python/bin/cmake").write_text(
+            _CMAKE.format(cmake=shutil.which("cmake"), top=_TOP, flags=flags)
+        )
+        cmake.chmod(0o755)
+        self._variables = {
+            **os.environ,
+            **(config.cmake if config.backend else {}),
+            **config.env,
+            "PATH": f"{_TOP}/python/bin:{os.environ['PATH']}",
+            "MAX_JOBS": str(SLOTS),
+        }
+        self._command = "cd src && python setup.py bdist_wheel"
+        if not config.backend:
+            assert config.package
+            configure = f"[ -d build ] || cmake -G Ninja -S src/{config.source} -B build"
+            self._command = f"{configure}; cd build && ninja -j{SLOTS} && {config.package.command}"
+
+    def edit(self, name: str) -> None:
+        with (_TOP / "src" / name).open("a") as source:
+            source.write("// An edit.\n")
+
+    def rebuild(self) -> float:
+        return seconds(partial(run, ["sh", "-ec", self._command], _TOP, "", self._variables))
+
+    def first_build(self) -> PlainTimes:
+        whole = self.rebuild()
+        started, ended, *_ = map(float, (_TOP / "configures").read_text().split())
+        log = Path(record.BUILD_FOLDERS[self._name], ".ninja_log").read_text().splitlines()[1:]
+        spans = {row[3]: (int(row[0]) / 1000, int(row[1]) / 1000) for row in map(str.split, log)}
+        steps = {output: end - start for output, (start, end) in spans.items()}
+        return PlainTimes(whole, ended - started, steps, whole - max(end for _, end in spans.values()))
+
+
+@contextmanager
+def plain_build(framework: Framework) -> Iterator[Plain]:
+    """Its compilers answer at once."""
+    checkout = compilers.check_out(framework)
+    compilers.set_pace(framework, 0)
+    shutil.rmtree(_TOP, ignore_errors=True)
+    _TOP.mkdir()
+    try:
+        yield Plain(framework, checkout)
+    finally:
+        shutil.rmtree(_TOP)
