@@ -52,6 +52,7 @@ def submit(
     no_build_isolation: Annotated[
         bool, typer.Option("--no-build-isolation", help="Give the backend this shell's Python packages.")
     ] = False,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Do not try the package.")] = False,
     git: Annotated[str | None, typer.Option(metavar="URL", help="Build a commit of this repository.")] = None,
     ref: Annotated[
         str | None, typer.Option("--ref", metavar="REF", help="Its branch, tag or commit.")
@@ -75,6 +76,7 @@ def submit(
         ref=ref or "",
         dry_run=dry_run,
         no_build_isolation=no_build_isolation,
+        no_verify=no_verify,
     )
     for repairs_left in reversed(range(_SUBMITS)):
         submitted = start(clean=clean)

@@ -128,6 +128,7 @@ class Client:
         ref: str = "",
         dry_run: bool = False,
         no_build_isolation: bool = False,
+        no_verify: bool = False,
     ) -> Submitted:
         """Uploads the tree, starts the build and returns. The arguments are the flags of `orch submit`."""
         asked = Submission(
@@ -146,6 +147,7 @@ class Client:
             audit=_fraction(str(audit_cache)),
             dry_run=dry_run,
             no_build_isolation=no_build_isolation,
+            no_verify=no_verify,
         )
         if asked.audit and no_cache:
             raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")

@@ -34,7 +34,7 @@ from orchestrator.host import programs
 from orchestrator.launch.embedded.home import Home
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Kind, Tree
-from orchestrator.wire.messages import Build, BuildRequest, RetryRule, Source
+from orchestrator.wire.messages import Build, BuildRequest, RetryRule, Source, Verify
 
 _UPLOADS = 4
 _READ_BY_CONFIG = ("CMakeLists.txt", ".cmake", ".json", "orch.toml", "pyproject.toml", "setup.py")
@@ -57,6 +57,7 @@ class Submission:
     audit: float = 0.0  # the share of cache hits to build again
     dry_run: bool = False
     no_build_isolation: bool = False
+    no_verify: bool = False
 
 
 class _Files(NamedTuple):
@@ -251,7 +252,7 @@ def _request(
         command=config.command,
         backend=config.backend,
         package=config.package,
-        verify=config.verify,
+        verify=replace(config.verify or Verify(), skip=True) if asked.no_verify else config.verify,
         nonce=secrets.token_hex(16),
         dry_run=asked.dry_run,
         passed_env=tuple(sorted({*shell.variables, *config.passed_env})),

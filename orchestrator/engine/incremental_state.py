@@ -29,7 +29,11 @@ class IncrementalStates:
     async def resume(self, root: ExecutionRoot, manifest: Manifest, *others: Hashable) -> IncrementalState:
         """Every step is dirty in an audit, or if the request, the machine or one of `others` differs."""
         last, request = self._states.pop(root.workspace, None), root.request
-        holds_for = (manifest, replace(request, nonce="", clean=False, out="", source=Source("")), *others)
+        holds_for = (
+            manifest,
+            replace(request, nonce="", clean=False, out="", source=Source(""), verify=None),
+            *others,
+        )
         if (
             last
             and last.holds_for == holds_for

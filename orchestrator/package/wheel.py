@@ -9,13 +9,18 @@ import stat
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from email.parser import BytesHeaderParser
+from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from blake3 import blake3
 
 from orchestrator.errors import OrchError
-from orchestrator.package import links
-from orchestrator.store.blobs import BlobStore, Incoming
+from orchestrator.package import links, zipping
+from orchestrator.store.blobs import BadBlobError, BlobStore, Incoming
 from orchestrator.store.digests import CHUNK
 from orchestrator.store.tree import FOLDER, Entry, Kind, is_plain
 
@@ -51,8 +56,9 @@ def unpack(blobs: BlobStore, name: str, wheel: Entry) -> dict[str, Entry]:
                 else:
                     digest = _store(blobs, archive, member)
                     files[member.filename] = Entry(Kind.of_file(mode), digest, member.file_size)
-            holders = {str(each) for path in archive.namelist() for each in PurePosixPath(path).parents}
-            folders = (member.filename[:-1] for member in archive.infolist() if member.is_dir())
+            folders = [member.filename[:-1] for member in archive.infolist() if member.is_dir()]
+            held = archive.namelist() if folders else []
+            holders = {str(each) for path in held for each in PurePosixPath(path).parents}
             files.update((path, FOLDER) for path in folders if is_plain(path) and path not in holders)
         files = links.without_links(files)  # pip would install each as a file that holds its target's name.
         metadata_folder(files)
@@ -61,51 +67,89 @@ def unpack(blobs: BlobStore, name: str, wheel: Entry) -> dict[str, Entry]:
     return files
 
 
-def pack(blobs: BlobStore, files: Mapping[str, Entry]) -> Entry:
-    """It writes RECORD, and puts the metadata last, as the specification asks."""
+def pack(blobs: BlobStore, files: Mapping[str, Entry], last: Entry | None = None) -> Entry:
+    """It writes RECORD, and puts the metadata last, as the specification asks.
+
+    `last` is a wheel that it has packed before, from which it copies the members that are the same.
+    """
     folder = metadata_folder(files)
-    record, rows = f"{folder}/RECORD", []
-    with tempfile.TemporaryDirectory(dir=blobs.incoming) as scratch:
-        path = Path(scratch, "wheel")
-        with zipfile.ZipFile(path, "w") as archive:
-            for name in sorted(
-                files.keys() - {record}, key=lambda name: (name.startswith(f"{folder}/"), name)
-            ):
-                if (entry := files[name]) == FOLDER:
-                    member = zipfile.ZipInfo(f"{name}/")
-                    member.external_attr = (stat.S_IFDIR | 0o755) << 16
-                    archive.writestr(member, b"")
-                    continue
-                hasher = hashlib.sha256()
-                member = _member(name, entry.kind, entry.size)
-                with (
-                    blobs.verified_path(entry.content).open("rb") as source,
-                    archive.open(member, "w") as target,
-                ):
-                    while chunk := source.read(CHUNK):
-                        hasher.update(chunk)
-                        target.write(chunk)
-                digest = base64.urlsafe_b64encode(hasher.digest()).decode().rstrip("=")
-                rows.append((name, f"sha256={digest}", str(entry.size)))
-            text = io.StringIO()
-            csv.writer(text, lineterminator="\n").writerows([*rows, (record, "", "")])
-            archive.writestr(_member(record, Kind.FILE, 0), text.getvalue())
+    record = f"{folder}/RECORD"
+    names = sorted(files.keys() - {record}, key=lambda name: (name.startswith(f"{folder}/"), name))
+    sums = {name: blobs.derived(_sums, files[name].content) for name in names if files[name] != FOLDER}
+    text = io.StringIO()
+    rows = [(name, each.sha256, each.size) for name, each in sums.items()]
+    csv.writer(text, lineterminator="\n").writerows([*rows, (record, "", "")])
+    data = text.getvalue().encode()
+    files = {**files, record: Entry(Kind.FILE, blobs.put(data), len(data))}
+    sums[record] = blobs.derived(_sums, files[record].content)
+    with tempfile.TemporaryDirectory(dir=blobs.incoming) as scratch, ExitStack() as stack:
+        known = _compressed_in(blobs, last, stack) if last else {}
+
+        def member(name: str) -> tuple[zipfile.ZipInfo, zipping.Pieces]:
+            if (entry := files[name]) == FOLDER:
+                return _member(f"{name}/", entry, _Sums("", 0, 0)), [bytes]
+            if copy := known.get(sums[name].sha256):
+                return _member(name, entry, sums[name]), copy()
+            pieces = zipping.deflated(blobs.verified_path(entry.content), sums[name].size)
+            return _member(name, entry, sums[name]), pieces
+
+        zipping.write(path := Path(scratch, "wheel"), map(member, [*names, record]))
         return blobs.put_file(path, path.stat())
 
 
-def _member(name: str, kind: Kind, size: int) -> zipfile.ZipInfo:
+class _Sums(NamedTuple):
+    sha256: str  # as RECORD has it
+    crc: int
+    size: int
+
+
+def _sums(path: Path) -> _Sums:
+    hasher, crc = hashlib.sha256(), 0
+    with open(path, "rb") as file:
+        while chunk := file.read(CHUNK):
+            hasher.update(chunk)
+            crc = zlib.crc32(chunk, crc)
+    return _Sums(
+        f"sha256={base64.urlsafe_b64encode(hasher.digest()).decode().rstrip('=')}", crc, path.stat().st_size
+    )
+
+
+def _compressed_in(
+    blobs: BlobStore, wheel: Entry, stack: ExitStack
+) -> dict[str, Callable[[], zipping.Pieces]]:
+    """By each member's SHA-256."""
+    try:
+        file = stack.enter_context(blobs.verified_path(wheel.content).open("rb"))
+    except BadBlobError:
+        return {}
+    archive = zipfile.ZipFile(file)
+    rows = csv.reader(io.StringIO(archive.read(archive.infolist()[-1]).decode()))
+    return {
+        sha256: partial(zipping.copied, file, archive.getinfo(name)) for name, sha256, _ in rows if sha256
+    }
+
+
+def _member(name: str, entry: Entry, sums: _Sums) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name)
-    member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, size
-    member.external_attr = (stat.S_IFREG | (0o755 if kind is Kind.EXECUTABLE else 0o644)) << 16
+    member.compress_type = zipfile.ZIP_STORED if entry == FOLDER else zipfile.ZIP_DEFLATED
+    member.file_size, member.CRC = sums.size, sums.crc
+    kind = stat.S_IFDIR if entry == FOLDER else stat.S_IFREG
+    member.external_attr = (kind | (0o644 if entry.kind is Kind.FILE else 0o755)) << 16
     return member
 
 
 def _store(blobs: BlobStore, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> str:
-    incoming = Incoming(blobs.incoming)
-    try:
-        with archive.open(member) as source:
-            shutil.copyfileobj(source, incoming, CHUNK)
-        blobs.keep(digest := incoming.finish(), incoming.path)
-    finally:
-        incoming.discard()
-    return digest
+    """The store has most of them already, since they were files of the workspace."""
+    hasher = blake3()
+    with archive.open(member) as source:
+        while chunk := source.read(CHUNK):
+            hasher.update(chunk)
+    if blobs.find_missing([hasher.hexdigest()]):
+        incoming = Incoming(blobs.incoming)
+        try:
+            with archive.open(member) as source:
+                shutil.copyfileobj(source, incoming, CHUNK)
+            blobs.keep(incoming.finish(), incoming.path)
+        finally:
+            incoming.discard()
+    return hasher.hexdigest()

@@ -4,44 +4,16 @@ It is copied into the workspace, and runs in the project's own Python. Code that
 setuptools' own may not be safe in threads, and so runs as it always would.
 """
 
-import importlib.util
 import os
 import re
-import sys
 import threading
-from functools import partial
 from typing import Any
 
 _STOCK = ("distutils.", "setuptools.")
 _PLAIN_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".C")
 
 
-def install() -> None:
-    if "ORCH_CALLS" in os.environ and "ORCH_JOBS" in os.environ:
-        sys.meta_path.insert(0, _Finder())
-
-
-class _Finder:
-    """Patches the two commands once they have been imported, by whatever finder."""
-
-    def __init__(self) -> None:
-        self._finding: Any = set()
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name in self._finding or not name.endswith(("distutils.command.build_ext", "distutils.ccompiler")):
-            return None
-        self._finding.add(name)
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._finding.discard(name)
-        if spec and hasattr(spec.loader, "exec_module"):
-            spec.loader.exec_module = partial(_execute_and_patch, spec.loader.exec_module)
-        return spec
-
-
-def _execute_and_patch(execute: Any, module: Any) -> None:
-    execute(module)
+def patch(module: Any) -> None:
     if module.__name__.endswith("distutils.ccompiler") and module.CCompiler.compile.__module__ != __name__:
         module.CCompiler.compile = _with_sources_at_once(module.CCompiler.compile)
     elif module.__name__.endswith("distutils.command.build_ext"):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.executors.shims.compiler_server import LIBRARY
+from orchestrator.wire.messages import Package
 from orchestrator.workspace.execution_root import ExecutionRoot
 
 _NINJA = """#!/bin/sh
@@ -69,14 +70,14 @@ def install(root: ExecutionRoot) -> None:
         "command/mktemp": _MKTEMP.encode(),
         "site/orch_setuptools.py": Path(__file__).with_name("parallel_setuptools.py").read_bytes(),
         "stand_in.py": Path(__file__).with_name("stand_in.py").read_bytes(),
-        "site/sitecustomize.py": Path(__file__).with_name("stable_folders.py").read_bytes(),
+        "site/sitecustomize.py": Path(__file__).with_name("python_start.py").read_bytes(),
     }
     root.workspace.replace_unindexed(folder, files)
 
 
 def for_own_command(root: ExecutionRoot, defines: Mapping[str, str], jobs: int) -> dict[str, str]:
     """Backends look in many places before PATH."""
-    own, variables = f"{root.path}/bin", root.environment.variables
+    own, variables, request = f"{root.path}/bin", root.environment.variables, root.request
     flags = shlex.join(f"-D{name}={value}" for name, value in defines.items())
     added = {
         **_exported(root),
@@ -84,16 +85,27 @@ def for_own_command(root: ExecutionRoot, defines: Mapping[str, str], jobs: int) 
         "CMAKE_MAKE_PROGRAM": root.ninja,
         "NINJA": root.ninja,
         "PATH": f"{own}/command:{variables['PATH']}",
-        "PYTHONPATH": ":".join(filter(None, [f"{own}/site", variables.get("PYTHONPATH")])),
+        "PYTHONPATH": _python_path(root),
         "TMPDIR": f"{root.build_folder}/tmp",
         "SKBUILD_BUILD_DIR": variables.get("SKBUILD_BUILD_DIR", f"{root.build_folder}/skbuild"),
         "CMAKE_ARGS": f"{variables.get('CMAKE_ARGS', '')} {flags}".strip(),
         "ORCH_DEFINES": flags,
         "ORCH_JOBS": str(jobs),
     }
+    package = request.package or Package()
+    if not (request.artifacts or package.kind == "archive" or package.folder or package.command):
+        added["ORCH_WHEELS"] = f"{root.build_folder}/dist/" if request.backend else "/dist/"
     if "CMAKE_BUILD_TYPE" in defines:  # scikit-build-core drops it from CMAKE_ARGS.
         added["SKBUILD_CMAKE_BUILD_TYPE"] = defines["CMAKE_BUILD_TYPE"]
     return added
+
+
+def for_packing(root: ExecutionRoot) -> dict[str, str]:
+    return {"PYTHONPATH": _python_path(root), "ORCH_WHEELS": "/dist/"}
+
+
+def _python_path(root: ExecutionRoot) -> str:
+    return ":".join(filter(None, [f"{root.path}/bin/site", root.environment.variables.get("PYTHONPATH")]))
 
 
 def of_caller(root: ExecutionRoot, variables: Mapping[str, str]) -> dict[str, str]:

@@ -10,12 +10,15 @@ from orchestrator.engine import unscheduled
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError, UsageError
-from orchestrator.package import archive, elf, tags, wheel
+from orchestrator.package import archive, elf, tags, wheel, zipping
 from orchestrator.pipeline.package.run_paths import relocated
 from orchestrator.pipeline.pythons import tool_python
 from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.sandbox.threads import in_thread
+from orchestrator.store.actions import ActionResult
 from orchestrator.store.blobs import BlobStore
+from orchestrator.store.digests import digest_text
+from orchestrator.store.read_sets import NOTHING
 from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, is_plain
 from orchestrator.wire.messages import Package
 
@@ -50,9 +53,7 @@ async def finish(
     unpacked, files = files, await relocated(engine.root, "wheel", files)
     files, debug = await split_debug(engine, asked, "-".join(name.split("-")[:2]), files, task)
     if asked.repair and not name.endswith("-any.whl"):
-        name, made = await _repair(
-            engine, pythons, asked, name, await in_thread(wheel.pack, blobs, files), task
-        )
+        name, made = await _repair(engine, pythons, asked, name, await pack(engine, files), task)
         files = await in_thread(wheel.unpack, blobs, name, made)
     elif asked.platform and not name.endswith(f"-{asked.platform}.whl"):
         name, files = (
@@ -63,7 +64,19 @@ async def finish(
         await check_tags(engine, name, files)
         return {name: made}
     await check_tags(engine, name, files)
-    return {name: await in_thread(wheel.pack, blobs, files), **debug}
+    return {name: await pack(engine, files), **debug}
+
+
+async def pack(engine: Engine, files: Entries) -> Entry:
+    """The cache remembers the project's last wheel, whose unchanged members need no compressing."""
+    actions, request = engine.caches.actions, engine.root.request
+    key = digest_text(zipping.FORMAT, request.config, wheel.metadata_folder(files).partition("-")[0])
+    last = None if request.no_cache else actions.get(key)
+    made = await in_thread(
+        wheel.pack, engine.root.workspace.blobs, files, last.outputs["wheel"] if last else None
+    )
+    actions.put(key, key, actions.put_read_set(NOTHING), ActionResult({"wheel": made}, "", 0))
+    return made
 
 
 async def check_tags(engine: Engine, name: str, files: Entries, platform: str = "") -> None:

@@ -60,7 +60,8 @@ async def package(engine: Engine, pythons: Pythons, collected: Entries) -> Packe
         make = partial(
             finishing.finish, engine, pythons, asked, posixpath.basename(name), files[name], len(wheels) == 1
         )
-        grafts = f"{request.verify} {finishing.library_path(engine)}" if asked.repair else ""
+        external = request.verify.external if request.verify else ()
+        grafts = f"{external} {finishing.library_path(engine)}" if asked.repair else ""
         command = staged.command_for(engine, asked, {name: files[name]}, grafts)
         made = as_entries(await run_if_stale(engine, "package", label_of(name), command, view, make))
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}

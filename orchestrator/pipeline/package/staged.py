@@ -13,8 +13,10 @@ from orchestrator.engine.engine import Engine
 from orchestrator.engine.last_run import run_if_stale
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError, UsageError
-from orchestrator.package import elf, links, metadata, wheel
+from orchestrator.executors.shims import programs
+from orchestrator.package import elf, links, metadata
 from orchestrator.pipeline.own_command import ASK_REQUIREMENTS, BUILD_WHEEL
+from orchestrator.pipeline.package.finishing import pack
 from orchestrator.pipeline.pythons import tool_python
 from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.sandbox.threads import in_thread
@@ -24,7 +26,7 @@ from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, as_entries
 from orchestrator.wire.messages import Package
 from orchestrator.workspace.file_view import FileView
 
-_FORMAT = "3"  # of what is packed and checked
+_FORMAT = "4"  # of what is packed and checked
 
 
 def command_for(engine: Engine, asked: Package, files: Entries, more: str = "") -> Command:
@@ -57,9 +59,13 @@ async def wheel_of(engine: Engine, pythons: Pythons, asked: Package, tree: Entri
 async def _by_command(engine: Engine, asked: Package, task: SingleAttempt) -> Entries:
     """Whatever it strips or patches is discarded."""
     argv, folder = ("/bin/sh", "-c", engine.root.for_commands(asked.command)), asked.folder or "build"
-    result = await task.run(
-        Action(argv=argv, folder=f"{engine.root.path}/{folder}", writes=Writes.RETURN_WHEELS)
+    action = Action(
+        argv=argv,
+        folder=f"{engine.root.path}/{folder}",
+        variables=programs.for_packing(engine.root),
+        writes=Writes.RETURN_WHEELS,
     )
+    result = await task.run(action)
     task.check(result, asked.command, "`package.command` failed")
     wheels = {
         posixpath.basename(path): entry for path, entry in result.changed.returned.items() if entry.is_file
@@ -136,7 +142,7 @@ async def _by_orch(engine: Engine, asked: Package, tree: Entries, task: SingleAt
     for name, text in described.files.items():
         tree[f"{described.stem}.dist-info/{name}"] = Entry(Kind.FILE, blobs.put(text), len(text))
     try:
-        return {f"{described.stem}-{tag}.whl": await in_thread(wheel.pack, blobs, tree)}
+        return {f"{described.stem}-{tag}.whl": await pack(engine, tree)}
     except ValueError as error:
         raise UsageError(
             f"cannot pack the wheel: {error}", "Stage no .dist-info folder, and only UTF-8 names."
