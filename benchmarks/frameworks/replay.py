@@ -33,7 +33,7 @@ from tests.support.simulation import lower_bound
 
 _WORKERS, _SLOTS = 2, 128
 _CONFIG = ("--config", compilers.REPLAY)
-_EDITED = {"onnxruntime": "onnxruntime/core/graph/op.cc", "pytorch": "aten/src/ATen/native/Loss.cpp"}
+_EDITED = {"onnxruntime": "onnxruntime/core/graph/model.cc", "pytorch": "aten/src/ATen/native/Loss.cpp"}
 _FOR_TOOLS = ("CC", "CXX", "LDFLAGS")
 _TARGETS = {"onnxruntime": "onnxruntime", "pytorch": "torch_cpu"}
 
@@ -100,7 +100,8 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
             f"{edit.build.seconds:.0f} s, with {whole:.1f} s of the coordinator's CPU; "
             f"{edit.build.steps['codegen'].ran} generators ran",
         )
-        sheet.at_most("CPU, a compile that does not", [1000 * _checking(edit)], 1, " ms")
+        unconcerned = _checking(edit) if edit.build.steps["package"].ran else whole / count
+        sheet.at_most("CPU, a compile that does not", [1000 * unconcerned], 1, " ms")
         sheet.at_most("the coordinator's memory", [peak_memory(coordinator) / 1e9], 1, " GB")
         sheet.at_most("the slowest `orch status`", [max(cold.answers + edit.answers)], 1, " s")
         if compilers.has_objects(framework):

@@ -61,7 +61,9 @@ def differences(last: Run, now: Run, label: Callable[[str], str], is_own: bool =
 def _of_read(fact: str, name: str, verb: str) -> str:
     match fact, verb:
         case Fact.GIT, _:
-            return "git's refs, index or dirty state changed"
+            return "git's refs changed" if name else "git's refs, index or dirty state changed"
+        case Fact.ANSWER, _:
+            return f"the answer to `git {name.partition(' --no-pager ')[2]}` changed"
         case Fact.PROGRAM, _:
             return f"the `{name}` on PATH {verb}"
         case Fact.ORDER, _:

@@ -44,6 +44,18 @@ class Volatile(StrEnum):
         return self in (Volatile.NO_TRACER, Volatile.PTRACE, Volatile.IO_URING, Volatile.UNDUMPABLE)
 
 
+class Unshared(StrEnum):
+    """Why a traced step's result is for no other workspace."""
+
+    NETWORK = "it uses the network"
+    OUTSIDE = "it writes to HOME, to its Python or to a git repository"
+    OWN_CLOCK = "it runs a program whose clock Orch cannot shift"
+    ALWAYS = "it runs in every build"
+    OWN_FILES = "it builds on its last files"
+    CHILD = "one of the steps that it asks for is not shared"
+    FAILED = "it failed when it was run again, with another clock and no network"
+
+
 class Writes(Enum):
     """What becomes of the files that a successful command wrote in the workspace."""
 
@@ -155,6 +167,7 @@ class Result:
     children: tuple[str, ...] = ()  # the scopes of the builds that it asked ninja for, at any depth
     uncacheable: Uncacheable | None = None
     volatile: Volatile | None = None
+    unshared: Unshared | None = None
     mode: Mode = Mode()
     is_clock_checked: bool = False  # The compiler itself has told whether it used the clock.
     changed_meanwhile: frozenset[str] = frozenset()  # by other steps, while it ran
@@ -165,7 +178,7 @@ class Result:
     threads: int = 0  # that Orch gave nvcc
     cache_hit: bool = False  # in sccache
     bare: bool = False  # not made under sccache
-    linked: tuple[str, ...] = ()  # before its POST_BUILD commands: the link's key, then its files' contents
+    linked: tuple[str, ...] = ()  # of a cached part, such as its link: the key, then the contents
     saved_seconds: float = 0.0  # the seconds of that link, if the action cache had it
     seconds: float = 0.0  # in its slot: not while it was staged, or waited for a nested build
     waited: float = 0.0  # for nested builds

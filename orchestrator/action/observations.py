@@ -24,7 +24,8 @@ class Fact(StrEnum):
     TREE = "tree"  # all below a folder of the checkout, which the command renamed
     ORDER = "order"  # how its mtime ranks among those that make compared
     PROGRAM = "program"  # For a bare name: the content of the first such file on PATH.
-    GIT = "git"  # For no path: the repositories' refs, index and dirty state.
+    GIT = "git"  # For no path: the repositories' refs, index and dirty state. For a repository: its refs.
+    ANSWER = "answer"  # For a git command in place of a path: its status and what it prints.
     APPEND = "append"  # It only added to the file, and so relied on nothing.
     # A compile's search could end here. Its other candidates are absent, or among the reads.
     PRESENT = "present"

@@ -23,6 +23,7 @@ _PASSING = ("/proc/", "/sys/", "/dev/", f"{SCRATCH}/", "/etc/resolv.conf/", "/et
 _ASKS_IF_DIRTY = re.compile(
     r" describe\b| (diff|diff-index|diff-files|update-index)(?=.* --(quiet|refresh)\b)( -[\w=-]+| HEAD)*$"
 )
+_EDITS_INDEX = re.compile(r" (add|am|apply|checkout|mv|read-tree|reset|restore|rm|stash|update-index)\b")
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 _CMAKE_MODULE = re.compile(r"/share/cmake[^/]*/Modules/")
 _ASKS_SIZE_OR_TIME = re.compile(rb"IS_NEWER_THAN|(?i:file)\s*\(\s*(?:SIZE|TIMESTAMP)\b")
@@ -37,13 +38,16 @@ class Program(Enum):
     CMAKE = auto()  # It asks "is it a folder?" of every source that it globs or installs.
     MAKE = auto()  # It compares times.
     GIT = auto()  # It asks whether the file was edited.
+    GIT_EDITING = auto()  # It does too, and may change what the index holds.
     GIT_IF_DIRTY = auto()  # It asks whether any file was, as `git describe --dirty` does.
 
 
 def classifier(compilers: Collection[str] = ()) -> Classify:
     def classify(path: str, arguments: Sequence[str]) -> Program | None:
         if (name := os.path.basename(path)) == "git":
-            return Program.GIT_IF_DIRTY if _ASKS_IF_DIRTY.search(" ".join(arguments)) else Program.GIT
+            if _ASKS_IF_DIRTY.search(line := " ".join(arguments)):
+                return Program.GIT_IF_DIRTY
+            return Program.GIT_EDITING if _EDITS_INDEX.search(line) else Program.GIT
         if name == "cmake" and "-E" not in arguments[:2]:
             return Program.CMAKE
         return Program.MAKE if name in ("make", "gmake") else Program.COMPILER if path in compilers else None
@@ -88,7 +92,7 @@ def _facts(program: object, accesses: Accesses, files: Files) -> Iterator[tuple[
     yield Fact.CONTENT, accesses.read
     yield Fact.NAMES, accesses.listed
     yield Fact.TREE, accesses.moved
-    if program in (Program.GIT, Program.GIT_IF_DIRTY):
+    if program in (Program.GIT, Program.GIT_EDITING, Program.GIT_IF_DIRTY):
         yield Fact.CONTENT, accesses.sized
     elif program is Program.CMAKE and not any(_asks_size_or_time(files, path) for path in accesses.read):
         yield Fact.KIND, accesses.sized
@@ -102,17 +106,17 @@ def _asks_size_or_time(files: Files, script: str) -> bool:
     """CMake's language has three ways to. Its own modules use them only on files that they have made."""
     if _CMAKE_MODULE.search(script):
         return False
-    text = _start_of(files, script, _LARGEST_SCRIPT)
+    text = start_of(files, script, _LARGEST_SCRIPT)
     return b"\0" not in text[:256] and bool(_ASKS_SIZE_OR_TIME.search(text))
 
 
 def _interpreter(files: Files, program: str) -> str:
     """The kernel opens a script's interpreter, so no trace shows that."""
-    found = _INTERPRETER.match(_start_of(files, program, 256))
+    found = _INTERPRETER.match(start_of(files, program, 256))
     return os.fsdecode(found[1]) if found else ""
 
 
-def _start_of(files: Files, path: str, size: int) -> bytes:
+def start_of(files: Files, path: str, size: int) -> bytes:
     """Empty unless it is a regular file: a pipe or a device could block."""
     try:
         place = files.on_disk(files.resolve(path))
@@ -122,6 +126,13 @@ def _start_of(files: Files, path: str, size: int) -> bytes:
             return file.read(size)
     except (OSError, ValueError):
         return b""
+
+
+def written_in_git(trace: Trace) -> list[str]:
+    """Without the index, where git has only noted the files' times."""
+    is_refresh = Program.GIT_EDITING not in trace.by_class
+    found = (path for path in trace.written if "/.git" in path and "/.git/" in f"{path}/")
+    return [path for path in found if not (is_refresh and path.endswith(("/index", "/index.lock")))]
 
 
 def parsed(reads: Iterable[str]) -> Iterator[tuple[str, str]]:

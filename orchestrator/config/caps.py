@@ -1,5 +1,6 @@
 """Sizes and ages as flags and variables give them, and the caps on what a coordinator keeps."""
 
+import os
 import re
 from dataclasses import dataclass
 
@@ -48,6 +49,11 @@ def age(flag: str, text: str) -> float:
     except ValueError:
         pass
     raise UsageError(f"{flag} is {text[:40]!r}", "Give an age with its unit, such as 12h or 30d.")
+
+
+def second_run_after() -> float:
+    name = "ORCH_SECOND_RUN_AFTER"
+    return age(name, os.environ.get(name, "").strip() or "10s")
 
 
 def store(text: str) -> tuple[str, bool]:

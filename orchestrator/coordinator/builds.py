@@ -7,31 +7,24 @@ import logging
 import secrets
 import sqlite3
 import time
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from orchestrator.checkout import outside_paths
 from orchestrator.coordinator import environments, workspace_access
 from orchestrator.coordinator.dispatcher import Dispatcher
+from orchestrator.coordinator.engines import Engines, teller
 from orchestrator.coordinator.fleet import Fleet
+from orchestrator.coordinator.second_runs import Planned, SecondRuns
 from orchestrator.coordinator.sources import Sources
 from orchestrator.coordinator.workspaces import Workspaces, name_of
-from orchestrator.engine.engine import Caches, Engine
+from orchestrator.engine.engine import Caches
+from orchestrator.engine.second_run import with_other_times
 from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageError
-from orchestrator.executors.executor import Executor, PlacingExecutor
-from orchestrator.executors.local import LocalExecutor
-from orchestrator.executors.remote import RemoteExecutor
-from orchestrator.executors.remote_command import RemoteCommands
-from orchestrator.executors.shims.compiler_server import StandInLibrary
 from orchestrator.observe.accounts import StepReport
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
-from orchestrator.observe.recorder import Recorder
-from orchestrator.pipeline.build import run_build
-from orchestrator.pipeline.pythons.pythons import Pythons
+from orchestrator.observe.recorder import Recorder, SilentRecorder
 from orchestrator.rules import native
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.sandbox.threads import in_thread
@@ -42,11 +35,11 @@ from orchestrator.store.digests import digest_text
 from orchestrator.store.space import is_full
 from orchestrator.wire.mask import Mask
 from orchestrator.wire.messages import Audit, Build, BuildRequest, Event, Failure
-from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.workspace import Workspace
 
 MAX_ACTIVE = 1000
 SUBMIT_AGAIN = "Submit again: finished steps are kept."
+SECOND_RUN = "second-run"  # the name of such a build, and of its workspace
 _MAX_RESTARTS = 10  # The build itself may be what brings the coordinator down.
 _JOIN_SECONDS = 10  # for workers that are on their way, whose devices `native` and the GPU check need
 _FETCH_SECONDS = 1  # A client fetches its artifacts before any bookkeeping.
@@ -79,13 +72,13 @@ class Builds:
         metrics: Metrics,
         networked: bool,
         sccache: bool,
+        second_run_after: float,
     ) -> None:
         """`notice` is a warning that every build gets, if it is not empty."""
         self.networked = networked
         self.folder = folder
         self.metrics = metrics
         self._locks = folder / "locks"
-        self._pythons = folder / "pythons"
         self.blobs = WatchedBlobStore(folder / "blobs")
         self.history = History(folder / "history.sqlite")
         self.sources = Sources(folder, self.blobs, sandbox.hidden)
@@ -94,22 +87,20 @@ class Builds:
             self.workspaces, sandbox, self.sources.git_folder
         )
         self.actions = ActionCache(folder / "actions.sqlite")
-        self._stand_in = StandInLibrary()
         self._caches = Caches(self.actions, Costs(folder / "costs.sqlite"))
-        self.listings: dict[str, str] = {}  # of pinned toolchains, as blobs
-        self._python_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._engines = Engines(folder, sandbox, dispatcher, fleet, self.sources, self._caches, sccache)
+        self.listings = self._engines.listings
+        self.second_runs = SecondRuns(self._second_run, second_run_after)
         self._sandbox = sandbox
         self._notice = notice
         self._untidy = 0
-        self._sccache = sccache
-        self._dispatcher = dispatcher
         self._fleet = fleet
         self._active: dict[str, _Active] = {}
         self._unstored: dict[str, Recorder] = {}  # of builds that ended while the disk was full
 
     @property
     def busy(self) -> bool:
-        return bool(self._active)
+        return bool(self._active) or self.second_runs.busy
 
     async def submit(self, request: BuildRequest) -> Build:
         if len(self._active) >= MAX_ACTIVE:
@@ -202,7 +193,7 @@ class Builds:
         return min((active.submitted for active in self._active.values()), default=time.time())
 
     def trees_in_use(self) -> list[str]:
-        return [active.tree for active in self._active.values()]
+        return [*(active.tree for active in self._active.values()), *self.second_runs.trees()]
 
     def forget(self, id: str) -> bool:
         """Whether it had ended, and is now gone from the history."""
@@ -221,6 +212,7 @@ class Builds:
             if reason and not active.cancelled:
                 active.cancelled, active.stopped_by = True, _failure(id, reason)
         await asyncio.gather(*(_interrupt(active.task) for active in self._active.values()))
+        await self.second_runs.stop()
 
     def close(self) -> None:
         self._store_late()
@@ -252,22 +244,25 @@ class Builds:
             with recorder.activity("getting the toolchain and Python ready"):
                 request, interpreter = await self._complete(request, recorder)
             workspace_access.leave_word(workspace, id, recorder.mask.request(request))
-            root = ExecutionRoot(request, workspace, self._sandbox, self.sources.git_folder)
-            run_graph, executor_for = (
-                partial(self._dispatcher.run, recorder),
-                partial(self._executor, recorder),
-            )
-            engine = Engine(root, recorder, self._caches, self._fleet, run_graph, executor_for)
-            interpreter_for = partial(environments.interpreter_for, request, self._locks, _teller(recorder))
-            pythons = Pythons(root, recorder, self._pythons, self._python_locks, interpreter, interpreter_for)
-            repositories = request.source.repositories
-            check_out = partial(self.sources.check_out, workspace, repositories, root.git_stores_seen_at)
-            await run_build(engine, pythons, check_out)
+            await self.second_runs.before_build(request, workspace, recorder)
+            is_new, witnesses = not workspace.index.owners, self.second_runs.witnesses(workspace)
+            await self._engines.build(request, interpreter, workspace, recorder, witnesses)
+            if not request.dry_run:
+                self.second_runs.after_build(request, interpreter, workspace, is_new)
 
-    def _executor(self, recorder: Recorder, root: ExecutionRoot) -> Executor:
-        remote = RemoteExecutor(root, self._fleet, recorder, self.actions, self.listings, self._sccache)
-        commands = RemoteCommands(root, self._fleet, recorder, self.listings)
-        return PlacingExecutor(LocalExecutor(root, self._stand_in), remote, commands)
+    async def _second_run(self, planned: Planned, is_last: bool) -> None:
+        request = planned.request
+        build = Build(SECOND_RUN, request.config, request.checkout, "", "running", time.time())
+        recorder = SilentRecorder(build, self.history, self.metrics, Mask(request))
+        tree = with_other_times(await in_thread(self.sources.tree, request.source.tree), is_last)
+        async with self.workspaces.hold_for_once(SECOND_RUN) as workspace:
+            await in_thread(workspace.apply_upload, request.source.tree, tree)
+            try:
+                await self._engines.second_run(
+                    request, planned.interpreter, workspace, recorder, planned.witnesses, is_last
+                )
+            finally:
+                recorder.suspend()
 
     def _apply_upload(self, workspace: Workspace, digest: str) -> None:
         tree = self.sources.tree(digest)
@@ -284,7 +279,7 @@ class Builds:
         request, note = native.in_request(request, self._fleet.workers())
         if note:
             recorder.note(note)
-        tell = _teller(recorder)
+        tell = teller(recorder)
         # A cancelled build need not wait for a download, which touches no workspace.
         return await asyncio.to_thread(
             environments.complete, request, self.networked, self._sandbox, self._locks, tell
@@ -338,16 +333,6 @@ async def _interrupt(task: asyncio.Task[None]) -> None:
     if not task.cancelling():
         task.cancel()
     await asyncio.wait([task])
-
-
-def _teller(recorder: Recorder) -> Callable[[str], None]:
-    """For use in a thread."""
-    loop = asyncio.get_running_loop()
-
-    def tell(text: str) -> None:
-        loop.call_soon_threadsafe(recorder.note, text)
-
-    return tell
 
 
 def _failure(id: str, error: BaseException) -> Failure:

@@ -53,7 +53,15 @@ class Dispatcher:
         lookout = asyncio.create_task(self._look_out(graph, running))
         self.send(
             protocol.GraphAdded(
-                graph, build.id, work.nodes, work.wanted, work.pools, keep_going, parent, beside_parent
+                graph,
+                build.id,
+                work.nodes,
+                work.wanted,
+                work.pools,
+                keep_going,
+                parent,
+                beside_parent,
+                build.is_in_background,
             )
         )
         try:

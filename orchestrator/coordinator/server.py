@@ -54,6 +54,7 @@ class Settings:
     tls: grpc.ServerCredentials | None = None
     worker_wait: float = 60
     lease: float = 60
+    second_run_after: float = 0  # seconds
     metrics: str = ""  # the address to serve them on
     memory: int = field(default_factory=resources.memory)
 
@@ -89,6 +90,7 @@ class Coordinator:
             metrics,
             not hosts,
             settings.cache.is_on,
+            settings.second_run_after,
         )
         self._calls = Calls()
         collector = self._collector = Collector(builds, settings.cache, settings.caps, self._calls.oldest)

@@ -34,6 +34,7 @@ async def relay(
         return root.launch(argv, layer, _PROMPT)
 
     try:
+        await workspace.write_out()
         await transaction.begin()
         argv = ["/bin/sh", "-c", _SHELL, "orch", *(("-c", first.command) if first.command else ())]
         console = Console(launch, argv, (first.rows, first.columns))

@@ -114,6 +114,7 @@ class Sources:
                 remove(folder / "index" if keeps_modules and folder.is_dir() else folder)
             workspace.database.put_fact("submodules", listed)
             self.history.check_out(repositories, workspace.root / "src", seen_at)
+            workspace.git_answers.is_edited = False
             workspace.database.put_fact("git", (state, [repository.path for repository in repositories]))
 
     def _copy_history(self, work: Path, repository: Repository) -> None:

@@ -56,6 +56,20 @@ class Workspaces:
             self._wanted[name] -= 1
 
     @contextlib.asynccontextmanager
+    async def hold_for_once(self, name: str) -> AsyncIterator[Workspace]:
+        """A new one, which is deleted afterwards."""
+        try:
+            async with self.hold(name, clean=True) as workspace:
+                yield workspace
+        finally:
+            if self.release(name):
+                await in_thread(self._remove, self._folder / name)
+
+    def _remove(self, folder: Path) -> None:
+        with self._opening[folder.name], contextlib.suppress(FileNotFoundError):
+            remove(folder)
+
+    @contextlib.asynccontextmanager
     async def _hold(self, name: str, clean: bool) -> AsyncIterator[Workspace]:
         async with self._locks[name]:
             workspace = self._idle.pop(name, None)

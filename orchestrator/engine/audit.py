@@ -1,7 +1,7 @@
 """Builds a share of the cache's hits again, and compares."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.action.model import Result
@@ -35,12 +35,17 @@ class Auditor:
         return plan.name in self._suspects
 
     def draws(self, plan: Plan, key: str, tier: str, outputs: Mapping[str, Entry], bare: bool) -> bool:
-        """Whether this hit is to be checked. A step is drawn for once in a build, and the first always is."""
-        if self._share and plan.name not in self._drawn:
-            self._drawn.add(plan.name)
-            if random.random() < self._share or len(self._drawn) == 1:
-                self._suspects[plan.name] = _Suspect(key, tier, outputs, bare)
+        """Whether this hit is to be checked."""
+        if self.chooses(plan.name):
+            self._suspects[plan.name] = _Suspect(key, tier, outputs, bare)
         return self.suspects(plan)
+
+    def chooses(self, name: str) -> bool:
+        """A step is drawn for once in a build, and the first always is."""
+        if not self._share or name in self._drawn:
+            return False
+        self._drawn.add(name)
+        return random.random() < self._share or len(self._drawn) == 1
 
     def wants_again(self, plan: Plan, key: str, result: Result, outputs: Mapping[str, Entry]) -> bool:
         """Takes a success. A difference proves nothing until a second rebuild equals the first."""
@@ -61,21 +66,25 @@ class Auditor:
         if self.suspects(plan):
             self._evict(plan, {}, "came from a step that now fails")
 
+    def evict(self, label: str, key: str, wrong: Sequence[str], why: str) -> None:
+        self._actions.evict(key, wrong)
+        self._recorder.note(f"Audit: the result for {label} {why}. It is evicted.", True)
+        self.count(label, "mismatches")
+
+    def count(self, label: str, verdict: str = "") -> None:
+        if audit := self._recorder.audit:
+            named = {verdict: (*getattr(audit, verdict), label)[:_MOST_NAMED]} if verdict else {}
+            self._recorder.audit = replace(audit, checked=audit.checked + 1, **named)
+
     def _evict(self, plan: Plan, right: Mapping[str, Entry], why: str) -> None:
         """The rebuild has already replaced sccache's entry."""
-        suspect = self._suspects[plan.name]
+        suspect = self._suspects.pop(plan.name)
         wrong = [entry.content for path, entry in suspect.outputs.items() if right.get(path) != entry]
-        self._actions.evict(suspect.key, wrong)
-        self._recorder.note(
-            f"Audit: the result for {plan.label} in {suspect.tier} {why}. It is evicted.", True
-        )
-        self._close(plan, "mismatches")
+        self.evict(plan.label, suspect.key, wrong, f"in {suspect.tier} {why}")
 
     def _close(self, plan: Plan, verdict: str = "") -> None:
         del self._suspects[plan.name]
-        if audit := self._recorder.audit:
-            named = {verdict: (*getattr(audit, verdict), plan.label)[:_MOST_NAMED]} if verdict else {}
-            self._recorder.audit = replace(audit, checked=audit.checked + 1, **named)
+        self.count(plan.label, verdict)
 
 
 def _may_vary(plan: Plan, other_launcher: bool) -> bool:

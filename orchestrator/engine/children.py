@@ -27,6 +27,8 @@ class Children:
     steps: set[str] = field(default_factory=set)
     paths: set[str] = field(default_factory=set)  # whose content they relied on, beside their reads
     architectures: set[str] = field(default_factory=set)  # of its calls of nvcc
+    answered: list[str] = field(default_factory=list)  # what its calls of git and of probes relied on
+    nested_architectures: set[str] = field(default_factory=set)
     is_volatile: bool = False
     has_compile_error: bool = False  # It may have expected that, as a probe does.
     failure: OrchError | None = None
@@ -50,8 +52,10 @@ class Children:
             return replace(result, status=Status.FAILED, reason=reason, final=True)
         if result.failed and self.has_compile_error and symptoms.blames_source(result.output):
             return replace(result, final=True)
+        if self.answered:
+            result = replace(result, observed={*result.observed, *self.answered})
         if not (result.succeeded and (self.folders or self.steps)):
-            return result
+            return replace(result, volatile=result.volatile or (Volatile.CHILD if self.is_volatile else None))
         records, entries = root.workspace.database.records, root.workspace.index.entries
         inner = (path for step in sorted(self.steps & records.keys()) for path in records[step].written)
         written = list(dict.fromkeys(path for path in (*result.changed.written, *inner) if path in entries))

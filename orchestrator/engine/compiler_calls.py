@@ -26,7 +26,7 @@ from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.refusals import Refusals
 from orchestrator.executors.caller import Caller
 from orchestrator.executors.shims import programs
-from orchestrator.executors.shims.compiler_server import CompilerCall
+from orchestrator.executors.shims.program_server import Exit, FileChange, ProgramCall
 from orchestrator.executors.workers import Workers
 from orchestrator.rules import called_line, make_line
 from orchestrator.rules.estimates import MAKE_JOB_MEMORY
@@ -68,10 +68,8 @@ class CompilerCalls:
         self._compiles = 0
         self._outputs: Counter[str] = Counter()  # how many calls have made each
 
-    async def answer(self, call: CompilerCall, caller: Caller) -> None:
+    async def answer(self, call: ProgramCall, caller: Caller) -> None:
         name = posixpath.basename(call.argv[0])
-        if name != posixpath.basename(call.program):
-            return
         if name in MAKES:
             await self._give_jobs(call, caller)
         elif not (COMPILER.fullmatch(name) or OTHER_COMPILER.fullmatch(name)):
@@ -81,7 +79,7 @@ class CompilerCalls:
         elif not (COMPILER.fullmatch(name) and await self._compile(call, caller)):
             await self._engine.run_graph(_Unchanged(call), False, self._children.parent, beside_parent=True)
 
-    async def _give_jobs(self, call: CompilerCall, caller: Caller) -> None:
+    async def _give_jobs(self, call: ProgramCall, caller: Caller) -> None:
         """A makefile that nobody has run in parallel may lack a dependency, and then silently go wrong."""
         asked, jobs = make_line.jobs_of_call(call.argv, call.variables), jobs_for(self._engine.fleet)
         if asked is None or asked >= jobs:
@@ -94,7 +92,7 @@ class CompilerCalls:
             caller.got_unasked_jobs = True
         call.replace_arguments([*call.argv, f"-j{jobs}"])
 
-    async def _compile(self, call: CompilerCall, caller: Caller) -> bool:
+    async def _compile(self, call: ProgramCall, caller: Caller) -> bool:
         """Whether the call has its answer."""
         words, variables = (call.program, *call.argv[1:]), call.variables
         if called_line.tells_more(words) or any(name in variables for name in called_line.DEPFILE_VARIABLES):
@@ -115,6 +113,10 @@ class CompilerCalls:
                 self._outputs[plan.name] += 1
                 name = plan.name if (count := self._outputs[plan.name]) == 1 else f"{plan.name} {count}"
             made = await self._settle(build, plan := replace(plan, name=name))
+            if not made and self._engine.sharing.is_second_run:  # That is no reason to build it all again.
+                self._children.is_volatile = True
+                call.finish(Exit(1))
+                return True
             if not made:
                 if not view.doubt():
                     return False
@@ -137,7 +139,7 @@ class CompilerCalls:
         self._children.has_compile_error |= called.has_error
         return made
 
-    def _build_for(self, call: CompilerCall, view: CallerView) -> ManifestBuild:
+    def _build_for(self, call: ProgramCall, view: CallerView) -> ManifestBuild:
         outer = self._engine.root
         variables = {
             name: value
@@ -155,7 +157,7 @@ class CompilerCalls:
             self._builds[key] = ManifestBuild(replace(self._engine, root=root), steps)
         return self._builds[key]
 
-    def _obstacle(self, build: ManifestBuild, plan: Plan, call: CompilerCall, view: CallerView) -> str:
+    def _obstacle(self, build: ManifestBuild, plan: Plan, call: ProgramCall, view: CallerView) -> str:
         """What a worker would not find as the caller has it."""
         root, line, tools = build.engine.root, plan.compile, plan.toolchain.tools if plan.toolchain else {}
         files = root.files
@@ -192,9 +194,7 @@ class CompilerCalls:
             return "its debug information would name its folder by a symlink"
         return ""
 
-    async def _deliver(
-        self, call: CompilerCall, caller: Caller, plan: Plan, key: Key, result: Result
-    ) -> bool:
+    async def _deliver(self, call: ProgramCall, caller: Caller, plan: Plan, key: Key, result: Result) -> bool:
         root, outputs = self._engine.root, result.changed.returned
         assert plan.compile
         assert plan.toolchain
@@ -219,7 +219,8 @@ class CompilerCalls:
             await in_thread(lay_out)
             self._account_for(plan, key, result)
             seen_at = f"{caller.scratch_seen_at}/{folder.name}"
-            call.finish(result.output, {f"{seen_at}/{number}": path for number, path in enumerate(targets)})
+            copies = [FileChange("copy", path, f"{seen_at}/{number}") for number, path in enumerate(targets)]
+            call.finish(Exit(errors=result.output), copies)
             await call.ended()
         except BadBlobError:
             return False
@@ -247,7 +248,7 @@ class CompilerCalls:
 class _Unchanged(OneStep):
     """A link, say. It takes a slot, since make has been given the jobs of the whole cluster."""
 
-    call: CompilerCall
+    call: ProgramCall
 
     async def check(self, step: int) -> Verdict:
         return Run(Need.COORDINATOR, memory=MAKE_JOB_MEMORY)

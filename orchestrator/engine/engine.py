@@ -6,6 +6,7 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from orchestrator.engine.incremental_state import IncrementalStates
+from orchestrator.engine.sharing import Sharing
 from orchestrator.engine.work import RunGraph
 from orchestrator.executors.executor import Executor
 from orchestrator.executors.workers import Workers
@@ -40,6 +41,7 @@ class Engine:
     fleet: Workers
     run_graph: RunGraph
     executor_for: Callable[[ExecutionRoot], Executor]
+    sharing: Sharing
 
     @cached_property
     def executor(self) -> Executor:

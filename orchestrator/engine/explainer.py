@@ -6,6 +6,7 @@ from itertools import chain, islice
 from orchestrator.action.explain import Difference, differences
 from orchestrator.action.key import Command, Key
 from orchestrator.action.model import Volatile
+from orchestrator.engine.sharing import Sharing
 from orchestrator.engine.step_keys import StepKeys
 from orchestrator.engine.up_to_date import UpToDateCheck
 from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, SCCACHE, StepReport
@@ -27,7 +28,9 @@ class Explainer:
         keys: StepKeys,
         up_to_date: UpToDateCheck,
         label: Callable[[str], str],
+        sharing: Sharing,
     ) -> None:
+        self._sharing = sharing
         self._up_to_date = up_to_date
         self._root = root
         self._actions = actions
@@ -121,12 +124,10 @@ class Explainer:
             return "an audit found its last result wrong"
         if record and last:
             return "its files were deleted or overwritten"
-        if plan.split_link:
-            return "POST_BUILD commands are not cached, though the link before them is"
-        if plan.uncacheable and plan.stage != "codegen":
-            return f"never cacheable: {plan.uncacheable}"
+        if not plan.pure:
+            return self._sharing.why_missed(plan.name)
         if plan.uncacheable:
-            return "first run in this workspace: generators are not cached"
+            return f"never cacheable: {plan.uncacheable}"
         if self._root.request.no_cache:
             return "`--no-cache` was given"
         return "its result has left the action cache" if last else "never built before"

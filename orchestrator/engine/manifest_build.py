@@ -45,7 +45,7 @@ class ManifestBuild:
         self.keys = StepKeys(root, self.rewind, clean_steps.precompiled)
         self.up_to_date = UpToDateCheck(root, caches.actions, recorder, manifest, self.keys, self.rewind)
         self.explainer = Explainer(
-            root, caches.actions, recorder, self.keys, self.up_to_date, self.planner.label
+            root, caches.actions, recorder, self.keys, self.up_to_date, self.planner.label, engine.sharing
         )
         self.auditor = Auditor(root.request.audit, caches.actions, recorder)
         self.costing = Costing(root, caches.costs, recorder, manifest)
@@ -73,6 +73,7 @@ class ManifestBuild:
             clean_steps.toolchains[plan.toolchain.name] = plan.toolchain.fingerprint
         if self._children:
             self._children.add(plan, key, is_volatile)
+            self._children.nested_architectures.update(plan.architectures)
         elif is_sure and self.up_to_date.is_current_for_good(plan, key):
             line, written = recorder.accounts[plan.name], self.up_to_date.written(plan)
             clean_steps.settle(files, self.keys.view(plan), plan, key, line, written)
@@ -115,7 +116,8 @@ class ManifestBuild:
         return "" if self._has_remote_worker() else f"{kind}, and no worker is on another machine"
 
     def _has_remote_worker(self) -> bool:
-        return any(self.engine.fleet.is_remote(worker.name) for worker in self.engine.fleet.workers())
+        workers = () if self.engine.sharing.is_second_run else self.engine.fleet.workers()
+        return any(self.engine.fleet.is_remote(worker.name) for worker in workers)
 
     async def _run_of(self, plan: Plan) -> Run:
         alone = not self.engine.root.sandbox.has_overlays and not plan.pure

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
 from orchestrator.engine.manifest_build import ManifestBuild
+from orchestrator.engine.shared_step import SharedStep
 from orchestrator.executors.workers import Workers
 from orchestrator.observe.recorder import Recorder
 from orchestrator.rules import cuda
@@ -72,6 +73,8 @@ async def _outcome(build: ManifestBuild, plan: Plan) -> str:
         if up_to_date.is_current(plan, key):
             keys.settle(plan, key, is_volatile=False)
             return "current"
+    if not plan.pure:
+        return "cached" if await SharedStep(build, plan, command).find() else "ran"
     return "cached" if await anext(up_to_date.cached(plan, command), None) else "ran"
 
 

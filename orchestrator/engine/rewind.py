@@ -4,15 +4,17 @@ Without this, a patch would be applied twice, and a file that a script stops cop
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Sequence
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from orchestrator.action.observations import Fact
+from orchestrator.action.observations import Contents, Fact
 from orchestrator.action.reads import parsed
 from orchestrator.executors.executor import Rewound
 from orchestrator.rules.manifest import Manifest
 from orchestrator.rules.plan import Plan
+from orchestrator.store.read_sets import PathGroup
 from orchestrator.store.tree import FOLDER, Entry, Kind
 from orchestrator.workspace.database import scope_of
 from orchestrator.workspace.execution_root import ExecutionRoot
@@ -53,11 +55,16 @@ class Rewind:
             if name not in steps or steps[name].index not in wanted
         )
 
-    def seen_by(self, plan: Plan, place: str, fact: str) -> Entry | None:
-        """What the step is sure to find. An unordered step's file counts only if it was read."""
+    def seen_by(self, plan: Plan, place: str, fact: str, unwrites: bool = False) -> Entry | None:
+        """What the step is sure to find. An unordered step's file counts only if it was read.
+
+        If it `unwrites`, a file of its own gives way to the earlier step's that it replaced.
+        """
         if place not in self._index.owners and place not in self._overwriters:
             return self._index.entries.get(place)
         entry, owner = self._before_later_steps(plan, place)
+        if unwrites and owner == plan.name and owner in self._records:
+            entry, owner = self._before(owner, place)
         if writer := self._manifest.by_name.get(owner):
             is_unordered = fact == Fact.CONTENT and owner != plan.name and not self._is_later(plan, owner)
             is_there = is_unordered or self._manifest.follows(plan.step.index, writer.index)
@@ -83,7 +90,7 @@ class Rewind:
 
     def of_later_steps(self, plan: Plan, reads: Collection[str]) -> tuple[list[str], list[str]]:
         """Of the files that it looks at: those that later steps have made, and those that they edited."""
-        made, edited, needed = set(), set(), self._output_folders(plan)
+        made, edited, needed = set(), set(), self.output_folders(plan)
         for fact, path in parsed(reads):
             top = self._files.locate(path)
             for place in self.children(top) if top and fact == Fact.NAMES else [top]:
@@ -117,14 +124,14 @@ class Rewind:
                 if place not in undo and self._is_later(plan, self._index.writer(place)):
                     undo[place] = Earlier(None, UPLOAD)
         undo.update(dict.fromkeys(record.clones, Earlier(None, UPLOAD)))
-        needed = self._output_folders(plan)
+        needed = self.output_folders(plan)
         for place in sorted(undo, reverse=True):
             goes = self._index.entries.get(place) == FOLDER and undo[place].entry != FOLDER
             if goes and (place in needed or any(below not in undo for below in self._index.children(place))):
                 del undo[place]
         return undo
 
-    def _output_folders(self, plan: Plan) -> set[str]:
+    def output_folders(self, plan: Plan) -> set[str]:
         return {str(up) for path in plan.outputs for up in PurePosixPath(self._files.relative(path)).parents}
 
     def _before_later_steps(self, plan: Plan, place: str) -> Earlier:
@@ -168,7 +175,26 @@ class StepView(FileView):
         self._plan = plan
 
     def entry(self, place: str, fact: str) -> Entry | None:
-        return self._rewind.seen_by(self._plan, place, fact)
+        return self._rewind.seen_by(self._plan, place, fact, unwrites=not self._has_times)
+
+    async def observed(self, groups: Sequence[PathGroup]) -> list[Contents]:
+        """Other steps change the workspace meanwhile, so its values are taken at one moment."""
+        await self.prepare(groups)
+        return self.observe(groups)
+
+    def _if_relevant(self, fact: str, path: str, own: Container[str]) -> str:
+        """The folders of its outputs are there in any case, whichever step comes first to make them."""
+        if (
+            not self._has_times
+            and fact in (Fact.KIND, Fact.SIZE)
+            and self._files.relative(path) in self._folders
+        ):
+            return ""
+        return super()._if_relevant(fact, path, own)
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return self._rewind.output_folders(self._plan)
 
     def _children(self, folder: str) -> Iterable[str]:
         return self._rewind.children(folder)

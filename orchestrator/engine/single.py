@@ -1,19 +1,20 @@
 """Runs a step that is in no manifest, such as configure, as a graph of its own. So it takes a slot too."""
 
 import math
+import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
 from orchestrator.action.model import Action, Mode, Result, Status
 from orchestrator.engine.children import Children
-from orchestrator.engine.compiler_calls import CompilerCalls
 from orchestrator.engine.engine import Engine
+from orchestrator.engine.program_calls import ProgramCalls
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors.executor import RunOptions
-from orchestrator.observe.accounts import MOST_CAUSES, StepReport
+from orchestrator.observe.accounts import ACTION_CACHE, MOST_CAUSES, StepReport
 from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox import overlay, symptoms
 from orchestrator.sandbox.threads import in_thread
@@ -57,6 +58,8 @@ class SingleAttempt:
     listener: Callable[[bytes], None]
     results: list[Result] = field(default_factory=list)
     reads: set[str] = field(default_factory=set)  # Add to it what Orch's own code relies on.
+    children: set[str] = field(default_factory=set)  # the names of the steps that its commands asked for
+    given: Collection[str] = ()  # the places of the downloads that Orch has put in its tree
     reported: list[Result] = field(default_factory=list)
     failed_command: str = ""
     folder: str = ""  # where that ran, if it matters
@@ -75,8 +78,8 @@ class SingleAttempt:
     ) -> Result:
         options = replace(options or RunOptions(), layer=self.layer, mode=self.mode, listener=self.listener)
         children = children or Children(self.attempt)
-        if not (action.tree or action.environment):
-            options = replace(options, answer_compiler=CompilerCalls(self.engine, children).answer)
+        if not (action.tree or action.environment or options.answer_program):
+            options = replace(options, answer_program=ProgramCalls(self.engine, children).answer)
         result = await self.engine.executor.run(action, options)
         if result.status is Status.NEEDS_MODE:
             raise AttemptDroppedError(result)
@@ -84,6 +87,7 @@ class SingleAttempt:
             result = await children.joined(self.engine.root, "", result)
         self.results.append(result)
         self.reads.update(result.observed)
+        self.children.update(children.steps)
         return result
 
     def check(self, result: Result, command: str, cause: str, remedy: str = "") -> None:
@@ -111,6 +115,15 @@ async def run_single(
 
 def count_current(recorder: Recorder, stage: str, label: str) -> None:
     recorder.count(stage, _name(stage, label), "current")
+
+
+def count_cached(engine: Engine, stage: str, label: str, output: str, seconds: float) -> None:
+    recorder, name = engine.recorder, _name(stage, label)
+    if output:
+        text = output if stage == "verify" else engine.root.for_user(output)
+        recorder.finished(Attempt(f"hit-{secrets.token_hex(6)}", label, stage, outcome="cached", output=text))
+    recorder.accounts[name] = StepReport(label, stage, outcome=ACTION_CACHE, saved=seconds)
+    recorder.count(stage, name, "cached")
 
 
 def _name(stage: str, label: str) -> str:

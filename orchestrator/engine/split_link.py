@@ -40,6 +40,7 @@ async def _post_build(build: ManifestBuild, plan: Plan, linked: Result, options:
         output=linked.output + result.output,
         observed=[*linked.observed, *result.observed],
         volatile=linked.volatile or result.volatile,
+        unshared=linked.unshared or result.unshared,
         changed_meanwhile=meanwhile | result.changed_meanwhile,
         linked=linked.linked,
         saved_seconds=linked.saved_seconds,

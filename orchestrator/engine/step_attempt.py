@@ -11,9 +11,9 @@ from orchestrator.action.observations import Fact
 from orchestrator.action.reads import parsed, split
 from orchestrator.engine import split_link
 from orchestrator.engine.children import Children
-from orchestrator.engine.compiler_calls import CompilerCalls
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
+from orchestrator.engine.program_calls import ProgramCalls
 from orchestrator.executors.executor import Rewound, RunOptions
 from orchestrator.executors.shims.shim_server import Answer, Call
 from orchestrator.rules import cuda, portable
@@ -34,6 +34,7 @@ class StepAttempt:
         self._unchanged = unchanged
         self._last_reads = build.up_to_date.last_reads(plan.name) or NOTHING
         self._rewound: Rewound | None = None
+        self.children = Children(0)
         self.second_worker: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     async def run(self, start: Start, run_nested: RunNested) -> Result:
@@ -42,7 +43,7 @@ class StepAttempt:
             root.workspace.make_folder(place.rpartition("/")[0], plan.name)
         if in_place := self._mode.in_place or not root.sandbox.has_overlays:
             build.up_to_date.void(plan)
-        children = Children(start.attempt)
+        children = self.children = Children(start.attempt)
         options = RunOptions(
             number=start.number,
             worker=start.worker,
@@ -54,9 +55,9 @@ class StepAttempt:
             traced=bool(split(self._last_reads)[1]),
             rewind=self._rewind,
             answer=None if plan.pure else partial(run_nested, engine, children),
-            answer_compiler=None
+            answer_program=None
             if plan.pure or plan.stage == "compile"
-            else CompilerCalls(engine, children).answer,
+            else ProgramCalls(engine, children).answer,
             threads=build.costing.threads(plan, start.slots),
             second_worker=self.second_worker,
         )
@@ -67,7 +68,7 @@ class StepAttempt:
             result = await split_link.run(build, plan, plan.split_link, options)
         else:
             result = await children.joined(root, plan.name, await engine.executor.run(plan, options))
-        if result.succeeded and options.answer_compiler:
+        if result.succeeded and options.answer_program:
             cuda.remember_calls(root, plan.name, children.architectures)
         # A generator that is killed is retried like any other. A compiler or a linker gets more memory.
         if result.status is Status.KILLED and not (options.worker or result.final or plan.stage == "compile"):
@@ -77,16 +78,20 @@ class StepAttempt:
     async def key(self, result: Result) -> Key:
         """A tool that found its own last files may have read less, so what it read then still counts."""
         self._build.rewind.note(self._plan.name, (), result.children)
-        earlier = self._last_reads if self._rewound and self._rewound.keeps_files else ()
+        earlier = self._last_reads if self.kept_files else ()
         keys = self._build.keys
         reads = keys.reads_of(self._plan, result, earlier)
         if split(reads)[1]:
             await keys.prepare(self._plan, reads)
         return keys.key(self._plan, reads)
 
+    @property
+    def kept_files(self) -> bool:
+        return bool(self._rewound and self._rewound.keeps_files)
+
     def built_on_its_last_run(self, result: Result) -> bool:
         """Whether it has appended to, or edited, one of the files that it kept."""
-        if not (self._rewound and self._rewound.keeps_files and result.changed.edited) or self._mode.rewinds:
+        if not (self.kept_files and result.changed.edited) or self._mode.rewinds:
             return False
         used = (path for fact, path in parsed(result.observed) if fact in (Fact.CONTENT, Fact.APPEND))
         return not result.changed.edited.isdisjoint(map(self._root.files.locate, used))

@@ -19,6 +19,7 @@ from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.ordering import Ordering, Writers
 from orchestrator.engine.refusals import Refusals
 from orchestrator.engine.set_aside import drop, set_aside
+from orchestrator.engine.shared_step import SharedStep
 from orchestrator.engine.step_attempt import RunNested, StepAttempt
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors import remote
@@ -127,6 +128,8 @@ class Steps:
         return None
 
     async def _from_cache(self, plan: Plan, command: Command) -> Verdict | None:
+        if not plan.pure:
+            return await self._from_another_workspace(plan, command)
         async for hit in self._up_to_date.cached(plan, command):
             key, found = hit.key, hit.result
             unordered, waits = self._order(plan, key)
@@ -136,14 +139,32 @@ class Steps:
                 break
             position = self._index.position
             with contextlib.suppress(BadBlobError):
-                await remote.receive(self._root, plan, found.outputs)
+                await remote.receive(self._root, plan, found.outputs, is_hit=True)
                 self._explainer.hit(plan, key, found.seconds)
                 self._up_to_date.remember_hit(plan, hit)
-                if found.printed:
-                    attempt = Attempt(f"hit-{secrets.token_hex(6)}", plan.label, plan.stage, outcome="cached")
-                    self._report(attempt, found.printed)
+                self._report_hit(plan, found.printed)
                 return self._settle(plan, key, unordered, "cached", position)
         return None
+
+    async def _from_another_workspace(self, plan: Plan, command: Command) -> Verdict | None:
+        step, position = SharedStep(self._build, plan, command), self._index.position
+        if not (found := await step.find()):
+            return None
+        unordered, waits = self._order(plan, found.key)
+        if waits:
+            return Recheck(waits)
+        try:
+            result = await step.replay(found, position)
+        except BadBlobError:
+            return None
+        if not result:
+            return Recheck(())
+        key = self._keys.key(plan, self._keys.reads_of(plan, result))
+        self._late_writes.generated(plan.step, (*result.changed.written, *result.changed.deleted))
+        self._explainer.hit(plan, key, found.effects.seconds)
+        self._up_to_date.remember(plan, result, key, found.effects.seconds, True)
+        self._report_hit(plan, result.output)
+        return self._settle(plan, key, unordered, "cached", self._index.position)
 
     async def attempt(self, start: Start) -> Outcome:
         plan = self._plans[start.step]
@@ -264,12 +285,18 @@ class Steps:
         self._build.account_for(plan, attempt.seconds, result)
         if doubt:
             return drop(self._recorder, attempt, doubt, waits)
+        position = self._index.position
+        if not (plan.pure or waits):
+            shared = SharedStep(self._build, plan, key.command)
+            if not await shared.ran(result, run.children, run.kept_files, attempt.seconds):
+                self._up_to_date.void(plan)
+                return drop(self._recorder, attempt, "its first run's files take the place of these")
         outcome = "cached" if result.cache_hit else "ran"
         self._report(replace(attempt, outcome=outcome), result.output)
         if waits:
             self._recorder.count(plan.stage, plan.name, outcome)
             return Recheck(waits)
-        self._settle(plan, key, unordered, outcome, self._index.position)
+        self._settle(plan, key, unordered, outcome, position)
         return Done(attempt.seconds, 0 if result.cache_hit else max(1, result.peak))
 
     def _fail(self, plan: Plan, attempt: Attempt, result: Result) -> Outcome:
@@ -277,6 +304,9 @@ class Steps:
             waits = self._ordering.excuse(plan.step, result.observed, result.changed_meanwhile)
             if waits is not None:
                 return drop(self._recorder, attempt, "it ran before a generator that it needs", waits)
+        is_last = result.final or attempt.number >= self._build.retry_of(plan)[0].attempts
+        if is_last and self._build.engine.sharing.failed(plan.name, plan.label):
+            return drop(self._recorder, attempt, "its first run's files take the place of these")
         self._explainer.spent(plan, attempt.seconds, "failed")
         self._auditor.failed(plan)
         output, command = self._root.for_user(result.output), plan.step.command
@@ -312,6 +342,12 @@ class Steps:
         self._done += 1
         self._recorder.progress(self._manifest.scope, self._done, max(self._done, self._total))
         return Done()
+
+    def _report_hit(self, plan: Plan, output: str) -> None:
+        if output:
+            self._report(
+                Attempt(f"hit-{secrets.token_hex(6)}", plan.label, plan.stage, outcome="cached"), output
+            )
 
     def _report(self, attempt: Attempt, output: str) -> None:
         self._recorder.finished(replace(attempt, output=self._root.for_user(output)))

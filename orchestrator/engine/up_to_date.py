@@ -158,13 +158,16 @@ class UpToDateCheck:
             digest = _once(key.digest) if result.volatile else key.digest
             self.offer(plan, result, key, self.outputs_of(result), seconds)
         self._record(plan, result, digest, read_set, seconds)
-        (self.checkpoint.soon if plan.pure else self.checkpoint.now)()
+        (self.checkpoint.soon if plan.pure or result.cache_hit else self.checkpoint.now)()
 
     def offer(
         self, plan: Plan, result: Result, key: Key, outputs: Mapping[str, Entry], seconds: float
     ) -> None:
         """Put a sound result in the action cache, if that may hold it."""
-        if not (plan.uncacheable or result.uncacheable or result.volatile or result.changed.deleted):
+        is_real = not self._root.second_run_since
+        if is_real and not (
+            plan.uncacheable or result.uncacheable or result.volatile or result.changed.deleted
+        ):
             made = ActionResult(dict(outputs), self._recorder.mask(result.output), seconds, result.bare)
             self._actions.put(key.digest, key.command.digest, self._actions.put_read_set(key.reads), made)
 
@@ -213,7 +216,7 @@ class UpToDateCheck:
         self._ran.add(plan.name)
 
     def void(self, plan: Plan) -> None:
-        """The step is about to write over its outputs, with no overlay to undo that."""
+        """Its files no longer count, as when it is about to write over them with no overlay to undo that."""
         if record := self._database.records.get(plan.name):
             self._database.put_record(plan.name, replace(record, key=""))
             self._workspace.save()

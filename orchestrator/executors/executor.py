@@ -9,7 +9,7 @@ from typing import Protocol
 
 from orchestrator.action.model import Action, Mode, Result
 from orchestrator.executors.caller import Caller
-from orchestrator.executors.shims.compiler_server import CompilerCall
+from orchestrator.executors.shims.program_server import ProgramCall
 from orchestrator.executors.shims.shim_server import Answer, Call
 from orchestrator.store.tree import Entries
 from orchestrator.workspace.changes import Changes
@@ -43,7 +43,7 @@ class RunOptions:
     layer: Path | None = None  # for a caller that needs the scratch folder
     listener: Callable[[bytes], None] = lambda _: None  # is told its output, as it comes
     answer: Callable[[Call], Awaitable[Answer]] | None = None  # takes its calls of ninja
-    answer_compiler: Callable[[CompilerCall, Caller], Awaitable[None]] | None = None
+    answer_program: Callable[[ProgramCall, Caller], Awaitable[None]] | None = None
     threads: int = 0  # for nvcc, beyond what its command asks for
     second_worker: asyncio.Future[str] | None = None  # tells of one that should run the job too
     # For a generator or a link on a worker: what to send it first, and the files that it is sure to find.

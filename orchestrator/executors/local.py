@@ -17,20 +17,21 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.action import reads
+from orchestrator.action.lasting import edits_repositories, why_unshared
 from orchestrator.action.model import Action, Changed, Result, Status, Uncacheable, Volatile, Writes
 from orchestrator.compilers.depfile import parse_depfile
 from orchestrator.compilers.toolchain import is_opaque_script
 from orchestrator.errors import DiskFullError
 from orchestrator.executors.caller import Caller
 from orchestrator.executors.executor import RunOptions
-from orchestrator.executors.shims.compiler_server import LIBRARY, CompilerCall, StandInLibrary
+from orchestrator.executors.shims.program_server import ProgramCall, StandInLibrary
 from orchestrator.executors.shims.shim_server import Answer, Call, ShimServer
 from orchestrator.executors.transactions import InPlace, OnOverlay, Transaction
 from orchestrator.sandbox import overlay, tracer
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.process import Finished
 from orchestrator.sandbox.threads import in_thread, run_process
-from orchestrator.sandbox.tracer import Trace
+from orchestrator.sandbox.tracer import LIBRARY, Trace
 from orchestrator.store.folders import remove
 from orchestrator.store.space import is_nearly_full
 from orchestrator.workspace.execution_root import ExecutionRoot
@@ -58,9 +59,12 @@ class LocalExecutor:
         in_place = not action.tree and bool(
             options.mode.in_place or options.absorb or not root.sandbox.has_overlays
         )
-        is_followed = options.answer_compiler and root.sandbox.tracer.program and not options.mode.untraced
-        stand_in = await self._stand_in.for_build(root) if is_followed else b""
+        is_traced = root.sandbox.tracer.program and not options.mode.untraced
+        is_wanted = options.answer_program or root.second_run_since
+        stand_in = await self._stand_in.for_build(root) if is_traced and is_wanted else b""
         async with LockHold(root.workspace.lock, exclusive=in_place and not action.pure) as hold:
+            if not action.tree:
+                await root.workspace.write_out()
             layer = options.layer or overlay.create(root.workspace.scratch)
             try:
                 kind = InPlace if in_place else Transaction if action.tree else OnOverlay
@@ -119,6 +123,9 @@ class _Attempt:
         is_full = bool(finished.status) and is_nearly_full(self._layer)
         result = await self._conclude(finished, trace)
         self._look_again(trace)
+        root = self._root
+        if not self._action.pure and (not trace or edits_repositories(trace, root.files, root.repositories)):
+            root.workspace.git_answers.is_edited = True
         if is_full:
             raise DiskFullError
         return replace(
@@ -170,12 +177,13 @@ class _Attempt:
         if stand_in and not re.search(r"[\s:]", scratch):  # The loader splits its list at those.
             (layer / "scratch" / LIBRARY).write_bytes(stand_in)
             preload = f"{root.environment.variables.get('LD_PRELOAD', '')} {scratch}/{LIBRARY}".strip()
-            variables["ORCH_CALLS"] = scratch
+            variables |= {"ORCH_CALLS": scratch} if options.answer_program else {}
+            variables |= {"ORCH_SINCE": str(root.second_run_since)} if root.second_run_since else {}
         if not options.mode.untraced:
             argv = tuple(root.sandbox.tracer.command(argv, scratch, preload=preload))
         with contextlib.ExitStack() as stack:
             stack.callback(self._caller.close)
-            temporary, answer_compiler = None, self._answer_compiler if preload else None
+            temporary, answer_program = None, self._answer_program if "ORCH_CALLS" in variables else None
             if options.mode.shared_tmp and in_place:
                 temporary = Path(tempfile.mkdtemp(prefix="tmp", dir=root.workspace.root))
                 stack.callback(remove, temporary)
@@ -188,8 +196,8 @@ class _Attempt:
             launch = root.launch_action(
                 replace(action, argv=argv, variables=variables), layer, in_place, temporary
             )
-            server = ShimServer(layer, self._answer if options.answer else None, answer_compiler)
-            run = server.run if options.answer or answer_compiler else run_process
+            server = ShimServer(layer, self._answer if options.answer else None, answer_program)
+            run = server.run if options.answer or answer_program else run_process
             return await run(replace(launch, listener=options.listener), options.timeout)
 
     async def _answer(self, call: Call) -> Answer:
@@ -205,8 +213,11 @@ class _Attempt:
             await self._hold.acquire()
             await transaction.pause()
             self._look_again(None)
+            if await self._caller.may_have_changed_git():
+                self._root.workspace.git_answers.is_edited = True
             self._hold.release()
         answered = await answer(call)
+        await self._root.workspace.write_out()
         async with self._handing_over:
             self._calls -= 1
             if not self._calls:
@@ -214,9 +225,9 @@ class _Attempt:
                 transaction.resume()
         return answered
 
-    async def _answer_compiler(self, call: CompilerCall) -> None:
-        assert self._options.answer_compiler
-        await self._options.answer_compiler(call, self._caller)
+    async def _answer_program(self, call: ProgramCall) -> None:
+        assert self._options.answer_program
+        await self._options.answer_program(call, self._caller)
 
     def _timed(self, read: Callable[[], T]) -> T:
         started, value = time.thread_time(), read()
@@ -271,6 +282,12 @@ class _Attempt:
             observed=[*depfile, *found],
             written_outside=frozenset(path for path in trace.written if not files.relative(path)),
             uncacheable=Uncacheable.WRAPPED if is_wrapped else None,
+            unshared=why_unshared(
+                trace,
+                files,
+                action.writes is Writes.COMMIT and not action.tree,
+                bool(self._root.second_run_since),
+            ),
             volatile=Volatile.NO_DEPFILE if action.source and not depfile else None,
             mode=mode,
         )

@@ -57,6 +57,7 @@ async def disagreement(
     # shows whose fault that is.
     is_blamed = bool(compiled) and symptoms.blames_source(answer.output)
     if answer.exit_status and not is_blamed and action.writes is Writes.COMMIT:
+        await root.workspace.write_out()
         with overlay.temporary(root.workspace.scratch) as layer:
             trial = await run_process(root.launch_action(action, layer))
         if not trial.status:

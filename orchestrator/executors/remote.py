@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from orchestrator.action import reads as step_reads
@@ -29,6 +30,7 @@ from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import Entry, is_plain
 from orchestrator.wire.jobs import KILLED, Job, JobResult, JournalPosition
 from orchestrator.workspace.execution_root import ExecutionRoot
+from orchestrator.workspace.index import is_private
 from orchestrator.workspace.lock import LockHold
 
 _COPIED_AT_ONCE = 1 << 20  # bytes; less is not worth a thread
@@ -207,7 +209,11 @@ def require_inside(outputs: Iterable[str]) -> None:
 
 
 async def receive(
-    root: ExecutionRoot, action: Action, outputs: Mapping[str, Entry], appended: Collection[str] = ()
+    root: ExecutionRoot,
+    action: Action,
+    outputs: Mapping[str, Entry],
+    appended: Collection[str] = (),
+    is_hit: bool = False,
 ) -> None:
     """Copy a step's outputs from the store into the workspace: all of them, or none.
 
@@ -215,15 +221,20 @@ async def receive(
     """
     workspace = root.workspace
     require_inside(outputs)
-    now = time.time_ns()
-
-    def copy() -> list[str]:
-        return [workspace.blobs.copy_out(entry, now) for entry in outputs.values()]
-
-    small = sum(entry.size for entry in outputs.values()) < _COPIED_AT_ONCE
-    for file, (path, entry) in zip(copy() if small else await in_thread(copy), outputs.items(), strict=True):
+    now, due = time.time_ns(), dict(outputs)
+    if is_hit and root.sandbox.has_overlays:  # If its link is a hit too, nothing reads an object.
+        unread = [path for path, entry in outputs.items() if entry.is_file and is_private(path)]
+        if missing := workspace.blobs.find_missing(outputs[path].content for path in unread):
+            raise BadBlobError(missing[0])
+        for path in unread:
+            del due[path]
+    copy = partial(workspace.blobs.copy_all_out, [(entry, now) for entry in due.values()])
+    small = sum(entry.size for entry in due.values()) < _COPIED_AT_ONCE
+    for file, (path, entry) in zip(copy() if small else await in_thread(copy), due.items(), strict=True):
         if path in appended and (earlier := workspace.index.entries.get(path)) and earlier.is_file:
             Path(file).write_bytes((workspace.root / path).read_bytes() + Path(file).read_bytes())
             os.utime(file, ns=(0, now))
             entry = workspace.blobs.put_file(file, os.lstat(file))
         workspace.move_in(file, path, entry, now, action.name, is_private_to(root, action, path))
+    for path in outputs.keys() - due.keys():
+        workspace.put_unwritten(path, outputs[path], now, action.name, True)

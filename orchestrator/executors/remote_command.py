@@ -231,6 +231,8 @@ class RemoteCommands:
         entry = self._index.entries.get(place)
         if not (entry and entry.is_file and self._index.writer(place)) or place in hidden:
             return False
+        if place in self._root.workspace.index.unwritten:
+            return False
         return os.lstat(self._root.workspace.root / place).st_mode & 0o7777 not in (0o644, 0o755)
 
 

@@ -14,8 +14,10 @@ from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.tree import FOLDER, Entries
 from orchestrator.workspace import changes, failed_outputs
 from orchestrator.workspace.changes import Change, Changes
+from orchestrator.workspace.effects import Effects
 from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import UPLOAD, is_private
+from orchestrator.workspace.replay import Replay
 from orchestrator.workspace.seeding import Versions, seed_overlay, seed_workspace
 
 
@@ -135,6 +137,27 @@ class OnOverlay(Transaction):
                 is_alike = old.st_mode == new.st_mode and old.st_nlink == new.st_nlink == 1
                 change = replace(change, is_as_it_was=is_alike)
         return change
+
+
+class Replayed(Transaction):
+    """No command runs: what it left another time is laid out in the workspace."""
+
+    def apply(self, replay: Replay, effects: Effects) -> Changed:
+        index, name = self._index, self._action.name
+        seed_workspace(self._workspace, self._rewound.versions)
+        found = [
+            Change(path, left.entry)
+            for path, left in effects.files.items()
+            if (left.entry or path in index.entries)
+            and (left.entry != FOLDER or index.entries.get(path) != FOLDER)
+        ]
+        before = self._before(found, dict.fromkeys(self._rewound.hidden, (None, UPLOAD)))
+        replay.commit(name, self._is_private)
+        written = [change.path for change in found if change.entry]
+        deleted = {
+            path: owner for path, (entry, owner) in before.items() if entry and path not in index.entries
+        }
+        return self._describe(Changes(found, []), before, written, deleted)
 
 
 class InPlace(Transaction):

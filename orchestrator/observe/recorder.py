@@ -47,6 +47,8 @@ class CMakeProject(NamedTuple):
 
 
 class Recorder:
+    is_in_background = False
+
     def __init__(self, build: Build, history: History, metrics: Metrics, mask: Mask) -> None:
         self.mask = mask
         self.id = build.id
@@ -66,6 +68,7 @@ class Recorder:
         self._local_compiles: set[str] = set()
         self._has_progressed = False
         self.accounts: dict[str, StepReport] = {}  # by the step's name
+        self.warnings: list[str] = []
         self.audit = build.audit
         self.manifest = ""
         self.verification: Verification | None = None
@@ -151,6 +154,7 @@ class Recorder:
         """Each text is told once."""
         if (text := self.mask(text)) not in self._notes and not self._build.ended:
             self._notes.add(text)
+            self.warnings += [text] if warning else []
             self._emit(note=Note(text, warning))
 
     def started(self, attempt: Attempt) -> None:
@@ -282,3 +286,15 @@ class Recorder:
             log_event(self.id, event)
         news, self._news = self._news, asyncio.Event()
         news.set()
+
+
+class SilentRecorder(Recorder):
+    """For a build that nobody has asked for, and that leaves no history."""
+
+    is_in_background = True
+
+    def deliver(self, artifacts: list[Artifact], empty_folders: Sequence[str], compile_commands: str) -> None:
+        """Nobody fetches them."""
+
+    def _publish(self) -> None:
+        self._unpublished, self._settled = [], []

@@ -28,6 +28,7 @@ async def run_build(engine: Engine, pythons: Pythons, check_out_git: Callable[[b
     root, recorder, request = engine.root, engine.recorder, engine.root.request
     failed_outputs.clear(root.workspace)
     await private_python.provide(pythons)
+    check_out_git = await _with_git(engine, check_out_git)
     programs.install(root)
     if request.command or request.backend:
         await OwnCommand(engine, pythons, check_out_git).run()
@@ -48,6 +49,18 @@ async def run_build(engine: Engine, pythons: Pythons, check_out_git: Callable[[b
         await verify(engine, pythons, packed)
     finally:
         recorder.manifest = provenance.manifest(root, recorder, artifacts)
+
+
+async def _with_git(engine: Engine, check_out_git: Callable[[bool], None]) -> Callable[[bool], None]:
+    """A check may ask git. A new workspace's repositories need not be made a second time."""
+    is_new = [True] if not engine.root.workspace.index.owners else []
+    await in_thread(check_out_git, False)
+
+    def again(force: bool) -> None:
+        if not (is_new and is_new.pop()):
+            check_out_git(force)
+
+    return again
 
 
 async def _build_with_cmake(engine: Engine, configure: Configure) -> Manifest:

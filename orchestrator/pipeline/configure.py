@@ -17,6 +17,7 @@ from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.executors.executor import RunOptions
 from orchestrator.pipeline.downloads import Downloads
+from orchestrator.pipeline.fresh_files import FreshFiles
 from orchestrator.pipeline.script_downloads import ScriptDownloads
 from orchestrator.rules.manifest import NAME, Manifest
 from orchestrator.sandbox.threads import in_thread
@@ -40,6 +41,7 @@ class Configure:
     def __init__(self, engine: Engine, check_out_git: Callable[[bool], None]) -> None:
         """`check_out_git(force)` brings the workspace's repositories in line with the request."""
         root = self._root = engine.root
+        self._engine = engine
         self._caches = engine.caches
         self._workspace = root.workspace
         self._check_out_git = check_out_git
@@ -61,16 +63,17 @@ class Configure:
 
     async def run(self) -> Manifest:
         if causes := await self._last.causes():
-            return await self._configure(causes, self._run_cmake, self._as_configured)
-        await in_thread(self._check_out_git, False)
+            leavings = FreshFiles(self._engine, self._check_out_git, has_steps=False)
+            return await self._configure(
+                partial(self._last.settle, causes, self._run_cmake, leavings), self._as_configured
+            )
         return await self._read_manifest(is_new=False)
 
     async def regenerate(self, manifest: Manifest) -> Manifest:
         """As ninja would, on the files that the steps have written so far."""
         run = partial(self._run_again, manifest.regenerating[-1].command)
-        return await self._configure(
-            ["a generator has changed a file that CMake includes"], run, self._root.files.digest
-        )
+        causes = ["a generator has changed a file that CMake includes"]
+        return await self._configure(partial(self._last.run, causes, run), self._root.files.digest)
 
     def made_from(self) -> dict[str, str]:
         return dict(self._last.value)
@@ -82,13 +85,10 @@ class Configure:
             self._last.update(included)
 
     async def _configure(
-        self,
-        causes: list[str],
-        run: Callable[[SingleAttempt], Awaitable[None]],
-        digest_of: Callable[[str], str],
+        self, run: Callable[[], Awaitable[object]], digest_of: Callable[[str], str]
     ) -> Manifest:
         self._last.forget()
-        await self._last.run(causes, run)
+        await run()
         self._last.forget()  # until its manifest has been read
         manifest = await self._read_manifest(is_new=True)
         self._last.update({path: digest_of(path) for path in manifest.generated_inputs()})
@@ -120,6 +120,7 @@ class Configure:
         finally:
             await in_thread(fresh_tree.finish)
             downloads.keep(complete=bool(result and result.succeeded))
+            task.given = downloads.restored
             await in_thread(self._workspace.save)
         return result
 

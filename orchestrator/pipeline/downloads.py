@@ -58,21 +58,21 @@ class Downloads:
             for path, entry in self._kept.items()
             if not (root.request.no_cache or workspace.index.writer(path))
         }
-        self._restored: list[str] = []
+        self.restored: list[str] = []
 
     def restore(self) -> None:
         """Safe in a thread."""
         for path, entry in self._wanted.items():
-            self._restored += put_back(self._workspace, path, entry)
+            self.restored += put_back(self._workspace, path, entry)
 
     def keep(self, complete: bool) -> None:
         """Unless `complete`, configure may not have reached the others."""
         workspace, actions, named = self._workspace, self._actions, self._named()
-        for path in sorted(set(self._restored) - named, reverse=True):
+        for path in sorted(set(self.restored) - named, reverse=True):
             if path in self._wanted or (path in workspace.index.entries and workspace.index.is_empty(path)):
                 workspace.configured.pop(path, None)
                 workspace.revert(path)
-        if self._restored:
+        if self.restored:
             workspace.database.put_fact("configured", workspace.configured)
         kept: dict[str, Entry] = {
             path: entry for path, entry in self._kept.items() if path in named or not complete

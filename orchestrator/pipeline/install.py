@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.action.key import Command, Variables
 from orchestrator.action.model import Action, Writes
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.last_run import run_if_stale
+from orchestrator.engine.last_run import run_packing
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.package import links
@@ -17,8 +17,7 @@ from orchestrator.rules.cmake_cache import cache_entries
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import walk
-from orchestrator.store.tree import FOLDER, Entries, as_entries
-from orchestrator.workspace.file_view import FileView
+from orchestrator.store.tree import FOLDER, Entries
 
 
 async def run(engine: Engine) -> Entries:
@@ -39,7 +38,7 @@ async def run(engine: Engine) -> Entries:
         return await in_thread(_stored, root.workspace.blobs, task.scratch / "installed")
 
     command = Command(argv, Variables.of(root.environment))
-    staged = as_entries(await run_if_stale(engine, "package", "install", command, FileView(root), install))
+    staged = await run_packing(engine, "install", command, install)
     stated = cache_entries(root, root.build_folder).get("CMAKE_INSTALL_PREFIX", "")
     prefix = posixpath.normpath(f"/{stated.strip('/')}").rstrip("/")
     names = {

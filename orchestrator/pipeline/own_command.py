@@ -13,27 +13,34 @@ from typing import Any
 
 from orchestrator.action.key import Command, Variables
 from orchestrator.action.model import Action
-from orchestrator.engine import graphs, preview, unscheduled
+from orchestrator.engine import graphs, preview, tally, unscheduled
 from orchestrator.engine.children import Children
 from orchestrator.engine.compiler_calls import jobs_for
+from orchestrator.engine.configure_calls import ConfigureCalls
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.last_run import LastRun
+from orchestrator.engine.program_calls import ProgramCalls
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.shims import programs
 from orchestrator.pipeline.downloads import Downloads
+from orchestrator.pipeline.fresh_files import FreshFiles
 from orchestrator.pipeline.pythons import private_python
 from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.rules import cuda
 from orchestrator.rules.cmake_cache import cache_entries
 from orchestrator.sandbox.threads import in_thread
+from orchestrator.store.actions import ActionResult
+from orchestrator.store.digests import digest_text
+from orchestrator.store.read_sets import NOTHING
 from orchestrator.store.tree import FOLDER
 from orchestrator.workspace.database import scope_of
 from orchestrator.workspace.file_view import UploadView
 from orchestrator.workspace.fresh_tree import FreshTree
 from orchestrator.workspace.index import CONFIGURE
 
+_FORMAT = "2"  # of its value
 BUILD_WHEEL = ("-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check", "--outdir")
 ASK_REQUIREMENTS = """
 import build, json, sys
@@ -64,23 +71,29 @@ class OwnCommand:
         flags = (f"-D{name}={value}" for name, value in self._defines.items())
         settings = {
             "the command or the backend differs": f"{self._request.command} {self._request.backend}",
+            "Orch has been upgraded": _FORMAT,
+            "the wheel is packed in another way": str(programs.packs_wheels(self._request)),
             "an audit has found a wrong result": str(self._engine.caches.actions.evictions),
             "CMake or ninja is another one": f"{root.environment.cmake} {root.environment.ninja}",
         }
         command = Command((self._folder, *flags), Variables.of(root.environment), settings=settings)
+        if self._request.backend and (known := self._engine.caches.actions.get(self._requirements_key())):
+            await private_python.add(self._pythons, json.loads(known.printed))
         last = LastRun(self._engine, "package", self._label, command, UploadView(root))
-        if causes := await last.causes():
-            last.forget()
+        if not (causes := await last.causes()):
+            tally.count(recorder, last.value["tally"], "current")
+            return self._tell(last.value["folders"])
+        last.forget()
+        if self._request.dry_run:
             await last.run(causes, self._attempt)
-            if recorder.preview:
-                return last.forget()
-            self._workspace.save()
-        else:
-            for name, stage in last.value["stages"].items():
-                recorder.count(stage, name, "current")
-            recorder.stages.update(last.value["stages"])
-            recorder.toolchains.update(last.value["toolchains"])
-            recorder.unscheduled.update(last.value["unscheduled"])
+        elif await last.settle(
+            causes, self._attempt, FreshFiles(self._engine, self._check_out_git, has_steps=True)
+        ):
+            tally.count(recorder, last.value["tally"], "cached")
+            cuda.remember_only(root, last.value["architectures"])
+        if recorder.preview:
+            return last.forget()
+        self._workspace.save()
         return self._tell(last.value["folders"])
 
     async def _attempt(self, task: SingleAttempt) -> dict[str, Any]:
@@ -98,7 +111,9 @@ class OwnCommand:
         task.downloads, task.folder = True, self._folder
         fresh_tree = await in_thread(prepare)
         children = Children(task.attempt, fresh_tree.put_back_steps)
+        configures = ConfigureCalls(self._engine)
         options = RunOptions(
+            answer_program=ProgramCalls(self._engine, children, configures.answer).answer,
             answer=partial(graphs.run_nested, self._engine, children),
             absorb=fresh_tree.absorb,
         )
@@ -120,11 +135,12 @@ class OwnCommand:
         unscheduled.count_objects(
             self._root, recorder, label := f"the {self._label}", CONFIGURE, workspace.configured
         )
+        task.children.update(configures.names)
+        task.given = downloads.restored
         return {
-            "unscheduled": {name: count for name, count in recorder.unscheduled.items() if name == label},
+            "tally": tally.of(recorder, recorder.stages, label),
             "folders": sorted(children.folders),
-            "stages": recorder.stages,
-            "toolchains": recorder.toolchains,
+            "architectures": sorted(children.architectures | children.nested_architectures),
         }
 
     async def _execute(self, task: SingleAttempt, options: RunOptions, children: Children) -> None:
@@ -140,8 +156,20 @@ class OwnCommand:
             return await run("/bin/sh", "-c", root.for_commands(request.command))
         python = f"{root.path}/python/bin/python"
         await run(python, "-I", "-c", ASK_REQUIREMENTS, f"{task.scratch_seen_at}/requires.json")
-        await private_python.add(self._pythons, json.loads((task.scratch / "requires.json").read_bytes()))
+        added = await private_python.add(
+            self._pythons, json.loads((task.scratch / "requires.json").read_bytes())
+        )
+        actions, key = self._engine.caches.actions, self._requirements_key()
+        actions.put(key, key, actions.put_read_set(NOTHING), ActionResult({}, json.dumps(added), 0))
         return await run(python, "-I", *BUILD_WHEEL, f"{root.build_folder}/dist", *self._meson_settings())
+
+    def _requirements_key(self) -> str:
+        """No result holds in another checkout until that has the packages that the backend asked for."""
+        root, names = self._root, ("pyproject.toml", "setup.py", "setup.cfg")
+        files = (root.workspace.uploaded.get(f"{root.project}/{name}") for name in names)
+        return digest_text(
+            "requirements", Variables.of(root.environment).digest, *self._request.requires, *map(repr, files)
+        )
 
     def _meson_settings(self) -> list[str]:
         own = (f"-D{name}={value}" for name, value in self._defines.items() if not name.startswith("CMAKE_"))

@@ -14,6 +14,7 @@ _WORK = re.compile(r"-c|--compile|-dc|--device-c|-MM?|-o.*|--output-file.*")
 _ESCAPED = re.compile(r"[ \t#]")
 # With these, the compiler may print or write something that no job brings back.
 _TELLS_MORE = re.compile(r"@.*|-v|--verbose|-###|--?dryrun|-H|-ftime-report.*|-Wp,-M(?!M?D,[^,]+$).*")
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 DEPFILE_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES")
 
 
@@ -24,6 +25,13 @@ def is_probe(words: Sequence[str], folder: str) -> bool:
         or any(map(_PROBE_FILE.search, words))
         or not any(map(_WORK.fullmatch, words))
     )
+
+
+def is_probe_of_a_file(words: Sequence[str], folder: str) -> bool:
+    """As autoconf's, Meson's and those by which CMake tells compilers apart."""
+    is_known = _PROBE_FOLDER.search(f"{folder}/") or any("conftest" in word for word in words)
+    reads_a_pipe = any(word == "-" or word.startswith(("/dev/", "/proc/")) for word in words)
+    return bool(is_known) and not reads_a_pipe and any(word.endswith(_SOURCES) for word in words)
 
 
 def tells_more(words: Sequence[str]) -> bool:

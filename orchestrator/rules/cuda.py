@@ -46,6 +46,11 @@ def remember_calls(root: ExecutionRoot, caller: str, compiled: Collection[str]) 
     root.workspace.database.put_fact(_FACT, known | ({_CALLS + caller: sorted(compiled)} if compiled else {}))
 
 
+def remember_only(root: ExecutionRoot, compiled: Collection[str]) -> None:
+    """For the project's own command, when it comes from the cache with all of its steps."""
+    root.workspace.database.put_fact(_FACT, {_CALLS: sorted(compiled)} if compiled else {})
+
+
 def conclude(root: ExecutionRoot) -> tuple[str, ...]:
     """The architectures that the build has compiled for."""
     known = _known(root)

@@ -59,6 +59,8 @@ class Toolchains:
         known = self._probed.get(key)
         if known and all(root.files.digest(path) == digest for path, digest in known.tools.items()):
             return known
+        if root.files.locate(driver):
+            await root.workspace.write_out()
         prober = Prober(self._run, root.files, root.build_folder, self._path)
         toolchain = await in_thread(prober.compiler, driver, language, flags)
         if len(self._probed) >= _REMEMBERED:

@@ -1,4 +1,4 @@
-"""What only a failed command's output can tell. Each answer leads to another attempt, never to a result."""
+"""What only a failed command's output can tell. No answer makes a result of its own."""
 
 import re
 import signal
@@ -19,6 +19,13 @@ _DOWNLOAD = re.compile(
     re.MULTILINE,
 )
 _DIAGNOSTIC = re.compile(r"(?::\d+|\(\d+\)): (?:fatal |catastrophic )?error\b")
+_REFUSAL = re.compile(
+    r"undefined (?:reference|symbol)|cannot find -l|unable to find library"
+    r"|(?i:(?:unrecognized|unknown|unsupported|invalid) (?:command.line |warning )?(?:option|argument))"
+)
+_SHORTAGE = re.compile(
+    r"No space left|Cannot allocate|temporarily unavailable|Too many open|Input/output error"
+)
 COLOUR = re.compile(r"(\x1b\[[\d;]*[mK])")
 
 
@@ -37,3 +44,9 @@ def download_failed(output: str) -> bool:
 
 def blames_source(output: str) -> bool:
     return "<inline asm>" not in output and bool(_DIAGNOSTIC.search(without_colours(output)))
+
+
+def rejects_input(output: str) -> bool:
+    """Whether a compiler or a linker would fail in that way again."""
+    is_short = _SHORTAGE.search(output) or starved(1, output)
+    return not is_short and (blames_source(output) or bool(_REFUSAL.search(output)))

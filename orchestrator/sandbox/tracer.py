@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,15 +13,17 @@ from pathlib import Path
 
 _log = logging.getLogger(__name__)
 FILE = "strace.log"
+# Orch preloads this. AddressSanitizer refuses to start unless the first library's name is like its own.
+LIBRARY = "orch-before-libasan.so"
 _OPTIONS = (
     "-DD",  # The tracer runs beside the command, in a process group of its own, and nothing waits for it.
     *("-f", "--seccomp-bpf", "-y", "--quiet=attach,personality", "--signal=!CHLD,ALRM,VTALRM,PROF,URG"),
     "--status=successful,failed",  # Each call is then printed when it returns.
-    "--verbose=execve,execveat,clone3,?openat2",
+    "--verbose=execve,execveat,clone3,?openat2,connect",
     # No trace shows a file that is opened through a ring. Programs do without one, as they must under Docker.
     "--inject=io_uring_setup:error=ENOSYS",
 )
-_TRACED = "--trace=%file,?fork,?vfork,clone,clone3,fchdir,?getdents,getdents64,ptrace,io_uring_setup"
+_TRACED = "--trace=%file,?fork,?vfork,clone,clone3,fchdir,?getdents,getdents64,ptrace,io_uring_setup,connect"
 _CUT = " <unfinished ...>\n"
 _HARMLESS = re.compile(r"--- |.* = \?")  # a signal, or a call that never returned
 _FORK_SECONDS = 2  # that a parent may take to return from a fork, unless it was killed there
@@ -57,6 +59,7 @@ class Accesses:
 class Trace:
     by_class: dict[Hashable, Accesses] = field(default_factory=lambda: defaultdict(Accesses))
     programs: set[str] = field(default_factory=set)
+    without_library: Counter[str] = field(default_factory=Counter)  # how often each did not load `LIBRARY`
     written: set[str] = field(default_factory=set)  # made, changed or removed
     created: set[str] = field(default_factory=set)  # of those, the ones that kept nothing of what was there
     appended: set[str] = field(default_factory=set)
@@ -123,6 +126,13 @@ class TraceReader:
     def is_partial(self) -> bool:
         return self._parser.trace.is_partial
 
+    def follow(self, pid: str, folder: str) -> Callable[[], Trace] | None:
+        """For a process that waits. The function gives what it and its children have done from now on."""
+        return self._parser.follow(pid, folder)
+
+    def is_followed(self, pid: str) -> bool:
+        return self._parser.is_followed(pid)
+
     def so_far(self) -> Trace:
         self._read()
         return self._parser.trace
@@ -153,6 +163,8 @@ class TraceReader:
 class _Process:
     folder: list[str]  # of one item, which its threads share
     accesses: Accesses
+    followers: tuple["_Parser", ...] = ()  # They are given its lines too.
+    loading: str = ""  # its program, until that has loaded the library
 
 
 class _Parser:
@@ -174,12 +186,24 @@ class _Parser:
         }
         return trace
 
+    def follow(self, pid: str, folder: str) -> Callable[[], Trace] | None:
+        if not (process := self._processes.get(pid)):
+            return None
+        process.followers += (follower := _Parser(folder, self._classify),)
+        return follower.finish
+
+    def is_followed(self, pid: str) -> bool:
+        return pid not in self._processes or bool(self._processes[pid].followers)
+
     def take(self, pid: str, text: str) -> None:
         if not self._has_begun:
             self._has_begun, self._processes[pid] = True, self._orphan()
         if not (process := self._processes.get(pid)):
             self.early.setdefault(pid, []).append(text)
-        elif text.startswith(("+++ exited", "+++ killed")):
+            return
+        for follower in process.followers:
+            follower.take(pid, text)
+        if text.startswith(("+++ exited", "+++ killed")):
             del self._processes[pid]
             self.trace.was_killed |= "SIGKILL" in text
         elif text.endswith("AT_EMPTY_PATH) = 0") and text.startswith("newfstatat") and '>, "", ' in text:
@@ -217,6 +241,9 @@ class _Parser:
             if error == "ENOENT" and (name in _MAKES or "O_CREAT" in rest):
                 self._note(accesses.missed, os.path.dirname(path))
         elif name in _OPENS:
+            if process.loading and path.endswith(LIBRARY):
+                self.trace.without_library[process.loading] -= 1
+                process.loading = ""
             self._open(accesses, path, _text(opened), "O_TRUNC" if name == "creat" else rest)
         elif name in _STATS:
             self._note(accesses.sized, path)
@@ -224,6 +251,8 @@ class _Parser:
             words = [_text(word) for word in re.findall(_STRING, rest)]
             process.accesses = self.trace.by_class[self._classify(path, words)]
             self.trace.programs.add(path)
+            self.trace.without_library[path] += 1
+            process.loading = path
             self._note(process.accesses.read, path)
         else:
             self._other(process, name, path)
@@ -237,13 +266,13 @@ class _Parser:
             trace.uses_ptrace |= "CLONE_UNTRACED" in arguments
             if not error:
                 folder = process.folder if "CLONE_FS" in arguments else process.folder.copy()
-                self._adopt(value, _Process(folder, process.accesses))
+                self._adopt(value, _Process(folder, process.accesses, process.followers))
         elif name == "ptrace":
             trace.uses_ptrace = True
         elif name == "io_uring_setup":
             trace.wanted_io_uring = True
-        elif name == "socket":
-            trace.wanted_network |= arguments.startswith("AF_INET")
+        elif name in ("socket", "connect"):
+            trace.wanted_network |= arguments.startswith("AF_INET") or "{sa_family=AF_INET" in arguments
         elif name == "sched_getaffinity":
             trace.counted_cores = True
         elif error or name == "getcwd":

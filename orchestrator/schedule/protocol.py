@@ -171,6 +171,7 @@ class GraphAdded:
     parent: int | None = None  # the attempt that started this graph, and lends it its slot
     # The parent goes on meanwhile, as make does. It keeps its slot, for one such graph at a time.
     beside_parent: bool = False
+    in_background: bool = False  # Its steps start only where no other graph's can.
 
 
 @dataclass(frozen=True)

@@ -352,19 +352,19 @@ class Scheduler:
     def _start_one(self) -> bool:
         """Start the most urgent step that has a place, from the build that holds the fewest slots."""
         heads = [
-            (self._build_use[graph.spec.build], queue[0], key, queue)
+            (graph.spec.in_background, self._build_use[graph.spec.build], queue[0], key, queue)
             for key, graph in self._graphs.items()
             if not graph.stopping and (graph.spec.beside_parent or graph.spec.build not in self._held_alone)
             for queue in graph.queues.values()
             if queue
         ]
-        needs = {self._graphs[key].steps[step].run.need for _, (_, step), key, _ in heads}
+        needs = {self._graphs[key].steps[step].run.need for *_, (_, step), key, _ in heads}
         if not (needs and self._placement.has_room(needs)):
             return False
         cuda_waits = any(self._waits_for_cuda(self._graphs[key], queue) for *_, key, queue in heads)
         draining = set()
         claims: Claims = {}
-        for use, (rank, step), key, queue in sorted(heads):
+        for _, use, (rank, step), key, queue in sorted(heads):
             graph = self._graphs[key]
             if self._is_checking_above(graph, rank) and self._placement.free_slots() == 1:
                 return False  # Or a step that has just become ready would always lose its turn.

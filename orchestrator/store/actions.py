@@ -157,6 +157,9 @@ class ActionCache:
             "INSERT OR REPLACE INTO actions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (key, command, read_set, *made)
         )
 
+    def forget(self, key: str) -> None:
+        self._database.execute("DELETE FROM actions WHERE key = ?", (key,))
+
     def evict(self, key: str, wrong: Sequence[str]) -> None:
         """`wrong` are contents that this key must not stand for, in whichever workspace they already are."""
         rows = [(key, content) for content in wrong]

@@ -183,6 +183,18 @@ class BlobStore:
         os.utime(name, ns=(0, mtime), follow_symlinks=False)
         return name
 
+    def copy_all_out(self, files: Iterable[tuple[Entry, int]]) -> list[str]:
+        """`copy_out` for each entry and its mtime: all of them, or none."""
+        names: list[str] = []
+        try:
+            for entry, mtime in files:
+                names.append(self.copy_out(entry, mtime))
+        except BaseException:
+            for name in names:
+                remove(name)
+            raise
+        return names
+
     def _verify(self, digest: str, actual: str) -> None:
         if actual != digest:
             self.path(digest).unlink(missing_ok=True)

@@ -118,14 +118,14 @@ def scan(workspace: Workspace, since: int, only: Iterable[str] | None = None) ->
     """How the disk differs from the index, given that nothing wrote to it before the time `since`."""
     index = workspace.index
     if only is None:
-        expected = index.entries.keys() - INDEXED
+        expected = index.entries.keys() - INDEXED - index.unwritten
         on_disk: dict[str, os.stat_result] = {}
         for top in INDEXED:
             (workspace.root / top).mkdir(exist_ok=True)
             on_disk.update(walk(workspace.root, is_indexed, under=top))
     else:
         only = list(only)
-        expected = index.entries.keys() & only
+        expected = (index.entries.keys() & only) - index.unwritten
         on_disk = {path: os.lstat(file) for path in only if os.path.lexists(file := workspace.root / path)}
     changes = [Change(path, None) for path in sorted(expected - on_disk.keys(), reverse=True)]
     unindexed = []

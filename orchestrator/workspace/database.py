@@ -13,6 +13,7 @@ from orchestrator.store.tree import Entry, Kind
 from orchestrator.workspace.index import Index
 
 ONCE = "once "  # starts a key that held for one build only
+_PRIVATE, _UNWRITTEN = 1, 2  # the bits of the column `private`
 _DIGEST = re.compile(r"\b[0-9a-f]{64}\b")
 # Paths are blobs: a generator may write a name that is not UTF-8.
 _MIGRATIONS = [
@@ -41,7 +42,7 @@ class Record:
     moved_head: bool = False  # in a repository that it did not make. No rewinding could undo that.
     clones: tuple[str, ...] = ()  # the .git folders that it made, which the index does not hold
     scopes: tuple[str, ...] = ()  # of the builds that it nested, at any depth
-    linked: tuple[str, ...] = ()  # before its POST_BUILD commands: the link's key, then its files' contents
+    linked: tuple[str, ...] = ()  # of a cached part, such as its link: the key, then the contents
     mode: Mode = Mode()
 
 
@@ -84,9 +85,10 @@ class WorkspaceDatabase:
         index = Index()
         for path, kind, content, size, mtime, owner, private in self._database.execute("SELECT * FROM files"):
             if kind:
-                index.put(
-                    os.fsdecode(path), Entry(Kind(kind), os.fsdecode(content), size), mtime, owner, private
-                )
+                entry = Entry(Kind(kind), os.fsdecode(content), size)
+                index.put(name := os.fsdecode(path), entry, mtime, owner, bool(private & _PRIVATE))
+                if private & _UNWRITTEN:
+                    index.unwritten.add(name)
             else:
                 index.drop(os.fsdecode(path), owner)
         index.unsaved.clear()
@@ -146,4 +148,5 @@ def _row(index: Index, path: str) -> tuple[object, ...]:
     if not (entry := index.entries.get(path)):
         return name, None, None, None, None, owner, None
     content = os.fsencode(entry.content)
-    return name, str(entry.kind), content, entry.size, index.mtimes[path], owner, int(path in index.private)
+    flags = (_PRIVATE if path in index.private else 0) | (_UNWRITTEN if path in index.unwritten else 0)
+    return name, str(entry.kind), content, entry.size, index.mtimes[path], owner, flags

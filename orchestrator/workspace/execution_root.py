@@ -14,6 +14,7 @@ from orchestrator.sandbox.process import Launch
 from orchestrator.sandbox.sandbox import ROOT, SCRATCH, Mounts, Sandbox, prefixes
 from orchestrator.sandbox.symptoms import COLOUR
 from orchestrator.store.digests import digest_text
+from orchestrator.wire.history import Repository
 from orchestrator.wire.messages import BuildRequest
 from orchestrator.workspace.workspace import Workspace
 
@@ -28,8 +29,16 @@ class ExecutionRoot:
     """A nested build has its own, with its caller's environment."""
 
     def __init__(
-        self, request: BuildRequest, workspace: Workspace, sandbox: Sandbox, git_stores: Path, depth: int = 0
+        self,
+        request: BuildRequest,
+        workspace: Workspace,
+        sandbox: Sandbox,
+        git_stores: Path,
+        depth: int = 0,
+        second_run_since: int = 0,
     ) -> None:
+        """From the time `second_run_since`, if there is one, commands get a shifted clock and no network."""
+        self.second_run_since = second_run_since
         self.request = request
         self.workspace = workspace
         self.sandbox = sandbox
@@ -63,6 +72,11 @@ class ExecutionRoot:
         return self.sandbox.seen_at(GIT_STORES, self.git_stores)
 
     @cached_property
+    def repositories(self) -> dict[str, Repository]:
+        """The checkout's, by their places."""
+        return {f"src/{each.path}".rstrip("/"): each for each in self.request.source.repositories}
+
+    @cached_property
     def git_state(self) -> str:
         """What git's usual answers depend on."""
         described = (replace(each, store="", pack="") for each in self.request.source.repositories)
@@ -75,7 +89,12 @@ class ExecutionRoot:
 
     def nested(self, request: BuildRequest, workspace: Workspace | None = None) -> "ExecutionRoot":
         return ExecutionRoot(
-            request, workspace or self.workspace, self.sandbox, self.git_stores, self.depth + 1
+            request,
+            workspace or self.workspace,
+            self.sandbox,
+            self.git_stores,
+            self.depth + 1,
+            self.second_run_since,
         )
 
     def for_commands(self, text: str) -> str:
@@ -130,6 +149,7 @@ class ExecutionRoot:
                 shared,
                 temporary=temporary or layer,
                 system_only=action.system_only,
+                offline=bool(self.second_run_since),
             ),
         )
 

@@ -1,11 +1,13 @@
 """Gives each of a trace's reads its value: what the command would find there if it started now."""
 
+import copy
 import os
 import re
 import stat
 from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import Any, Self
 
 from orchestrator.action.observations import Contents, Fact
 from orchestrator.action.reads import GIT, is_visible, machine_value, parsed, paths_read
@@ -14,6 +16,7 @@ from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import PathGroup
 from orchestrator.store.tree import FOLDER, Entry, Kind
+from orchestrator.workspace.ask_git import ask_git
 from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.index import basename
 
@@ -30,19 +33,38 @@ class FileView:
         self._files = root.files
         self._workspace = root.workspace
         self._index = root.workspace.index
+        self._has_times = True
+        self._is_earlier = False  # A symlink that the command has made since leads nowhere.
+
+    def without_times(self) -> Self:
+        """For a result that a second run has shown not to depend on them."""
+        view = copy.copy(self)
+        view._has_times, view._is_earlier = False, True
+        return view
 
     def relevant(self, reads: Iterable[str], own: Container[str] = ()) -> list[str]:
         """Those of a trace's reads that could matter. `own` has the places that the command wrote."""
-        kept = (self._if_relevant(fact, path, own) for fact, path in parsed(reads) if fact != Fact.APPEND)
+        pairs = [(fact, path) for fact, path in parsed(reads) if fact != Fact.APPEND]
+        if self._is_earlier:
+            pairs += [(fact, real) for fact, path in pairs if (real := self._files.resolve(path)) != path]
+        kept = (self._if_relevant(fact, path, own) for fact, path in pairs)
         return sorted(set(filter(None, kept)))
 
     async def prepare(self, groups: Sequence[PathGroup]) -> None:
-        """Hashes the machine's files in a thread."""
+        """Hashes the machine's files, and asks git, in a thread."""
         files = self._files
         paths = (path for group in groups for path in paths_read(group.paths))
         unseen = [path for path in paths if not files.is_seen(path) and not files.relative(path)]
         if len(unseen) > _FEW:
             await in_thread(files.digests, unseen)
+        for group in groups:
+            for fact, question in parsed(group.paths) if group.paths[0].startswith(Fact.ANSWER) else ():
+                if fact == Fact.ANSWER:
+                    await in_thread(ask_git, self._root, question)
+
+    async def observed(self, groups: Sequence[PathGroup]) -> list[Contents]:
+        """`observe`, without holding up the event loop. Nothing else runs in the workspace meanwhile."""
+        return await in_thread(self.observe, groups)
 
     def observe(self, groups: Sequence[PathGroup]) -> list[Contents]:
         compared = (group.paths for group in groups if group.paths[0].startswith(Fact.ORDER))
@@ -68,9 +90,13 @@ class FileView:
         files = self._files
         if not path.startswith("/"):
             if fact == Fact.GIT:
-                return self._root.git_state
+                return self._refs(path) if path else self._root.git_state
+            if fact == Fact.ANSWER:
+                return repr(ask_git(self._root, path) or self._root.git_state)
             return files.digest(find_program(path, self._root.build_folder, ":".join(self._path), files))
         resolved = files.resolve(path)
+        if resolved != path and self._is_earlier:
+            resolved = files.with_entries(_Entries(self, fact)).resolve(path)
         link = self._link(path, fact) if resolved != path else ""
         if not (place := files.relative(resolved)):
             return link + machine_value(files, self._root.visible, fact, resolved)
@@ -93,7 +119,7 @@ class FileView:
         subjects = set()
         for fact, path in parsed(reads):
             if not path.startswith("/"):
-                subjects.add(path or GIT_PLACE)
+                subjects.add(path if fact == Fact.PROGRAM else GIT_PLACE)
             elif place := self._files.locate(path):
                 subjects.add(place)
                 if fact in (Fact.NAMES, Fact.TREE):
@@ -124,20 +150,29 @@ class FileView:
     def _metadata(self, place: str, fact: str) -> str:
         """What no entry holds: the time of the user's file, and the whole mode of a step's."""
         if fact == Fact.SIZE and place in self._workspace.times:
-            return f" {self._workspace.times[place]}"
+            return self._age(place)
         with suppress(OSError):
             if fact != Fact.KIND and self._index.writer(place):
                 mode = stat.S_IMODE(os.lstat(f"{self._workspace.root}/{place}").st_mode)
                 return "" if mode in (0o644, 0o755) else f" {mode:o}"
         return ""
 
+    def _age(self, place: str) -> str:
+        """Of a file of the checkout. Where its time cannot tell of an edit, its content must."""
+        uploaded = self._workspace.uploaded.get(place)
+        return f" {self._workspace.times.get(place) if self._has_times else uploaded and uploaded.content}"
+
+    def _refs(self, top: str) -> str:
+        found = self._root.repositories.get(top)
+        return repr((found.head, found.branch, found.refs, found.aliases)) if found else ""
+
     def _if_relevant(self, fact: str, path: str, own: Container[str]) -> str:
         if not path.startswith("/"):
             return f"{fact}:{path}"
         place = self._files.locate(path)
         top, is_git, below = f"{place}/".partition("/.git/")
-        if is_git and top in self._repositories and (below or fact == Fact.CONTENT):
-            return GIT
+        if is_git and top in self._root.repositories and (below or fact == Fact.CONTENT):
+            return f"{GIT}{top}" if _NAMES_A_COMMIT.search(place) else GIT
         if is_git and below and not _NAMES_A_COMMIT.search(place):
             return ""
         uploaded = self._workspace.uploaded.get(place)
@@ -155,14 +190,10 @@ class FileView:
 
     def _of_a_repository(self, fact: str, place: str) -> str:
         """No index describes these. One that came with the checkout may not be laid out yet."""
-        if place.removesuffix("/.git") in self._repositories:
+        if place.removesuffix("/.git") in self._root.repositories:
             return "a repository"
         entry = self._files.entry_on_disk(f"{self._root.path}/{place}")
         return f"{entry.kind} {entry.content}" if entry else ""
-
-    @cached_property
-    def _repositories(self) -> set[str]:
-        return {f"src/{each.path}".rstrip("/") for each in self._root.request.source.repositories}
 
     @cached_property
     def _path(self) -> list[str]:
@@ -171,6 +202,16 @@ class FileView:
             f"{self._root.path}/bin",
             *(os.path.normpath(each) for each in folders if each.startswith("/")),
         ]
+
+
+class _Entries(dict[str, Entry]):
+    """A view's, for following symlinks."""
+
+    def __init__(self, view: FileView, fact: str) -> None:
+        self._view, self._fact = view, fact
+
+    def get(self, place: str, default: Any = None) -> Any:
+        return self._view.entry(place, self._fact)
 
 
 class SharedView(FileView):
@@ -202,7 +243,7 @@ class UploadView(FileView):
         return self._workspace.uploaded_children(folder)
 
     def _metadata(self, place: str, fact: str) -> str:
-        return str(self._workspace.times.get(place)) if fact == Fact.SIZE else ""
+        return self._age(place) if fact == Fact.SIZE else ""
 
     def _if_relevant(self, fact: str, path: str, own: Container[str]) -> str:
         files = self._files
@@ -213,7 +254,7 @@ class UploadView(FileView):
         return "" if is_built else super()._if_relevant(fact, path, own)
 
     def _of_a_repository(self, fact: str, place: str) -> str:
-        return "a repository" if place.removesuffix("/.git") in self._repositories else ""
+        return "a repository" if place.removesuffix("/.git") in self._root.repositories else ""
 
 
 class MachineView(FileView):

@@ -47,7 +47,7 @@ class FreshTree:
             for clone in record.clones
             if index.entries.get(os.path.dirname(clone)) == FOLDER and os.path.lexists(workspace.root / clone)
         }
-        files = (path for path in undone if index.entries.get(path, FOLDER) != FOLDER)
+        files = (path for path in undone - index.unwritten if index.entries.get(path, FOLDER) != FOLDER)
         self._aside = {
             path: self._folder / str(number) for number, path in enumerate([*files, *self._clones])
         }
@@ -107,8 +107,10 @@ class FreshTree:
                 continue
             if entry == FOLDER:
                 workspace.make_folder(path, owner)
-            elif entry:
+            elif entry and path in self._aside:
                 workspace.move_in(self._aside[path], path, entry, mtime, owner, private)
+            elif entry:
+                workspace.put_unwritten(path, entry, mtime, owner, private)
             else:
                 workspace.delete(path, owner)
         for clone in [clone for clone, owner in self._clones.items() if is_wanted(owner)]:

@@ -32,6 +32,7 @@ class Index:
         self.owners: dict[str, str] = {}
         self.private: set[str] = set()  # objects, libraries and programs that steps wrote
         self.symlinks: set[str] = set()
+        self.unwritten: set[str] = set()  # from the cache, and only in the store until a command runs
         self.names: Counter[str] = Counter()
         self.epoch = secrets.token_hex(8)
         self.position = 0
@@ -68,6 +69,7 @@ class Index:
             self.names[name] -= 1
             self.private.discard(path)
             self.symlinks.discard(path)
+            self.unwritten.discard(path)
         if owner:
             self.owners[path] = owner
         else:

@@ -1,5 +1,6 @@
 """A workspace on disk, in three layers: the upload, what configure wrote, and what each step wrote."""
 
+import asyncio
 import copy
 import itertools
 import os
@@ -12,17 +13,20 @@ from pathlib import Path
 from orchestrator.compilers.lexical import Scanner
 from orchestrator.sandbox.files import DigestCache
 from orchestrator.sandbox.sandbox import FOLDERS
+from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import empty_folder, remove, walk
 from orchestrator.store.tree import FOLDER, Entry, Kind, Tree
 from orchestrator.wire.jobs import FileState
 from orchestrator.workspace.database import WorkspaceDatabase, scope_of
+from orchestrator.workspace.git_answers import GitAnswers
 from orchestrator.workspace.index import CONFIGURE, UPLOAD
 from orchestrator.workspace.lock import WorkspaceLock
 from orchestrator.workspace.observer import Observer
 from orchestrator.workspace.supply import Supply
 
 INDEXED = ("src", "build")
+FRESH_TREE = "fresh tree"  # the fact with the last run of configure, or of the project's own command
 _MOST_SUPPLIES = 256
 
 
@@ -56,8 +60,12 @@ class Workspace:
             str, FileState
         ] = {}  # files from elsewhere, by their names in the workers' mirrors
         self.lock = WorkspaceLock()
+        self._writing_out = asyncio.Lock()
+        self.git_answers = GitAnswers(self.database)
         self.supplies: dict[str, Supply] = {}  # by worker
         self.manifests: dict[str, object] = {}  # by folder: the last one parsed, so that it stays in memory
+        self.created: int = self.database.fact("created", time.time_ns())
+        self.database.put_fact("created", self.created)
         self.tree: str = self.database.fact("tree", "")
         tree = Tree.decode(blobs.get(self.tree)) if self.tree else Tree()
         self.content = tree.digest  # Unlike `tree`, it does not depend on the files' times.
@@ -92,6 +100,7 @@ class Workspace:
     def save(self) -> None:
         assert self.name not in self.branches, "a branch is only read"
         self.database.put_fact("saved", time.time_ns())
+        self.git_answers.save()
         self.database.save(self.index)
 
     def apply_upload(self, digest: str, tree: Tree) -> None:
@@ -175,6 +184,40 @@ class Workspace:
         else:
             self.move_in(self.blobs.copy_out(entry, mtime), path, entry, mtime, owner, private)
 
+    def put_unwritten(self, path: str, entry: Entry, mtime: int, owner: str, private: bool) -> None:
+        """Like `write`, but only the index has the file until `write_out`."""
+        self.make_folder(path.rpartition("/")[0], owner)
+        if path in self.index.entries:
+            self.delete(path, owner)
+        self.index.put(path, entry, mtime, owner, private)
+        self.index.unwritten.add(path)
+
+    async def write_out(self) -> None:
+        """Before a command runs, since it could read any file."""
+        index = self.index
+        async with self._writing_out:
+            while due := {path: (index.entries[path], index.mtimes[path]) for path in index.unwritten}:
+                files = await in_thread(self.blobs.copy_all_out, list(due.values()))
+                for (path, state), file in zip(due.items(), files, strict=True):
+                    if path in index.unwritten and state == (index.entries[path], index.mtimes[path]):
+                        os.replace(file, f"{self.root}/{path}")
+                        index.unwritten.remove(path)
+                        index.unsaved.add(path)
+                    else:
+                        os.unlink(file)
+
+    def drop_lost(self) -> bool:
+        """Whether the store has lost one of the unwritten files. Its step then runs again."""
+        contents = {path: self.index.entries[path].content for path in self.index.unwritten}
+        self.blobs.drop_damaged(contents.values())
+        missing = set(self.blobs.find_missing(contents.values()))
+        for path in (path for path, content in contents.items() if content in missing):
+            self.index.drop(path)
+            self.configured.pop(path, None)
+        if missing:
+            self.database.put_fact(FRESH_TREE, None)
+        return bool(missing)
+
     def move_in(
         self, file: str | Path, path: str, entry: Entry, mtime: int, owner: str, private: bool
     ) -> None:
@@ -219,7 +262,8 @@ class Workspace:
         """Put back into the store those of these files whose blobs were lost."""
         for path in paths:
             entry = self.index.entries.get(path)
-            if entry and entry.is_file and self.blobs.find_missing([entry.content]):
+            is_on_disk = entry and entry.is_file and path not in self.index.unwritten
+            if entry and is_on_disk and self.blobs.find_missing([entry.content]):
                 self.blobs.put_file(file := f"{self.disk}/{path}", os.lstat(file))
 
 

@@ -13,6 +13,7 @@ from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.engine import graphs
 from orchestrator.engine.engine import Caches, Engine
 from orchestrator.engine.manifest_build import ManifestBuild
+from orchestrator.engine.sharing import Sharing
 from orchestrator.executors.transactions import InPlace
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
@@ -154,7 +155,11 @@ class Bench:
         dispatcher.send(PlaceJoined(Place("here", "here", 1, frozenset([Need.COORDINATOR]), memory=1 << 40)))
         root = ExecutionRoot(request, self._workspace, NoSandbox(), self._workspace.scratch)
         run_graph = partial(dispatcher.run, recorder)
-        engine = Engine(root, recorder, self._caches, NoWorkers(), run_graph, partial(FakeExecutor, self))
+        sharing, executor_for = (
+            Sharing(root, self._caches.actions, recorder, {}, {}),
+            partial(FakeExecutor, self),
+        )
+        engine = Engine(root, recorder, self._caches, NoWorkers(), run_graph, executor_for, sharing)
         self._manifest = self._caches.manifests.load(root.files, root.build_folder)
         state = await self._caches.incremental.resume(root, self._manifest)
         try:

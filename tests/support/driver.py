@@ -41,8 +41,9 @@ def write_files(folder: Path, files: Mapping[str, str]) -> Path:
 
 
 def inherited_variables() -> dict[str, str]:
-    """None of them may lead to the user's own cluster."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("ORCH_")}
+    """None of them may lead to the user's own cluster. A second run starts only when a checkout needs it."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("ORCH_")}
+    return {**own, "ORCH_SECOND_RUN_AFTER": "1d"}
 
 
 def heavy_source(name: str, megabytes: int) -> str:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.executors.shims.compiler_server import LIBRARY
-from orchestrator.wire.messages import Package
+from orchestrator.sandbox.tracer import LIBRARY
+from orchestrator.wire.messages import BuildRequest, Package
 from orchestrator.workspace.execution_root import ExecutionRoot
 
 _NINJA = """#!/bin/sh
@@ -69,7 +69,7 @@ def install(root: ExecutionRoot) -> None:
         "command/cmake": os.fsencode(_CMAKE.format(**quoted)),
         "command/mktemp": _MKTEMP.encode(),
         "site/orch_setuptools.py": Path(__file__).with_name("parallel_setuptools.py").read_bytes(),
-        "stand_in.py": Path(__file__).with_name("stand_in.py").read_bytes(),
+        "stand_in.py": Path(__file__).with_name("ninja_stand_in.py").read_bytes(),
         "site/sitecustomize.py": Path(__file__).with_name("python_start.py").read_bytes(),
     }
     root.workspace.replace_unindexed(folder, files)
@@ -92,12 +92,17 @@ def for_own_command(root: ExecutionRoot, defines: Mapping[str, str], jobs: int) 
         "ORCH_DEFINES": flags,
         "ORCH_JOBS": str(jobs),
     }
-    package = request.package or Package()
-    if not (request.artifacts or package.kind == "archive" or package.folder or package.command):
+    if packs_wheels(request):
         added["ORCH_WHEELS"] = f"{root.build_folder}/dist/" if request.backend else "/dist/"
     if "CMAKE_BUILD_TYPE" in defines:  # scikit-build-core drops it from CMAKE_ARGS.
         added["SKBUILD_CMAKE_BUILD_TYPE"] = defines["CMAKE_BUILD_TYPE"]
     return added
+
+
+def packs_wheels(request: BuildRequest) -> bool:
+    """Whether Orch packs each wheel of the project's own command again."""
+    package = request.package or Package()
+    return not (request.artifacts or package.kind == "archive" or package.folder or package.command)
 
 
 def for_packing(root: ExecutionRoot) -> dict[str, str]:

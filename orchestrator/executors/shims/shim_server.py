@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.executors.shims.compiler_server import SOCKET, CompilerCall
+from orchestrator.executors.shims.program_server import SOCKET, ProgramCall
 from orchestrator.sandbox.process import Finished, Launch
 from orchestrator.sandbox.threads import cancel_all, run_process
 
@@ -44,14 +44,14 @@ class ShimServer:
         self,
         layer: Path,
         answer: Callable[[Call], Awaitable[Answer]] | None,
-        answer_compiler: Callable[[CompilerCall], Awaitable[None]] | None,
+        answer_program: Callable[[ProgramCall], Awaitable[None]] | None,
     ) -> None:
         self._scratch = layer / "scratch"
         self._sockets: dict[str, _Serve] = {}
         if answer:
             self._sockets["ninja.sock"] = partial(_serve_ninja, answer)
-        if answer_compiler:
-            self._sockets[SOCKET] = partial(_serve_compiler, answer_compiler)
+        if answer_program:
+            self._sockets[SOCKET] = partial(_serve_program, answer_program)
         self._calls: set[asyncio.Task[None]] = set()
         self._error: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._unanswered = contextlib.ExitStack()  # Hung up on too early, a command would go on for a moment.
@@ -123,10 +123,10 @@ async def _serve_ninja(
     writer.write(json.dumps(await answer(call)).encode())
 
 
-async def _serve_compiler(
-    answer: Callable[[CompilerCall], Awaitable[None]],
+async def _serve_program(
+    answer: Callable[[ProgramCall], Awaitable[None]],
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> None:
-    if call := await CompilerCall.read(reader, writer):
+    if call := await ProgramCall.read(reader, writer):
         await answer(call)

@@ -98,7 +98,14 @@ async def _serve(
     cache = SccacheStore(options.cache or servers[-1].url, cap, sockets / "gateway", options.sccache)
     common = (folder, record.address, broker.url, cache, options.caps, options.slots, sandbox)
     coordinator = Coordinator(
-        Settings(*common, notice, _WORKER, metrics=options.metrics, memory=options.memory)
+        Settings(
+            *common,
+            notice,
+            _WORKER,
+            metrics=options.metrics,
+            memory=options.memory,
+            second_run_after=options.second_run_after,
+        )
     )
     await coordinator.start()
     home.publish(record)

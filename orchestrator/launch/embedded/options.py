@@ -20,6 +20,7 @@ class Options:
     memory: int
     sandbox: bool
     idle_seconds: int
+    second_run_after: float
     caps: caps.Caps
     cache: str
     sccache: bool
@@ -60,6 +61,7 @@ class Options:
             warning=warning,
             sandbox=sandbox not in ("off", "0"),
             idle_seconds=_number("ORCH_IDLE_SECONDS", 900, 10**9),
+            second_run_after=caps.second_run_after(),
         )
 
     def identity(self) -> str:
@@ -67,7 +69,7 @@ class Options:
         specs = filter(None, map(find_spec, ("orchestrator", "workers")))
         folders = (row for spec in specs for row in os.walk(os.path.dirname(spec.origin or "")))
         sources = sorted(
-            f"{top}/{name}" for top, _, names in folders for name in names if name.endswith(".py")
+            f"{top}/{name}" for top, _, names in folders for name in names if name.endswith((".py", ".c"))
         )
         keys = (value for name, value in sorted(os.environ.items()) if name.startswith("AWS_"))
         settings = (

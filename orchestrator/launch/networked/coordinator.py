@@ -98,6 +98,7 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             cache=cache,
             caps=options.caps,
             metrics=options.metrics,
+            second_run_after=caps.second_run_after(),
         )
         asyncio.run(
             _run(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.last_run import run_if_stale
+from orchestrator.engine.last_run import run_packing
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import UsageError
 from orchestrator.package import archive, elf, tags
@@ -16,9 +16,8 @@ from orchestrator.pipeline.package import finishing, staged
 from orchestrator.pipeline.package.run_paths import relocated
 from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.sandbox.threads import in_thread
-from orchestrator.store.tree import Entries, as_entries
+from orchestrator.store.tree import Entries
 from orchestrator.wire.messages import Package
-from orchestrator.workspace.file_view import FileView
 
 _HAS_A_MEANING = re.compile(r"(many|musl)?linux\d*_|any$")  # An archive's platform may be any word.
 
@@ -37,7 +36,7 @@ async def package(engine: Engine, pythons: Pythons, collected: Entries) -> Packe
     if not (asked.kind or request.artifacts or request.command or request.backend):
         return Packed(collected)  # A wheel in an install tree is only a file.
     tree = await in_thread(collect.below, engine, asked.folder) if asked.folder else collected
-    files, view = collected if asked.folder else {}, FileView(engine.root)
+    files = collected if asked.folder else {}
     if asked.kind == "archive":
         if not tree:
             raise UsageError(
@@ -47,7 +46,7 @@ async def package(engine: Engine, pythons: Pythons, collected: Entries) -> Packe
         make = partial(_archive, engine, asked, tree)
         command = staged.command_for(engine, asked, tree)
         return Packed(
-            files | as_entries(await run_if_stale(engine, "package", "archive", command, view, make)),
+            files | await run_packing(engine, "archive", command, make),
             tree=tree,
         )
     if asked.kind and (asked.folder or asked.command or not _wheels(engine, collected)):
@@ -63,7 +62,7 @@ async def package(engine: Engine, pythons: Pythons, collected: Entries) -> Packe
         external = request.verify.external if request.verify else ()
         grafts = f"{external} {finishing.library_path(engine)}" if asked.repair else ""
         command = staged.command_for(engine, asked, {name: files[name]}, grafts)
-        made = as_entries(await run_if_stale(engine, "package", label_of(name), command, view, make))
+        made = await run_packing(engine, label_of(name), command, make, asked.repair)
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
     return Packed(finished, _wheels(engine, finished))
 

@@ -10,7 +10,7 @@ from orchestrator.action.key import Command, Variables
 from orchestrator.action.model import Action, Writes
 from orchestrator.action.observations import Fact
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.last_run import run_if_stale
+from orchestrator.engine.last_run import run_packing
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.executors.shims import programs
@@ -22,9 +22,8 @@ from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import walk
-from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, as_entries
+from orchestrator.store.tree import FOLDER, Entries, Entry, Kind
 from orchestrator.wire.messages import Package
-from orchestrator.workspace.file_view import FileView
 
 _FORMAT = "4"  # of what is packed and checked
 
@@ -46,14 +45,15 @@ async def wheel_of(engine: Engine, pythons: Pythons, asked: Package, tree: Entri
         system = tomllib.loads(pyproject.decode("utf-8-sig")).get("build-system")
     except ValueError as error:
         raise UsageError(f"{asked.folder}/pyproject.toml is not valid TOML: {error}", "Mend it.") from None
+    has_backend = bool(asked.folder and not asked.command) and (system is not None or "setup.py" in tree)
     if asked.command:
         make = partial(_by_command, engine, asked)
-    elif asked.folder and (system is not None or "setup.py" in tree):
+    elif has_backend:
         make = partial(_by_backend, engine, pythons, asked, (system or {}).get("requires", ["setuptools"]))
     else:
         make = partial(_by_orch, engine, asked, tree)
     command = command_for(engine, asked, tree)
-    return as_entries(await run_if_stale(engine, "package", "wheel", command, FileView(engine.root), make))
+    return await run_packing(engine, "wheel", command, make, has_backend)
 
 
 async def _by_command(engine: Engine, asked: Package, task: SingleAttempt) -> Entries:

@@ -89,11 +89,12 @@ async def is_outdated(
     return not re.search(r'"install": \[\]', finished.output)
 
 
-async def add(pythons: Pythons, requires: Sequence[str]) -> None:
+async def add(pythons: Pythons, requires: Sequence[str]) -> list[str]:
     """What a backend asks for stays: it stops asking for a program once it finds it."""
     added = sorted({*_added(pythons), *requires} - {*pythons.root.request.requires})
     pythons.root.workspace.database.put_fact("python added", (_asker(pythons), added))
     await provide(pythons)
+    return added
 
 
 def _added(pythons: Pythons) -> list[str]:

@@ -4,7 +4,7 @@ from functools import partial
 
 from orchestrator.action.key import Command, Variables
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.last_run import run_if_stale
+from orchestrator.engine.last_run import LastRun, Leavings, run_if_stale
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.package import elf, wheel
@@ -22,6 +22,7 @@ from orchestrator.wire.messages import Verification, Verify
 from orchestrator.workspace.file_view import MachineView
 
 _FORMAT = "2"  # of the checks
+_A_PASS = Leavings(needs_no_second_run=True, uses_newest_releases=True)
 _FETCH = "`orch fetch` still gets the package."
 
 
@@ -48,15 +49,15 @@ async def verify(engine: Engine, pythons: Pythons, packed: Packed) -> None:
             }
             command, view = Command((), Variables({}), settings=settings), MachineView(engine.root)
             check = partial(_check, pythons, asked, subject)
-            passed = await run_if_stale(engine, "verify", subject.label, command, view, check)
+            passed = await run_if_stale(engine, "verify", subject.label, command, view, check, _A_PASS)
             found = {name: sorted({*items, *passed[name]}) for name, items in found.items()}
             if asked.gpu:
                 gpu = "not-run"
                 if asked.require_gpu or (subject.fits_this_machine and has_device):
                     run = partial(_on_device, pythons, asked, subject)
-                    await run_if_stale(
-                        engine, "verify", f"{subject.label} on a GPU", command, view, run, Need.DEVICE
-                    )
+                    last = LastRun(engine, "verify", f"{subject.label} on a GPU", command, view)
+                    if causes := await last.causes():
+                        await last.run(causes, run, Need.DEVICE)
                     gpu = "passed"
     except OrchError as error:
         raise error.reworded(error.cause, f"{error.remedy} {_FETCH}".strip()) from None

@@ -1,0 +1,203 @@
+"""The action cache for traced steps: configure, generators, the project's own command and packaging.
+
+No trace shows the clock or randomness. So a step that has run only leaves a witness, and its result reaches
+the cache once `second_run.py` has run it again and found the same.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+
+from orchestrator.action.key import Command, Key
+from orchestrator.action.observations import Fact, Observed
+from orchestrator.action.reads import parsed
+from orchestrator.engine.audit import Auditor
+from orchestrator.observe.recorder import Recorder
+from orchestrator.sandbox.threads import in_thread
+from orchestrator.store.actions import ActionCache
+from orchestrator.store.read_sets import ReadSet, pack_paths
+from orchestrator.workspace.agreement import difference
+from orchestrator.workspace.effects import Effects
+from orchestrator.workspace.execution_root import ExecutionRoot
+from orchestrator.workspace.file_view import FileView
+
+# A second run stands in for the order of times, and what is added to a file depends on the rest.
+_WHEN_SHARED: dict[str, str] = {Fact.ORDER: Fact.SIZE, Fact.APPEND: Fact.CONTENT}
+_SHARED = "Orch has evicted a wrong result"
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A traced step. Its view has the files as they were before it, whether or not it has run."""
+
+    name: str
+    label: str
+    command: Command
+    view: FileView
+
+
+@dataclass(frozen=True)
+class Ran:
+    effects: Effects
+    reads: Collection[str]
+    unshared: str = ""  # why no other workspace may have it, if that is known
+    children: Collection[str] = ()  # the names of the steps that it asked for
+    needs_no_second_run: bool = False  # It is Orch's own code, or leaves nothing.
+    given: Collection[str] = ()  # downloads that Orch put in its tree, which another run may lack
+
+
+@dataclass(frozen=True)
+class Found:
+    effects: Effects
+    key: Key
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """As an audit discredits it."""
+        return self.key.digest, self.effects.digest
+
+
+@dataclass(eq=False)
+class Witness:
+    """A step's last run in a workspace."""
+
+    effects: Effects
+    reads: bytes  # packed
+    runs_due: int  # None are if it has been confirmed, or is unshared.
+    unshared: str = ""
+
+
+Witnesses = dict[str, Witness]  # by the step's name
+
+
+class Sharing:
+    """For one build."""
+
+    is_second_run = False
+
+    def __init__(
+        self,
+        root: ExecutionRoot,
+        actions: ActionCache,
+        recorder: Recorder,
+        witnesses: Witnesses,
+        reasons: dict[str, str],
+    ) -> None:
+        """`reasons` tells all builds why a step is not shared, by its id."""
+        self._root = root
+        self._actions = actions
+        self._recorder = recorder
+        self._witnesses = witnesses
+        self._reasons = reasons
+        self._auditor = Auditor(root.request.audit, actions, recorder)
+        self._audited: dict[str, Found] = {}
+        self.is_on = root.sandbox.has_overlays and bool(root.sandbox.tracer.program)
+
+    async def find(self, step: Traced, is_usable: Callable[[Effects], bool] = bool) -> Found | None:
+        """With none, the step must run."""
+        if not self.is_on or self._root.request.no_cache or step.name in self._audited:
+            return None
+        found = await look_up(self._root, self._actions, self._command(step), step.view.without_times())
+        if not (found and is_usable(found.effects)):
+            return None
+        if self._auditor.chooses(step.name):
+            self._audited[step.name] = found
+            return None
+        self._witnesses.pop(step.name, None)
+        return found
+
+    async def ran(self, step: Traced, run: Ran) -> bool:
+        """Whether the build may go on with this result. If not, `find` now has another."""
+        if not self.is_on:
+            return True
+        await self._conclude_audit(step, run)
+        self._note_reason(step, run.unshared)
+        if run.needs_no_second_run and not run.unshared:
+            await self._offer(step, run.effects, run.reads)
+            self._witnesses.pop(step.name, None)
+        else:
+            due = 0 if run.unshared else 2 if self._has_equal_times(run.reads) else 1
+            packed = await in_thread(pack_paths, run.reads if due else ())
+            self._witnesses[step.name] = Witness(run.effects, packed, due, run.unshared)
+        return True
+
+    def failed(self, name: str, label: str) -> bool:
+        """Whether `find` now has a result to take its place."""
+        if found := self._audited.pop(name, None):
+            self._evict(label, found, "came from a step that now fails")
+        return False
+
+    def why_missed(self, name: str) -> str:
+        if name in self._audited:
+            return "audited"
+        if self._root.request.no_cache:
+            return "`--no-cache` was given"
+        if not self.is_on:
+            return "first run in this workspace: only compiles are shared without the sandbox and the tracer"
+        if reason := self._reasons.get(self._recorder.step_id(name)):
+            return f"first run in this workspace, and not shared: {reason}"
+        return "first run in this workspace, and the cache has no result for these inputs"
+
+    def _command(self, step: Traced) -> Command:
+        """A result may hold an object that an audit has since found wrong."""
+        settings = {**step.command.settings, _SHARED: f"{step.name} {self._actions.evictions}"}
+        return replace(step.command, settings=settings)
+
+    def _note_reason(self, step: Traced, reason: str) -> None:
+        if reason:
+            self._reasons[self._recorder.step_id(step.name)] = reason
+
+    def _has_equal_times(self, reads: Iterable[str]) -> bool:
+        """Either of two such files is the newer one in some other checkout, so both orders must be tried."""
+        files, times = self._root.files, self._root.workspace.times
+        places = {files.locate(path) for fact, path in parsed(reads) if fact in (Fact.SIZE, Fact.ORDER)}
+        found = [times[place] for place in places if place in times]
+        return len(set(found)) < len(found)
+
+    async def _key(self, step: Traced, reads: Iterable[str]) -> Key:
+        view = step.view.without_times()
+        relevant = await in_thread(shared_reads, view, reads)
+        return await key_of(self._command(step), view, relevant)
+
+    async def _offer(self, step: Traced, effects: Effects, reads: Iterable[str]) -> None:
+        store(self._actions, await self._key(step, reads), effects)
+        self._reasons.pop(self._recorder.step_id(step.name), None)
+
+    async def _conclude_audit(self, step: Traced, fresh: Ran) -> None:
+        """Two runs have agreed on the stored result, so one that differs is enough."""
+        if not (found := self._audited.pop(step.name, None)):
+            return
+        if path := await in_thread(
+            difference, self._root.workspace.blobs, found.effects, fresh.effects, fresh.given
+        ):
+            self._evict(step.label, found, f"differs from a fresh one in {path.removeprefix('src/')}")
+        else:
+            self._auditor.count(step.label)
+
+    def _evict(self, label: str, found: Found, why: str) -> None:
+        key, *wrong = found.identity
+        self._auditor.evict(label, key, wrong, f"in the action cache {why}")
+
+
+def shared_reads(view: FileView, reads: Iterable[str]) -> ReadSet:
+    return ReadSet.of(view.relevant(f"{_WHEN_SHARED.get(fact, fact)}:{path}" for fact, path in parsed(reads)))
+
+
+async def key_of(command: Command, view: FileView, reads: ReadSet) -> Key:
+    return Key(command, reads, Observed(await view.observed(reads.groups)))
+
+
+async def look_up(
+    root: ExecutionRoot, actions: ActionCache, command: Command, view: FileView
+) -> Found | None:
+    for digest in actions.read_sets_of(command.digest):
+        if (reads := actions.read_set(digest)) is not None:
+            key = await key_of(command, view, reads)
+            if stored := actions.get(key.digest):
+                effects = Effects.load(stored)
+                return None if root.workspace.blobs.find_missing(effects.contents) else Found(effects, key)
+    return None
+
+
+def store(actions: ActionCache, key: Key, effects: Effects) -> None:
+    actions.put(key.digest, key.command.digest, actions.put_read_set(key.reads), effects.stored())
+    actions.commit()
