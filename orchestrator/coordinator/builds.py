@@ -19,6 +19,7 @@ from orchestrator.coordinator.second_runs import Planned, SecondRuns
 from orchestrator.coordinator.sources import Sources
 from orchestrator.coordinator.workspaces import Workspaces, name_of
 from orchestrator.engine.engine import Caches
+from orchestrator.engine.incremental_state import IncrementalStates
 from orchestrator.engine.second_run import with_other_times
 from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageError
 from orchestrator.observe.accounts import StepReport
@@ -28,6 +29,7 @@ from orchestrator.observe.recorder import Recorder, SilentRecorder
 from orchestrator.rules import native
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.sandbox.threads import in_thread
+from orchestrator.store import pickles
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
 from orchestrator.store.costs import Costs
@@ -82,12 +84,15 @@ class Builds:
         self.blobs = WatchedBlobStore(folder / "blobs")
         self.history = History(folder / "history.sqlite")
         self.sources = Sources(folder, self.blobs, sandbox.hidden)
-        self.workspaces = Workspaces(folder / "workspaces", self.blobs)
+        code = pickles.code_in(Path(__file__).parents[1])
+        self.workspaces = Workspaces(folder / "workspaces", self.blobs, code)
         self.workspace_access = workspace_access.WorkspaceAccess(
             self.workspaces, sandbox, self.sources.git_folder
         )
         self.actions = ActionCache(folder / "actions.sqlite")
-        self._caches = Caches(self.actions, Costs(folder / "costs.sqlite"))
+        self._caches = Caches(
+            self.actions, Costs(folder / "costs.sqlite"), incremental=IncrementalStates(code)
+        )
         self._engines = Engines(folder, sandbox, dispatcher, fleet, self.sources, self._caches, sccache)
         self.listings = self._engines.listings
         self.second_runs = SecondRuns(self._second_run, second_run_after)
@@ -216,6 +221,7 @@ class Builds:
 
     def close(self) -> None:
         self._store_late()
+        self.workspaces.close(self._caches.incremental.store)
         for store in (self.history, self.actions, self._caches.costs):
             with contextlib.suppress(sqlite3.OperationalError):
                 store.close()

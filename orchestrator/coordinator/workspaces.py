@@ -6,7 +6,7 @@ import logging
 import sqlite3
 import threading
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 import psutil
@@ -15,6 +15,7 @@ from orchestrator.compilers.lexical import Scanner
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.sandbox.files import DigestCache
 from orchestrator.sandbox.threads import in_thread
+from orchestrator.store import pickles
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove
@@ -25,15 +26,19 @@ from orchestrator.workspace.database import Holdings, holdings
 from orchestrator.workspace.workspace import Workspace
 
 _KEPT_OPEN = 16
+_DIGESTS = "machine-digests"
 _UNFLUSHED_NS = 900_000_000_000  # A power cut may lose what was written this long before it.
 _log = logging.getLogger(__name__)
 
 
 class Workspaces:
-    def __init__(self, folder: Path, blobs: BlobStore) -> None:
+    def __init__(self, folder: Path, blobs: BlobStore, code: str = "") -> None:
+        """`code` is the digest of Orch's own."""
         self._folder = folder
         self._blobs = blobs
-        self._digests, self._scanner = DigestCache(), Scanner()
+        self._code = code
+        self._digests = pickles.load(folder.with_name(_DIGESTS), code) or DigestCache()
+        self._scanner = Scanner()
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._wanted: Counter[str] = Counter()
         self._idle: dict[str, Workspace] = {}  # least recently used first
@@ -104,6 +109,13 @@ class Workspaces:
         if workspace := self._idle.pop(name, None):
             workspace.database.close()
         return True
+
+    def close(self, store: Callable[[Workspace], None]) -> None:
+        """Keeps what the next process would otherwise work out again."""
+        with contextlib.suppress(OSError, sqlite3.Error):
+            self._folder.with_name(_DIGESTS).write_bytes(pickles.dump(self._code, DigestCache(self._digests)))
+            for workspace in self._idle.values():
+                store(workspace)
 
     def _put_away(self, workspace: Workspace, sound: bool) -> None:
         """A build that was cut short may have left the disk and the index apart. Opening anew mends that."""

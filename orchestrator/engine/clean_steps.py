@@ -15,8 +15,10 @@ from orchestrator.rules.manifest import Manifest
 from orchestrator.rules.plan import Plan
 from orchestrator.sandbox.files import Files
 from orchestrator.workspace.file_view import FileView
-from orchestrator.workspace.index import Index, basename
+from orchestrator.workspace.index import Index, Reader, basename
 from orchestrator.workspace.watchlist import Watchlist
+
+_NOT_STORED = ("manifest", "closure", "_index", "_followers")
 
 
 class CleanSteps:
@@ -35,6 +37,16 @@ class CleanSteps:
         self._index = index
         self._watchlist = Watchlist(index)
         self._dirty = set(self.wanted)
+
+    def stored(self) -> dict[str, object]:
+        """What it knows, apart from its manifest and its workspace."""
+        self.dirty()
+        return {name: value for name, value in vars(self).items() if name not in _NOT_STORED}
+
+    def restore(self, stored: dict[str, object], journal: Reader) -> None:
+        """`journal` starts where the workspace was when that was stored."""
+        vars(self).update(stored)
+        self._watchlist.news = journal.news
 
     def is_clean(self, step: int) -> bool:
         return step in self.wanted and step not in self.dirty()

@@ -104,9 +104,9 @@ class ConfigureCalls:
         ):
             return False
         files = {path: left for path, left in ran.effects.files.items() if not _is_transient(root, path)}
-        effects = replace(
-            ran.effects, files=files, output=mask(ran.effects.output), errors=mask(ran.effects.errors)
-        )
+        effects = replace(ran.effects, files=files)
+        if mask.finds_credential(effects.output + effects.errors):
+            return False
         spelled = (
             f"{Fact.CONTENT if fact == Fact.APPEND else fact}:{path}" for fact, path in parsed(ran.reads)
         )

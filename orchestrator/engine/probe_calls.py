@@ -1,5 +1,6 @@
 """Serves compiler probes, and clones of a fixed commit, from the action cache."""
 
+import logging
 import os
 import posixpath
 import re
@@ -24,6 +25,7 @@ from orchestrator.store.digests import digest_bytes
 from orchestrator.store.tree import FOLDER
 from orchestrator.workspace.effects import Effects
 
+_log = logging.getLogger(__name__)
 _RANDOM_NAME = re.compile(r"(?<=cmTC_)[0-9a-f]{5}\b|(?<=TryCompile-)[A-Za-z0-9]{6}\b")
 _TRY_COMPILE_FOLDER = re.compile(r"/CMakeFiles/(CMakeScratch/TryCompile-\w+|CMakeTmp)$")
 _CLOCK = re.compile(rb"__(DATE|TIME|TIMESTAMP)__")
@@ -85,7 +87,12 @@ class ProbeCalls:
             self._calls.children.answered += (
                 f"{Fact.CONTENT}:{path}" for path in texts if not is_try_compile
             )
-        elif (ran := await self._calls.follow(call, caller, view, is_alone=True)) and _is_pure(ran, view):
+            return
+        ran = await self._calls.follow(call, caller, view, is_alone=True)
+        _log.debug(
+            "the probe in %s has run, and is kept: %s", call.folder, is_kept := ran and _is_pure(ran, view)
+        )
+        if ran and is_kept:
             inside = f"{call.folder}/" if is_try_compile else "\0"
             reads = (
                 f"{fact}:{path}" for fact, path in parsed(ran.reads) if not f"{path}/".startswith(inside)
@@ -111,8 +118,7 @@ class ProbeCalls:
             self._store(Key(command), replace(ran.effects, output="", errors=""))
 
     def _store(self, key: Key, effects: Effects) -> None:
-        mask = self._engine.recorder.mask
-        is_private = (mask(effects.output), mask(effects.errors)) != (effects.output, effects.errors)
+        is_private = self._engine.recorder.mask.finds_credential(effects.output + effects.errors)
         if not (is_private or self._engine.sharing.is_second_run):
             sharing.store(self._actions, key, effects)
 

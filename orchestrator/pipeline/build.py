@@ -88,9 +88,8 @@ async def _build_manifest(
     names = ("PROJECT_NAME", "PROJECT_VERSION", "OBJCOPY")
     engine.recorder.project = CMakeProject(*(cache.get(f"CMAKE_{name}", "") for name in names))
     cuda.require_in(root, manifest)
-    devices = frozenset(
-        name for worker in engine.fleet.workers() for name in worker.architectures
-    )  # for `native`
+    workers = engine.fleet.workers() if manifest.has_cuda else ()
+    devices = sorted({name for worker in workers for name in worker.architectures})  # for `native`
     incremental = await caches.incremental.resume(
         root, manifest, configured, caches.actions.evictions, devices
     )

@@ -30,6 +30,10 @@ class Mask:
     def __call__(self, text: str) -> str:
         return masked(self._known.sub(MASKED, text)) if text else text
 
+    def finds_credential(self, text: str) -> bool:
+        """For text that a program will read, and so cannot be masked."""
+        return self.has_credentials and self(text) != text
+
     def request(self, request: BuildRequest) -> BuildRequest:
         """As it may be kept."""
 

@@ -20,6 +20,10 @@ class Watchlist:
         self._sets: set[frozenset[str]] = set()
         self._sets_with: dict[str, list[frozenset[str]]] = defaultdict(list)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Whoever unpickles it gives it `news` again."""
+        return {name: value for name, value in vars(self).items() if name != "news"}
+
     def add(self, step: int, subjects: Iterable[str], shared: Iterable[frozenset[str]] = ()) -> None:
         """`shared` has sets of subjects that other steps watch too. Each costs as one."""
         own: list[_Subject] = list(subjects)

@@ -20,7 +20,7 @@ from orchestrator.store.tree import FOLDER, Entry, Kind, Tree
 from orchestrator.wire.jobs import FileState
 from orchestrator.workspace.database import WorkspaceDatabase, scope_of
 from orchestrator.workspace.git_answers import GitAnswers
-from orchestrator.workspace.index import CONFIGURE, UPLOAD
+from orchestrator.workspace.index import CONFIGURE, UPLOAD, Reader
 from orchestrator.workspace.lock import WorkspaceLock
 from orchestrator.workspace.observer import Observer
 from orchestrator.workspace.supply import Supply
@@ -55,6 +55,8 @@ class Workspace:
         self.index = self.database.load_index()
         for name in INDEXED:
             self.index.put(name, FOLDER, 0, UPLOAD)
+        # Its last save before it was opened, and all that has changed since.
+        self.opening: tuple[int, Reader] | None = (self.database.fact("saved", 0), Reader(self.index))
         self.observer = Observer(self.index, scanner or Scanner())
         self.outside: dict[
             str, FileState

@@ -192,7 +192,7 @@ def test_an_audit_finds_a_result_that_two_runs_only_happened_to_agree_on(lone_pr
 def test_a_second_run_starts_by_itself(lone_project):
     project = lone_project
     generated(project, "echo same")
-    project.submit(ORCH_SECOND_RUN_AFTER="0")
+    project.submit(ORCH_SECOND_RUN_AFTER="0", ORCH_LOG_LEVEL="info")
     log, deadline = project.cluster.home / "cluster/log", time.monotonic() + 120
     while "2 of 2 traced steps" not in log.read_text():
         assert time.monotonic() < deadline, log.read_text()
