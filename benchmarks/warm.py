@@ -34,6 +34,7 @@ class Trial:
             with servers.redis(port):
                 orch.run("workers")
                 usual = self._submit(orch).json["seconds"]
+                self._submit(orch)  # It waits for the first one's second run.
                 self._against_peers(orch, rounds)
                 other = self._submit(orch.other_user(self._scratch / "user")).steps("compile")
                 self._report("another user", f"{other.cached} hits, {other.ran} misses", not other.ran)

@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 from benchmarks.frameworks import record
-from benchmarks.frameworks.checkout import CONFIG, HERE, Framework
+from benchmarks.frameworks.checkout import CONFIG, HERE, Framework, commit
 from tests.support.driver import run
 
 REPLAY = "replay"
+CONFIG_FLAGS = ("--config", REPLAY)
+_EDITED = {"onnxruntime": "onnxruntime/core/graph/model.cc", "pytorch": "aten/src/ATen/native/Loss.cpp"}
 _REAL = {"onnxruntime": ("gcc", "g++"), "pytorch": ("clang", "clang++")}
 # A program, since Orch would cache nothing that a script compiles.
 _STARTER = """#include <unistd.h>
@@ -36,11 +38,18 @@ def set_pace(framework: Framework, pace: float) -> None:
             file.write_text(f"{step.seconds * pace:.2f} {step.size}\n")
 
 
+def edit(framework: Framework, checkout: Path) -> None:
+    """Of one source, whose object then differs."""
+    with (checkout / _EDITED[framework.name]).open("a") as source:
+        source.write("// An edit.\n")
+
+
 def check_out(framework: Framework) -> Path:
     """With a config named `REPLAY`."""
     store, folder = framework.store, framework.store.with_name(f"{framework.name}-checkout")
     (store / "bin").mkdir(parents=True, exist_ok=True)
     (store / "folder").write_text(f"{record.BUILD_FOLDERS[framework.name]}\n")
+    (store / "edited").write_text(f"{_EDITED[framework.name]}\n")
     script = shutil.copy(HERE / "replaying-compiler.sh", store)
     for name in _REAL[framework.name]:
         source = _STARTER % tuple(json.dumps(str(word)) for word in (script, store, shutil.which(name)))
@@ -52,4 +61,5 @@ def check_out(framework: Framework) -> Path:
     lines = [f"[config.{REPLAY}]", f'extends = "{CONFIG}"', f'env = {{ CC = "{cc}", CXX = "{cxx}" }}']
     lines += [] if has_objects(framework) else ["verify = false"]
     (folder / "orch.toml").write_text("\n".join([framework.config, *lines, ""]))
+    commit(folder)
     return folder

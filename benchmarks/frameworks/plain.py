@@ -7,10 +7,9 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.frameworks import compilers, record
@@ -19,6 +18,7 @@ from benchmarks.sheet import seconds
 from orchestrator.config.load import load
 from orchestrator.sandbox.sandbox import ROOT
 from tests.support.driver import SLOTS, run
+from tests.support.recording import Recorded
 
 _TOP = Path(ROOT)
 # PyTorch's setup.py passes on only some of the options. This also notes when each configure starts and ends.
@@ -31,15 +31,14 @@ date +%s.%N >> {top}/configures
 
 @dataclass(frozen=True)
 class PlainTimes:
-    whole: float
     configure: float
-    steps: dict[str, float]  # by each of their outputs
     outside_ninja: float
+    after_an_edit: float  # to the wheel
+    steps: Sequence[Recorded]  # A compile has its recorded time, and any other step what it took under ninja.
 
 
-class Plain:
-    def __init__(self, framework: Framework, checkout: Path) -> None:
-        self._name = framework.name
+class _Plain:
+    def __init__(self, checkout: Path) -> None:
         config = load(checkout, compilers.REPLAY, environ={})
         run(["git", "clone", "--quiet", checkout, _TOP / "src"], checkout)
         run([sys.executable, "-m", "venv", _TOP / "python"], _TOP)
@@ -62,30 +61,44 @@ class Plain:
             configure = f"[ -d build ] || cmake -G Ninja -S src/{config.source} -B build"
             self._command = f"{configure}; cd build && ninja -j{SLOTS} && {config.package.command}"
 
-    def edit(self, name: str) -> None:
-        with (_TOP / "src" / name).open("a") as source:
-            source.write("// An edit.\n")
-
-    def rebuild(self) -> float:
+    def build(self) -> float:
         return seconds(partial(run, ["sh", "-ec", self._command], _TOP, "", self._variables))
 
-    def first_build(self) -> PlainTimes:
-        whole = self.rebuild()
-        started, ended, *_ = map(float, (_TOP / "configures").read_text().split())
-        log = Path(record.BUILD_FOLDERS[self._name], ".ninja_log").read_text().splitlines()[1:]
-        spans = {row[3]: (int(row[0]) / 1000, int(row[1]) / 1000) for row in map(str.split, log)}
-        steps = {output: end - start for output, (start, end) in spans.items()}
-        return PlainTimes(whole, ended - started, steps, whole - max(end for _, end in spans.values()))
 
-
-@contextmanager
-def plain_build(framework: Framework) -> Iterator[Plain]:
+@cache
+def plain_times(framework: Framework) -> PlainTimes:
     """Its compilers answer at once."""
     checkout = compilers.check_out(framework)
     compilers.set_pace(framework, 0)
     shutil.rmtree(_TOP, ignore_errors=True)
     _TOP.mkdir()
     try:
-        yield Plain(framework, checkout)
+        plain = _Plain(checkout)
+        whole = plain.build()
+        started, ended, *_ = map(float, (_TOP / "configures").read_text().split())
+        log = Path(record.BUILD_FOLDERS[framework.name], ".ninja_log").read_text().splitlines()[1:]
+        spans = {row[3]: (int(row[0]) / 1000, int(row[1]) / 1000) for row in map(str.split, log)}
+        steps = _steps(framework, {output: end - start for output, (start, end) in spans.items()})
+        compilers.edit(framework, _TOP / "src")
+        return PlainTimes(
+            ended - started, whole - max(end for _, end in spans.values()), plain.build(), steps
+        )
     finally:
         shutil.rmtree(_TOP)
+
+
+def _steps(framework: Framework, took: dict[str, float]) -> list[Recorded]:
+    manifest = record.manifest_in(_TOP, framework.name)
+    compiles = {each.output: each.seconds for each in record.load(framework.name) if each.is_compile}
+    return [
+        Recorded(
+            "compile" if output in compiles else "other",
+            compiles.get(output, took[output]) if output in took else 0,
+            0,
+            0,
+            "",
+            list(manifest.needs[step.index]),
+        )
+        for step in manifest.steps
+        for output in step.outputs[:1]
+    ]

@@ -17,23 +17,20 @@ from typing import Any
 
 import psutil
 
-from benchmarks.frameworks import compilers, record, tracing
+from benchmarks.frameworks import again, compilers, tracing
 from benchmarks.frameworks.build import try_wheel
 from benchmarks.frameworks.checkout import CONFIG, Framework
-from benchmarks.frameworks.plain import PlainTimes, plain_build
+from benchmarks.frameworks.compilers import CONFIG_FLAGS
+from benchmarks.frameworks.plain import plain_times
 from benchmarks.frameworks.system import NAMES
 from benchmarks.frameworks.watching import Watched, watch
 from benchmarks.sheet import Sheet, fill
-from orchestrator.sandbox.sandbox import ROOT
 from orchestrator.wire.messages import Event
 from tests.support.driver import peak_memory
 from tests.support.machines import Machine, Network
-from tests.support.recording import Recorded
 from tests.support.simulation import lower_bound
 
 _WORKERS, _SLOTS = 2, 128
-_CONFIG = ("--config", compilers.REPLAY)
-_EDITED = {"onnxruntime": "onnxruntime/core/graph/model.cc", "pytorch": "aten/src/ATen/native/Loss.cpp"}
 _FOR_TOOLS = ("CC", "CXX", "LDFLAGS")
 _TARGETS = {"onnxruntime": "onnxruntime", "pytorch": "torch_cpu"}
 
@@ -80,7 +77,7 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
                 received.append(replay.workers[0].received())
 
         with tracing.measured(coordinator, replay.log) as cost:
-            cold = watch(client, coordinator, folder, *_CONFIG, listener=note_bytes)
+            cold = watch(client, coordinator, folder, *CONFIG_FLAGS, listener=note_bytes)
         cost.tell(sheet)
         waited = cold.ends()[0] - cold.compiling()[0]
         sheet.row("a new worker's first compile", f"{received[0] / 1e6:.1f} MB and {waited:.2f} s to its end")
@@ -91,16 +88,15 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
         ends = cold.ends()
         later = cold.cpu(ends[count // 4], ends[-1]) / (count - count // 4)
         sheet.row("after the first quarter", f"{1000 * later:.1f} ms")
-        with (folder / _EDITED[framework.name]).open("a") as source:
-            source.write("// An edit.\n")
-        edit = watch(client, coordinator, folder, *_CONFIG)
+        compilers.edit(framework, folder)
+        edit = watch(client, coordinator, folder, *CONFIG_FLAGS)
         whole = edit.cpu(edit.events[0].time, edit.events[-1].time)
         sheet.row(
             "one source edited",
             f"{edit.build.seconds:.0f} s, with {whole:.1f} s of the coordinator's CPU; "
             f"{edit.build.steps['codegen'].ran} generators ran",
         )
-        unconcerned = _checking(edit) if edit.build.steps["package"].ran else whole / count
+        unconcerned = _checking(edit) if framework.name == "pytorch" else whole / count
         sheet.at_most("CPU, a compile that does not", [1000 * unconcerned], 1, " ms")
         sheet.at_most("the coordinator's memory", [peak_memory(coordinator) / 1e9], 1, " GB")
         sheet.at_most("the slowest `orch status`", [max(cold.answers + edit.answers)], 1, " s")
@@ -125,20 +121,22 @@ def _target(sheet: Sheet, framework: Framework, pace: float) -> None:
         # With a target no setup.py runs, which would turn these variables into CMake's options.
         variables = tomllib.loads(framework.config)["config"][CONFIG].get("env", {})
         flags = [f"-D{name}={value}" for name, value in variables.items() if name not in _FOR_TOOLS]
-        result = replay.network.client.submit(replay.folder, *_CONFIG, "--target", target, *flags)
+        result = replay.network.client.submit(replay.folder, *CONFIG_FLAGS, "--target", target, *flags)
         names = ", ".join(Path(each["path"]).name for each in result.json["artifacts"])
         sheet.row(f"--target {target}", f"{result.steps('compile').ran} compiles: {names}")
 
 
 def _wide(sheet: Sheet, framework: Framework, pace: float) -> None:
     """The compilers take their recorded times. The first build has only estimates, and cold workers."""
-    with plain_build(framework) as plain:
-        times = plain.first_build()
-        bound = times.outside_ninja + _bound(framework, times, pace)
+    times = plain_times(framework)
+    steps = [
+        each._replace(seconds=each.seconds * pace) if each.kind == "compile" else each for each in times.steps
+    ]
+    bound = times.outside_ninja + lower_bound(steps, _SLOTS)
     sheet.row("the bound", f"{bound:.1f} s, of which {times.outside_ninja:.1f} s lie outside ninja")
     with _cluster(framework, pace, _WORKERS, _SLOTS) as replay:
         for label in ("first build", "with recorded costs"):
-            flags = (*_CONFIG, "--clean", "--no-cache")
+            flags = (*CONFIG_FLAGS, "--clean", "--no-cache")
             watched = watch(
                 replay.network.client, replay.coordinator, replay.folder, *flags, asks_status=False
             )
@@ -148,18 +146,6 @@ def _wide(sheet: Sheet, framework: Framework, pace: float) -> None:
             sheet.row(label, f"{packed - submitted:.1f} s to the wheel: {parts}")
             sheet.row("jobs lost", f"{len(lost)} {'; '.join(set(lost))}", not lost)
             sheet.at_most("against the bound", [(packed - submitted) / bound], 1.15)
-
-
-def _bound(framework: Framework, times: PlainTimes, pace: float) -> float:
-    """For the manifest: a compile takes its recorded time, and any other step what it took under ninja."""
-    manifest = record.manifest_in(Path(ROOT), framework.name)
-    compiles = {each.output: each.seconds * pace for each in record.load(framework.name) if each.is_compile}
-    steps = []
-    for step in manifest.steps:
-        output = step.outputs[0]
-        seconds = compiles.get(output, times.steps[output]) if output in times.steps else 0
-        steps.append(Recorded("", seconds, 0, 0, "", list(manifest.needs[step.index])))
-    return lower_bound(steps, _SLOTS)
 
 
 def _members(wheel: Path) -> set[tuple[str, int, int]]:
@@ -174,7 +160,7 @@ def _compare_wheel(sheet: Sheet, framework: Framework, summary: Any) -> None:
     sheet.row("against the real wheel", text, not others)
 
 
-_PARTS = {"overhead": _overhead, "target": _target, "wide": _wide}
+_PARTS = {"overhead": _overhead, "target": _target, "wide": _wide, "again": again.measure}
 
 
 def measure(sheet: Sheet) -> None:

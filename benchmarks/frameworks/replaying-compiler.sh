@@ -9,6 +9,7 @@ for word; do
   case $word in -c) compiles=yes ;; esac
   previous=$word
 done
+source=$previous
 [ -n "$compiles" ] && [ -f "$store/times/$output" ] || exec "$real" "$@"
 read -r seconds size < "$store/times/$output"
 kept=$store/files/$output
@@ -35,7 +36,7 @@ else
       *) set -- "$@" "$word" ;;
     esac
   done
-  "$real" "$@" -M -MF "${depfile:-/dev/null}" || exit
+  "$real" "$@" -UTORCH_ASSERT_NO_OPERATORS -UTORCH_ASSERT_ONLY_METHOD_OPERATORS -M -MF "${depfile:-/dev/null}" || exit
   # Outside a sandbox it can keep the depfile, which spares later replays the preprocessor.
   [ -z "$depfile" ] || [ ! -w "$store" ] || install -D "$depfile" "$kept.d"
 fi
@@ -44,4 +45,11 @@ if [ -f "$kept" ]; then
 else
   printf '.weak main\nmain: ret\n.section .note.GNU-stack\n.section .stub,"e"\n.skip %s\n' "$size" | as -o "$output"
 fi || exit
+# An edit must reach the link and the wheel.
+read -r edited < "$store/edited"
+case $source in *"$edited")
+  edits=$(mktemp)
+  ! grep '^// An edit' "$source" > "$edits" || objcopy --add-section ".edits=$edits" "$output" || exit
+  rm "$edits"
+esac
 wait

@@ -5,6 +5,7 @@ from dataclasses import replace
 from orchestrator.action.key import Command
 from orchestrator.action.model import Result, Unshared
 from orchestrator.action.observations import Fact
+from orchestrator.action.reads import parsed
 from orchestrator.engine import tally
 from orchestrator.engine.children import Children
 from orchestrator.engine.manifest_build import ManifestBuild
@@ -65,11 +66,13 @@ class SharedStep:
         root, recorder, changed = self._root, self._engine.recorder, result.changed
         if not self._engine.sharing.is_on:
             return True
+        files = effects.in_workspace(
+            root.workspace, (*changed.written, *changed.deleted), root.workspace.created
+        )
+        files = dict.fromkeys(self._others_folders(result), effects.FOUND_FOLDER) | files
         architectures = sorted(children.architectures | children.nested_architectures)
         left = Effects(
-            effects.in_workspace(
-                root.workspace, (*changed.written, *changed.deleted), root.workspace.created
-            ),
+            dict(sorted(files.items())),
             recorder.mask(result.output),
             seconds=seconds,
             value={
@@ -87,6 +90,13 @@ class SharedStep:
         elif kept_files:
             run = replace(run, unshared=Unshared.OWN_FILES)
         return await self._engine.sharing.ran(self._traced, run)
+
+    def _others_folders(self, result: Result) -> set[str]:
+        """Those that it looked at, and that a fresh build need not have by then."""
+        files, index = self._root.files, self._root.workspace.index
+        places = {files.relative(path) for fact, path in parsed(result.observed) if fact != Fact.CONTENT}
+        made = (place for place in places if index.writer(place) and index.entries.get(place) == FOLDER)
+        return {place for place in made if not self._traced.view.entry(place, Fact.KIND)}
 
     def _runs_always(self, left: Effects) -> bool:
         """As ninja decides that."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.store.blobs import BadBlobError, BlobStore
-from orchestrator.workspace.effects import Effects, Left
+from orchestrator.workspace.effects import FOUND_FOLDER, Effects, Left
 
 # The tools' own logs and caches, which hold times and random names.
 _PASSING = re.compile(
@@ -31,9 +31,8 @@ def difference(blobs: BlobStore, one: Effects, other: Effects, optional: Iterabl
 
 
 def _agree(blobs: BlobStore, path: str, one: Left | None, other: Left | None) -> bool:
-    if not (one and other):  # Whether it made a folder, or removed a file, depends on what it found.
-        entry = next(each for each in (one, other) if each).entry
-        return not entry or not entry.content
+    if not (one and other):  # These depend on what it found.
+        return (one or other) in (Left(None), FOUND_FOLDER)
     if one[:2] == other[:2]:
         return True
     if not (

@@ -30,6 +30,9 @@ class Left(NamedTuple):
         return self.mtime if self.mtime > 0 else now - self.mtime
 
 
+FOUND_FOLDER = Left(FOLDER, mtime=1)  # It might have made this one, had no other step come first.
+
+
 @dataclass(frozen=True)
 class Effects:
     files: Mapping[str, Left] = field(default_factory=dict)

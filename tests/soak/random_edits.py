@@ -86,37 +86,50 @@ def _build_clean(project: Project, folder: Path, defines: list[str]) -> Files:
         shutil.rmtree(folder)
 
 
+def _compare(asked: Submission, api: Api, home: Home, theirs: Files, which: str) -> Counter[str]:
+    _, build = submit(asked, home, lambda: api, lambda _: None)
+    events = list(api.events(build.id))
+    build = events[-1].ended or build
+    ours = {item.path: item.content for item in api.artifacts(build.id)} if not build.failure else None
+    if ours != theirs:
+        names = sorted({name for name, _ in (ours or {}).items() ^ (theirs or {}).items()})
+        outputs = "".join(event.finished.output for event in events if event.finished)
+        raise OrchError(f"{which}: {names} differ. {build.failure or ''}\n{outputs}")
+    compiles = build.steps["compile"]
+    tally = Counter(compiled=compiles.ran, cached=compiles.cached, current=compiles.current, builds=1)
+    ran = (event.finished for event in events if event.finished and event.finished.outcome == "ran")
+    tally.update(f"remote {each.stage}" for each in ran if each.worker and each.stage != "compile")
+    tally.update(
+        {f"shared {stage}": build.steps[stage].cached for stage in ("configure", "codegen", "package")}
+    )
+    tally.update(retries=build.steps["codegen"].retries, failed=int(ours is None))
+    return tally
+
+
 def run_sequence(seed: int, api: Api, home: Home, scratch: Path, remote: bool = False) -> Counter[str]:
     """Raises at the first difference. Returns what became of Orch's compiles, and how many builds failed."""
     random, folder, way = Random(seed), scratch / str(seed), list(WAYS_IN)[seed % len(WAYS_IN)]
     tally = Counter({way: 1})
     states = [Project.random(random)]
     written: dict[str, str] = {}
+    checkout, moves_after = folder / "first", seed // len(WAYS_IN) % BUILDS_PER_SEQUENCE
     for number in range(BUILDS_PER_SEQUENCE):
         project = states[-1]
-        files = {f"checkout/{name}": text for name, text in WAYS_IN[way].items()}
+        files = dict(WAYS_IN[way])
         for name, text in project.files().items():
-            files[name.removeprefix("../") if name.startswith("../") else f"checkout/inner/{name}"] = text
-        _write(folder, written, files, random)
+            files[name if name.startswith("../") else f"inner/{name}"] = text
+        checkout.mkdir(parents=True, exist_ok=True)
+        _write(checkout, written, files, random)
         written, defines = files, [*project.defines(), f"OUTSIDE={folder}/outside"]
-        _, build = submit(
-            Submission(folder / "checkout", defines=defines, remote=remote), home, lambda: api, lambda _: None
+        theirs, which = (
+            _build_clean(project, folder / "clean", defines),
+            f"seed {seed} ({way}), build {number}",
         )
-        events = list(api.events(build.id))
-        build = events[-1].ended or build
-        ours = {item.path: item.content for item in api.artifacts(build.id)} if not build.failure else None
-        theirs = _build_clean(project, folder / "clean", defines)
-        if ours != theirs:
-            names = sorted({name for name, _ in (ours or {}).items() ^ (theirs or {}).items()})
-            outputs = "".join(event.finished.output for event in events if event.finished)
-            raise OrchError(
-                f"seed {seed} ({way}), build {number}: {names} differ. {build.failure or ''}\n{outputs}"
-            )
-        compiles = build.steps["compile"]
-        tally.update(compiled=compiles.ran, cached=compiles.cached, current=compiles.current, builds=1)
-        ran = (event.finished for event in events if event.finished and event.finished.outcome == "ran")
-        tally.update(f"remote {each.stage}" for each in ran if each.worker and each.stage != "compile")
-        tally.update(retries=build.steps["codegen"].retries, failed=int(ours is None))
+        tally += _compare(Submission(checkout, defines=defines, remote=remote), api, home, theirs, which)
+        if number == moves_after:  # The later edits then start from what the cache gave.
+            checkout = shutil.copytree(checkout, folder / "second", copy_function=shutil.copy)
+            asked = Submission(checkout, defines=defines, remote=remote)
+            tally += _compare(asked, api, home, theirs, f"{which} in a fresh checkout")
         for _ in range(random.randint(1, 3)):
             project = project.edited(random)
         states.append(random.choice(states) if number and random.random() < 0.2 else project)
@@ -150,6 +163,7 @@ def main() -> int:
     parser.add_argument("--remote", action="store_true", help="on a coordinator with two workers")
     arguments = parser.parse_args()
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    os.environ["ORCH_SECOND_RUN_AFTER"] = "1d"  # A fresh checkout starts it.
     seeds, tally = range(arguments.first, arguments.first + arguments.count), Counter[str](differences=0)
     with (
         tempfile.TemporaryDirectory() as folder,

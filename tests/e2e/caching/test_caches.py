@@ -344,4 +344,4 @@ def test_a_kernel_with_no_external_symbol_gives_the_same_object_each_time(projec
     )
     project.submit()
     audit = project.submit("--clean", "--audit-cache", "1").json["audit"]
-    assert (audit["checked"], audit["mismatches"], audit["unreproducible"]) == (2, [], [])
+    assert (audit["checked"], audit["mismatches"], audit["unreproducible"]) == (3, [], [])

@@ -66,6 +66,7 @@ def test_a_second_checkout_runs_nothing_and_follows_its_own_edits(any_project):
         "date -r main.c +%Y",
         "env -i /bin/date +%Y",
         "./static",
+        "mkdir ../build/$(date +%Y)",
     ],
 )
 def test_what_holds_the_time_or_a_random_number_is_never_shared(project, script):

@@ -123,7 +123,7 @@ def test_clean_uses_the_caches_and_no_cache_does_not(project):
     project.program(prints("1"))
     project.submit()
     cleaned = project.submit("--clean")
-    assert (cleaned.steps("configure").ran, cleaned.steps("compile").cached) == (1, 1)
+    assert (cleaned.steps("configure").cached, cleaned.steps("compile").cached) == (1, 1)
     assert project.submit("--clean", "--no-cache").steps("compile").ran == 1
 
 

@@ -68,7 +68,7 @@ def test_a_dry_run_stops_a_command_at_its_first_build(project):
     assert (to_run(planned), planned.json["plan"]["partial"]) == ({"compile": 1, "link": 1}, True)
     assert project.orch("fetch", "--path", "build/after").status == 2
     assert project.submit().steps("compile").ran == 1
-    assert to_run(project.submit("--dry-run")) == {"compile": 0, "link": 0}
+    assert to_run(project.submit("--dry-run")) == {"configure": 0, "compile": 0, "link": 0}
 
 
 def test_a_failed_generators_log_can_be_fetched_and_its_command_rerun(either_project):

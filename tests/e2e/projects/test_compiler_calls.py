@@ -66,7 +66,7 @@ def test_a_second_checkout_compiles_nothing_and_an_audit_finds_the_same_bytes(pr
     second = project.copy(tmp_path / "second")
     assert (counts(second.submit()), second.output()) == ((0, 2), "21")
     audit = project.copy(tmp_path / "third").submit("--audit-cache", "1").json["audit"]
-    assert (audit["checked"], audit["mismatches"]) == (2, [])
+    assert (audit["checked"], audit["mismatches"]) == (3, [])
 
 
 def test_objects_and_depfiles_are_those_of_the_real_compiler(project):

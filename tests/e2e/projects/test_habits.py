@@ -243,7 +243,7 @@ def test_the_scans_of_cxx20_sources_are_distributed_cached_and_follow_their_head
     second = project.copy(tmp_path / "second").submit(**variables)
     assert (second.json["workers"], second.steps("codegen").cached, second.steps("compile").cached) == (
         {},
-        1,
+        2,
         1,
     )
     project.write("v.h", "#define V 2\n")

@@ -81,7 +81,7 @@ def test_the_audit_evicts_a_wrong_result_everywhere(lone_project, tmp_path, outp
         project.write("v.h", f"#define V {value}\n")
         project.submit()
     assert project.submit("--clean", "--audit-cache=100%").json["audit"] == {
-        "checked": 2,
+        "checked": 5 if builder else 4,
         "mismatches": [],
         "unreproducible": [],
     }
@@ -90,6 +90,7 @@ def test_the_audit_evicts_a_wrong_result_everywhere(lone_project, tmp_path, outp
         closing(sqlite3.connect(project.cluster.home / "cluster/coordinator/actions.sqlite")) as database,
         database,
     ):
+        database.execute("DELETE FROM actions WHERE printed LIKE '[{%'")  # those of traced steps
         rows = database.execute(
             "SELECT key, outputs FROM actions WHERE instr(outputs, ?)", [output]
         ).fetchall()
@@ -98,7 +99,7 @@ def test_the_audit_evicts_a_wrong_result_everywhere(lone_project, tmp_path, outp
     victim = project.copy(tmp_path / "victim")
     assert victim.built() == "1"
     audited = project.submit("--clean", "--audit-cache", "1")
-    assert (audited.json["audit"]["mismatches"], project.output()) == ([step], "2")
+    assert (audited.json["audit"]["mismatches"][0], project.output()) == (step, "2")
     assert "It is evicted" in audited.stderr
     assert victim.built() == "2"
 

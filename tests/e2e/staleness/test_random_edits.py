@@ -14,5 +14,5 @@ def test_after_random_edits_every_file_equals_a_clean_ninja_builds(either_projec
     project.orch("workers")
     api = Api(Link(project.orch("cluster", "--json").json["address"]))
     tally = run_sequence(seed, api, Home(project.cluster.home), tmp_path)
-    assert tally["builds"] == BUILDS_PER_SEQUENCE
+    assert tally["builds"] == BUILDS_PER_SEQUENCE + 1
     assert tally["current"] > 0
