@@ -3,13 +3,13 @@
 # gone, it gets a depfile from the real preprocessor, and a stub of the object's size. All else is real.
 store=$1 real=$2
 shift 2
-output= depfile= previous= compiles=
+read -r edited < "$store/edited"
+output= depfile= previous= compiles= source=
 for word; do
   case $previous in -o) output=$word ;; -MF) depfile=$word ;; esac
-  case $word in -c) compiles=yes ;; esac
+  case $word in -c) compiles=yes ;; *"$edited") source=$word ;; esac
   previous=$word
 done
-source=$previous
 [ -n "$compiles" ] && [ -f "$store/times/$output" ] || exec "$real" "$@"
 read -r seconds size < "$store/times/$output"
 kept=$store/files/$output
@@ -46,10 +46,9 @@ else
   printf '.weak main\nmain: ret\n.section .note.GNU-stack\n.section .stub,"e"\n.skip %s\n' "$size" | as -o "$output"
 fi || exit
 # An edit must reach the link and the wheel.
-read -r edited < "$store/edited"
-case $source in *"$edited")
+if [ -n "$source" ]; then
   edits=$(mktemp)
   ! grep '^// An edit' "$source" > "$edits" || objcopy --add-section ".edits=$edits" "$output" || exit
   rm "$edits"
-esac
+fi
 wait
