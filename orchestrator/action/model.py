@@ -150,6 +150,7 @@ class Changed:
         default_factory=dict
     )  # what it replaced or deleted, and whose
     edited: frozenset[str] = frozenset()  # files of its own last run, which now have other content
+    folders: Collection[str] = ()  # that it made or wrote in, also where the workspace had them
     clones: tuple[str, ...] = ()  # the .git folders that it made
     moved_head: bool = False  # in a repository that it did not make
     returned: Entries = field(default_factory=dict)  # files that stay out of the workspace, as a failure's do

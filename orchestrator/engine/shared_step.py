@@ -92,9 +92,10 @@ class SharedStep:
         return await self._engine.sharing.ran(self._traced, run)
 
     def _others_folders(self, result: Result) -> set[str]:
-        """Those that it looked at, and that a fresh build need not have by then."""
+        """Those that it looked at or made, and that a fresh build need not have by then."""
         files, index = self._root.files, self._root.workspace.index
         places = {files.relative(path) for fact, path in parsed(result.observed) if fact != Fact.CONTENT}
+        places.update(result.changed.folders)
         made = (place for place in places if index.writer(place) and index.entries.get(place) == FOLDER)
         return {place for place in made if not self._traced.view.entry(place, Fact.KIND)}
 

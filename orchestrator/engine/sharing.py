@@ -7,6 +7,7 @@ the cache once `second_run.py` has run it again and found the same.
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
+from orchestrator.action.explain import differences
 from orchestrator.action.key import Command, Key
 from orchestrator.action.observations import Fact, Observed
 from orchestrator.action.reads import parsed
@@ -14,6 +15,7 @@ from orchestrator.engine.audit import Auditor
 from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.actions import ActionCache
+from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import ReadSet, pack_paths
 from orchestrator.workspace.agreement import difference
 from orchestrator.workspace.effects import Effects
@@ -22,7 +24,7 @@ from orchestrator.workspace.file_view import FileView
 
 # A second run stands in for the order of times, and what is added to a file depends on the rest.
 _WHEN_SHARED: dict[str, str] = {Fact.ORDER: Fact.SIZE, Fact.APPEND: Fact.CONTENT}
-_SHARED = "Orch has evicted a wrong result"
+_EVICTED = "an audit has found a wrong result"
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class Sharing:
         self._reasons = reasons
         self._auditor = Auditor(root.request.audit, actions, recorder)
         self._audited: dict[str, Found] = {}
+        self._differences: dict[str, str] = {}
+        self._is_first_build = not (root.workspace.index.owners or self.is_second_run)
         self.is_on = root.sandbox.has_overlays and bool(root.sandbox.tracer.program)
 
     async def find(self, step: Traced, is_usable: Callable[[Effects], bool] = bool) -> Found | None:
@@ -97,6 +101,8 @@ class Sharing:
         if not self.is_on or self._root.request.no_cache or step.name in self._audited:
             return None
         found = await look_up(self._root, self._actions, self._command(step), step.view.without_times())
+        if not found and self._is_first_build:
+            await self._compare(step)
         if not (found and is_usable(found.effects)):
             return None
         if self._auditor.chooses(step.name):
@@ -135,11 +141,27 @@ class Sharing:
             return "first run in this workspace: only compiles are shared without the sandbox and the tracer"
         if reason := self._reasons.get(self._recorder.step_id(name)):
             return f"first run in this workspace, and not shared: {reason}"
+        if name in self._differences:
+            return f"{self._differences[name]}, against the last shared run"
         return "first run in this workspace, and the cache has no result for these inputs"
+
+    async def _compare(self, step: Traced) -> None:
+        for run in self._actions.runs_of(self._id_when_shared(step))[:1]:
+            key = await key_of(self._command(step), step.view.without_times(), run.reads)
+            for each in differences(run, key.as_run(self._recorder.mask), self._root.label, False)[:1]:
+                self._differences[step.name] = each.text
+
+    def _id_when_shared(self, step: Traced) -> str:
+        """Before configure, the project has no name yet."""
+        return digest_text("shared", self._root.request.config, step.name, *step.command.words[:1])
 
     def _command(self, step: Traced) -> Command:
         """A result may hold an object that an audit has since found wrong."""
-        settings = {**step.command.settings, _SHARED: f"{step.name} {self._actions.evictions}"}
+        settings = {
+            **step.command.settings,
+            _EVICTED: str(self._actions.evictions),
+            "it is another step": step.name,
+        }
         return replace(step.command, settings=settings)
 
     def _note_reason(self, step: Traced, reason: str) -> None:
@@ -159,7 +181,9 @@ class Sharing:
         return await key_of(self._command(step), view, relevant)
 
     async def _offer(self, step: Traced, effects: Effects, reads: Iterable[str]) -> None:
-        store(self._actions, await self._key(step, reads), effects)
+        key = await self._key(step, reads)
+        self._actions.put_run(key.digest, self._id_when_shared(step), key.as_run(self._recorder.mask))
+        store(self._actions, key, effects)
         self._reasons.pop(self._recorder.step_id(step.name), None)
 
     async def _conclude_audit(self, step: Traced, fresh: Ran) -> None:

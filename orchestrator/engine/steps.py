@@ -306,7 +306,7 @@ class Steps:
                 return drop(self._recorder, attempt, "it ran before a generator that it needs", waits)
         is_last = result.final or attempt.number >= self._build.retry_of(plan)[0].attempts
         if is_last and self._build.engine.sharing.failed(plan.name, plan.label):
-            return drop(self._recorder, attempt, "its first run's files take the place of these")
+            return drop(self._recorder, replace(attempt, output=result.output), result.reason)
         self._explainer.spent(plan, attempt.seconds, "failed")
         self._auditor.failed(plan)
         output, command = self._root.for_user(result.output), plan.step.command

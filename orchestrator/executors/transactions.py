@@ -78,9 +78,9 @@ class Transaction:
             {item.path.rpartition("/")[0] for item in found.unindexed if item.path.endswith(f"/.git/{name}")}
             for name in ("description", "HEAD")
         )
-        return Changed(
-            written, deleted, under, frozenset(edited), tuple(sorted(clones)), bool(checkouts - clones)
-        )
+        folders = [change.path for change in found.indexed if change.entry == FOLDER]
+        moved_head = bool(checkouts - clones)
+        return Changed(written, deleted, under, frozenset(edited), folders, tuple(sorted(clones)), moved_head)
 
 
 class OnOverlay(Transaction):

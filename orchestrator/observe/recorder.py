@@ -1,6 +1,7 @@
 """One build's event stream, and the summary that follows from it."""
 
 import asyncio
+import logging
 import sqlite3
 import time
 from collections import Counter
@@ -34,6 +35,7 @@ from orchestrator.wire.messages import (
     Verification,
 )
 
+_log = logging.getLogger(__name__)
 LOG_CHARACTERS = 64 << 20
 _RESTARTED = "The coordinator has restarted: the build goes on, and finished steps are kept."
 
@@ -297,4 +299,7 @@ class SilentRecorder(Recorder):
         """Nobody fetches them."""
 
     def _publish(self) -> None:
+        for attempt in (event.finished for event in self._unpublished):
+            if attempt and attempt.reason:
+                _log.debug("second run: %s: %s\n%s", attempt.step, attempt.reason, attempt.output[-2000:])
         self._unpublished, self._settled = [], []

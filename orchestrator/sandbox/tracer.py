@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 _log = logging.getLogger(__name__)
@@ -25,7 +25,8 @@ _OPTIONS = (
 )
 _TRACED = "--trace=%file,?fork,?vfork,clone,clone3,fchdir,?getdents,getdents64,ptrace,io_uring_setup,connect"
 _CUT = " <unfinished ...>\n"
-_HARMLESS = re.compile(r"--- |.* = \?")  # a signal, or a call that never returned
+_NEVER_MADE = "???("  # by a thread that was ended as it entered a call
+_HARMLESS = re.compile(r"--- |\?\?\?\(|.* = \?")  # a signal, or a call that never returned
 _FORK_SECONDS = 2  # that a parent may take to return from a fork, unless it was killed there
 _CALL = re.compile(r"(\w+)\((.*)\) += (?:-1 (\w+) [^<>\"]*|(\d+)(?:<([^<>]*)>\S*)?)$")
 _STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
@@ -153,10 +154,12 @@ class TraceReader:
                 # If another process exits during a call, that call's line is cut in two.
                 line, self._start_of_line = self._start_of_line + line, ""
                 if line.endswith(_CUT):
-                    self._start_of_line = line.removesuffix(_CUT)
+                    start = line.removesuffix(_CUT)
+                    self._start_of_line = "" if start.endswith(f" {_NEVER_MADE}") else start
                     continue
                 pid, _, text = line.partition(" ")
-                self._parser.take(pid, text.strip())
+                if pid != ")":  # which ends such a call
+                    self._parser.take(pid, text.strip())
 
 
 @dataclass
@@ -165,6 +168,7 @@ class _Process:
     accesses: Accesses
     followers: tuple["_Parser", ...] = ()  # They are given its lines too.
     loading: str = ""  # its program, until that has loaded the library
+    is_under_ldd: bool = False  # That runs only the loader, and without the library.
 
 
 class _Parser:
@@ -251,8 +255,9 @@ class _Parser:
             words = [_text(word) for word in re.findall(_STRING, rest)]
             process.accesses = self.trace.by_class[self._classify(path, words)]
             self.trace.programs.add(path)
-            self.trace.without_library[path] += 1
-            process.loading = path
+            if not process.is_under_ldd:
+                self.trace.without_library[path] += 1
+                process.loading, process.is_under_ldd = path, path.endswith("/ldd")
             self._note(process.accesses.read, path)
         else:
             self._other(process, name, path)
@@ -266,7 +271,7 @@ class _Parser:
             trace.uses_ptrace |= "CLONE_UNTRACED" in arguments
             if not error:
                 folder = process.folder if "CLONE_FS" in arguments else process.folder.copy()
-                self._adopt(value, _Process(folder, process.accesses, process.followers))
+                self._adopt(value, replace(process, folder=folder, loading=""))
         elif name == "ptrace":
             trace.uses_ptrace = True
         elif name == "io_uring_setup":

@@ -91,6 +91,8 @@ def test_no_call_is_lost_while_other_processes_exit(trace, tmp_path):
     ("lines", "is_partial"),
     [
         ('1 access("/a",  <unfinished ...>\nR_OK)   = 0\n', False),
+        ('1 ???( <unfinished ...>\n1 access("/a", R_OK) = 0\n', False),
+        ('1 ???( <unfinished ...>\n) = ?\n1 access("/a", R_OK) = 0\n', False),
         ('1 access("/a", R_OK) = 0\n1 what(\n', True),
     ],
 )

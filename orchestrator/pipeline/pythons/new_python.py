@@ -1,7 +1,7 @@
 """A script for any Python: makes the environment that `python -m venv FOLDER` would, in a tenth of the time.
 
 The difference is that it unpacks the interpreter's own pip and setuptools, compiles no bytecode,
-and links the interpreter's headers and library.
+links the interpreter's headers and library, and has imports list none of the workspace's folders.
 With `--warm` it compiles what `pip install` needs, for an environment that will be read-only.
 """
 
@@ -16,6 +16,26 @@ import venv
 import zipfile
 
 _PIP = "#!/bin/sh\n" + 'exec "$(dirname "$0")/python" -m pip "$@"\n'
+# Python lists each folder on its path, and so would depend on every name there. Now it asks for each module.
+_FINDER = """\
+import os, sys
+from importlib.machinery import FileFinder
+
+class Names:
+    def __init__(self, folder):
+        self.folder = folder
+    def __contains__(self, name):
+        return os.access(os.path.join(self.folder, name), os.F_OK, follow_symlinks=False)
+
+def fill_cache(self, original=getattr(FileFinder, "_fill_cache", None)):
+    folder, root = self.path or os.getcwd(), os.path.dirname(sys.prefix)
+    if (folder + "/").startswith((root + "/src/", root + "/build/")):
+        self._path_cache = Names(folder)
+    else:
+        original(self)
+
+FileFinder._fill_cache = fill_cache
+"""
 
 
 def main(folder: str, *flags: str) -> None:
@@ -33,6 +53,10 @@ def main(folder: str, *flags: str) -> None:
         with open(f"{folder}/bin/{name}", "w", encoding="ascii") as script:
             script.write(_PIP)
         os.chmod(script.name, 0o755)
+    if "--warm" not in flags:
+        for name, text in (("_orch_finder.py", _FINDER), ("_orch_finder.pth", "import _orch_finder\n")):
+            with open(f"{packages}/{name}", "w", encoding="ascii") as file:
+                file.write(text)
     _link_development_files(folder)
     if "--warm" in flags:
         subprocess.run([f"{folder}/bin/pip", "install", "--help"], stdout=subprocess.DEVNULL, check=True)

@@ -19,7 +19,7 @@ from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import empty_folder, remove
 from orchestrator.wire.messages import Borrowed
 
-_FORMAT = "2"  # of what `new_python` makes
+_FORMAT = "3"  # of what `new_python` makes
 _SECONDS = 3600
 _UNSET = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 

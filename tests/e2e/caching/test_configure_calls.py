@@ -1,6 +1,7 @@
 """A configure that has to run repeats little: probes and clones come from the cache, and git only answers."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -161,3 +162,21 @@ def test_that_cmake_follows_what_its_command_wrote_for_it(project):
     for value in "121":
         project.write("value.txt", value)
         assert project.built() == value
+
+
+def test_an_import_depends_on_its_modules_name_and_on_no_other(project):
+    project.program(
+        prints("VALUE", "value.h"),
+        """
+        add_custom_command(OUTPUT value.h COMMAND python ${CMAKE_SOURCE_DIR}/generate.py > value.h)
+        target_sources(app PRIVATE value.h)
+        target_include_directories(app PRIVATE ${CMAKE_BINARY_DIR})
+        """,
+    )
+    project.config(f'python = "{sys.version_info.major}.{sys.version_info.minor}"')
+    project.write("generate.py", "import string\nprint('#define VALUE', len(string.digits))")
+    assert project.built() == "10"
+    project.write("notes.txt", "")
+    assert project.submit().steps("codegen").current == 1
+    project.write("string.py", "digits = 'abc'")
+    assert project.built() == "3"
