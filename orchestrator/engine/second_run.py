@@ -68,7 +68,8 @@ class SecondRun(Sharing):
             raise AllDecided
         if not (witness := self._witnesses.get(step.name)):
             return await super().find(step, is_usable)
-        return None if step.name in self._due else Found(witness.effects, Key(step.command))
+        is_due = step.name in self._due or not self._due.isdisjoint(witness.children)
+        return None if is_due else Found(witness.effects, Key(step.command))
 
     async def ran(self, step: Traced, run: Ran) -> bool:
         if step.name not in self._due:

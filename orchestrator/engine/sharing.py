@@ -66,6 +66,7 @@ class Witness:
     reads: bytes  # packed
     runs_due: int  # None are if it has been confirmed, or is unshared.
     unshared: str = ""
+    children: Collection[str] = ()
 
 
 Witnesses = dict[str, Witness]  # by the step's name
@@ -123,7 +124,7 @@ class Sharing:
         else:
             due = 0 if run.unshared else 2 if self._has_equal_times(run.reads) else 1
             packed = await in_thread(pack_paths, run.reads if due else ())
-            self._witnesses[step.name] = Witness(run.effects, packed, due, run.unshared)
+            self._witnesses[step.name] = Witness(run.effects, packed, due, run.unshared, run.children)
         return True
 
     def failed(self, name: str, label: str) -> bool:

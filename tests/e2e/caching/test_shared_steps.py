@@ -91,6 +91,14 @@ def test_a_command_is_not_shared_if_one_of_its_steps_writes_the_date(tmp_path, c
     assert result.steps("configure").cached == result.steps("compile").cached == 1
 
 
+def test_the_steps_of_a_command_that_is_not_shared_still_are(project):
+    command = "echo > ~/note; cmake -GNinja -S. -B../build/inner; ninja -C../build/inner"
+    project.config(f'command = "{command}"\nartifacts = ["build/inner/app"]')
+    generated(project, "echo same")
+    project.submit()
+    assert ran(another(project).submit()) == {"package": 1}
+
+
 def test_a_configure_that_writes_the_date_is_not_shared_but_its_generators_are(project):
     generated(project, "echo same")
     project.append(
