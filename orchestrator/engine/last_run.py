@@ -119,11 +119,12 @@ class LastRun:
         try:
             await self.run(causes if self._fact else [sharing.why_missed(self._name)], watched)
         except OrchError:
-            if not sharing.failed(self._name, self._label):
-                raise
-        else:
-            for run in runs:
-                await sharing.ran(step, replace(run, unshared=self._fact["volatile"] or run.unshared))
+            found = await sharing.find(step) if sharing.failed(self._name, self._label) else None
+            if found and await self._take(found, leavings):
+                return True
+            raise
+        for run in runs:
+            await sharing.ran(step, replace(run, unshared=self._fact["volatile"] or run.unshared))
         if sharing.is_second_run and (found := await sharing.find(step)):  # Later steps had these very files.
             return await self._take(found, leavings)
         return False

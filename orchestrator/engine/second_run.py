@@ -16,7 +16,7 @@ from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.actions import ActionCache
 from orchestrator.store.read_sets import pack_paths, unpack_paths
-from orchestrator.store.tree import Tree
+from orchestrator.store.tree import HEADER_SUFFIXES, Tree
 from orchestrator.workspace.agreement import difference
 from orchestrator.workspace.effects import Effects
 from orchestrator.workspace.execution_root import ExecutionRoot
@@ -36,11 +36,19 @@ class WithoutWorkers:
 
 
 def with_other_times(tree: Tree, is_descending: bool) -> Tree:
-    """The newest file becomes the oldest. Those with equal times go by their names."""
+    """The newest file becomes the oldest. Those with equal times go by their names.
+
+    Headers that `#pragma once` takes for one stay so, or their compiles would miss.
+    """
     by_name = sorted(tree.times, reverse=is_descending)
     order = sorted(by_name, key=lambda path: -tree.times[path])
     start = max(_APART, min(tree.times.values(), default=0) - CLOCK_SHIFT * 10**9 - _APART * len(order))
-    return Tree(tree.entries, {path: start + _APART * rank for rank, path in enumerate(order)}, tree.digest)
+    ranks: dict[object, int] = {}
+    times = {}
+    for path in order:
+        twins = (tree.entries[path], tree.times[path] // 10**9) if path.endswith(HEADER_SUFFIXES) else path
+        times[path] = start + _APART * ranks.setdefault(twins, len(ranks))
+    return Tree(tree.entries, times, tree.digest)
 
 
 class SecondRun(Sharing):
