@@ -107,7 +107,8 @@ class Action:
     @property
     def header_search(self) -> Search:
         forced, defines = (self.compile.forced, self.compile.defines) if self.compile else ((), ())
-        return Search(self.search, self.folder, self.source, forced, defines)
+        is_clang = bool(self.toolchain and self.toolchain.family == "clang")
+        return Search(self.search, self.folder, self.source, forced, defines, merges_twins=not is_clang)
 
 
 @dataclass(frozen=True, slots=True)

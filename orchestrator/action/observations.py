@@ -41,6 +41,7 @@ class Search:
     source: str
     forced: tuple[str, ...] = ()  # by `-include`
     defines: tuple[str, ...] = ()
+    merges_twins: bool = True  # clang's `#pragma once` goes by the inode, and not by content and time.
 
 
 class Observation(NamedTuple):

@@ -103,6 +103,4 @@ class SharedStep:
         """As ninja decides that."""
         root, plan = self._root, self._plan
         unmade = (path for path in plan.outputs if root.place_of(path) not in left.entries)
-        return not all(map(root.files.entry, plan.inputs)) or any(
-            root.files.entry(path) != FOLDER for path in unmade
-        )
+        return not all(map(root.files.entry, plan.inputs)) or not all(map(root.files.entry, unmade))

@@ -301,5 +301,7 @@ class SilentRecorder(Recorder):
     def _publish(self) -> None:
         for attempt in (event.finished for event in self._unpublished):
             if attempt and attempt.reason:
-                _log.debug("second run: %s: %s\n%s", attempt.step, attempt.reason, attempt.output[-2000:])
+                causes = [line.causes[:3] for line in self.accounts.values() if line.step == attempt.step]
+                told = (attempt.step, attempt.reason, causes, attempt.output[-2000:])
+                _log.debug("second run: %s: %s %s\n%s", *told)
         self._unpublished, self._settled = [], []

@@ -219,7 +219,8 @@ class Observer:
         read = set[Header]().union(*[group.reads.among(headers.rivals) for group in groups])
         reached = forced.union(*[each.among(headers.rivals) for each in included])
         # GCC leaves a `#pragma once` header out of the depfile if it took it for one that it had read.
-        twins = sorted(headers.twins & (read | reached) if headers.twins else (), key=lambda each: each.path)
+        alike = headers.twins & (read | reached) if headers.twins and search.merges_twins else ()
+        twins = sorted(alike, key=lambda each: each.path)
         once = {
             header.likeness: header
             for header in twins
