@@ -136,7 +136,7 @@ def _wide(sheet: Sheet, framework: Framework, pace: float) -> None:
     sheet.row("the bound", f"{bound:.1f} s, of which {times.outside_ninja:.1f} s lie outside ninja")
     with _cluster(framework, pace, _WORKERS, _SLOTS) as replay:
         for label in ("first build", "with recorded costs"):
-            flags = (*CONFIG_FLAGS, "--clean", "--no-cache")
+            flags = (*CONFIG_FLAGS, "--clean", "--no-cache", "--no-verify")
             watched = watch(
                 replay.network.client, replay.coordinator, replay.folder, *flags, asks_status=False
             )
