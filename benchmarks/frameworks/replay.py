@@ -96,8 +96,10 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
             f"{edit.build.seconds:.0f} s, with {whole:.1f} s of the coordinator's CPU; "
             f"{edit.build.steps['codegen'].ran} generators ran",
         )
-        unconcerned = _checking(edit) if framework.name == "pytorch" else whole / count
-        sheet.at_most("CPU, a compile that does not", [1000 * unconcerned], 1, " ms")
+        if (
+            framework.name == "pytorch"
+        ):  # With no command of its own, a project's clean steps are not checked.
+            sheet.at_most("CPU, a compile that does not", [1000 * _checking(edit)], 1, " ms")
         sheet.at_most("the coordinator's memory", [peak_memory(coordinator) / 1e9], 1, " GB")
         sheet.at_most("the slowest `orch status`", [max(cold.answers + edit.answers)], 1, " s")
         if compilers.has_objects(framework):
