@@ -28,7 +28,7 @@ def of_explanation(build: Build, file: str, explanation: Explanation) -> str:
         lines.append(f"and {counted(len(rest), 'more cause')}, {seconds}: --json lists them")
     if len(lines) == 1:
         lines.append(f"No step ran because of {one_line(file)}." if file else "Nothing had to be built.")
-    if not file and (hits := build.cache.action_hits + build.cache.link_hits):
+    if not file and (hits := action_hits(build)):
         lines.append(f"{counted(hits, 'step')} came from the action cache.")
     return "\n".join(lines)
 
@@ -94,3 +94,9 @@ def _row(kind: str, holding: Holding) -> list[str]:
 
 def _rate(hits: int, total: int) -> str:
     return f"{counted(hits, 'hit')} of {total:,}" + (f" ({hits / total:.1%})" if total else "")
+
+
+def action_hits(build: Build) -> int:
+    """Of every stage. A link counts also if its POST_BUILD commands then ran."""
+    others = sum(counts.cached for stage, counts in build.steps.items() if stage not in ("compile", "link"))
+    return build.cache.action_hits + build.cache.link_hits + others

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.cli import preview
+from orchestrator.cli.cache_reports import action_hits
 from orchestrator.cli.terminal import counted, one_line, table
 from orchestrator.units import duration
 from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts, Faults
@@ -69,10 +70,8 @@ def as_text(build: Build) -> str:
     if words := _of_faults(build.faults):
         lines.append(f"  {'survived' if build.state == 'succeeded' else 'faults':10} {words}")
     use = build.cache
-    if use.action_hits or use.sccache_hits or use.link_hits:
-        tiers = (
-            f"{use.action_hits + use.link_hits:,} from the action cache, {use.sccache_hits:,} from sccache"
-        )
+    if action_hits(build) or use.sccache_hits:
+        tiers = f"{action_hits(build):,} from the action cache, {use.sccache_hits:,} from sccache"
         lines.append(f"  hits       {tiers}, {duration(use.saved_seconds)} saved")
     if build.audit:
         lines.append(f"  audit      {_of_audit(build.audit)}")

@@ -13,7 +13,7 @@ from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.sources import Sources
 from orchestrator.engine.engine import Caches, Engine
 from orchestrator.engine.second_run import SecondRun, WithoutWorkers
-from orchestrator.engine.sharing import Sharing, Witnesses
+from orchestrator.engine.sharing import Reasons, Sharing, Witnesses
 from orchestrator.executors.executor import Executor, PlacingExecutor
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.executors.remote import RemoteExecutor
@@ -50,7 +50,7 @@ class Engines:
         self._sccache = sccache
         self._stand_in, self._shifting_stand_in = StandInLibrary(), StandInLibrary(shifts_clock=True)
         self._python_locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._unshared: dict[str, str] = {}
+        self._unshared: Reasons = {}
         self.listings: dict[str, str] = {}  # of pinned toolchains, as blobs
 
     async def build(

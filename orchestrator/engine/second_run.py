@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from orchestrator.action.key import Key
 from orchestrator.action.model import Action, Result, Status, Unshared
-from orchestrator.engine.sharing import Found, Ran, Sharing, Traced, Witness, Witnesses
+from orchestrator.engine.sharing import Found, Ran, Reasons, Sharing, Traced, Witness, Witnesses
 from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.shims.program_server import CLOCK_SHIFT
 from orchestrator.observe.recorder import Recorder
@@ -60,7 +60,7 @@ class SecondRun(Sharing):
         actions: ActionCache,
         recorder: Recorder,
         witnesses: Witnesses,
-        reasons: dict[str, str],
+        reasons: Reasons,
         is_last: bool,
     ) -> None:
         """The `is_last` of two passes takes only the steps that the first has found no fault with."""
@@ -114,5 +114,5 @@ class SecondRun(Sharing):
     def _refuse(self, name: str, why: str) -> None:
         witness = self._witnesses[name]
         witness.runs_due, witness.reads, witness.unshared = 0, b"", why
-        self._reasons[self._recorder.step_id(name)] = why
+        self._note_reason(name, why)
         self._due.remove(name)

@@ -70,6 +70,9 @@ class Witness:
 
 
 Witnesses = dict[str, Witness]  # by the step's name
+Reasons = dict[
+    str, tuple[str, str]
+]  # For all builds, by a step's id: a tree, and why it is not shared there.
 
 
 class Sharing:
@@ -83,9 +86,8 @@ class Sharing:
         actions: ActionCache,
         recorder: Recorder,
         witnesses: Witnesses,
-        reasons: dict[str, str],
+        reasons: Reasons,
     ) -> None:
-        """`reasons` tells all builds why a step is not shared, by its id."""
         self._root = root
         self._actions = actions
         self._recorder = recorder
@@ -117,7 +119,7 @@ class Sharing:
         if not self.is_on:
             return True
         await self._conclude_audit(step, run)
-        self._note_reason(step, run.unshared)
+        self._note_reason(step.name, run.unshared)
         if run.needs_no_second_run and not run.unshared:
             await self._offer(step, run.effects, run.reads)
             self._witnesses.pop(step.name, None)
@@ -140,7 +142,8 @@ class Sharing:
             return "`--no-cache` was given"
         if not self.is_on:
             return "first run in this workspace: only compiles are shared without the sandbox and the tracer"
-        if reason := self._reasons.get(self._recorder.step_id(name)):
+        tree, reason = self._reasons.get(self._recorder.step_id(name), ("", ""))
+        if reason and tree == self._root.workspace.content:
             return f"first run in this workspace, and not shared: {reason}"
         if name in self._differences:
             return f"{self._differences[name]}, against the last shared run"
@@ -165,9 +168,9 @@ class Sharing:
         }
         return replace(step.command, settings=settings)
 
-    def _note_reason(self, step: Traced, reason: str) -> None:
+    def _note_reason(self, name: str, reason: str) -> None:
         if reason:
-            self._reasons[self._recorder.step_id(step.name)] = reason
+            self._reasons[self._recorder.step_id(name)] = (self._root.workspace.content, reason)
 
     def _has_equal_times(self, reads: Iterable[str]) -> bool:
         """Either of two such files is the newer one in some other checkout, so both orders must be tried."""

@@ -130,6 +130,10 @@ def test_a_step_that_writes_to_its_home_is_not_shared(project):
     other = another(project)
     assert other.submit().steps("codegen").ran == 1
     assert "it writes to HOME" in explained(other)
+    mended = another(project, "mended")
+    generated(mended, "echo same")
+    mended.submit()
+    assert "HOME" not in explained(mended)
 
 
 def test_a_shared_patch_fits_only_the_file_that_it_patched(project):
