@@ -10,7 +10,7 @@ from orchestrator.executors.shims.program_server import Exit, ProgramCall
 from orchestrator.rules.git_line import question_in
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.tree import FOLDER
-from orchestrator.workspace.ask_git import ask_git
+from orchestrator.workspace.ask_git import ask_git, mailmaps
 from orchestrator.workspace.execution_root import ExecutionRoot
 
 
@@ -25,6 +25,7 @@ async def answer(root: ExecutionRoot, children: Children, call: ProgramCall, cal
         found := await in_thread(ask_git, root, question.command)
     ):
         children.answered.append(f"{Fact.ANSWER}:{question.command}")
+        children.answered += (f"{Fact.CONTENT}:{path}" for path in mailmaps(root))
         call.finish(Exit(*found))
 
 

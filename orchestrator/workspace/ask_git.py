@@ -22,10 +22,15 @@ def ask_git(root: ExecutionRoot, question: str) -> tuple[int, str, str] | None:
         "/etc/gitconfig",
         *(f"{root.path}/home/{name}" for name in (".gitconfig", ".config/git/config")),
     )
-    key = digest_text(question, root.git_state, *root.files.digests(relied_on))
+    key = digest_text(question, root.git_state, *root.files.digests([*relied_on, *mailmaps(root)]))
     if not (answer := answers.known.get(key)) and not answers.is_edited and (answer := _run(root, question)):
         answers.add(key, answer)
     return (int(answer[0]), str(answer[1]), str(answer[2])) if answer else None
+
+
+def mailmaps(root: ExecutionRoot) -> list[str]:
+    """The only files of a working tree that such an answer can depend on."""
+    return [f"{root.path}/{top}/.mailmap" for top in root.repositories]
 
 
 def _run(root: ExecutionRoot, question: str) -> list[int | str] | None:

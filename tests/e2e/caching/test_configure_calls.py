@@ -79,6 +79,13 @@ def test_a_script_that_asks_for_the_commit_reruns_for_that_alone(project):
     assert "the answer to `git log -1 --format=%h` changed" in project.orch("explain").stdout
 
 
+def test_an_answer_follows_the_mailmap(project):
+    asks_git(project, "log", "-1", "--format=%aN")
+    for name in ("One", "Two"):
+        project.write(".mailmap", f"{name} <test>\n")
+        assert project.built() == f"0 {name}"
+
+
 def test_a_failed_question_is_an_answer_too(project):
     asks_git(project, "describe", "--tags", "--exact-match")
     assert project.built() == "128 "
