@@ -47,11 +47,6 @@ class SecondRuns:
         self._one_at_a_time = asyncio.Lock()
 
     @property
-    def count(self) -> int:
-        """Of those that run, or will by themselves."""
-        return len(self._tasks) + sum(bool(each.timer) for each in self._planned.values())
-
-    @property
     def busy(self) -> bool:
         return bool(self._tasks)
 
@@ -140,7 +135,7 @@ class SecondRuns:
                 _log.exception("the second run of %s has ended with an unexpected error", checkout)
             for witness in planned.witnesses.values():
                 if witness.runs_due:
-                    witness.runs_due, witness.reads, witness.unshared = 0, b"", "its second run did not end"
+                    witness.refuse("its second run did not end")
             shared = sum(not each.unshared for each in planned.witnesses.values())
             _log.info(
                 "%d of %d traced steps of %s can be shared; finding out took %.1f s",

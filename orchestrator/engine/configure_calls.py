@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from orchestrator.action.explain import differences
 from orchestrator.action.key import Command, Key, Variables
 from orchestrator.action.lasting import edits_repositories, why_unshared, writes_outside
 from orchestrator.action.observations import Fact
@@ -13,6 +12,7 @@ from orchestrator.action.reads import parsed
 from orchestrator.engine import sharing
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.followed_call import CallView, Followed, FollowedCalls
+from orchestrator.engine.last_run import why_changed
 from orchestrator.engine.sharing import Ran, Traced
 from orchestrator.executors.caller import Caller
 from orchestrator.executors.shims import programs
@@ -91,11 +91,7 @@ class ConfigureCalls:
         if (reads := self._actions.read_set(last["reads"])) is None:
             return None, []
         key = await sharing.key_of(step.command, step.view, reads)
-        if key.digest == last["key"]:
-            return key, []
-        run, label = self._actions.run(last["key"]), self._engine.root.label
-        found = differences(run, key.as_run(self._recorder.mask), label) if run else []
-        return key, [each.text for each in found] or ["something that it read has changed"]
+        return key, [] if key.digest == last["key"] else why_changed(self._engine, last["key"], key)
 
     async def _remember(self, step: Traced, view: CallView, ran: Followed) -> bool:
         root, mask = view.root, self._recorder.mask

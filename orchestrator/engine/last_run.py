@@ -9,9 +9,8 @@ from typing import Any
 from orchestrator.action.explain import differences
 from orchestrator.action.key import Command, Key
 from orchestrator.action.model import Mode, Unshared, Volatile
-from orchestrator.action.observations import Observed
 from orchestrator.engine.engine import Engine
-from orchestrator.engine.sharing import Found, Ran, Traced
+from orchestrator.engine.sharing import Found, Ran, Traced, key_of
 from orchestrator.engine.single import SingleAttempt, count_cached, count_current, run_single
 from orchestrator.errors import OrchError
 from orchestrator.sandbox.threads import in_thread
@@ -92,9 +91,7 @@ class LastRun:
             return [f"never cacheable: {self._fact['volatile']}"]
         key = await self._key(reads)
         if key.digest != self.key:
-            last, now = engine.caches.actions.run(self.key), key.as_run(engine.recorder.mask)
-            found = differences(last, now, engine.root.label) if last else []
-            return [each.text for each in found] or ["something that it read has changed"]
+            return why_changed(engine, self.key, key)
         if engine.root.workspace.blobs.find_missing(_STORED_FILE.findall(repr(self.value))):
             return ["its files have left the store"]
         count_current(engine.recorder, self._stage, self._label)
@@ -204,7 +201,13 @@ class LastRun:
 
     async def _key(self, reads: ReadSet) -> Key:
         """Nothing else runs in the workspace meanwhile."""
-        return Key(self._command, reads, Observed(await self._view.observed(reads.groups)))
+        return await key_of(self._command, self._view, reads)
+
+
+def why_changed(engine: Engine, last_key: str, key: Key) -> list[str]:
+    last = engine.caches.actions.run(last_key)
+    found = differences(last, key.as_run(engine.recorder.mask), engine.root.label) if last else []
+    return [each.text for each in found] or ["something that it read has changed"]
 
 
 async def run_if_stale(

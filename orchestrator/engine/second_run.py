@@ -112,7 +112,6 @@ class SecondRun(Sharing):
         return path and f"`{path.removeprefix('src/')}` came out differently when it was run again"
 
     def _refuse(self, name: str, why: str) -> None:
-        witness = self._witnesses[name]
-        witness.runs_due, witness.reads, witness.unshared = 0, b"", why
+        self._witnesses[name].refuse(why)
         self._note_reason(name, why)
         self._due.remove(name)

@@ -68,11 +68,13 @@ class Witness:
     unshared: str = ""
     children: Collection[str] = ()
 
+    def refuse(self, why: str) -> None:
+        self.runs_due, self.reads, self.unshared = 0, b"", why
+
 
 Witnesses = dict[str, Witness]  # by the step's name
-Reasons = dict[
-    str, tuple[str, str]
-]  # For all builds, by a step's id: a tree, and why it is not shared there.
+# For all builds, by a step's id: a tree, and why it is not shared there.
+Reasons = dict[str, tuple[str, str]]
 
 
 class Sharing:
