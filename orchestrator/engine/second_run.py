@@ -68,7 +68,7 @@ class SecondRun(Sharing):
         self._due = {
             name
             for name, witness in witnesses.items()
-            if witness.runs_due == 1 or (witness.runs_due and not is_last)
+            if (witness.runs_due == 1 if is_last else witness.runs_due and not witness.awaits_last_pass)
         }
 
     async def find(self, step: Traced, is_usable: Callable[[Effects], bool] = bool) -> Found | None:
@@ -91,6 +91,7 @@ class SecondRun(Sharing):
         if witness.runs_due == 1:
             await self._offer(step, witness.effects, reads)
         witness.runs_due -= 1
+        witness.awaits_last_pass = bool(witness.runs_due)
         witness.reads = pack_paths(reads if witness.runs_due else ())
         self._due.remove(step.name)
         return True

@@ -67,6 +67,7 @@ class Witness:
     runs_due: int  # None are if it has been confirmed, or is unshared.
     unshared: str = ""
     children: Collection[str] = ()
+    awaits_last_pass: bool = False  # A second run that is cut short and planned again repeats its first.
 
     def refuse(self, why: str) -> None:
         self.runs_due, self.reads, self.unshared = 0, b"", why
