@@ -101,6 +101,7 @@ def test_a_killed_daemon_takes_its_processes_along_and_its_build_goes_on(lone_pr
         [PROGRAM, "submit", "--json", project.folder], env=project.cluster.variables, stdout=subprocess.PIPE
     )
     wait_until(lambda: sleeper(project))
+    wait_until(lambda: compiles(project))  # Only a step whose end has been shown is sure to be kept.
     processes = family(project)
     processes[0].kill()
     wait_until(lambda: all(map(is_gone, processes)))
