@@ -1,4 +1,4 @@
-"""One job: a generator or a link on an overlay over the mirror, what it observed and what it wrote."""
+"""One job: a generator, link or test on an overlay over the mirror, what it observed and what it wrote."""
 
 import os
 import posixpath
@@ -20,10 +20,12 @@ from orchestrator.sandbox.files import Files
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.sandbox import SCRATCH, Mounts, Sandbox
 from orchestrator.sandbox.tracer import Trace, TraceReader
+from orchestrator.store.blobs import BlobStore
 from orchestrator.store.digests import digest_file
 from orchestrator.store.folders import remove
-from orchestrator.store.tree import Kind, without
+from orchestrator.store.tree import Kind, is_plain, without
 from orchestrator.wire.jobs import CommandJob, Job, JobResult
+from workers.device import Device
 from workers.job_sandbox import Tree
 
 _OF_THE_COORDINATOR = (*MAKES, "git", "ninja", "ninja-build")  # It has the repositories and the stand-ins.
@@ -31,6 +33,8 @@ _ASKS_ABOUT_HARDWARE = ("uname", "nproc", "lscpu", "getconf", "nvidia-smi")
 _HARDWARE = re.compile(
     r"/(sys/(?!fs/selinux|kernel/mm)|proc/(cpuinfo|meminfo|stat|version|driver)|dev/(nvidia|dxg))"
 )
+# An exit status cannot tell a crash from `exit(139)`, but the shell's own words about it do.
+_TELLS_OF_A_SIGNAL = 'exec 3>&2 2>"$0"; (exec "$@" 2>&3 3>&-); exit $?'
 _CLOCK_SLACK = 50_000_000
 
 
@@ -48,7 +52,17 @@ class Command:
         self._trace = TraceReader(layer / "scratch", job.folder, reads.classifier())
         self._started = 0
 
-    def run(self, stop: threading.Event, gauge: Callable[[int], None]) -> process.Finished:
+    def give(self, blobs: BlobStore) -> None:
+        """Puts the job's `given` files in front of it."""
+        for each in self._command.given:
+            if not is_plain(each.path):
+                raise ValueError(f"{each.path!r} is not a plain path")
+            (file := self._layer / "upper" / each.path).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(blobs.copy_out(each.entry, time.time_ns()), file)
+
+    def run(
+        self, stop: threading.Event, gauge: Callable[[int], None], device: Device | None = None
+    ) -> process.Finished:
         """It is stopped as soon as it does what only the coordinator can."""
         job, command, sandbox, upper = self._job, self._command, self._sandbox, self._layer / "upper"
         ending = threading.Event()
@@ -63,34 +77,43 @@ class Command:
             (upper / command.response_file).parent.mkdir(parents=True, exist_ok=True)
             remove(upper / command.response_file)
             (upper / command.response_file).write_bytes(command.response)
+        scratch, variables = sandbox.scratch_of(self._layer), job.environment.variables
+        argv = job.argv if command.untraced else sandbox.tracer.command(job.argv, scratch, on_worker=True)
         launch = sandbox.launch(
-            sandbox.tracer.command(job.argv, SCRATCH, on_worker=True),
-            replace(job.environment, mounts=(*job.environment.mounts, *sandbox.tracer.mounts)),
+            ["/bin/sh", "-c", _TELLS_OF_A_SIGNAL, f"{scratch}/signal", *argv] if command.is_test else argv,
+            replace(
+                job.environment,
+                variables=variables | device.variables if device else variables,
+                mounts=(*job.environment.mounts, *sandbox.tracer.mounts),
+            ),
             self._tree.folder,
             job.folder,
             Mounts(
                 self._layer,
                 {SCRATCH: self._layer / "scratch"},
                 self._tree.shipped,
-                (),
+                device.nodes if device else (),
                 self._layer,
-                offline=True,
+                offline=not device,
             ),
         )
         self._started = time.time_ns()
         finished = process.run(replace(launch, gauge=watch), ending, command.timeout)
         if command.response_file:
             remove(upper / command.response_file)
+        said = self._layer / "scratch/signal"
+        if command.is_test and finished.status > 128 and said.exists() and said.stat().st_size:
+            return replace(finished, status=128 - finished.status)
         return finished
 
     def result(self, finished: process.Finished, hardware: str) -> tuple[JobResult, dict[str, Path]]:
         """Also the files to send, by digest."""
         job = self._job
-        if not (trace := self._trace.finish()):
+        if not (trace := Trace() if self._command.untraced else self._trace.finish()):
             return JobResult(job.id, differs="strace does not work there"), {}
         if why := self._needs_coordinator(trace) or self._needs_hardware(trace, hardware):
             return JobResult(job.id, needs_coordinator=why), {}
-        items = [] if finished.status else list(self._written())
+        items = [] if finished.status or self._command.is_test else list(self._written())
         if any(not within(each.path, ("src", "build")) or "/.git/" in f"{each.path}/" for each in items):
             return JobResult(job.id, needs_coordinator="it writes outside the source and build folders"), {}
         if any(
@@ -105,11 +128,16 @@ class Command:
         made = (each for each in report.written if each.kind and each.entry.is_file)
         blobs = {each.content: self._layer / "upper" / each.path for each in made}
         blobs[digest := digest_file(file)] = file
-        return JobResult(
+        result = JobResult(
             job.id, "", finished.status, finished.output, seconds=finished.seconds, report=digest
-        ), blobs
+        )
+        return replace(result, untraced=trace.uses_ptrace), blobs
 
     def _needs_coordinator(self, trace: Trace) -> str:
+        if self._command.on_device:
+            return ""
+        if any(map(reads.is_counters, trace.written)):
+            return "it writes counters"
         for name in map(posixpath.basename, trace.programs):
             if not self._command.is_link and (name in _OF_THE_COORDINATOR or COMPILER.fullmatch(name)):
                 return f"it runs {name}"

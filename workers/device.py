@@ -3,15 +3,22 @@
 import os
 import queue
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.sandbox import process
 from orchestrator.sandbox.sandbox import FOLDERS, Mounts, Sandbox
 from orchestrator.wire.jobs import Job, JobResult
 
 _NODES = ("nvidia*", "dxg")
+
+
+class Device(NamedTuple):
+    variables: dict[str, str]
+    nodes: list[Path]
 
 
 class Devices:
@@ -22,27 +29,30 @@ class Devices:
         for name in visible.split(",")[:count]:
             self._free.put(name.strip())
 
+    @contextmanager
+    def one(self) -> Iterator[Device]:
+        name = self._free.get()
+        try:
+            nodes = [path for pattern in _NODES for path in Path("/dev").glob(pattern)]
+            yield Device({"CUDA_VISIBLE_DEVICES": name}, nodes)
+        finally:
+            self._free.put(name)
+
     def run(self, job: Job, shipped: Mapping[str, Path], layer: Path, stop: threading.Event) -> JobResult:
         if lacking := next((path for path in job.tools if not os.path.exists(path)), ""):
             return JobResult(job.id, differs=f"it has no {lacking}")
         for name in FOLDERS:
             (layer / "root" / name).mkdir(parents=True)
-        device = self._free.get()
-        try:
-            variables = {**job.environment.variables, "CUDA_VISIBLE_DEVICES": device}
+        with self.one() as device:
+            variables = job.environment.variables | device.variables
             launch = self._sandbox.launch(
                 job.argv,
                 replace(job.environment, variables=variables),
                 layer / "root" if self._sandbox.has_overlays else Path(job.root),
                 job.folder,
-                Mounts(
-                    shipped=shipped,
-                    devices=[path for pattern in _NODES for path in Path("/dev").glob(pattern)],
-                ),
+                Mounts(shipped=shipped, devices=device.nodes),
             )
             finished = process.run(launch, stop, job.device_seconds)
-        finally:
-            self._free.put(device)
         if stop.is_set():
             return JobResult(job.id, fault="the job was aborted")
         return JobResult(job.id, "", finished.status, finished.output, seconds=finished.seconds)

@@ -167,8 +167,15 @@ class Jobs:
     def _command(
         self, job: Job, command: Command, holding: Holding, enclose: Callable[[Enclosure], None]
     ) -> JobResult:
-        with self._budget.admitting(holding):
-            finished = command.run(holding.stop, partial(self._budget.gauge, holding))
+        assert job.command
+        if job.command.on_device:
+            self._local_cache.fetch([each.content for each in job.command.given if each.entry.is_file])
+            command.give(self._blobs)
+            with self._devices.one() as device:
+                finished = command.run(holding.stop, lambda _: None, device)
+        else:
+            with self._budget.admitting(holding):
+                finished = command.run(holding.stop, partial(self._budget.gauge, holding))
         if holding.evicted:
             return JobResult(job.id, peak=holding.peak, starved=EVICTED)
         if holding.stop.is_set():

@@ -185,6 +185,8 @@ class Result:
     seconds: float = 0.0  # in its slot: not while it was staged, or waited for a nested build
     waited: float = 0.0  # for nested builds
     peak: int = 0  # of memory
+    exit_status: int = 0  # of a test, or minus the signal that ended it
+    timed_out: bool = False  # for a test
 
     @property
     def succeeded(self) -> bool:

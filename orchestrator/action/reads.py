@@ -128,6 +128,11 @@ def start_of(files: Files, path: str, size: int) -> bytes:
         return b""
 
 
+def is_counters(path: str) -> bool:
+    """Of coverage or of a profile."""
+    return path.endswith((".gcda", ".profraw"))
+
+
 def written_in_git(trace: Trace) -> list[str]:
     """Without the index, where git has only noted the files' times."""
     is_refresh = Program.GIT_EDITING not in trace.by_class

@@ -8,11 +8,19 @@ import typer
 from orchestrator.cli import examples
 from orchestrator.cli.terminal import show
 
-PARTS = ("submit_command", "build_commands", "report_command", "cache_commands", "cluster_commands")
+PARTS = (
+    "submit_command",
+    "daily_commands",
+    "build_commands",
+    "report_command",
+    "cache_commands",
+    "cluster_commands",
+)
+_TIMED = {"submit": "submit_command", **dict.fromkeys(("develop", "test", "run"), "daily_commands")}
 
 
 def assemble(command: str) -> typer.Typer:
-    """A submit is timed against ninja, and does not wait for the other commands to be set up."""
+    """A build is timed against ninja, and does not wait for the other commands to be set up."""
     app = typer.Typer(
         help="Build a CMake project's C++ and CUDA on a cluster, with a shared cache.",
         epilog=examples.epilog(""),
@@ -21,7 +29,7 @@ def assemble(command: str) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for part in PARTS[:1] if command == "submit" else PARTS:
+    for part in [_TIMED[command]] if command in _TIMED else PARTS:
         app.add_typer(import_module(f"orchestrator.cli.{part}").app)
     examples.attach(app)
     return app

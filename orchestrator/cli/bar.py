@@ -41,12 +41,12 @@ def _running_line(attempt: Attempt, seconds: float) -> str:
     return f"{duration(max(0, seconds)):>12}  {place}  {attempt.stage} {attempt.step}{again}"
 
 
-def shown_live(events: Iterable[Event]) -> Build | None:
+def shown_live(events: Iterable[Event], narrator: narration.Narrator) -> Build | None:
     console, bar, ended = Console(stderr=True), _Bar(), None
     with Live(bar, console=console, refresh_per_second=5, transient=True, redirect_stdout=False):
         for event in events:
             bar.take(event)
-            if words := narration.live(event, every_step=False):
+            if words := narrator.live(event, every_step=False):
                 text = Text(plain(words))
                 for pattern, style in _STYLES.items():
                     text.highlight_regex(pattern, style)

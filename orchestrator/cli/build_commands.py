@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import narration, summary
+from orchestrator.cli.building import Ended, conclude
 from orchestrator.cli.display import follow
 from orchestrator.cli.flags import Coordinator, Folder, Json, Name, Out
-from orchestrator.cli.submit_command import conclude
 from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client import Client, Submitted
 from orchestrator.config.init import write_starter
@@ -31,8 +31,9 @@ def status(build: Name = None, coordinator: Coordinator = "", json: Json = False
 def watch(build: Name = None, coordinator: Coordinator = "", json: Json = False) -> None:
     """Follow a build to its end. Ctrl-C leaves it running."""
     found = _find(coordinator, build)
-    ended, artifacts = follow(found.events()), found.artifacts()
-    conclude(ended, artifacts, json, more=f"`orch fetch {ended.id}` gets its artifacts." * bool(artifacts))
+    ended, artifacts = follow(found.events(), narrator := narration.Narrator()), found.artifacts()
+    more = f"`orch fetch {ended.id}` gets its artifacts." if artifacts else ""
+    conclude(Ended(found, narrator.cause, artifacts), json, more)
 
 
 @app.command()

@@ -6,6 +6,8 @@ _EXAMPLES = {
     "": {
         "orch submit": "Build the project in this folder",
         "orch submit --config gpu-linux": "With CUDA",
+        "orch develop": "Install it as editable, and again after each edit",
+        "orch test": "Run the tests that an edit concerns",
         "orch report": "See where the time went",
         "orch submit --help": "Each command has its own help",
     },
@@ -14,6 +16,12 @@ _EXAMPLES = {
         "orch submit --target core -D WITH_TESTING=OFF": "One target, with a CMake option",
         "orch submit --dry-run": "What would run, where, and for how long",
         "orch submit --detach": "Then `orch watch` and `orch fetch`",
+    },
+    "develop": {"orch develop": "Into the active Python", "orch develop --watch": "Again at each save"},
+    "test": {"orch test": "All of them", "orch test -R math --junit ../math.xml": "Some, with a report"},
+    "run": {
+        "orch run app -- --fast": "With arguments",
+        "orch run app --config debug --gdb": "In the debugger",
     },
     "status": {"orch status": "This checkout's latest build", "orch status --json": "For a script"},
     "watch": {"orch watch": "This checkout's latest build"},

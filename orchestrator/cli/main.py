@@ -45,7 +45,11 @@ def _exit(status: int) -> None:
 def _will_start_a_cluster() -> bool:
     """A guess: a wrong one costs only time."""
     names_one = os.environ.get("ORCH_COORDINATOR") or any(word.startswith("--coord") for word in sys.argv)
-    return sys.argv[1:2] == ["submit"] and not names_one and not Home().record()
+    return (
+        "".join(sys.argv[1:2]) in ("submit", "develop", "test", "run")
+        and not names_one
+        and not Home().record()
+    )
 
 
 def _run() -> int:
@@ -62,12 +66,14 @@ def _run() -> int:
     except typer.TyperException as error:
         wants_jobs = any(word.startswith(("-j", "--jobs", "--parallel")) for word in sys.argv)
         remedy = "ORCH_SLOTS sets how many steps run at once." if wants_jobs else "Add --help for the usage."
+        if sys.argv[1:2] == ["run"] and "--" not in sys.argv:
+            remedy = "Put the program's own arguments after --. Add --help for the usage."
         raise UsageError(error.format_message(), remedy) from None
 
 
 def _fail(error: OrchError) -> None:
     tell(f"error: {error}")
-    if "--json" in sys.argv:
+    if "--json" in sys.argv and sys.argv[1:2] != ["run"]:
         names = ("cause", "remedy", "exit_status", "reason")
         show_json({"error": {name: getattr(error, name) for name in names}})
     sys.exit(error.exit_status)

@@ -2,12 +2,19 @@
 
 import re
 import shlex
+from itertools import takewhile
 
-from orchestrator.cli.terminal import one_line
+from orchestrator.cli.terminal import one_line, plain
 from orchestrator.units import duration
 from orchestrator.wire.messages import Attempt, Event, Progress
 
 _CMAKE_WARNING = re.compile(r"^CMake Warning(?! \(dev\)).*\n(?:(?: .*)?\n)*", re.MULTILINE)
+_AN_ERROR = re.compile(
+    r":\d+[:)].*\b(error|ERROR)\b|\(\d+\): error\b|^CMake Error|undefined (reference|symbol)"
+)
+_AN_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
+_AFTERMATH = re.compile(r"^(error: command|Traceback|ERROR Backend|-- Configuring|\*\*\* |g?make.*\*\*\*)")
+_CAUSE_LINES, _CAUSE_WIDTH = 6, 400
 
 
 class Status:
@@ -47,21 +54,51 @@ class Status:
         return one_line("; ".join([self.counts(), words, *others]))
 
 
-def live(event: Event, every_step: bool) -> str:
-    """A generator's failed attempts get a line each, and only the last one's output is shown."""
-    attempt = event.finished
-    if not attempt:
-        return _note(event)
-    if attempt.outcome == "dropped":
+class Narrator:
+    """What to show while a build runs."""
+
+    def __init__(self, verbose: bool = False) -> None:
+        self._verbose = verbose
+        self._failure: Attempt | None = None  # the first
+
+    @property
+    def cause(self) -> str:
+        """The lines of the first failure's output that are most likely to say why."""
+        if not self._failure or (self._failure.stage == "test" and self._failure.step != "command"):
+            return ""
+        lines = plain(self._failure.output).strip("\n").splitlines()
+        start = next((number for number, line in enumerate(lines) if _AN_ERROR.search(line)), None)
+        if start is None:
+            ends = [number + 1 for number, line in enumerate(lines) if _AN_EXCEPTION.match(line)]
+            start, lines = (
+                max(0, min(ends, default=len(lines)) - _CAUSE_LINES),
+                lines[: min(ends, default=None)],
+            )
+        shown = takewhile(lambda line: not _AFTERMATH.search(line), lines[start + 1 : start + _CAUSE_LINES])
+        return "\n".join(f"  {line[:_CAUSE_WIDTH]}" for line in [*lines[start : start + 1], *shown]).rstrip()
+
+    def live(self, event: Event, every_step: bool) -> str:
+        """Of a generator's failed attempts, the first and the last show their output."""
+        if not (attempt := event.finished):
+            return _note(event)
+        earlier = self._failure
+        self._failure = earlier or (attempt if attempt.outcome == "failed" else None)
+        if attempt.outcome == "dropped":
+            return ""
+        if self._verbose:
+            return logged(event)
+        if attempt.outcome == "retried":
+            return f"{_heading(attempt)}\n{attempt.output if attempt.number == 1 else ''}".rstrip()
+        output = attempt.output
+        if attempt.outcome == "failed" and attempt.stage == "package" and earlier:
+            return ""  # A backend only tells, at length, that its build has failed.
+        if attempt.outcome != "failed" and attempt.stage in ("configure", "package"):
+            output = "".join(_CMAKE_WARNING.findall(output))
+        elif attempt.outcome != "failed" and attempt.stage == "test" and attempt.step != "command":
+            output = ""
+        if output.strip() or every_step or attempt.outcome == "failed" or attempt.number > 1:
+            return f"{_heading(attempt)}\n{output}".rstrip()
         return ""
-    if attempt.outcome == "retried":
-        return _heading(attempt)
-    output = attempt.output
-    if attempt.outcome != "failed" and attempt.stage in ("configure", "package"):
-        output = "".join(_CMAKE_WARNING.findall(output))
-    if output.strip() or every_step or attempt.outcome == "failed" or attempt.number > 1:
-        return f"{_heading(attempt)}\n{output}".rstrip()
-    return ""
 
 
 def logged(event: Event) -> str:
@@ -89,6 +126,8 @@ def _heading(attempt: Attempt) -> str:
             return f"{what}: not counted ({attempt.reason})"
         case "cached":
             return f"{what} (cached)"
+        case "ran" if attempt.stage == "test" and attempt.reason:
+            return f"{what} (skipped)"
     return (
         f"{what} ({duration(attempt.seconds)}{where}{f', attempt {attempt.number}' * (attempt.number > 1)})"
     )

@@ -36,6 +36,8 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
         "cache": {**asdict(build.cache), "saved_seconds": round(build.cache.saved_seconds, 3)},
         "audit": build.audit and asdict(build.audit),
         "verify": build.verification and asdict(build.verification),
+        "tests": build.tests and asdict(build.tests),
+        "reports": [os.path.join(build.out, each.path) for each in build.reports],
         "faults": asdict(build.faults),
         "error": build.failure and asdict(build.failure),
     }
@@ -63,6 +65,9 @@ def as_text(build: Build) -> str:
             f"{number:,} {names.get(name, name)}" for name, number in counts.items() if number
         ):
             lines.append(f"  {stage:10} {words}")
+    if tests := build.tests:
+        numbers = {"passed": tests.passed, "skipped": tests.skipped, "failed": build.steps["test"].failed}
+        lines.append(f"  verdicts   {', '.join(f'{n:,} {name}' for name, n in numbers.items() if n)}")
     lines += [f"  CUDA       {one_line(', '.join(build.architectures))}"] * bool(build.architectures)
     lines += (
         f"  flaky      {one_line(step)} took {attempts} attempts" for step, attempts in build.flaky.items()

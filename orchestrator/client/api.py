@@ -1,5 +1,6 @@
 """The coordinator's gRPC API, with plain values."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,12 @@ class Api:
             self._link.call(lambda: transfer.download(self._link.blobs, digests, folder, keep))
         except UsageError as error:  # NOT_FOUND is no fault of the user's here.
             raise StaleUploadError(error.cause, error.remedy) from None
+
+    def read(self, digest: str) -> bytes:
+        found: list[bytes] = []
+        with tempfile.TemporaryDirectory() as folder:
+            self.download([digest], Path(folder), lambda _, file: found.append(file.read_bytes()))
+        return found[-1]
 
     def _listed(self, method: str, request: Message) -> list[Artifact]:
         pages = self._link.call(lambda: list(getattr(self._link.builds, method)(request)))

@@ -11,12 +11,19 @@ from pathlib import Path
 
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
-from orchestrator.client.fetch import fetch, fetch_paths
-from orchestrator.client.link import Link
+from orchestrator.client.fetch import (
+    fetch,
+    fetch_compile_commands,
+    fetch_local_files,
+    fetch_paths,
+    fetch_reports,
+)
+from orchestrator.client.link import Link, StaleUploadError
 from orchestrator.client.output_folder import check_destination
-from orchestrator.client.submit import Submission, submit
+from orchestrator.client.submit import Goal, Submission, submit
 from orchestrator.config import values
 from orchestrator.errors import OrchError, UsageError
+from orchestrator.host.python import Python
 from orchestrator.launch.embedded.home import Home
 from orchestrator.wire.channel import is_local
 from orchestrator.wire.messages import Artifact, Build, Event
@@ -37,6 +44,7 @@ class Submitted:
         self._api = api
         self._tell = tell
         self._submitted_here = submitted_here
+        self._chosen_out = build.out
         self.build = build
 
     def events(self, past_only: bool = False) -> Iterator[Event]:
@@ -68,12 +76,34 @@ class Submitted:
             raise OrchError(
                 f"build {build.id} has no artifacts: it was a dry run", "Submit without --dry-run."
             )
+        if build.goal:
+            raise OrchError(f"`orch {build.goal}` made no artifacts", "Run `orch submit`.")
         if not (build.ended and build.manifest):
             cause = f"build {build.id} has no artifacts: its state is {build.state}"
             raise OrchError(
                 cause, "`orch logs` shows why." if build.ended else "`orch watch` waits for its end."
             )
-        return fetch(self._api, build, self._destination(out), self._submitted_here, self._tell)
+        artifacts = fetch(self._api, build, self._destination(out), self._submitted_here, self._tell)
+        self.download_side_files(with_compile_commands=False)
+        return artifacts
+
+    def download_side_files(self, with_compile_commands: bool = True) -> dict[str, Path]:
+        """What even a failed build leaves: reports, and an editor's files. Returns where the reports are."""
+        build, out = self.build, self._destination(None)
+        reports = fetch_reports(self._api, build, out, self._tell)
+        if with_compile_commands:
+            fetch_compile_commands(self._api, build, out, self._tell)
+        # An editor can do without the headers of a build so old that the store has dropped them.
+        with suppress(*([] if build.goal else [StaleUploadError])):
+            if build.out == self._chosen_out:
+                fetch_local_files(self._api, build)
+        return reports
+
+    def install(self, python: Python) -> str:
+        """The editable package, once its side files are here. Returns its name and version."""
+        from orchestrator.client.develop import install
+
+        return install(self._api, self.build, python, self._tell)
 
     def download_paths(
         self, globs: Sequence[str], out: str | os.PathLike[str] | None = None
@@ -129,6 +159,8 @@ class Client:
         dry_run: bool = False,
         no_build_isolation: bool = False,
         no_verify: bool = False,
+        verbose: bool = False,
+        goal: Goal | None = None,
     ) -> Submitted:
         """Uploads the tree, starts the build and returns. The arguments are the flags of `orch submit`."""
         asked = Submission(
@@ -148,6 +180,8 @@ class Client:
             dry_run=dry_run,
             no_build_isolation=no_build_isolation,
             no_verify=no_verify,
+            verbose=verbose,
+            goal=goal or Goal(),
         )
         if asked.audit and no_cache:
             raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")

@@ -1,5 +1,6 @@
 """Brings a build's artifacts, or other files of its workspace, into an output folder."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,14 +9,24 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.client import output_record
 from orchestrator.client.api import Api
+from orchestrator.client.local_folder import LocalFolder
 from orchestrator.client.output_folder import Delivery, deliver
-from orchestrator.client.output_record import BY_PATH, BY_REPORT, REPORT, WHOLE_BUILD, owner_of
+from orchestrator.client.output_record import (
+    BY_PATH,
+    BY_REPORT,
+    BY_TESTS,
+    FOR_EDITORS,
+    REPORT,
+    WHOLE_BUILD,
+    owner_of,
+)
 from orchestrator.errors import ClusterError
 from orchestrator.store.digests import digest_bytes, digest_file
-from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, is_plain
-from orchestrator.wire.messages import Artifact, Build
+from orchestrator.store.tree import FOLDER, Entries, Entry, Kind, as_entries, is_plain
+from orchestrator.wire.messages import TEST, Artifact, Build
 
 _MANIFEST = "orch-manifest.json"
+_COMPILE_COMMANDS = "compile_commands.json"
 _BUILDS_SEARCHED = 1000
 
 Tell = Callable[[str], None]
@@ -24,12 +35,43 @@ Tell = Callable[[str], None]
 def fetch(api: Api, build: Build, out: Path, submitted_here: float, tell: Tell) -> list[Artifact]:
     artifacts = api.artifacts(build.id)
     files = _checked(_entries(artifacts) | dict.fromkeys(build.empty_folders, FOLDER))
-    blobs = {"compile_commands.json": build.compile_commands, _MANIFEST: build.manifest}
+    blobs = {_COMPILE_COMMANDS: build.compile_commands, _MANIFEST: build.manifest}
     side_files = {name: Entry(Kind.FILE, blob) for name, blob in blobs.items() if blob and name not in files}
     scope = " ".join(["targets", *sorted(build.targets)]) if build.targets else WHOLE_BUILD
     delivery = Delivery(build, scope, files, side_files, partial(_download, api), submitted_here)
     deliver(out, delivery, partial(_last_owner, api, build, out), tell)
     return artifacts
+
+
+def fetch_reports(api: Api, build: Build, out: Path, tell: Tell) -> dict[str, Path]:
+    """Where each has landed. Those of an earlier run go, or they would pass for this one's."""
+    if not (build.reports or (build.goal == TEST and out.exists())):
+        return {}
+    files = _checked(_entries(build.reports))
+    delivery = Delivery(
+        build, BY_TESTS if build.goal == TEST else "verify", {}, files, partial(_download, api)
+    )
+    names = deliver(out, delivery, partial(_last_owner, api, build, out), tell)
+    return {name: out / own for name, own in names.items()}
+
+
+def fetch_compile_commands(api: Api, build: Build, out: Path, tell: Tell) -> None:
+    """For a build whose artifacts do not bring them."""
+    if build.compile_commands:
+        files = {_COMPILE_COMMANDS: Entry(Kind.FILE, build.compile_commands)}
+        delivery = Delivery(build, FOR_EDITORS, {}, files, partial(_download, api))
+        deliver(out, delivery, partial(_last_owner, api, build, out), tell)
+
+
+def fetch_local_files(api: Api, build: Build) -> None:
+    if build.local_files:
+        parts = {
+            name: as_entries(json.loads(api.read(blob))) if blob else {}
+            for name, blob in build.local_files.items()
+        }
+        LocalFolder(Path(build.out), build.local_folder).update(
+            parts, build.submitted, partial(_download, api)
+        )
 
 
 def fetch_paths(api: Api, build: Build, globs: Sequence[str], out: Path, tell: Tell) -> list[Artifact]:

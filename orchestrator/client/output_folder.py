@@ -16,7 +16,15 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.checkout.hashing import SETTLED_NS
 from orchestrator.client import output_record
-from orchestrator.client.output_record import BY_PATH, BY_REPORT, WHOLE_BUILD, Claim, Record, content_at
+from orchestrator.client.output_record import (
+    BY_PATH,
+    BY_REPORT,
+    FOR_EDITORS,
+    WHOLE_BUILD,
+    Claim,
+    Record,
+    content_at,
+)
 from orchestrator.errors import UsageError
 from orchestrator.store.digests import digest_bytes
 from orchestrator.store.tree import FOLDER, Entry, Kind
@@ -60,16 +68,23 @@ def deliver(
 ) -> dict[str, str]:
     """Returns the names that the side files got. If any other file's place is taken, nothing changes."""
     try:
-        if not out.exists():
-            out.mkdir(parents=True, exist_ok=True)
-            (out / ".gitignore").write_bytes(_IGNORE_ALL)
-        with _locked(out), _scratch_in(out) as scratch:
+        with working_in(out) as scratch:
             return _Update(out, Record(out, last_owner), delivery, tell).apply(scratch)
     except OSError as error:
         raise UsageError(
             f"cannot write {error.filename2 or error.filename or out}: {error.strerror}",
             f"Mend that, or choose another folder: orch fetch {delivery.build.id} --out DIR",
         ) from error
+
+
+@contextmanager
+def working_in(out: Path) -> Iterator[Path]:
+    """Makes it if need be, and keeps other fetches out. Gives a scratch folder in it."""
+    if not out.exists():
+        out.mkdir(parents=True, exist_ok=True)
+        (out / ".gitignore").write_bytes(_IGNORE_ALL)
+    with _locked(out), _scratch_in(out) as scratch:
+        yield scratch
 
 
 @contextmanager
@@ -185,7 +200,7 @@ class _Update:
     def _outdated(self, files: Mapping[str, Entry]) -> set[str]:
         """What an earlier fetch of the same targets brought, and this one lacks."""
         scope, found = self._delivery.scope, set()
-        for name, claim in self._mine.items() if scope not in (BY_PATH, BY_REPORT) else ():
+        for name, claim in self._mine.items() if scope not in (BY_PATH, BY_REPORT, FOR_EDITORS) else ():
             if name not in files:
                 has_left_the_project = scope == WHOLE_BUILD and scope in claim.scopes
                 claim.scopes = [each for each in claim.scopes if each != scope]

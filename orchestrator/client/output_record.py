@@ -17,6 +17,7 @@ NAME = ".orch-artifacts.json"  # A folder with it is not uploaded.
 REPORT = "orch-report.html"
 # What brought a file. A build with --target has a scope named after those targets.
 WHOLE_BUILD, BY_PATH, BY_REPORT = "build", "paths", "report"
+FOR_EDITORS, BY_TESTS = "editor", "tests"
 _FORMAT = 2
 
 

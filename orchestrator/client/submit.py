@@ -7,7 +7,7 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Callable, Container, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -29,15 +29,25 @@ from orchestrator.config.project import checkout_folder
 from orchestrator.config.resolved import Config
 from orchestrator.config.settings import Settings
 from orchestrator.credentials import masked
-from orchestrator.errors import OrchError, UsageError
+from orchestrator.errors import ClusterError, OrchError, UsageError
 from orchestrator.host import programs
 from orchestrator.launch.embedded.home import Home
 from orchestrator.store.digests import digest_text
 from orchestrator.store.tree import FOLDER, Kind, Tree
-from orchestrator.wire.messages import Build, BuildRequest, RetryRule, Source, Verify
+from orchestrator.wire.messages import Build, BuildRequest, RetryRule, Source, Test, Verify
 
 _UPLOADS = 4
 _READ_BY_CONFIG = ("CMakeLists.txt", ".cmake", ".json", "orch.toml", "pyproject.toml", "setup.py")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What follows the build, in place of its artifacts."""
+
+    name: str = ""
+    tests: Test = field(default_factory=Test)  # Only its expressions count.
+    program: str = ""
+    python: str = ""  # the version that it is installed into
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,8 @@ class Submission:
     dry_run: bool = False
     no_build_isolation: bool = False
     no_verify: bool = False
+    verbose: bool = False
+    goal: Goal = Goal()
 
 
 class _Files(NamedTuple):
@@ -74,6 +86,9 @@ def submit(
         raise UsageError("--ref needs --git", "Name the repository with --git URL.")
     connect = cache(connect)
     build = (_submit_commit if asked.git else _submit_checkout)(asked, home, connect, cache(tell))
+    if build.goal != asked.goal.name:
+        connect().cancel(build.id)
+        raise ClusterError(f"the coordinator is too old for `orch {asked.goal.name}`", "Upgrade Orch there.")
     return connect(), build
 
 
@@ -186,8 +201,12 @@ def _config(
         targets=asked.targets,
         environ=os.environ,
         remote=asked.remote,
+        program=asked.goal.program,
         parse=parse,
     )
+    if asked.goal.python and config.python and not f"{config.python}.".startswith(f"{asked.goal.python}."):
+        tell(f"Building for the active Python {asked.goal.python}, and not the config's {config.python}.")
+        config = replace(config, python=asked.goal.python)
     for note in config.notes:
         tell(note)
     return config
@@ -224,6 +243,12 @@ def _request(
             outside = {path: outside_paths.digest(path, home.client / "outside") for path in named}
     else:
         environment, defines = capture(config, shell, *files)
+    python = private_python(config, asked.remote)
+    if config.backend_requires and not config.backend:  # as scikit-build-core would
+        site = "/orch/python/lib/python{}/site-packages".format(re.sub(r"^(3\.\d+)\.\d+", r"\1", python))
+        prefixes = ":".join(filter(None, [environment.variables.get("CMAKE_PREFIX_PATH"), site]))
+        environment = replace(environment, variables=environment.variables | {"CMAKE_PREFIX_PATH": prefixes})
+    own = {name: getattr(config.test, name) for name in ("command", "requires", "outputs", "gpu_labels")}
     retries = (*config.codegen_for, ("", config.codegen))
     owner = home.owner()
     client = owner if asked.remote else f"{os.geteuid()}@{socket.gethostname()}"
@@ -245,7 +270,7 @@ def _request(
         cuda=config.cuda,
         out=str(out),
         toolchain=config.toolchain,
-        python=private_python(config, asked.remote),
+        python=python,
         requires=config.requires,
         cmake_minimum=config.cmake_minimum,
         audit=asked.audit,
@@ -260,4 +285,9 @@ def _request(
         owner=owner,
         partial=bool(asked.targets),
         outside=outside,
+        goal=asked.goal.name,
+        test=replace(asked.goal.tests, **own),
+        program=asked.goal.program,
+        verbose=asked.verbose,
+        remote=asked.remote,
     )

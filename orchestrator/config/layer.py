@@ -29,6 +29,7 @@ class Layer:
     command: str | None = None
     package: Mapping[str, Any] = field(default_factory=dict)
     verify: Mapping[str, Any] = field(default_factory=dict)
+    test: Mapping[str, Any] = field(default_factory=dict)
 
     def over(self, base: "Layer") -> "Layer":
         """Tables merge and lists are replaced."""
@@ -58,6 +59,7 @@ class Layer:
             command=_either(self.command, base.command),
             package={} if self.package.get("kind") == "none" else {**base.package, **self.package},
             verify={**base.verify, **self.verify},
+            test={**base.test, **self.test},
         )
 
     def value_of(self, name: str) -> str | None:

@@ -11,19 +11,20 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from orchestrator.config import architectures, cmake_text, relative_paths, starters, values
-from orchestrator.config.backend import find_backend
+from orchestrator.config.backend import SCIKIT_BUILD, Backend, find_backend
 from orchestrator.config.cuda_switch import find_switch
 from orchestrator.config.layer import Layer
 from orchestrator.config.preset_files import PresetFiles
-from orchestrator.config.project import checkout_folder, source_folder
+from orchestrator.config.project import checkout_folder, is_project, source_folder
 from orchestrator.config.resolved import Config, Retry
 from orchestrator.config.settings import FILE_NAME, Settings
 from orchestrator.config.text import MAX_ANCESTORS, printable, quoted, read_settings, suggest
 from orchestrator.errors import UsageError
-from orchestrator.wire.messages import Package, Verify
+from orchestrator.wire.messages import Package, Test, Verify
 
 # Each built-in config, and the value that it gives the project's CUDA switch.
 _BUILT_IN = {"cpu-linux": "OFF", "gpu-linux": "ON"}
+_DEBUG = "debug"
 _LIKE_THE_FILE = re.compile(r"\s*[._]?orch[._ -](to?ml|ya?ml)(\.(txt|toml|rtf))?[.\s]*", re.IGNORECASE)
 
 
@@ -42,9 +43,13 @@ def load(
     targets: Sequence[str] = (),
     environ: Mapping[str, str],
     remote: bool = False,
+    program: str = "",
     parse: Callable[[str], Settings] = parse_settings,
 ) -> Config:
-    """`defines` (VAR=VALUE or VAR:TYPE=VALUE), `env` (K=V) and `targets` override the config."""
+    """`defines` (VAR=VALUE or VAR:TYPE=VALUE), `env` (K=V) and `targets` override the config.
+
+    `program` is a target to run. It is built alone, if Orch can run CMake itself.
+    """
     checkout = checkout_folder(checkout)
     command_line = _command_line(defines, env, targets)
     settings = _settings(checkout, parse)
@@ -60,6 +65,8 @@ def load(
     for each in lineage:
         if switch and each in _BUILT_IN:
             stack = Layer(cmake={switch: _BUILT_IN[each]}).over(stack)
+        if each == _DEBUG and not _is_preset(each, presets):
+            stack = Layer(cmake={"CMAKE_BUILD_TYPE": "Debug"}).over(stack)
         if isinstance(presets, PresetFiles) and each in presets.usable():
             from orchestrator.config.presets import resolve
 
@@ -69,12 +76,17 @@ def load(
     passed = {
         k: v for k, v in sorted(environ.items()) if any(fnmatchcase(k, p) for p in stack.pass_env or ())
     }
-    stack = command_line.over(Layer(env=passed).over(stack))
+    if program and not stack.command and is_project(source):
+        command_line = _command_line(defines, env, [program])
+    stack = Layer(env=passed).over(stack)
+    backend = passed_over = None if is_preset else _backend_of(stack, source, command_line)
+    if command_line.targets:
+        backend, stack = None, stack.over(Layer(cmake=passed_over.defines if passed_over else {}))
+    stack = command_line.over(stack)
 
     package, verify = _package_and_verify(name, stack)
-    says_how = stack.command or stack.targets or stack.artifacts or is_preset
-    leaves_it_open = not package or not (package.folder or package.command or package.kind == "archive")
-    backend = find_backend(source) if leaves_it_open and not says_how else None
+    if backend and backend.name.startswith("setuptools") and _DEBUG in lineage and not is_project(source):
+        stack = stack.over(Layer(env=dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-O0 -g")))
     if not (backend or stack.command):
         source_folder(checkout, settings)
         build_type = stack.env.get("CMAKE_BUILD_TYPE") or environ.get("CMAKE_BUILD_TYPE") or "Release"
@@ -99,7 +111,7 @@ def load(
     variables, of_variables = relative_paths.resolved(stack.env, checkout, source)
     notes += dict.fromkeys([*of_options, *of_variables])
     requires = dict.fromkeys(stack.requires or ())
-    asked = dict.fromkeys([*backend.requires, "build"] if backend else [])
+    asked = dict.fromkeys([*backend.requires, "build"] if backend else _for_cmake(passed_over))
     for_backend = tuple(each for each in asked if each not in requires)
     codegen = _retry(Retry(), stack.codegen)
     return Config(
@@ -128,8 +140,14 @@ def load(
         backend=backend.name if backend else "",
         package=package,
         verify=verify,
+        test=Test(**stack.test),
         cluster_paths=tuple(os.path.normpath(os.path.expanduser(each)) for each in stack.cluster_paths or ()),
     )
+
+
+def source_of(checkout: Path) -> Path:
+    """Its `source`, whether or not that is a project."""
+    return checkout / _settings(checkout).source
 
 
 def names(checkout: Path, environ: Mapping[str, str]) -> list[str]:
@@ -139,7 +157,32 @@ def names(checkout: Path, environ: Mapping[str, str]) -> list[str]:
 
 
 def _known(settings: Settings, presets: PresetFiles | UsageError) -> list[str]:
-    return [*_BUILT_IN, *settings.tables, *(presets.usable() if isinstance(presets, PresetFiles) else ())]
+    usable = presets.usable() if isinstance(presets, PresetFiles) else ()
+    return list(dict.fromkeys([*_BUILT_IN, _DEBUG, *settings.tables, *usable]))
+
+
+def _is_preset(name: str, presets: PresetFiles | UsageError) -> bool:
+    return isinstance(presets, PresetFiles) and name in presets.usable()
+
+
+def _backend_of(stack: Layer, source: Path, command_line: Layer) -> Backend | None:
+    """The one that builds the config, unless the command line names targets."""
+    package = stack.package
+    is_staged = package.get("from_") or package.get("command") or package.get("kind") == "archive"
+    if stack.command or stack.targets or stack.artifacts or is_staged:
+        return None
+    try:
+        return find_backend(source)
+    except UsageError:
+        if command_line.targets:
+            return None
+        raise
+
+
+def _for_cmake(backend: Backend | None) -> list[str]:
+    """What CMake would find installed under scikit-build-core, such as pybind11."""
+    requires = backend.requires if backend and backend.name == SCIKIT_BUILD else ()
+    return [each for each in requires if not re.match(r"(?i)(scikit[-_.]build[-_.]core|cmake|ninja)\b", each)]
 
 
 def _package_and_verify(name: str, stack: Layer) -> tuple[Package | None, Verify | None]:
@@ -182,7 +225,15 @@ def _presets(source: Path, environ: Mapping[str, str]) -> PresetFiles | UsageErr
 
 
 def _lineage(name: str, settings: Settings, presets: PresetFiles | UsageError) -> list[str]:
-    """The configs that `name` extends, oldest first, then itself."""
+    """The configs that `name` extends, oldest first, then itself. The built-in debug extends cpu-linux."""
+    lineage = _stated_lineage(name, settings, presets)
+    if lineage[0] != _DEBUG or _DEBUG in settings.tables or _is_preset(_DEBUG, presets):
+        return lineage
+    base = _stated_lineage("cpu-linux", settings, presets)
+    return lineage if _DEBUG in base else [*base, *lineage]
+
+
+def _stated_lineage(name: str, settings: Settings, presets: PresetFiles | UsageError) -> list[str]:
     lineage, where = [name], ""
     while (table := settings.tables.get(lineage[-1])) and table.extends:
         where = f"{table.extends_at}: "

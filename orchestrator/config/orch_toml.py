@@ -49,6 +49,7 @@ def _table(name: str, table: ConfigTable, lines: KeyLines) -> Table:
         command=table.command,
         package=table.package.model_dump(exclude_unset=True) if table.package else {},
         verify={"skip": False, **table.verify.model_dump(exclude_unset=True)} if table.verify else {},
+        test=table.test.model_dump(exclude_unset=True) if table.test else {},
     )
     return Table(layer, table.extends, lines.where("config", name, "extends"))
 

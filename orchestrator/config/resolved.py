@@ -1,8 +1,8 @@
 """A config with everything worked out: inheritance, presets and the command line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from orchestrator.wire.messages import Package, Verify
+from orchestrator.wire.messages import Package, Test, Verify
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Config:
     backend: str = ""  # Set if the project's PEP 517 backend builds it.
     package: Package | None = None
     verify: Verify | None = None
+    test: Test = field(default_factory=Test)
     backend_requires: tuple[str, ...] = ()  # Those of `requires` that only the backend asks for.
     passed_env: tuple[str, ...] = ()  # Those of `env` that `pass-env` took from the shell.
     cluster_paths: tuple[str, ...] = ()  # Outside paths that mean the coordinator's, whatever the client has.

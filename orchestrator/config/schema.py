@@ -126,6 +126,18 @@ class VerifyTable(_Table):
     external: Annotated[tuple[str, ...], _list_of(values.name, values.words)] = ()
     requires: Annotated[tuple[str, ...], _list_of(values.package)] = ()
     files: Annotated[tuple[str, ...], _list_of(values.test_files)] = ()
+    outputs: Annotated[tuple[str, ...], _list_of(values.glob_below)] = ()
+
+
+class TestTable(_Table):
+    command: _Command = ""
+    requires: Annotated[tuple[str, ...], _list_of(values.package)] = ()
+    outputs: Annotated[tuple[str, ...], _list_of(values.test_output)] = ()
+    gpu_labels: Annotated[tuple[str, ...], _list_of(values.name, values.words)] = ()
+
+
+def _test(value: object) -> object:
+    return {"command": value} if isinstance(value, str) else value
 
 
 def _package(value: object) -> object:
@@ -161,6 +173,7 @@ class ConfigTable(_Table):
     command: _Command | None = None
     package: Annotated[PackageTable | None, BeforeValidator(_package)] = None
     verify: Annotated[VerifyTable | None, BeforeValidator(_verify)] = None
+    test: Annotated[TestTable | None, BeforeValidator(_test)] = None
 
     @model_validator(mode="after")
     def _one_list_of_architectures(self) -> "ConfigTable":

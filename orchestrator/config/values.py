@@ -202,6 +202,17 @@ def test_files(value: object) -> str:
     return "/".join(parts if parts[0] in ("build", "src") and parts[1:] else ["src", *parts])
 
 
+def glob_below(value: object) -> str:
+    """In the folder that a command starts in."""
+    if (spelled := path(value)).startswith("/") or not (parts := _parts_below(spelled)):
+        raise ValueError(f'{quoted(value)} must name files in the command\'s folder, as "junit.xml" does')
+    return "/".join(parts)
+
+
+def test_output(value: object) -> str:
+    return test_files(glob_below(value))
+
+
 def project_name(value: object) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,98}[A-Za-z0-9])?", spelled := name(value), re.ASCII):
         raise ValueError(f"{quoted(value)} is not a name of letters and digits, with . _ or - between them")

@@ -36,7 +36,7 @@ from orchestrator.store.costs import Costs
 from orchestrator.store.digests import digest_text
 from orchestrator.store.space import is_full
 from orchestrator.wire.mask import Mask
-from orchestrator.wire.messages import Audit, Build, BuildRequest, Event, Failure
+from orchestrator.wire.messages import GOALS, TEST, Audit, Build, BuildRequest, Event, Failure
 from orchestrator.workspace.workspace import Workspace
 
 MAX_ACTIVE = 1000
@@ -87,7 +87,7 @@ class Builds:
         code = pickles.code_in(Path(__file__).parents[1])
         self.workspaces = Workspaces(folder / "workspaces", self.blobs, code)
         self.workspace_access = workspace_access.WorkspaceAccess(
-            self.workspaces, sandbox, self.sources.git_folder
+            self.workspaces, sandbox, self.sources.git_folder, folder / "shells"
         )
         self.actions = ActionCache(folder / "actions.sqlite")
         self._caches = Caches(
@@ -117,6 +117,8 @@ class Builds:
             raise UsageError("the share of hits to audit must be from 0 to 1")
         if request.backend and not request.python:
             raise UsageError("a backend needs a Python environment of its own: set `python`")
+        if request.goal not in ("", *GOALS):
+            raise UsageError(f"the coordinator knows no goal {request.goal[:40]!r}", "Upgrade it.")
         if request.borrowed and self.networked:
             raise UsageError("only the embedded cluster can borrow the client's Python packages")
         await in_thread(self.sources.admit, request.source)
@@ -131,6 +133,7 @@ class Builds:
             workspace=name_of(request),
             passed_env=request.passed_env,
             owner=request.owner,
+            goal=request.goal,
             targets=request.targets if request.partial else (),
         )
         recorder = Recorder(build, self.history, self.metrics, Mask(request))
@@ -230,8 +233,8 @@ class Builds:
         self._unstored = {id: recorder for id, recorder in self._unstored.items() if not recorder.store()}
 
     async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> None:
-        if self.workspace_access.has_shell(name := name_of(request)):
-            recorder.note("Queued until the `orch shell` in this checkout's workspace ends.")
+        if self.workspace_access.end_shell_in(name := name_of(request)):
+            recorder.note("The `orch shell` in this checkout's workspace has been ended.")
         elif self.workspaces.is_held(name):
             recorder.note(
                 "Queued behind an earlier build of this checkout and config. `orch builds` lists it."
@@ -280,7 +283,8 @@ class Builds:
 
     async def _complete(self, request: BuildRequest, recorder: Recorder) -> tuple[BuildRequest, str]:
         values = (*request.defines.values(), *request.environment.variables.values())
-        if request.dry_run or "native" in values or (request.verify and request.verify.gpu):
+        has_gpu_tests = request.goal == TEST and request.test and request.test.gpu_labels
+        if request.dry_run or "native" in values or (request.verify and request.verify.gpu) or has_gpu_tests:
             await self._await_devices(resumed=bool(recorder.summary().faults.restarts))
         request, note = native.in_request(request, self._fleet.workers())
         if note:

@@ -5,7 +5,6 @@ from contextlib import closing
 
 import grpc
 
-from orchestrator.coordinator import shell, workspace_access
 from orchestrator.coordinator.builds import Builds
 from orchestrator.coordinator.calls import Call, Calls
 from orchestrator.coordinator.collector import Collector
@@ -106,10 +105,13 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
             words = (first.command, *first.variables, *first.variables.values())
             if any("\0" in word for word in words) or any("=" in name for name in first.variables):
                 raise UsageError("a shell's command and variables cannot hold NUL, nor a name =")
-            async with self._builds.workspace_access.for_shell(build, first.variables) as site:
-                if (last := workspace_access.last_build(site.workspace)) != build.id:
-                    await context.write(api.ShellOutput(note=f"The workspace is as build {last} left it."))
-                await shell.relay(site, first, inputs, context.write)
+            async with self._builds.workspace_access.for_shell(build, first.variables) as shell:
+                if shell.build != build.id:
+                    await context.write(
+                        api.ShellOutput(note=f"The workspace is as build {shell.build} left it.")
+                    )
+                status = await shell.relay(first, inputs, context.write)
+            await context.write(api.ShellOutput(status=status))
 
     async def Workers(self, request: api.Nothing, context: Call) -> api.WorkerList:
         async with self._serving(context):

@@ -1,18 +1,22 @@
 """Lets a user into the workspace that a build has left: for its files, or with a shell."""
 
+import asyncio
 import contextlib
 import re
+import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from google.protobuf import json_format
 
+from orchestrator.coordinator.shell import Shell, open_shell
 from orchestrator.coordinator.workspaces import Workspaces
 from orchestrator.errors import UsageError
 from orchestrator.pipeline import collect, globs
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.sandbox.threads import in_thread
+from orchestrator.store.folders import empty_folder, remove
 from orchestrator.store.tree import Entry
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.messages import Artifact, Build, BuildRequest
@@ -47,17 +51,22 @@ def last_build(workspace: Workspace) -> str:
 
 
 class WorkspaceAccess:
-    def __init__(self, workspaces: Workspaces, sandbox: Sandbox, git_stores: Path) -> None:
+    def __init__(self, workspaces: Workspaces, sandbox: Sandbox, git_stores: Path, snapshots: Path) -> None:
+        empty_folder(snapshots)
+        self._snapshots = snapshots
         self._workspaces = workspaces
         self._sandbox = sandbox
         self._git_stores = git_stores
-        self._shells: set[str] = set()
+        self._shells: dict[str, asyncio.Event] = {}  # Those that hold their workspace end when it is set.
 
-    def has_shell(self, workspace: str) -> bool:
-        return workspace in self._shells
+    def end_shell_in(self, workspace: str) -> bool:
+        """Whether there was one that a build would have had to wait for."""
+        if ending := self._shells.get(workspace):
+            ending.set()
+        return bool(ending)
 
     async def files(self, build: Build, patterns: Sequence[str]) -> list[Artifact]:
-        if self.has_shell(build.workspace):
+        if build.workspace in self._shells:
             return await _matching(
                 self._execution_root(self._workspaces.in_use[build.workspace], {}), build, patterns
             )
@@ -65,15 +74,21 @@ class WorkspaceAccess:
             return await _matching(execution_root, build, patterns)
 
     @contextlib.asynccontextmanager
-    async def for_shell(self, build: Build, variables: Mapping[str, str]) -> AsyncIterator[ExecutionRoot]:
-        if self.has_shell(build.workspace):
+    async def for_shell(self, build: Build, variables: Mapping[str, str]) -> AsyncIterator[Shell]:
+        """With overlays it gets a snapshot, and leaves the workspace to the next build."""
+        if build.workspace in self._shells:
             raise UsageError("another `orch shell` is open in this workspace", "Use that one, or end it.")
-        async with self._enter(build, variables) as execution_root:
-            self._shells.add(build.workspace)
-            try:
-                yield execution_root
-            finally:
-                self._shells.discard(build.workspace)
+        async with contextlib.AsyncExitStack() as holding, contextlib.AsyncExitStack() as lasting:
+            root = await holding.enter_async_context(self._enter(build, variables))
+            folder = Path(tempfile.mkdtemp(dir=self._snapshots))
+            lasting.push_async_callback(in_thread, remove, folder)
+            shell = await lasting.enter_async_context(open_shell(root, folder, last_build(root.workspace)))
+            if self._sandbox.has_overlays:
+                await holding.aclose()
+            else:
+                self._shells[build.workspace] = shell.ending
+                holding.callback(self._shells.pop, build.workspace)
+            yield shell
 
     @contextlib.asynccontextmanager
     async def _enter(self, build: Build, variables: Mapping[str, str]) -> AsyncIterator[ExecutionRoot]:

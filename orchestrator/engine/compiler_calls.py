@@ -8,6 +8,7 @@ import logging
 import os
 import posixpath
 import secrets
+import shlex
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import filterfalse
@@ -19,7 +20,7 @@ from orchestrator.compilers import compile_line
 from orchestrator.compilers.names import COMPILER, MAKES, OTHER_COMPILER
 from orchestrator.credentials import is_secret_setting
 from orchestrator.engine.called_compile import CalledCompile, NoWorkerError, OneStep
-from orchestrator.engine.children import Children
+from orchestrator.engine.children import Children, CompileCommand
 from orchestrator.engine.clean_steps import CleanSteps
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
@@ -105,6 +106,9 @@ class CompilerCalls:
                 return False
             build, position = self._build_for(call, view), view.workspace.index.position
             plan = await build.planner.of_call(words, call.folder)
+            if plan and not name:
+                command = CompileCommand(call.folder, plan.source, plan.outputs[0], shlex.join(words))
+                self._children.compiles.append(command)
             if why := self._obstacle(build, plan, call, view) if plan else "Orch does not understand it":
                 _log.debug("%s runs unchanged: %s", " ".join(words)[-200:], why)
                 return False
@@ -114,7 +118,7 @@ class CompilerCalls:
                 name = plan.name if (count := self._outputs[plan.name]) == 1 else f"{plan.name} {count}"
             made = await self._settle(build, plan := replace(plan, name=name))
             if not made and self._engine.sharing.is_second_run:  # That is no reason to build it all again.
-                self._children.is_volatile = True
+                self._children.called.is_volatile = True
                 call.finish(Exit(1))
                 return True
             if not made:
@@ -230,7 +234,8 @@ class CompilerCalls:
 
     def _account_for(self, plan: Plan, key: Key, result: Result) -> None:
         recorder, children = self._engine.recorder, self._children
-        children.add(plan, key, bool(result.volatile))
+        children.steps.add(plan.name)
+        children.called.add(plan, key, bool(result.volatile))
         children.architectures.update(plan.architectures)
         self._compiles += 1
         if self._is_serial and self._compiles == _MANY_COMPILES:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from orchestrator.engine import preview
 from orchestrator.engine.children import Children
-from orchestrator.engine.clean_steps import CleanSteps
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.regeneration import Regeneration
@@ -15,8 +14,10 @@ from orchestrator.executors.shims import programs
 from orchestrator.executors.shims.shim_server import Answer, Call
 from orchestrator.rules import cuda
 from orchestrator.rules.cmake_cache import cache_entries
+from orchestrator.rules.manifest import Manifest
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.workspace.database import scope_of
+from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.workspace import Workspace
 
 _MAX_PASSES = 8
@@ -59,14 +60,14 @@ async def run(build: ManifestBuild, made_from: Mapping[str, str], parent: int | 
 
 async def run_nested(outer: Engine, children: Children, call: Call) -> Answer:
     """Answers a command's call of ninja."""
-    request, workspace = outer.root.request, outer.root.workspace
+    workspace = outer.root.workspace
     if outer.root.files.locate(call.folder).partition("/")[0] not in ("src", "build"):
         text = f"ninja builds {call.folder} on the coordinator, uncached: it is outside the workspace."
         outer.recorder.note(text, warning=True)
         return Answer(None)
-    environment = replace(request.environment, variables=programs.of_caller(outer.root, call.variables))
-    request = replace(request, environment=environment, keep_going=request.keep_going or call.keep_going)
-    root = outer.root.nested(request)
+    call = replace(call, variables=programs.of_caller(outer.root, call.variables))
+    children.ninja_calls.append(call)
+    root = nested_root(outer.root, call)
     try:
         if root.depth > _MAX_DEPTH:
             raise OrchError(
@@ -88,28 +89,45 @@ async def run_nested(outer: Engine, children: Children, call: Call) -> Answer:
     return Answer(0, f"Orch has settled {count:,} steps.")
 
 
+def nested_root(outer: ExecutionRoot, call: Call) -> ExecutionRoot:
+    """The call's variables are those of its steps."""
+    request = outer.request
+    environment = replace(request.environment, variables=call.variables)
+    keep_going = request.keep_going or call.keep_going
+    return outer.nested(replace(request, environment=environment, keep_going=keep_going))
+
+
 async def _build_nested(engine: Engine, children: Children, call: Call, regeneration: Regeneration) -> int:
     root, workspace, manifest = engine.root, engine.root.workspace, regeneration.manifest
-    made_from, closure = regeneration.made_from(), manifest.closure(call.targets)
+    made_from, caches = regeneration.made_from(), engine.caches
+    state = caches.incremental.start(root, manifest, call.targets, *circumstances(engine, manifest))
     home = cache_entries(root, call.folder).get("CMAKE_HOME_DIRECTORY") if root.request.cuda else ""
     if home == f"{root.path}/{root.project}":
         cuda.require_in(root, manifest)
     workspace.forget_steps(manifest.outdated(workspace))
-    names = [manifest.name(step) for step in closure if not manifest.is_inert(step)]
+    names = [manifest.name(step) for step in state.clean_steps.closure if not manifest.is_inert(step)]
     children.folders.add(call.folder)
-    children.paths.update(manifest.configure_inputs, manifest.sources)
+    children.called.paths.update(manifest.configure_inputs, manifest.sources)
     if children.restore:
         await children.restore(names)
-    build = ManifestBuild(engine, CleanSteps(workspace.index, manifest, closure), children)
+    build = ManifestBuild(engine, state.clean_steps, children)
     try:
         if root.request.dry_run:
             await preview.of_manifest(build)
             raise preview.Stop
         await run(build, made_from, children.parent)
+        if children.restore:  # The project's own command may be resumed from here.
+            caches.incremental.remember(root, state)
     finally:
         records = workspace.database.records
         children.scopes.update([manifest.scope], *(records[name].scopes for name in names if name in records))
     return len(names)
+
+
+def circumstances(engine: Engine, manifest: Manifest) -> tuple[object, ...]:
+    """What a step's check depends on, beside the request and the files. `native` needs the devices."""
+    workers = engine.fleet.workers() if manifest.has_cuda else ()
+    return engine.caches.actions.evictions, sorted({name for each in workers for name in each.architectures})
 
 
 def forget_orphans(workspace: Workspace) -> None:

@@ -1,6 +1,8 @@
 """Remembers which steps are clean, from one build of a workspace to the next and across a restart."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from orchestrator.engine.clean_steps import CleanSteps
@@ -15,6 +17,13 @@ from orchestrator.workspace.file_view import GIT_PLACE
 from orchestrator.workspace.workspace import Workspace
 
 _FILE = "clean-steps"
+# The fields of a request that make no difference to a manifest's steps.
+_OF_NO_STEP: dict[str, Any] = {
+    **dict.fromkeys(("nonce", "out", "goal", "program"), ""),
+    **dict.fromkeys(("clean", "keep_going", "verbose"), False),
+    **dict.fromkeys(("verify", "test"), None),
+    "source": Source(""),
+}
 
 
 @dataclass(frozen=True)
@@ -31,23 +40,31 @@ class IncrementalStates:
         self._code = code
         self._states: WeakKeyDictionary[Workspace, IncrementalState] = WeakKeyDictionary()
 
-    async def resume(self, root: ExecutionRoot, manifest: Manifest, *others: object) -> IncrementalState:
+    def start(
+        self, root: ExecutionRoot, manifest: Manifest, targets: Sequence[str], *others: object
+    ) -> IncrementalState:
+        """Every step is dirty."""
+        holds_for = _holds_for(root, manifest, targets, others)
+        return IncrementalState(_all_dirty(root, manifest, targets), holds_for, root.git_state)
+
+    async def resume(
+        self, root: ExecutionRoot, manifest: Manifest, targets: Sequence[str], *others: object
+    ) -> IncrementalState:
         """Every step is dirty in an audit, or if the request, the machine or one of `others` differs."""
-        request = replace(root.request, nonce="", clean=False, out="", source=Source(""), verify=None)
-        holds_for = digest_text(manifest.digest, root.path, root.sandbox.hardware, repr((request, others)))
+        holds_for = _holds_for(root, manifest, targets, others)
         last = self._states.pop(root.workspace, None) or await in_thread(
-            self._load, root, manifest, holds_for
+            self._load, root, manifest, targets, holds_for
         )
         if (
             last
             and (last.holds_for, last.clean_steps.manifest) == (holds_for, manifest)
-            and not request.audit
+            and not root.request.audit
             and await in_thread(root.files.agrees_with, last.outside)
         ):
             if last.git_state != root.git_state:
                 last.clean_steps.touch([GIT_PLACE])
             return replace(last, git_state=root.git_state)
-        return IncrementalState(_all_dirty(root, manifest), holds_for, root.git_state)
+        return self.start(root, manifest, targets, *others)
 
     def remember(self, root: ExecutionRoot, state: IncrementalState) -> None:
         """Also after a failure: the next submit is likely to mend just that."""
@@ -61,19 +78,24 @@ class IncrementalStates:
             data = pickles.dump(key, (state.clean_steps.stored(), state.git_state, state.outside))
             workspace.root.with_name(_FILE).write_bytes(data)
 
-    def _load(self, root: ExecutionRoot, manifest: Manifest, holds_for: str) -> IncrementalState | None:
+    def _load(
+        self, root: ExecutionRoot, manifest: Manifest, targets: Sequence[str], holds_for: str
+    ) -> IncrementalState | None:
         workspace = root.workspace
         opening, workspace.opening = workspace.opening, None
         key = digest_text(self._code, str(opening and opening[0]), holds_for)
         if not (opening and (found := pickles.load(workspace.root.with_name(_FILE), key))):
             return None
         stored, git_state, outside = found
-        clean_steps = _all_dirty(root, manifest)
+        clean_steps = _all_dirty(root, manifest, targets)
         clean_steps.restore(stored, opening[1])
         return IncrementalState(clean_steps, holds_for, git_state, outside)
 
 
-def _all_dirty(root: ExecutionRoot, manifest: Manifest) -> CleanSteps:
-    # The install step is Orch's own, after the build: the project's would write outside the workspace.
-    targets = [("all" if name == "install" else name) for name in root.request.targets]
+def _holds_for(root: ExecutionRoot, manifest: Manifest, targets: Sequence[str], others: object) -> str:
+    request = replace(root.request, **_OF_NO_STEP)
+    return digest_text(manifest.digest, root.path, root.sandbox.hardware, repr((request, [*targets], others)))
+
+
+def _all_dirty(root: ExecutionRoot, manifest: Manifest, targets: Sequence[str]) -> CleanSteps:
     return CleanSteps(root.workspace.index, manifest, manifest.closure(targets))

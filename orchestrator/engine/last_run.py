@@ -21,7 +21,7 @@ from orchestrator.store.tree import Entries, as_entries
 from orchestrator.workspace.database import as_mode
 from orchestrator.workspace.effects import Effects
 from orchestrator.workspace.file_view import FileView, UploadView
-from orchestrator.workspace.workspace import FRESH_TREE
+from orchestrator.workspace.workspace import FRESH_TREE, RESUMABLE
 
 _STORED_FILE = re.compile(r"\['(?:file|executable)', '([0-9a-f]{64})'")
 
@@ -73,6 +73,10 @@ class LastRun:
         return self._fact["value"]
 
     @property
+    def name(self) -> str:
+        return self._name
+
+    @property
     def key(self) -> str:
         return str(self._fact["key"])
 
@@ -87,6 +91,8 @@ class LastRun:
             return [engine.sharing.why_missed(self._name)]
         if (hit := self._fact.get("hit")) and engine.caches.actions.discredits(hit[0], hit[1:]):
             return ["an audit has found its last result wrong"]
+        if self._fact.get("is_void"):
+            return why_changed(engine, self.key, await self._key(reads))
         if self._fact["volatile"]:
             return [f"never cacheable: {self._fact['volatile']}"]
         key = await self._key(reads)
@@ -169,7 +175,14 @@ class LastRun:
     def forget(self) -> None:
         """Before a step that writes the workspace itself, and may be cut short. `update` undoes it."""
         self._database.put_fact(self._record, None)
+        self._database.put_fact(RESUMABLE, None)
         self._engine.root.workspace.save()
+
+    def void(self) -> None:
+        """The workspace is about to differ from what this run left. Its reads still explain the next."""
+        if self._fact and not self._fact.get("is_void"):
+            self._put({**self._fact, "is_void": True})
+            self._engine.root.workspace.save()
 
     def update(self, value: Any) -> None:
         self._put({**self._fact, "value": value})

@@ -72,9 +72,10 @@ class ManifestBuild:
         if plan.toolchain and plan.toolchain.name:
             clean_steps.toolchains[plan.toolchain.name] = plan.toolchain.fingerprint
         if self._children:
-            self._children.add(plan, key, is_volatile)
+            self._children.steps.add(plan.name)
+            self._children.built.add(plan, key, is_volatile)
             self._children.nested_architectures.update(plan.architectures)
-        elif is_sure and self.up_to_date.is_current_for_good(plan, key):
+        if is_sure and self.up_to_date.is_current_for_good(plan, key):
             line, written = recorder.accounts[plan.name], self.up_to_date.written(plan)
             clean_steps.settle(files, self.keys.view(plan), plan, key, line, written)
 

@@ -34,5 +34,7 @@ class ProgramCalls:
             await git_calls.answer(self._root, self._children, call, caller)
         elif name == "cmake" and self._configure and cmake_line.configures(call.argv):
             await self._configure(self._followed, call, caller)
+        elif name == "cmake" and call.argv[1:2] == ["--install"]:
+            self._children.install_calls.append((call.folder, [call.program, *call.argv[1:]]))
         elif not await self._probes.answer(call, caller):
             await self._compilers.answer(call, caller)

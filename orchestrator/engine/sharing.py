@@ -138,6 +138,10 @@ class Sharing:
             self._evict(label, found, "came from a step that now fails")
         return False
 
+    def forget(self, name: str) -> None:
+        """The workspace is no longer as the step's last run left it."""
+        self._witnesses.pop(name, None)
+
     def why_missed(self, name: str) -> str:
         if name in self._audited:
             return "audited"

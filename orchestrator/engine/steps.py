@@ -173,6 +173,8 @@ class Steps:
             str(start.attempt), plan.label, plan.stage, worker, start.number, reserved=start.memory
         )
         self._recorder.started(attempt)
+        if self._root.request.verbose:
+            attempt = replace(attempt, command=plan.step.command, folder=plan.folder)
         unchanged = start.step in self._unchanged and start.number == 1
         run, started = (
             StepAttempt(self._build, plan, self._modes.get(start.step, Mode()), unchanged),

@@ -50,6 +50,7 @@ class RunOptions:
     named: Collection[str] = ()
     last_reads: Collection[str] = ()
     view: FileView | None = None
+    on_device: bool = False  # for a test
     # For configure and the project's own command. They run in place, and this is given what they write.
     absorb: Callable[[Changes], None] | None = None
 

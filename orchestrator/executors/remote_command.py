@@ -1,4 +1,4 @@
-"""Runs a generator or a link on a worker. Its result counts only if it found what it would have here."""
+"""Runs a generator, a link or a test on a worker. It counts only if it found what it would have here."""
 
 import os
 import posixpath
@@ -28,11 +28,12 @@ from orchestrator.sandbox.threads import in_thread, paced
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.folders import remove
 from orchestrator.store.tree import FOLDER, Kind, is_utf8, without
-from orchestrator.wire.jobs import CommandJob, Job, JournalPosition
+from orchestrator.wire.jobs import CommandJob, FileState, Job, JournalPosition
 from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.lock import LockHold
 
 _MOST_ROUNDS = 12  # A script stops at the first module that it lacks.
+_MOST_ROUNDS_ON_A_DEVICE = 200  # The coordinator cannot take such a test over.
 _MOST_LISTED_BYTES = 64 << 20  # of the files that a worker gets only since their folder is listed
 
 
@@ -56,6 +57,8 @@ class RemoteCommands:
 
     async def run(self, action: Action, options: RunOptions) -> Result:
         root, rewound, reports = self._root, options.rewind(), dict[str, CommandReport]()
+        if action.stage == "test":  # It leaves nothing.
+            return await self._ask(action, options, options.worker, (), reports)
         if rewound.keeps_files or any(entry for entry, _ in rewound.versions.values()):
             return _at_home(options, "it starts from files that only the coordinator has")
         hidden, layer = (*rewound.versions, *rewound.hidden), overlay.create(root.workspace.scratch)
@@ -98,7 +101,7 @@ class RemoteCommands:
             *self._likely_reads(action, options),
             *(posixpath.dirname(f"{root.path}/{each}") for each in hidden),
         ]
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MOST_ROUNDS_ON_A_DEVICE if options.on_device else _MOST_ROUNDS):
             sent = await self._equip(job, worker, wanted)
             sent_at, answer = self._index.position, await self._fleet.run(worker, sent)
             if answer.starved or answer.needs_coordinator:
@@ -111,6 +114,11 @@ class RemoteCommands:
                 return Result(Status.WORKER_DIFFERS, reason=answer.differs)
             report = CommandReport.decode(root.workspace.blobs.get(answer.report))
             found = await self._compare(report, options, hidden, sent_at)
+            if options.on_device:
+                found = self._for_a_device(found, options)
+                if answer.untraced and job.command and not (found.lacked or job.command.untraced):
+                    job, wanted = replace(job, command=replace(job.command, untraced=True)), []
+                    continue
             if found.obstacle:
                 return _at_home(options, found.obstacle)
             if found.outside and not self._installed.add_for(found.outside, sent.folders):
@@ -125,6 +133,16 @@ class RemoteCommands:
                 break
         else:
             return _at_home(options, "its worker kept lacking files")
+        if action.stage == "test":
+            return Result(
+                output=answer.output,
+                exit_status=answer.exit_status,
+                timed_out=bool(answer.exit_status) and answer.seconds >= options.timeout,
+                observed=report.reads,
+                started=started,
+                seconds=answer.seconds,
+                peak=answer.peak,
+            )
         if answer.exit_status:  # That may be the worker's fault, and the coordinator keeps a failure's files.
             return _at_home(options, f"it ended with exit status {answer.exit_status}")
         reports[worker] = report
@@ -139,14 +157,23 @@ class RemoteCommands:
             peak=answer.peak,
         )
 
+    def _for_a_device(self, found: _Differences, options: RunOptions) -> _Differences:
+        """Its machine differs from the coordinator at least by its driver."""
+        root = self._root
+        lacked = [path for path in found.lacked if root.files.locate(path) not in options.given]
+        outside = found.outside if found.outside.startswith(f"{root.path}/") else ""
+        return _Differences(lacked, outside) if root.sandbox.has_overlays else _Differences()
+
     def _job(self, action: Action, options: RunOptions, hidden: Sequence[str]) -> Job:
         root, own = self._root, self._root.environment
         variables = {**own.variables, **action.variables, "ORCH_ATTEMPT": str(options.number)}
         variables["PATH"] = f"{root.path}/bin:{variables.get('PATH', os.defpath)}"
+        if is_test := action.stage == "test":
+            variables = dict(action.variables)
         if action.pure:
             variables = {name: value for name, value in variables.items() if name not in own.for_scripts}
         path, text = action.response_file or ("", "")
-        hardware = "" if action.pure else root.sandbox.hardware
+        hardware = "" if action.pure or is_test else root.sandbox.hardware
         return Job(
             id="",
             build=self._recorder.id,
@@ -165,6 +192,9 @@ class RemoteCommands:
                 options.timeout,
                 hardware,
                 action.pure,
+                is_test,
+                options.on_device,
+                given=tuple(FileState(path, *entry) for path, entry in options.given.items()),
             ),
         )
 
@@ -216,7 +246,7 @@ class RemoteCommands:
                 if place and fact != Fact.KIND and self._has_own_mode(place, hidden):
                     found.obstacle = f"no mirror has the mode of {path}"
             elif not place:
-                found.outside = found.outside or path
+                found.outside = path if path.startswith(root.path) else found.outside or path
             elif fact == Fact.CONTENT or not index.changed_after(place, sent_at):
                 found.lacked.append(path)
         for folder, names in report.listings.items():

@@ -58,11 +58,16 @@ def find(wanted: Mapping[str, str], path: str) -> dict[str, Path]:
     """
     found, missing = {}, {}
     for name, minimum in wanted.items():
-        if program := on_path(name, minimum, path) or _installed(name, minimum, path):
+        if program := at_hand(name, minimum, path):
             found[name] = program
         else:
             missing[name] = minimum
     return (found | _install(missing, path)) if missing else found
+
+
+def at_hand(name: str, minimum: str, path: str) -> Path | None:
+    """It installs nothing."""
+    return on_path(name, minimum, path) or _installed(name, minimum, path)
 
 
 def on_path(name: str, minimum: str, path: str) -> Path | None:

@@ -19,13 +19,18 @@ _QUESTION = (
 
 @dataclass(frozen=True)
 class Python:
-    found_in: str  # the entry of PATH
+    program: str
     prefix: str
     base: str
     user_base: str  # of `pip install --user`, if it holds packages
     folders: tuple[str, ...]  # that it imports from
     packages: str
     version: str  # such as 3.12 or, if it is free-threaded, 3.13t
+
+    @property
+    def found_in(self) -> str:
+        """The entry of PATH."""
+        return os.path.dirname(self.program)
 
     def distributions(self) -> Iterator[tuple[str, str]]:
         """Each one's name and version."""
@@ -61,9 +66,7 @@ def active(path: str) -> Python | None:
                 names += sorted(name for name in os.listdir(folder) if name != "__pycache__")
     uses_own = user_base and any(folder.startswith(f"{user_base}/") for folder in folders)
     packages = digest_text(os.path.realpath(base), *names)
-    return Python(
-        os.path.dirname(program), prefix, base, user_base if uses_own else "", folders, packages, version
-    )
+    return Python(program, prefix, base, user_base if uses_own else "", folders, packages, version)
 
 
 def base_for_environments(program: str, version: str) -> str:

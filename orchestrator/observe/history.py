@@ -166,6 +166,11 @@ class History:
             for data, listing, size in database.execute(query):
                 build = decode(orch_pb2.Build.FromString(data), Build)
                 blobs = [item.content for item in orch_pb2.ArtifactList.FromString(listing).artifacts]
+                blobs += [
+                    build.editable,
+                    *build.local_files.values(),
+                    *(each.content for each in build.reports),
+                ]
                 yield (
                     build,
                     len(data) + len(listing) + int(size),

@@ -234,11 +234,20 @@ class Recorder:
         if not text:
             self._activities.pop(subject, None)
 
-    def deliver(self, artifacts: list[Artifact], empty_folders: Sequence[str], compile_commands: str) -> None:
+    def deliver(self, artifacts: list[Artifact], empty_folders: Sequence[str]) -> None:
         self._history.put_artifacts(self._build.id, artifacts)
-        self._build = replace(
-            self._build, compile_commands=compile_commands, empty_folders=tuple(empty_folders)
-        )
+        self.update(empty_folders=tuple(empty_folders))
+
+    def update(self, **fields: Any) -> None:
+        """Sets fields of the summary."""
+        self._build = replace(self._build, **fields)
+
+    def add_local_files(self, part: str, listing: str) -> None:
+        self.update(local_files={**self._build.local_files, part: listing})
+
+    def add_reports(self, reports: Sequence[Artifact]) -> None:
+        by_path = {each.path: each for each in (*self._build.reports, *reports)}
+        self.update(reports=tuple(by_path.values()))
 
     def end(self, state: str, failure: Failure | None = None, profile: str = "") -> None:
         self._emit_progress()
@@ -295,7 +304,7 @@ class SilentRecorder(Recorder):
 
     is_in_background = True
 
-    def deliver(self, artifacts: list[Artifact], empty_folders: Sequence[str], compile_commands: str) -> None:
+    def deliver(self, artifacts: list[Artifact], empty_folders: Sequence[str]) -> None:
         """Nobody fetches them."""
 
     def _publish(self) -> None:

@@ -6,21 +6,26 @@ from orchestrator.engine import graphs, preview
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.manifest_build import ManifestBuild
 from orchestrator.engine.regeneration import MOST_REGENERATIONS, never_settles
+from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors.shims import programs
 from orchestrator.observe.recorder import CMakeProject
-from orchestrator.pipeline import collect, compile_commands, provenance
+from orchestrator.pipeline import collect, editor, program, provenance
+from orchestrator.pipeline.built import Built
 from orchestrator.pipeline.configure import Configure
+from orchestrator.pipeline.develop.stage import develop
 from orchestrator.pipeline.downloads import Downloads
 from orchestrator.pipeline.own_command import OwnCommand
 from orchestrator.pipeline.package.stage import package
 from orchestrator.pipeline.pythons import private_python
 from orchestrator.pipeline.pythons.pythons import Pythons
+from orchestrator.pipeline.testing.stage import run_tests
 from orchestrator.pipeline.verify.stage import verify
 from orchestrator.rules import cuda
 from orchestrator.rules.cmake_cache import cache_entries
 from orchestrator.rules.manifest import Manifest
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.tree import FOLDER
+from orchestrator.wire.messages import DEVELOP, RUN, TEST
 from orchestrator.workspace import failed_outputs
 
 
@@ -30,21 +35,48 @@ async def run_build(engine: Engine, pythons: Pythons, check_out_git: Callable[[b
     await private_python.provide(pythons)
     check_out_git = await _with_git(engine, check_out_git)
     programs.install(root)
-    if request.command or request.backend:
-        await OwnCommand(engine, pythons, check_out_git).run()
-        manifest = None
-    else:
-        manifest = await _build_with_cmake(engine, Configure(engine, check_out_git))
+    own = OwnCommand(engine, pythons, check_out_git) if request.command or request.backend else None
+    manifest = None
+    try:
+        if own:
+            await own.run()
+        else:
+            manifest = await _build_with_cmake(engine, Configure(engine, check_out_git))
+    except OrchError as error:
+        if not isinstance(error, ClusterError):
+            await _prepare_editor(engine, own)
+        raise
     if recorder.preview:
         return None
     recorder.architectures = cuda.conclude(root)
     if request.dry_run:
         return preview.of_nothing(recorder)
-    files = await (collect.of_cmake(engine, manifest) if manifest else collect.of_command(engine))
-    packed = await package(engine, pythons, files)
+    await _prepare_editor(engine, own)
+    built = Built(manifest, own)
+    if request.goal == DEVELOP:
+        await develop(engine, pythons, built)
+    elif request.goal == RUN:
+        await program.prepare(engine, manifest)
+    elif request.goal != TEST:
+        await _deliver(engine, pythons, built)
+    is_tested = request.goal == TEST or (manifest and any(map(manifest.is_ctest, request.targets)))
+    if is_tested and not engine.sharing.is_second_run:
+        await run_tests(engine, pythons, built)
+    return None
+
+
+async def _prepare_editor(engine: Engine, own: OwnCommand | None) -> None:
+    if not (engine.sharing.is_second_run or engine.root.request.dry_run):
+        await editor.prepare(
+            engine, own.folders if own else [engine.root.build_folder], own.compiles if own else ()
+        )
+
+
+async def _deliver(engine: Engine, pythons: Pythons, built: Built) -> None:
+    root, recorder = engine.root, engine.recorder
+    packed = await package(engine, pythons, await built.collect(engine))
     artifacts = await in_thread(collect.describe, root.workspace.blobs, packed.artifacts)
-    empty_folders = sorted(name for name, entry in packed.artifacts.items() if entry == FOLDER)
-    recorder.deliver(artifacts, empty_folders, await in_thread(compile_commands.store, root, recorder.mask))
+    recorder.deliver(artifacts, sorted(name for name, entry in packed.artifacts.items() if entry == FOLDER))
     try:
         await verify(engine, pythons, packed)
     finally:
@@ -88,11 +120,8 @@ async def _build_manifest(
     names = ("PROJECT_NAME", "PROJECT_VERSION", "OBJCOPY")
     engine.recorder.project = CMakeProject(*(cache.get(f"CMAKE_{name}", "") for name in names))
     cuda.require_in(root, manifest)
-    workers = engine.fleet.workers() if manifest.has_cuda else ()
-    devices = sorted({name for worker in workers for name in worker.architectures})  # for `native`
-    incremental = await caches.incremental.resume(
-        root, manifest, configured, caches.actions.evictions, devices
-    )
+    targets, circumstances = manifest.to_build(root.request.targets), graphs.circumstances(engine, manifest)
+    incremental = await caches.incremental.resume(root, manifest, targets, configured, *circumstances)
     build = ManifestBuild(engine, incremental.clean_steps)
     build.rewind.forget_unwanted(incremental.clean_steps.wanted)
     if root.request.dry_run:

@@ -31,7 +31,7 @@ async def of_cmake(engine: Engine, manifest: Manifest) -> Entries:
     if request.package and (request.package.folder or request.package.command):
         return {}
     if request.targets and "install" not in request.targets:
-        return _named(engine, _of_targets(engine, manifest, request.targets))
+        return _named(engine, _of_targets(engine, manifest, manifest.to_build(request.targets)))
     installed = await install.run(engine) if manifest.graph.producer("install") else {}
     linked = (step for name, step in manifest.by_name.items() if settled.get(name) == "link")
     paths = (path for step in linked for path in manifest.outputs(step) if not path.endswith(".o"))
@@ -47,11 +47,7 @@ async def of_command(engine: Engine) -> Entries:
         return await in_thread(_globbed, engine, request.artifacts)
     if request.package and (request.package.folder or request.package.command):
         return {}
-    wheels = [path for path in index.owners if path.endswith(".whl") and not path.startswith("build/tmp/")]
-    wheels = [path for path in wheels if path.startswith("build/dist/")] if request.backend else wheels
-    if found := _entries(
-        engine, {path: posixpath.basename(path) for path in wheels if path in index.entries}
-    ):
+    if found := wheels_of_command(engine):
         return found
     engine.recorder.note(
         "The command left no wheel under src/ or build/, so its programs and libraries come back."
@@ -62,9 +58,16 @@ async def of_command(engine: Engine) -> Entries:
     )
 
 
+def wheels_of_command(engine: Engine) -> Entries:
+    request, index = engine.root.request, engine.root.workspace.index
+    wheels = [path for path in index.owners if path.endswith(".whl") and not path.startswith("build/tmp/")]
+    wheels = [path for path in wheels if path.startswith("build/dist/")] if request.backend else wheels
+    return _entries(engine, {path: posixpath.basename(path) for path in wheels if path in index.entries})
+
+
 def below(engine: Engine, folder: str) -> Entries:
     place = engine.root.files.locate(f"{engine.root.path}/{folder}")
-    paths = [path for path in engine.root.workspace.index.below(place) if _is_up_to_date(engine, path)]
+    paths = [path for path in engine.root.workspace.index.below(place) if is_up_to_date(engine, path)]
     files = _entries(engine, {path: path[len(place) + 1 :] for path in (place, *paths)}) if paths else {}
     if all(entry == FOLDER for entry in files.values()):
         folders = (path for path, entry in engine.root.workspace.index.entries.items() if entry == FOLDER)
@@ -106,7 +109,7 @@ def describe(blobs: BlobStore, files: Entries) -> list[Artifact]:
         raise
 
 
-def _is_up_to_date(engine: Engine, path: str) -> bool:
+def is_up_to_date(engine: Engine, path: str) -> bool:
     """What a step outside this build wrote may not be."""
     index = engine.root.workspace.index
     if index.entries[path] == FOLDER and not index.is_empty(path):
@@ -152,7 +155,7 @@ def _matching(engine: Engine, glob: str) -> list[str]:
     return [
         path
         for path in globs.in_index(engine.root.workspace.index, glob, True)
-        if _is_up_to_date(engine, path)
+        if is_up_to_date(engine, path)
     ]
 
 

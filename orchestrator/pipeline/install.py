@@ -22,23 +22,7 @@ from orchestrator.store.tree import FOLDER, Entries
 
 async def run(engine: Engine) -> Entries:
     root = engine.root
-    argv = (root.environment.cmake, "--install", root.build_folder)
-
-    async def install(task: SingleAttempt) -> Entries:
-        (task.scratch / "installed").mkdir(parents=True, exist_ok=True)
-        variables = {"DESTDIR": f"{task.scratch_seen_at}/installed"}
-        task.check(
-            await task.run(
-                Action(argv=argv, folder=root.build_folder, variables=variables, writes=Writes.DISCARD)
-            ),
-            shlex.join(argv),
-            "the project's install rules failed",
-            "To skip the rules, name targets with --target, or set `artifacts` in orch.toml.",
-        )
-        return await in_thread(_stored, root.workspace.blobs, task.scratch / "installed")
-
-    command = Command(argv, Variables.of(root.environment))
-    staged = await run_packing(engine, "install", command, install)
+    staged = await stage(engine, "install", (root.environment.cmake, "--install", root.build_folder))
     stated = cache_entries(root, root.build_folder).get("CMAKE_INSTALL_PREFIX", "")
     prefix = posixpath.normpath(f"/{stated.strip('/')}").rstrip("/")
     names = {
@@ -50,8 +34,27 @@ async def run(engine: Engine) -> Entries:
     return {} if all(entry == FOLDER for entry in found.values()) else found
 
 
+async def stage(engine: Engine, label: str, argv: tuple[str, ...], folder: str = "") -> Entries:
+    """What a call of `cmake --install` installs, by the paths that it would be installed at."""
+    root = engine.root
+    folder = folder or root.build_folder
+
+    async def install(task: SingleAttempt) -> Entries:
+        (task.scratch / "installed").mkdir(parents=True, exist_ok=True)
+        variables = {"DESTDIR": f"{task.scratch_seen_at}/installed"}
+        task.check(
+            await task.run(Action(argv=argv, folder=folder, variables=variables, writes=Writes.DISCARD)),
+            shlex.join(argv),
+            "the project's install rules failed",
+            "To skip the rules, name targets with --target, or set `artifacts` in orch.toml.",
+        )
+        return await in_thread(_stored, root.workspace.blobs, task.scratch / "installed")
+
+    command = Command(argv, Variables.of(root.environment))
+    return await run_packing(engine, label, command, install)
+
+
 def _stored(blobs: BlobStore, folder: Path) -> Entries:
-    """By the paths that they would be installed at."""
     stored = {}
     for path, status in walk(folder):
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode)):

@@ -65,6 +65,15 @@ class Manifest:
         """What ninja would build for these targets, or for none."""
         return self.graph.closure([*self._first, *(targets or self.graph.defaults)])
 
+    def to_build(self, targets: Sequence[str]) -> list[str]:
+        """Installing and testing are Orch's own stages. Both need all that the project builds."""
+        return ["all" if name == "install" or self.is_ctest(name) else name for name in targets]
+
+    def is_ctest(self, target: str) -> bool:
+        """A project that enables no testing may have a target of its own by that name."""
+        step = self.graph.producer("CMakeFiles/test.util") if target == "test" else None
+        return bool(step and re.search(r"/ctest\b", step.command))
+
     def first_steps(self) -> set[int]:
         """Those that must end before the manifest is known to be up to date."""
         return {step.index for step in self.graph.closure(self._first)}

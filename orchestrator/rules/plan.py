@@ -292,7 +292,7 @@ class Planner:
             plan,
             stage=stage,
             uncacheable=Uncacheable.UNKNOWN if compiles else Uncacheable.SIDE_EFFECTS,
-            retried=not (compiles or scans or (is_other and "-E" in words)),
+            retried=not (compiles or scans or "ctest" in words or (is_other and "-E" in words)),
             make_jobs=make_line.jobs(chain, self._text),
         )
 

@@ -17,6 +17,7 @@ import psutil
 from orchestrator.sandbox import memory
 
 OUTPUT_BYTES = 256 << 10
+LEFT_OUT = " bytes of output left out]\n"
 POLL_SECONDS = 0.05
 SAMPLE_SECONDS = 0.09
 
@@ -126,7 +127,7 @@ class CappedOutput:
             self._dropped += excess
 
     def text(self) -> str:
-        note = f"\n[orch: {self._dropped:,} bytes of output left out]\n".encode() if self._dropped else b""
+        note = f"\n[orch: {self._dropped:,}{LEFT_OUT}".encode() if self._dropped else b""
         return (self._kept[: OUTPUT_BYTES // 2] + note + self._kept[OUTPUT_BYTES // 2 :]).decode(
             errors="replace"
         )

@@ -26,6 +26,11 @@ async def run_process(launch: Launch, timeout: float = float("inf")) -> Finished
     return await _finish(running, stop)
 
 
+async def to_the_end(future: asyncio.Future[T]) -> T:
+    """A cancelled caller waits for it."""
+    return await _finish(future, None)
+
+
 async def _finish(future: asyncio.Future[T], stop: threading.Event | None) -> T:
     cancelled = False
     while not future.done():

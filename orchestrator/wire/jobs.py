@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 11  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 12  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 OUTSIDE = "outside"  # the folder of a mirror that holds files from elsewhere, by their absolute paths
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -69,6 +69,10 @@ class CommandJob:
     timeout: float = math.inf
     hardware: str = ""
     is_link: bool = False
+    is_test: bool = False
+    on_device: bool = False
+    untraced: bool = False
+    given: tuple[FileState, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Mask:
                 for name, value in values.items()
             }
 
-        package, verify = request.package, request.verify
+        package, verify, test = request.package, request.verify, request.test
         return replace(
             request,
             defines=table(request.defines),
@@ -56,6 +56,7 @@ class Mask:
             and replace(
                 verify, run=self(verify.run), gpu=self(verify.gpu), requires=tuple(map(self, verify.requires))
             ),
+            test=test and replace(test, command=self(test.command), requires=tuple(map(self, test.requires))),
         )
 
 
@@ -63,6 +64,8 @@ def _credentials_of(request: BuildRequest) -> Iterator[str]:
     texts = [request.command, *request.requires, request.package.command if request.package else ""]
     if verify := request.verify:
         texts += [verify.run, verify.gpu, *verify.requires]
+    if test := request.test:
+        texts += [test.command, *test.requires]
     for name, value in (*request.defines.items(), *request.environment.variables.items()):
         texts.append(value)
         if is_secret_setting(name.partition(":")[0], value):

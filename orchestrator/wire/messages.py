@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 from orchestrator.wire.history import Repository
 
-STAGES = ("configure", "codegen", "compile", "link", "package", "verify")
+STAGES = ("configure", "codegen", "compile", "link", "package", "verify", "test")
+DEVELOP, TEST, RUN = GOALS = ("develop", "test", "run")
+JUNIT = "junit.xml"  # the report of CTest's tests
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,19 @@ class Verify:
     requires: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     strict: bool = False
+    outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Test:
+    command: str = ""
+    requires: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    gpu_labels: tuple[str, ...] = ()
+    names: str = ""
+    excluded_names: str = ""
+    labels: tuple[str, ...] = ()
+    excluded_labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -101,6 +116,11 @@ class BuildRequest:
     owner: str = ""
     partial: bool = False
     outside: dict[str, str] = field(default_factory=dict)
+    goal: str = ""
+    test: Test | None = None
+    program: str = ""
+    verbose: bool = False
+    remote: bool = False
 
 
 @dataclass(frozen=True)
@@ -180,6 +200,29 @@ class Preview:
 
 
 @dataclass(frozen=True)
+class Artifact:
+    path: str
+    kind: str
+    content: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Program:
+    path: str
+    library_path: tuple[str, ...]
+    root: str
+
+
+@dataclass(frozen=True)
+class TestResults:
+    passed: int = 0
+    skipped: int = 0
+    failed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Build:
     id: str
     config: str
@@ -209,19 +252,17 @@ class Build:
     targets: tuple[str, ...] = ()
     empty_folders: tuple[str, ...] = ()
     untraced: dict[str, str] = field(default_factory=dict)
+    goal: str = ""
+    local_files: dict[str, str] = field(default_factory=dict)
+    local_folder: str = ""
+    editable: str = ""
+    program: Program | None = None
+    tests: TestResults | None = None
+    reports: tuple[Artifact, ...] = ()
 
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "running")
-
-
-@dataclass(frozen=True)
-class Artifact:
-    path: str
-    kind: str
-    content: str
-    size: int
-    sha256: str
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from orchestrator.workspace.supply import Supply
 
 INDEXED = ("src", "build")
 FRESH_TREE = "fresh tree"  # the fact with the last run of configure, or of the project's own command
+RESUMABLE = "resumable"  # the fact with what that command has relied on, apart from its call of ninja
 _MOST_SUPPLIES = 256
 
 
@@ -218,6 +219,7 @@ class Workspace:
             self.configured.pop(path, None)
         if missing:
             self.database.put_fact(FRESH_TREE, None)
+            self.database.put_fact(RESUMABLE, None)
         return bool(missing)
 
     def move_in(

@@ -70,6 +70,7 @@ def install(root: ExecutionRoot) -> None:
         "command/mktemp": _MKTEMP.encode(),
         "site/orch_setuptools.py": Path(__file__).with_name("parallel_setuptools.py").read_bytes(),
         "stand_in.py": Path(__file__).with_name("ninja_stand_in.py").read_bytes(),
+        "runner.py": Path(__file__).with_name("runner.py").read_bytes(),
         "site/sitecustomize.py": Path(__file__).with_name("python_start.py").read_bytes(),
     }
     root.workspace.replace_unindexed(folder, files)

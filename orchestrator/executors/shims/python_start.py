@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 _random = tempfile.mkdtemp
+_WORKSPACE = tuple(f"{__file__.rpartition('/bin/site/')[0]}/{name}/" for name in ("src", "build"))
 _OF_SETUPTOOLS = ("distutils.command.build_ext", "distutils.ccompiler")
 
 
@@ -38,6 +39,24 @@ def _leave_wheels_uncompressed(zipfile: Any) -> None:
         return original(self, name, mode, *args, **kwargs)
 
     zipfile.ZipFile.open = open
+
+
+def _ask_only_for_kinds() -> None:
+    """`stat` would also tell a file's size and time, so the command would run again after any edit."""
+
+    def is_plain(path: Any) -> bool:
+        return isinstance(path, str) and "\0" not in path and (path[:1] != "/" or path.startswith(_WORKSPACE))
+
+    def exists(path: Any, original: Any = os.path.exists) -> bool:
+        return bool(os.access(path, os.F_OK) if is_plain(path) else original(path))
+
+    def isdir(s: Any, original: Any = os.path.isdir) -> bool:
+        return bool(s and os.access(f"{s}/.", os.F_OK) if is_plain(s) else original(s))
+
+    def isfile(path: Any, original: Any = os.path.isfile) -> bool:
+        return bool(exists(path) and not isdir(path) if is_plain(path) else original(path))
+
+    vars(os.path).update(exists=exists, isdir=isdir, isfile=isfile)
 
 
 def _patch_for(name: str) -> Any:
@@ -80,5 +99,6 @@ def _load_the_environments_own() -> None:
 
 if __name__ == "sitecustomize":
     tempfile.mkdtemp = _numbered
+    _ask_only_for_kinds()
     sys.meta_path.insert(0, _Finder())
     _load_the_environments_own()

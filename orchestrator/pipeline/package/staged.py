@@ -4,6 +4,7 @@ import json
 import posixpath
 import shlex
 import tomllib
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from orchestrator.action.key import Command, Variables
@@ -13,6 +14,7 @@ from orchestrator.engine.engine import Engine
 from orchestrator.engine.last_run import run_packing
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError, UsageError
+from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.shims import programs
 from orchestrator.package import elf, links, metadata
 from orchestrator.pipeline.own_command import ASK_REQUIREMENTS, BUILD_WHEEL
@@ -39,24 +41,33 @@ def command_for(engine: Engine, asked: Package, files: Entries, more: str = "") 
 
 
 async def wheel_of(engine: Engine, pythons: Pythons, asked: Package, tree: Entries) -> Entries:
+    packer = packer_of(engine, pythons, asked, tree)
+
+    async def make(task: SingleAttempt) -> Entries:
+        return await (packer(task, {}) if packer else _by_orch(engine, asked, tree, task))
+
+    has_backend = bool(packer) and not asked.command
+    return await run_packing(engine, "wheel", command_for(engine, asked, tree), make, has_backend)
+
+
+def packer_of(
+    engine: Engine, pythons: Pythons, asked: Package, tree: Entries
+) -> Callable[[SingleAttempt, Entries], Awaitable[Entries]] | None:
+    """The project's own, if it has one. It finds the given files in place of the workspace's."""
     blobs = engine.root.workspace.blobs
     pyproject = blobs.get(tree["pyproject.toml"].content) if "pyproject.toml" in tree else b""
     try:
         system = tomllib.loads(pyproject.decode("utf-8-sig")).get("build-system")
     except ValueError as error:
         raise UsageError(f"{asked.folder}/pyproject.toml is not valid TOML: {error}", "Mend it.") from None
-    has_backend = bool(asked.folder and not asked.command) and (system is not None or "setup.py" in tree)
     if asked.command:
-        make = partial(_by_command, engine, asked)
-    elif has_backend:
-        make = partial(_by_backend, engine, pythons, asked, (system or {}).get("requires", ["setuptools"]))
-    else:
-        make = partial(_by_orch, engine, asked, tree)
-    command = command_for(engine, asked, tree)
-    return await run_packing(engine, "wheel", command, make, has_backend)
+        return partial(_by_command, engine, asked)
+    if asked.folder and (system is not None or "setup.py" in tree):
+        return partial(_by_backend, engine, pythons, asked, (system or {}).get("requires", ["setuptools"]))
+    return None
 
 
-async def _by_command(engine: Engine, asked: Package, task: SingleAttempt) -> Entries:
+async def _by_command(engine: Engine, asked: Package, task: SingleAttempt, given: Entries) -> Entries:
     """Whatever it strips or patches is discarded."""
     argv, folder = ("/bin/sh", "-c", engine.root.for_commands(asked.command)), asked.folder or "build"
     action = Action(
@@ -65,7 +76,7 @@ async def _by_command(engine: Engine, asked: Package, task: SingleAttempt) -> En
         variables=programs.for_packing(engine.root),
         writes=Writes.RETURN_WHEELS,
     )
-    result = await task.run(action)
+    result = await task.run(action, RunOptions(given=given))
     task.check(result, asked.command, "`package.command` failed")
     wheels = {
         posixpath.basename(path): entry for path, entry in result.changed.returned.items() if entry.is_file
@@ -76,7 +87,7 @@ async def _by_command(engine: Engine, asked: Package, task: SingleAttempt) -> En
 
 
 async def _by_backend(
-    engine: Engine, pythons: Pythons, asked: Package, requires: list[str], task: SingleAttempt
+    engine: Engine, pythons: Pythons, asked: Package, requires: list[str], task: SingleAttempt, given: Entries
 ) -> Entries:
     scratch, seen_at = task.scratch, task.scratch_seen_at
     requires = [*engine.root.request.requires, "build", *map(str, requires)]
@@ -86,7 +97,10 @@ async def _by_backend(
             pythons, engine.root.environment.python_version, list(dict.fromkeys(requires))
         )
         task.check(
-            await task.run(tool.action(engine.root, arguments, f"{engine.root.path}/{asked.folder}")),
+            await task.run(
+                tool.action(engine.root, arguments, f"{engine.root.path}/{asked.folder}"),
+                RunOptions(given=given),
+            ),
             shlex.join(["python", *arguments]),
             f"the backend in {asked.folder} failed",
         )
@@ -101,6 +115,19 @@ async def _by_backend(
 
 
 async def _by_orch(engine: Engine, asked: Package, tree: Entries, task: SingleAttempt) -> Entries:
+    name, members = await members_by_orch(engine, asked, tree, task.reads)
+    try:
+        return {name: await pack(engine, members)}
+    except ValueError as error:
+        raise UsageError(
+            f"cannot pack the wheel: {error}", "Stage no .dist-info folder, and only UTF-8 names."
+        ) from None
+
+
+async def members_by_orch(
+    engine: Engine, asked: Package, tree: Entries, reads: set[str]
+) -> tuple[str, Entries]:
+    """The wheel's name, and the tree with its metadata. It adds to `reads` what that comes from."""
     blobs, files = engine.root.workspace.blobs, engine.root.files
     tree = {
         name: entry
@@ -120,11 +147,11 @@ async def _by_orch(engine: Engine, asked: Package, tree: Entries, task: SingleAt
     folders = [
         f"{engine.root.path}/{folder}" for folder in (asked.folder, engine.root.project, "src") if folder
     ]
-    task.reads.update(f"{Fact.CONTENT}:{folder}/pyproject.toml" for folder in folders)
+    reads.update(f"{Fact.CONTENT}:{folder}/pyproject.toml" for folder in folders)
     beside = next((folder for folder in folders if files.digest(f"{folder}/pyproject.toml")), "")
 
     def read(name: str) -> bytes:
-        task.reads.add(f"{Fact.CONTENT}:{posixpath.join(beside, name)}")
+        reads.add(f"{Fact.CONTENT}:{posixpath.join(beside, name)}")
         return files.read(posixpath.join(beside, name))
 
     described = metadata.describe(
@@ -141,9 +168,4 @@ async def _by_orch(engine: Engine, asked: Package, tree: Entries, task: SingleAt
     )
     for name, text in described.files.items():
         tree[f"{described.stem}.dist-info/{name}"] = Entry(Kind.FILE, blobs.put(text), len(text))
-    try:
-        return {f"{described.stem}-{tag}.whl": await pack(engine, tree)}
-    except ValueError as error:
-        raise UsageError(
-            f"cannot pack the wheel: {error}", "Stage no .dist-info folder, and only UTF-8 names."
-        ) from None
+    return f"{described.stem}-{tag}.whl", tree

@@ -5,6 +5,7 @@ import platform
 import posixpath
 import re
 import shutil
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from orchestrator.action.model import Action, Result
 from orchestrator.engine.single import SingleAttempt
 from orchestrator.executors.executor import RunOptions
 from orchestrator.package import elf, tags, wheel
+from orchestrator.pipeline import globs
 from orchestrator.pipeline.package.finishing import lay_out
 from orchestrator.pipeline.pythons import tool_python
 from orchestrator.pipeline.pythons.pythons import Pythons
@@ -130,6 +132,14 @@ class TestEnvironment:
             if ".so" in name
         )
         return {posixpath.basename(name): top if top.isidentifier() else "" for name, top in tops}
+
+    def outputs(self, patterns: Sequence[str]) -> Entries:
+        specs, put = list(map(globs.as_spec, patterns)), self.task.engine.root.workspace.blobs.put_file
+        return {
+            name: put(path, status)
+            for name, (path, status) in (self.listing(START).items() if specs else ())
+            if stat.S_ISREG(status.st_mode) and any(spec.match_file(name) for spec in specs)
+        }
 
     def listing(self, place: str) -> dict[str, tuple[Path, os.stat_result]]:
         layers = [self.root, self.task.layer / "upper"]

@@ -1,6 +1,7 @@
 """Checks each wheel, or the archive, unless it passed as it is."""
 
 from functools import partial
+from typing import Any
 
 from orchestrator.action.key import Command, Variables
 from orchestrator.engine.engine import Engine
@@ -17,13 +18,23 @@ from orchestrator.pipeline.verify.imports import Imports
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.schedule.protocol import Need
 from orchestrator.store.digests import digest_text
-from orchestrator.store.tree import Entries
+from orchestrator.store.tree import Entries, as_entries
 from orchestrator.wire.messages import Verification, Verify
+from orchestrator.workspace.effects import Effects
 from orchestrator.workspace.file_view import MachineView
 
-_FORMAT = "2"  # of the checks
-_A_PASS = Leavings(needs_no_second_run=True, uses_newest_releases=True)
+_FORMAT = "3"  # of the checks
 _FETCH = "`orch fetch` still gets the package."
+
+
+class _Pass(Leavings):
+    """Its outputs stay in the store for as long as it does."""
+
+    def of(self, task: SingleAttempt, value: Any, started: int) -> Effects:
+        return Effects.of_entries(value["outputs"], value=value)
+
+
+_A_PASS = _Pass(needs_no_second_run=True, uses_newest_releases=True)
 
 
 async def verify(engine: Engine, pythons: Pythons, packed: Packed) -> None:
@@ -50,6 +61,7 @@ async def verify(engine: Engine, pythons: Pythons, packed: Packed) -> None:
             command, view = Command((), Variables({}), settings=settings), MachineView(engine.root)
             check = partial(_check, pythons, asked, subject)
             passed = await run_if_stale(engine, "verify", subject.label, command, view, check, _A_PASS)
+            await _report(engine, as_entries(passed["outputs"]))
             found = {name: sorted({*items, *passed[name]}) for name, items in found.items()}
             if asked.gpu:
                 gpu = "not-run"
@@ -74,9 +86,7 @@ async def _contents(engine: Engine, subject: Subject) -> Entries:
     return await in_thread(wheel.unpack, engine.root.workspace.blobs, *next(iter(subject.files.items())))
 
 
-async def _check(
-    pythons: Pythons, asked: Verify, subject: Subject, task: SingleAttempt
-) -> dict[str, list[str]]:
+async def _check(pythons: Pythons, asked: Verify, subject: Subject, task: SingleAttempt) -> dict[str, Any]:
     engine = task.engine
     contents = await _contents(engine, subject)
     binaries = await in_thread(elf.survey, engine.root.workspace.blobs, contents)
@@ -85,6 +95,7 @@ async def _check(
         return {
             "imported": [],
             "external": [],
+            "outputs": {},
             "untried": [f"{subject.name} is for another platform, and was not tried."],
         }
     wanted = libraries.Libraries(asked, binaries, subject.platforms)
@@ -93,11 +104,18 @@ async def _check(
     imports = Imports(test_env, task, subject.name, contents, binaries, needs)
     if subject.is_wheel:
         await imports.run(only_doubtful=bool(asked.run))
+    outputs: Entries = {}
     if asked.run:
-        task.check(
-            await test_env.run(["/bin/sh", "-c", asked.run]), asked.run, "`verify.run` failed", SEES_ONLY
-        )
-    return {"imported": imports.imported, "external": sorted(needs.external), "untried": imports.untried}
+        result = await test_env.run(["/bin/sh", "-c", asked.run])
+        await _report(engine, outputs := await in_thread(test_env.outputs, asked.outputs))
+        task.check(result, asked.run, "`verify.run` failed", SEES_ONLY)
+    found = {"imported": imports.imported, "external": sorted(needs.external), "untried": imports.untried}
+    return {**found, "outputs": outputs}
+
+
+async def _report(engine: Engine, outputs: Entries) -> None:
+    if outputs:
+        engine.recorder.add_reports(await in_thread(collect.describe, engine.root.workspace.blobs, outputs))
 
 
 async def _on_device(pythons: Pythons, asked: Verify, subject: Subject, task: SingleAttempt) -> None:

@@ -573,6 +573,7 @@ class Verify(_message.Message):
     REQUIRES_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     STRICT_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     skip: _builtins.bool
     """`verify = false`."""
     run: _builtins.str
@@ -588,6 +589,10 @@ class Verify(_message.Message):
     def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Globs under build/ or src/."""
 
+    @_builtins.property
+    def outputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Globs in the folder that `run` starts in."""
+
     def __init__(
         self,
         *,
@@ -599,14 +604,66 @@ class Verify(_message.Message):
         requires: _abc.Iterable[_builtins.str] | None = ...,
         files: _abc.Iterable[_builtins.str] | None = ...,
         strict: _builtins.bool = ...,
+        outputs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["external", b"external", "files", b"files", "gpu", b"gpu", "require_gpu", b"require_gpu", "requires", b"requires", "run", b"run", "skip", b"skip", "strict", b"strict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["external", b"external", "files", b"files", "gpu", b"gpu", "outputs", b"outputs", "require_gpu", b"require_gpu", "requires", b"requires", "run", b"run", "skip", b"skip", "strict", b"strict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Verify: _TypeAlias = Verify  # noqa: Y015
+
+@_typing.final
+class Test(_message.Message):
+    """The first fields are those of `test` in orch.toml."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMAND_FIELD_NUMBER: _builtins.int
+    REQUIRES_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    GPU_LABELS_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    EXCLUDED_NAMES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    EXCLUDED_LABELS_FIELD_NUMBER: _builtins.int
+    command: _builtins.str
+    """Empty for CTest's tests."""
+    names: _builtins.str
+    """CTest's regular expressions: its -R, -E, -L and -LE."""
+    excluded_names: _builtins.str
+    @_builtins.property
+    def requires(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def outputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Globs under build/ or src/."""
+
+    @_builtins.property
+    def gpu_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def excluded_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        command: _builtins.str = ...,
+        requires: _abc.Iterable[_builtins.str] | None = ...,
+        outputs: _abc.Iterable[_builtins.str] | None = ...,
+        gpu_labels: _abc.Iterable[_builtins.str] | None = ...,
+        names: _builtins.str = ...,
+        excluded_names: _builtins.str = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+        excluded_labels: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "excluded_labels", b"excluded_labels", "excluded_names", b"excluded_names", "gpu_labels", b"gpu_labels", "labels", b"labels", "names", b"names", "outputs", b"outputs", "requires", b"requires"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Test: _TypeAlias = Test  # noqa: Y015
 
 @_typing.final
 class BuildRequest(_message.Message):
@@ -683,6 +740,11 @@ class BuildRequest(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     PARTIAL_FIELD_NUMBER: _builtins.int
     OUTSIDE_FIELD_NUMBER: _builtins.int
+    GOAL_FIELD_NUMBER: _builtins.int
+    TEST_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    VERBOSE_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -718,6 +780,14 @@ class BuildRequest(_message.Message):
     """Names the submitting user and machine for List. The coordinator only remembers it."""
     partial: _builtins.bool
     """`targets` came from the command line, so the artifacts join those of other builds."""
+    goal: _builtins.str
+    """What follows the build: empty for its artifacts, or develop, test or run."""
+    program: _builtins.str
+    """The target to run."""
+    verbose: _builtins.bool
+    """Each attempt gets its `command`, and not only a failed one."""
+    remote: _builtins.bool
+    """The client cannot see the coordinator's disk."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -758,6 +828,8 @@ class BuildRequest(_message.Message):
         The build is refused unless the coordinator has the same.
         """
 
+    @_builtins.property
+    def test(self) -> Global___Test: ...
     def __init__(
         self,
         *,
@@ -792,10 +864,15 @@ class BuildRequest(_message.Message):
         owner: _builtins.str = ...,
         partial: _builtins.bool = ...,
         outside: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        goal: _builtins.str = ...,
+        test: Global___Test | None = ...,
+        program: _builtins.str = ...,
+        verbose: _builtins.bool = ...,
+        remote: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "environment", b"environment", "package", b"package", "source", b"source", "verify", b"verify"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "environment", b"environment", "package", b"package", "source", b"source", "test", b"test", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "borrowed", b"borrowed", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "outside", b"outside", "owner", b"owner", "package", b"package", "partial", b"partial", "passed_env", b"passed_env", "project", b"project", "python", b"python", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "toolchain", b"toolchain", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "borrowed", b"borrowed", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "goal", b"goal", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "outside", b"outside", "owner", b"owner", "package", b"package", "partial", b"partial", "passed_env", b"passed_env", "program", b"program", "project", b"project", "python", b"python", "remote", b"remote", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "test", b"test", "toolchain", b"toolchain", "verbose", b"verbose", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1128,6 +1205,26 @@ class Build(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LocalFilesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     CHECKOUT_FIELD_NUMBER: _builtins.int
@@ -1156,6 +1253,13 @@ class Build(_message.Message):
     TARGETS_FIELD_NUMBER: _builtins.int
     EMPTY_FOLDERS_FIELD_NUMBER: _builtins.int
     UNTRACED_FIELD_NUMBER: _builtins.int
+    GOAL_FIELD_NUMBER: _builtins.int
+    LOCAL_FILES_FIELD_NUMBER: _builtins.int
+    LOCAL_FOLDER_FIELD_NUMBER: _builtins.int
+    EDITABLE_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    TESTS_FIELD_NUMBER: _builtins.int
+    REPORTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1176,9 +1280,15 @@ class Build(_message.Message):
     workspace: _builtins.str
     """Names its workspace."""
     owner: _builtins.str
+    goal: _builtins.str
+    """As in its request."""
+    local_folder: _builtins.str
+    """Where those belong: a folder in `out`."""
+    editable: _builtins.str
+    """For develop, a blob: how the package is put together from the checkout and the local files."""
     @_builtins.property
     def steps(self) -> _containers.MessageMap[_builtins.str, Global___Counts]:
-        """By stage: configure, codegen, compile, link, package and verify."""
+        """By stage: configure, codegen, compile, link, package, verify and test."""
 
     @_builtins.property
     def workers(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
@@ -1230,6 +1340,24 @@ class Build(_message.Message):
     def untraced(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Steps that could not be traced, and so run in every build, each with the reason."""
 
+    @_builtins.property
+    def local_files(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Generated headers, and what develop and run need. Each part is a blob of JSON, {path: [kind, content, size]},
+        or empty. They are set after a failure too.
+        """
+
+    @_builtins.property
+    def program(self) -> Global___Program:
+        """For run."""
+
+    @_builtins.property
+    def tests(self) -> Global___TestResults:
+        """Set once tests have run."""
+
+    @_builtins.property
+    def reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___Artifact]:
+        """JUnit, and the `outputs` of `test` and `verify`. They are set after a failure too."""
+
     def __init__(
         self,
         *,
@@ -1261,14 +1389,78 @@ class Build(_message.Message):
         targets: _abc.Iterable[_builtins.str] | None = ...,
         empty_folders: _abc.Iterable[_builtins.str] | None = ...,
         untraced: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        goal: _builtins.str = ...,
+        local_files: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        local_folder: _builtins.str = ...,
+        editable: _builtins.str = ...,
+        program: Global___Program | None = ...,
+        tests: Global___TestResults | None = ...,
+        reports: _abc.Iterable[Global___Artifact] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "verification", b"verification"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "program", b"program", "tests", b"tests", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "id", b"id", "local_compiles", b"local_compiles", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "unscheduled", b"unscheduled", "untraced", b"untraced", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "editable", b"editable", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "goal", b"goal", "id", b"id", "local_compiles", b"local_compiles", "local_files", b"local_files", "local_folder", b"local_folder", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "program", b"program", "reports", b"reports", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "tests", b"tests", "unscheduled", b"unscheduled", "untraced", b"untraced", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Build: _TypeAlias = Build  # noqa: Y015
+
+@_typing.final
+class Program(_message.Message):
+    """Paths are relative to a build's `local_folder`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    LIBRARY_PATH_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    root: _builtins.str
+    """Where the compilers saw the workspace."""
+    @_builtins.property
+    def library_path(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        library_path: _abc.Iterable[_builtins.str] | None = ...,
+        root: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["library_path", b"library_path", "path", b"path", "root", b"root"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Program: _TypeAlias = Program  # noqa: Y015
+
+@_typing.final
+class TestResults(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PASSED_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    passed: _builtins.int
+    skipped: _builtins.int
+    @_builtins.property
+    def failed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """At most 1,000 are named."""
+
+    def __init__(
+        self,
+        *,
+        passed: _builtins.int = ...,
+        skipped: _builtins.int = ...,
+        failed: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed", b"failed", "passed", b"passed", "skipped", b"skipped"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TestResults: _TypeAlias = TestResults  # noqa: Y015
 
 @_typing.final
 class Preview(_message.Message):
@@ -2229,7 +2421,7 @@ class Attempt(_message.Message):
     output: _builtins.str
     """What it printed, capped at 256 KiB, with the user's paths."""
     reason: _builtins.str
-    """If it failed: how, such as "exit status 2", and the exact command."""
+    """If it failed: how, such as "exit status 2", and the exact command. A `verbose` build always has the command."""
     command: _builtins.str
     memory: _builtins.int
     """In bytes: the peak of its whole process tree, and what was reserved for it."""

@@ -200,7 +200,8 @@ class BuildsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Shell(self, request_iterator, context):
-        """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends.
+        """Runs a shell in a snapshot of the build's workspace. What it writes is discarded. Without a sandbox it runs
+        in the workspace itself, and the next build there ends it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -65,7 +65,9 @@ class BuildsStub:
     or a later one has changed it.
     """
     Shell: _grpc.StreamStreamMultiCallable[_orch_pb2.ShellInput, _orch_pb2.ShellOutput]
-    """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends."""
+    """Runs a shell in a snapshot of the build's workspace. What it writes is discarded. Without a sandbox it runs
+    in the workspace itself, and the next build there ends it.
+    """
     CacheStats: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]
     Prune: _grpc.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]
     """Applies the caps now, or tighter ones. What running builds use stays."""
@@ -100,7 +102,9 @@ class BuildsAsyncStub(BuildsStub):
     or a later one has changed it.
     """
     Shell: _aio.StreamStreamMultiCallable[_orch_pb2.ShellInput, _orch_pb2.ShellOutput]  # type: ignore[assignment]
-    """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends."""
+    """Runs a shell in a snapshot of the build's workspace. What it writes is discarded. Without a sandbox it runs
+    in the workspace itself, and the next build there ends it.
+    """
     CacheStats: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]  # type: ignore[assignment]
     Prune: _aio.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]  # type: ignore[assignment]
     """Applies the caps now, or tighter ones. What running builds use stays."""
@@ -210,7 +214,9 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_orch_pb2.ShellInput],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_orch_pb2.ShellOutput], _abc.AsyncIterator[_orch_pb2.ShellOutput]]:
-        """Runs a shell in the build's workspace. What it writes is discarded, and builds there wait until it ends."""
+        """Runs a shell in a snapshot of the build's workspace. What it writes is discarded. Without a sandbox it runs
+        in the workspace itself, and the next build there ends it.
+        """
 
     @_abc_1.abstractmethod
     def CacheStats(

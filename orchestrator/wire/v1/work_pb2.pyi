@@ -474,6 +474,10 @@ class CommandJob(_message.Message):
     TIMEOUT_FIELD_NUMBER: _builtins.int
     HARDWARE_FIELD_NUMBER: _builtins.int
     IS_LINK_FIELD_NUMBER: _builtins.int
+    IS_TEST_FIELD_NUMBER: _builtins.int
+    ON_DEVICE_FIELD_NUMBER: _builtins.int
+    UNTRACED_FIELD_NUMBER: _builtins.int
+    GIVEN_FIELD_NUMBER: _builtins.int
     response_file: _builtins.str
     """A file that it finds, and that is no output: its path in the workspace, and its content."""
     response: _builtins.bytes
@@ -482,9 +486,18 @@ class CommandJob(_message.Message):
     """Of the coordinator, if the result must not depend on other hardware."""
     is_link: _builtins.bool
     """Compilers are left to the coordinator's stand-in, unless this is a link."""
+    is_test: _builtins.bool
+    """A test's writes are discarded, and its `exit_status` is minus the signal that ended it."""
+    on_device: _builtins.bool
+    """It gets a device in place of a slot, and is never sent back to the coordinator."""
+    untraced: _builtins.bool
     @_builtins.property
     def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Paths of the workspace that it must not find."""
+
+    @_builtins.property
+    def given(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileState]:
+        """Files that it finds, beside the workspace's."""
 
     def __init__(
         self,
@@ -495,10 +508,14 @@ class CommandJob(_message.Message):
         timeout: _builtins.float = ...,
         hardware: _builtins.str = ...,
         is_link: _builtins.bool = ...,
+        is_test: _builtins.bool = ...,
+        on_device: _builtins.bool = ...,
+        untraced: _builtins.bool = ...,
+        given: _abc.Iterable[Global___FileState] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hardware", b"hardware", "hidden", b"hidden", "is_link", b"is_link", "response", b"response", "response_file", b"response_file", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["given", b"given", "hardware", b"hardware", "hidden", b"hidden", "is_link", b"is_link", "is_test", b"is_test", "on_device", b"on_device", "response", b"response", "response_file", b"response_file", "timeout", b"timeout", "untraced", b"untraced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,81 @@
+"""The project's own command is not run again while only its call of ninja has something to do."""
+
+import pytest
+
+from tests.support.project import prints
+
+BUILD = "cmake -GNinja -S/orch/src -B/orch/build/inner && ninja -C/orch/build/inner"
+
+
+def by_command(project, after="", body=""):
+    project.program(prints("1"), body)
+    project.config(f"artifacts = ['build/inner/app*']\ncommand = '{BUILD}{after}'")
+
+
+def test_an_edit_runs_just_its_steps_and_so_does_its_undoing(project):
+    by_command(project)
+    project.submit()
+    for value in ("2", "1", "2"):
+        project.write("main.c", prints(value))
+        result = project.submit()
+        assert (project.output(), result.steps("package").ran, result.steps("configure").ran) == (value, 0, 0)
+    project.write("main.c", "broken")
+    assert "main.c:1:" in project.fail().stderr
+    project.write("main.c", prints("3"))
+    assert project.built() == "3"
+    project.append("CMakeLists.txt", "add_compile_definitions(MORE)")
+    assert project.submit().steps("package").ran == 1
+    assert "CMakeLists.txt" in project.orch("explain").stdout
+
+
+def test_a_new_checkouts_first_edit_needs_no_command_either(project, tmp_path):
+    by_command(project)
+    project.submit()
+    second = project.copy(tmp_path / "second")
+    assert second.submit().steps("package").cached == 1
+    second.write("main.c", prints("2"))
+    assert (second.submit().steps("package").ran, second.output()) == (0, "2")
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        " && /orch/build/inner/app > /orch/build/inner/app.txt",
+        " && cp /orch/build/inner/made /orch/build/inner/app.txt",
+    ],
+)
+def test_the_command_runs_again_if_it_has_used_what_changed(project, after):
+    body = """
+    add_custom_command(OUTPUT made COMMAND app > made DEPENDS app)
+    add_custom_target(making ALL DEPENDS made)
+    """
+    by_command(project, after, body)
+    project.submit()
+    for value in ("2", "1"):
+        project.write("main.c", prints(value))
+        project.submit()
+        assert (project.out / "app.txt").read_text() == value
+
+
+def test_no_step_finds_what_the_command_makes_after_its_call(project):
+    project.write("make.sh", "cat /orch/src/input late > app.txt || true")
+    project.write("input", "1")
+    body = """
+    add_custom_command(OUTPUT app.txt COMMAND sh /orch/src/make.sh)
+    add_custom_target(making ALL DEPENDS app.txt)
+    """
+    by_command(project, " && echo late > /orch/build/inner/late", body)
+    project.submit()
+    project.write("input", "2")
+    project.submit()
+    assert (project.out / "app.txt").read_text() == "2"
+
+
+def test_a_script_that_only_asks_whether_a_file_is_there_does_not_depend_on_its_time(project):
+    by_command(
+        project,
+        ' && python3 -c "import os; assert os.path.isfile(\\"main.c\\") > os.path.isdir(\\"main.c\\")"',
+    )
+    project.submit()
+    project.write("main.c", prints("22"))
+    assert (project.submit().steps("package").ran, project.output()) == (0, "22")
