@@ -74,6 +74,7 @@ workloads: tools
 	$(BIN)/python -m benchmarks.parser_oracle
 	$(BIN)/python -m benchmarks.real_projects
 	$(BIN)/python -m benchmarks.wheels
+	$(BIN)/python -m benchmarks.daily
 
 # They need root, for a Debian system of their own. FRAMEWORKS=FOLDER says where it goes.
 IN_SYSTEM = $(BIN)/python -m benchmarks.frameworks.system $(if $(FRAMEWORKS),--folder $(FRAMEWORKS))

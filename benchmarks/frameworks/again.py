@@ -1,14 +1,18 @@
 """What a framework costs once it has been built, against its own tools. The compilers are FAKE."""
 
+import os
 import shutil
+import statistics
+import sys
 import time
 from pathlib import Path
 
 from benchmarks.frameworks import compilers
+from benchmarks.frameworks.build import try_package
 from benchmarks.frameworks.checkout import Framework, commit
 from benchmarks.frameworks.compilers import CONFIG_FLAGS
-from benchmarks.frameworks.plain import PlainTimes, plain_times
-from benchmarks.sheet import Sheet, seconds
+from benchmarks.frameworks.plain import EDITS, PlainTimes, plain_times
+from benchmarks.sheet import Sheet, seconds, spread
 from orchestrator.errors import OrchError
 from tests.support.driver import Driver, Result, run
 
@@ -32,6 +36,7 @@ class _Trial:
         last = self._commit()
         self._new_checkouts(last)
         self._restart(last)
+        self._develop()
 
     def _submit(self, folder: Path, *flags: str) -> tuple[Result, float]:
         started = time.monotonic()
@@ -87,6 +92,33 @@ class _Trial:
         text = f"{took:.1f} s, of which the start takes {start:.1f} s; ran: {_ran(result)}"
         self._sheet.row("nothing, after `orch stop`", text, _wheel(result) == _wheel(last))
         self._sheet.at_most("beyond the start", [took - start], 2, " s")
+
+    def _develop(self) -> None:
+        venv = self._orch.home.with_name("venv")
+        run([sys.executable, "-m", "venv", venv], self._folder)
+
+        def develop() -> Result:
+            variables = {"PATH": f"{venv}/bin:{os.environ['PATH']}"}
+            if (
+                result := self._orch.run(
+                    "develop", self._folder, *CONFIG_FLAGS, "--json", cwd=None, **variables
+                )
+            ).status:
+                raise OrchError(f"orch develop failed:\n{result.stderr[-3000:]}")
+            return result
+
+        self._sheet.row("the first `orch develop`", f"{seconds(develop):.1f} s")
+        times = []
+        for _ in range(EDITS):
+            compilers.edit(self._framework, self._folder)
+            started, result = time.monotonic(), develop()
+            times.append(time.monotonic() - started)
+        own = self._plain.to_develop
+        self._sheet.row(
+            "one source edited", f"{spread(times, ' s')}, against {spread(own, ' s')}; ran: {_ran(result)}"
+        )
+        self._sheet.at_most("beyond its own", [statistics.median(times) - statistics.median(own)], 1.5, " s")
+        self._sheet.row("the editable package", try_package(self._framework.name, venv))
 
     def _await_second_run(self) -> str:
         log, deadline = self._orch.home / "cluster/log", time.monotonic() + _SECOND_RUN_SECONDS

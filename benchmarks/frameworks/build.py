@@ -5,10 +5,12 @@ Orch's own caches let it go on where it stopped.
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +72,12 @@ def try_wheel(name: str, summary: Any) -> str:
     (wheel,) = (each["path"] for each in summary["artifacts"])
     with tempfile.TemporaryDirectory() as folder:
         run([sys.executable, "-m", "venv", "venv"], Path(folder))
-        run(["venv/bin/pip", "install", "--quiet", "--no-compile", wheel, *_FOR_TRIALS[name]], Path(folder))
-        return run(["venv/bin/python", "-c", _TRIALS[name]], Path(folder)).strip()
+        return try_package(name, Path(folder, "venv"), wheel)
+
+
+def try_package(name: str, venv: Path, *wheels: str) -> str:
+    run([venv / "bin/pip", "install", "--quiet", "--no-compile", *wheels, *_FOR_TRIALS[name]], venv)
+    return run([venv / "bin/python", "-c", _TRIALS[name]], venv).strip()
 
 
 def _measured_submit(sheet: Sheet, framework: Framework) -> Any:
@@ -106,6 +112,25 @@ def _after_a_commit(sheet: Sheet, framework: Framework) -> None:
     )
 
 
+def _develop(sheet: Sheet, framework: Framework) -> None:
+    """ONNX Runtime's own list of providers gets one more."""
+    folder, source = framework.folder, "onnxruntime/core/providers/get_execution_providers.cc"
+    with tempfile.TemporaryDirectory() as venv:
+        run([sys.executable, "-m", "venv", venv], folder)
+        variables = framework.cluster.variables | {"PATH": f"{venv}/bin:{os.environ['PATH']}"}
+        develop = partial(run, [PROGRAM, "develop", "--config", CONFIG], folder, variables=variables)
+        develop()
+        try:
+            run(["sed", "-i", 's/{kCpuExecutionProvider, true}/{"Edited", false}, &/', source], folder)
+            develop()
+            run(["sh", "-c", "echo EDITED = 1 >> onnxruntime/__init__.py"], folder)
+            question = "import onnxruntime as o; print('Edited' in o.get_all_providers(), o.EDITED)"
+            answer = run([f"{venv}/bin/python", "-c", question], folder).strip()
+        finally:
+            run(["git", "checkout", "--", source, "onnxruntime/__init__.py"], folder)
+    sheet.row("edits, in a new Python", answer, answer == "True 1")
+
+
 def measure(sheet: Sheet) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", choices=[*NAMES, []], help=" or ".join(NAMES))
@@ -125,6 +150,7 @@ def measure(sheet: Sheet) -> None:
             record.keep(framework, summary["id"], with_times=asked.record)
             shutil.copyfile(summary["artifacts"][0]["path"], framework.real_wheel)
             if framework.name == "onnxruntime":
+                _develop(sheet, framework)
                 _after_a_commit(sheet, framework)
 
 

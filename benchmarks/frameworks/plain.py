@@ -20,6 +20,7 @@ from orchestrator.sandbox.sandbox import ROOT
 from tests.support.driver import SLOTS, run
 from tests.support.recording import Recorded
 
+EDITS = 3
 _TOP = Path(ROOT)
 # PyTorch's setup.py passes on only some of the options. This also notes when each configure starts and ends.
 _CMAKE = """#!/bin/sh
@@ -34,6 +35,7 @@ class PlainTimes:
     configure: float
     outside_ninja: float
     after_an_edit: float  # to the wheel
+    to_develop: Sequence[float]  # after each of a few edits, with no wheel
     steps: Sequence[Recorded]  # A compile has its recorded time, and any other step what it took under ninja.
 
 
@@ -42,7 +44,7 @@ class _Plain:
         config = load(checkout, compilers.REPLAY, environ={})
         run(["git", "clone", "--quiet", checkout, _TOP / "src"], checkout)
         run([sys.executable, "-m", "venv", _TOP / "python"], _TOP)
-        run([_TOP / "python/bin/pip", "install", "--quiet", "wheel", *config.requires], _TOP)
+        run([_TOP / "python/bin/pip", "install", "--quiet", "wheel", *config.requires, "setuptools<80"], _TOP)
         flags = shlex.join(f"-D{name}={value}" for name, value in config.cmake.items())
         (cmake := _TOP / "python/bin/cmake").write_text(
             _CMAKE.format(cmake=shutil.which("cmake"), top=_TOP, flags=flags)
@@ -56,13 +58,18 @@ class _Plain:
             "MAX_JOBS": str(SLOTS),
         }
         self._command = "cd src && python setup.py bdist_wheel"
+        self._developing = "cd src && python setup.py develop --no-deps"
         if not config.backend:
             assert config.package
             configure = f"[ -d build ] || cmake -G Ninja -S src/{config.source} -B build"
             self._command = f"{configure}; cd build && ninja -j{SLOTS} && {config.package.command}"
+            self._developing = f"cd build && ninja -j{SLOTS}"
 
     def build(self) -> float:
         return seconds(partial(run, ["sh", "-ec", self._command], _TOP, "", self._variables))
+
+    def develop(self) -> float:
+        return seconds(partial(run, ["sh", "-ec", self._developing], _TOP, "", self._variables))
 
 
 @cache
@@ -80,9 +87,13 @@ def plain_times(framework: Framework) -> PlainTimes:
         spans = {row[3]: (int(row[0]) / 1000, int(row[1]) / 1000) for row in map(str.split, log)}
         steps = _steps(framework, {output: end - start for output, (start, end) in spans.items()})
         compilers.edit(framework, _TOP / "src")
-        return PlainTimes(
-            ended - started, whole - max(end for _, end in spans.values()), plain.build(), steps
-        )
+        after_an_edit, to_develop = plain.build(), []
+        plain.develop()
+        for _ in range(EDITS):
+            compilers.edit(framework, _TOP / "src")
+            to_develop.append(plain.develop())
+        outside_ninja = whole - max(end for _, end in spans.values())
+        return PlainTimes(ended - started, outside_ninja, after_an_edit, to_develop, steps)
     finally:
         shutil.rmtree(_TOP)
 

@@ -1,6 +1,6 @@
 """Builds the wanted steps of one manifest: the project's own, or one that a command calls ninja for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from orchestrator.engine import preview
@@ -28,13 +28,18 @@ class ManifestOutdatedError(Exception):
     """One of its own steps has changed a file that it was made from."""
 
 
-async def run(build: ManifestBuild, made_from: Mapping[str, str], parent: int | None = None) -> None:
+async def run(
+    build: ManifestBuild,
+    made_from: Mapping[str, str],
+    parent: int | None = None,
+    only: Set[int] | None = None,
+) -> None:
     """`made_from` has the digests that such files had when the manifest was written.
 
     One pass is enough unless a generator turns out to write what a step, already settled, had read.
     """
     engine, first = build.engine, build.manifest.first_steps()
-    steps = Steps(build, run_nested, first or None)
+    steps = Steps(build, run_nested, first or only)
 
     async def run_pass() -> None:
         await build.costing.prepare(steps.wanted)
@@ -46,12 +51,12 @@ async def run(build: ManifestBuild, made_from: Mapping[str, str], parent: int | 
             await run_pass()
             if any(engine.root.files.digest(path) != digest for path, digest in made_from.items()):
                 raise ManifestOutdatedError
-            steps = Steps(build, run_nested)
+            steps = Steps(build, run_nested, only)
         for _ in range(_MAX_PASSES):
             await run_pass()
             if not (outdated := await steps.first_outdated()):
                 return cuda.remember(engine.root, build.manifest, build.clean_steps.architectures.values())
-            steps = Steps(build, run_nested)
+            steps = Steps(build, run_nested, only)
     finally:
         build.count_unchecked(steps.unreached())
         build.up_to_date.checkpoint.finish()

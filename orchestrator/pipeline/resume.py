@@ -20,6 +20,8 @@ from orchestrator.engine.sharing import key_of
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.executors.shims.shim_server import Call
 from orchestrator.pipeline.downloads import Downloads
+from orchestrator.pipeline.reinstall import Reinstall, forget_installed
+from orchestrator.rules.manifest import Manifest, upstream
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.digests import digest_text
 from orchestrator.store.read_sets import ReadSet
@@ -81,6 +83,12 @@ class Resumption:
         if reads and not await in_thread(view.changed_outside, reads, since):
             key = await key_of(self._command, view, reads)
             self._workspace.database.put_fact(RESUMABLE, {"key": key.digest, "value": value})
+            folder, _, targets, *_ = value["resume"]["call"]
+            manifest = self._workspace.manifests.get(folder)
+            install = (
+                Reinstall.of(self._engine, manifest, targets) if isinstance(manifest, Manifest) else None
+            )
+            install.note() if install else forget_installed(self._workspace)
 
     async def run(self, last: LastRun) -> dict[str, Any] | None:
         """The command's value, or None if it has to run."""
@@ -130,8 +138,15 @@ class Resumption:
             root, manifest, targets, *graphs.circumstances(engine, manifest)
         )
         made_from = {path: root.files.digest(path) for path in manifest.generated_inputs()}
+        build, install = ManifestBuild(engine, state.clean_steps), Reinstall.of(engine, manifest, targets)
         try:
-            await graphs.run(ManifestBuild(engine, state.clean_steps), made_from)
+            if install:
+                before = upstream(manifest.needs, {}, install.step.index)
+                await graphs.run(build, made_from, only=before)
+            if not (install and await install.run()):
+                await graphs.run(build, made_from)
+                if install:
+                    install.note()
         finally:
             Downloads(root, caches.actions).keep(complete=False)
             caches.incremental.remember(root, state)

@@ -1,5 +1,7 @@
 """The project's own command is not run again while only its call of ninja has something to do."""
 
+import os
+
 import pytest
 
 from tests.support.project import prints
@@ -79,3 +81,50 @@ def test_a_script_that_only_asks_whether_a_file_is_there_does_not_depend_on_its_
     project.submit()
     project.write("main.c", prints("22"))
     assert (project.submit().steps("package").ran, project.output()) == (0, "22")
+
+
+INSTALLS = """
+install(TARGETS app DESTINATION .)
+install(DIRECTORY data DESTINATION .)
+add_subdirectory(part)
+"""
+
+
+def installing(project, more=""):
+    project.program(prints("1"), INSTALLS + more)
+    project.write("data/a", "a")
+    project.write("data/b", "b")
+    project.write("part/b", "over")
+    os.utime(project.folder / "part/b", (10**9, 10**9))  # Or CMake takes it for installed.
+    project.write("part/CMakeLists.txt", "install(FILES b DESTINATION data)")
+    command = BUILD.replace("-GNinja", "-GNinja -DCMAKE_INSTALL_PREFIX=/orch/build/in") + " install"
+    project.config(f"artifacts = ['build/in/**']\ncommand = '{command}'")
+    project.submit()
+
+
+def installed(project):
+    return project.output(), {each.name: each.read_text() for each in (project.out / "data").iterdir()}
+
+
+def test_only_the_install_rules_of_what_changed_run_again(project):
+    installing(project)
+    assert project.submit().steps("codegen").ran == 0
+    for value in ("2", "1"):
+        project.write("main.c", prints(value))
+        project.submit()
+        assert installed(project) == (value, {"a": "a", "b": "over"})
+        assert "data/" not in project.orch("logs").stdout
+    project.write("data/b", "c")
+    project.submit()
+    assert installed(project) == ("1", {"a": "a", "b": "over"})
+    project.remove("data/a")
+    project.write("data/new", "new")
+    project.submit()
+    assert installed(project) == ("1", {"new": "new", "b": "over"})
+
+
+def test_install_code_of_the_projects_own_always_runs(project):
+    installing(project, 'install(CODE "execute_process(COMMAND ./app OUTPUT_FILE ../in/data/a)")')
+    project.write("main.c", prints("2"))
+    project.submit()
+    assert installed(project) == ("2", {"a": "2", "b": "over"})

@@ -1,5 +1,6 @@
 """The commands in the README, the manual and the help run as written, in a network that leads nowhere."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -12,6 +13,7 @@ from tests.support.driver import PROGRAM, Driver
 from tests.support.project import ROOT, Project, prints, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 # These need a Docker engine, a cluster or a running systemd. Only the files that they name are checked.
 NOT_RUN = ("docker ", "deploy/up", "kubectl ", "sudo ")
 SERVES = re.compile(r"\borch (coordinator|worker)( |$)")
@@ -90,11 +92,29 @@ def run_lines(lines, folder):
 
 
 def test_the_commands_of_the_readme_and_the_manual(tmp_path):
-    lines = [line for page in PAGES for line in lines_of(page)]
+    lines = [line for page in PAGES if page != TUTORIAL for line in lines_of(page)]
     for line in (line for line in lines if line.startswith(NOT_RUN)):
         assert all((ROOT / path).exists() for path in re.findall(r"(?<!\S)deploy/\S+", line)), line
     assert lines[0].startswith("pip install . ")  # which the next test runs
     run_lines([line for line in lines[1:] if not line.startswith(NOT_RUN)], tmp_path)
+
+
+def test_the_tutorial_word_for_word(tmp_path):
+    script, expected = ["set -e -o pipefail"], []
+    for name, kind, text in re.findall(
+        r"(?:`([^`\n]+)`:\n\n)?```(\w+)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL
+    ):
+        if name:
+            script.append(f"mkdir -p $(dirname {name}); printf %s {shlex.quote(text)} > {name}")
+        for line in text.splitlines() if kind == "sh" else ():
+            script += ["echo @@", line]
+            expected.append(line.partition("# prints ")[2])
+    with Driver(tmp_path / "home", {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}"}) as orch:
+        argv = ["bash", "-c", "\n".join(["exec 2>&1", *script])]
+        done = subprocess.run(argv, cwd=tmp_path, env=orch.variables, stdout=subprocess.PIPE, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
+    for words, output in zip(expected, done.stdout.split("@@\n")[1:], strict=True):
+        assert words in output
 
 
 @pytest.mark.long
@@ -112,6 +132,9 @@ def test_the_readmes_installation_brings_all_that_a_report_needs(project, tmp_pa
 def test_the_examples_in_the_help(tmp_path):
     lines = dict.fromkeys(line for each in examples._EXAMPLES.values() for line in each)
     del lines["orch health"]  # It needs a running coordinator: see test_metrics.py.
+    lines = [
+        line for line in lines if not re.match("orch (develop|test|run)", line)
+    ]  # See the tutorial's test.
     run_lines(["cd your-project", *lines], tmp_path)
 
 
