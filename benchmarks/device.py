@@ -129,6 +129,31 @@ def check_cluster(_: Driver, scratch: Path) -> None:
             raise OrchError(f"the GPU check ran on {places}")
 
 
+def check_tests(_: Driver, scratch: Path) -> None:
+    """Only a test with the label sees the device, and a wrong kernel fails it."""
+    listing = """
+    cmake_minimum_required(VERSION 3.20)
+    project(tested CUDA)
+    enable_testing()
+    add_executable(plain plain.cu)
+    add_test(kernel sh -c "test $(./plain) = 7")
+    add_test(blind sh -c "! ./plain")
+    set_tests_properties(kernel PROPERTIES LABELS gpu)
+    """
+    config = '[config.gpu-linux]\ncuda-archs = ["native"]\ntest.gpu-labels = ["gpu"]\n'
+    files = {"CMakeLists.txt": listing, "plain.cu": _KERNELS["plain.cu"], "orch.toml": config}
+    with Network(scratch / "network") as network:
+        network.coordinator(isolated=False)
+        network.worker("cpu", "--slots=2", "--no-cuda", CUDA_VISIBLE_DEVICES="")
+        network.worker("gpu", "--slots=2")
+        for value, failed in ((7, []), (8, ["kernel"])):
+            source = write_files(scratch / "tested", files | {"value.h": f"#define VALUE {value}\n"})
+            result = network.client.run("test", source, "--config=gpu-linux", "--json")
+            if result.json.get("tests") != {"passed": 2 - len(failed), "skipped": 0, "failed": failed}:
+                raise OrchError(f"with {value} in the kernel:\n{result.stderr}")
+            report("tests", f"{len(failed)} fail, as due", result)
+
+
 def check_torch(orch: Driver, scratch: Path) -> None:
     """The `python` on PATH must have a PyTorch with CUDA."""
     number = resources.devices()[0][1]
@@ -159,6 +184,7 @@ CHECKS = {
     "kernels": check_kernels,
     "example": check_example,
     "cluster": check_cluster,
+    "tests": check_tests,
     "torch": check_torch,
     "lightgbm": check_lightgbm,
 }

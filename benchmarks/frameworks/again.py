@@ -11,13 +11,14 @@ from benchmarks.frameworks import compilers
 from benchmarks.frameworks.build import try_package
 from benchmarks.frameworks.checkout import Framework, commit
 from benchmarks.frameworks.compilers import CONFIG_FLAGS
-from benchmarks.frameworks.plain import EDITS, PlainTimes, plain_times
-from benchmarks.sheet import Sheet, seconds, spread
+from benchmarks.frameworks.plain import PlainTimes, plain_times
+from benchmarks.sheet import Sheet, seconds
 from orchestrator.errors import OrchError
 from tests.support.driver import Driver, Result, run
 
 _VARIABLES = {"ORCH_CACHE": "off", "ORCH_LOG_LEVEL": "info", "ORCH_SECOND_RUN_AFTER": "10s"}
 _SECOND_RUN_SECONDS = 1800
+_ROUNDS = 3
 
 
 class _Trial:
@@ -97,27 +98,27 @@ class _Trial:
         venv = self._orch.home.with_name("venv")
         run([sys.executable, "-m", "venv", venv], self._folder)
 
-        def develop() -> Result:
-            variables = {"PATH": f"{venv}/bin:{os.environ['PATH']}"}
-            if (
-                result := self._orch.run(
-                    "develop", self._folder, *CONFIG_FLAGS, "--json", cwd=None, **variables
-                )
-            ).status:
-                raise OrchError(f"orch develop failed:\n{result.stderr[-3000:]}")
-            return result
+        results = []
+
+        def develop() -> None:
+            path = f"{venv}/bin:{os.environ['PATH']}"
+            results.append(self._orch.run("develop", self._folder, *CONFIG_FLAGS, "--json", PATH=path))
+            if results[-1].status:
+                raise OrchError(f"orch develop failed:\n{results[-1].stderr[-3000:]}")
+
+        def after_an_edit() -> float:
+            compilers.edit(self._framework, self._folder)
+            return seconds(develop)
 
         self._sheet.row("the first `orch develop`", f"{seconds(develop):.1f} s")
-        times = []
-        for _ in range(EDITS):
-            compilers.edit(self._framework, self._folder)
-            started, result = time.monotonic(), develop()
-            times.append(time.monotonic() - started)
-        own = self._plain.to_develop
-        self._sheet.row(
-            "one source edited", f"{spread(times, ' s')}, against {spread(own, ' s')}; ran: {_ran(result)}"
-        )
-        self._sheet.at_most("beyond its own", [statistics.median(times) - statistics.median(own)], 1.5, " s")
+        self._sheet.row("the second", f"{seconds(develop):.1f} s; ran: {_ran(results[-1])}")
+        self._plain.develop()
+        times = self._sheet.in_turns({"its own": self._plain.develop, "orch develop": after_an_edit}, _ROUNDS)
+        beyond = statistics.median(times["orch develop"]) - statistics.median(times["its own"])
+        self._sheet.at_most("beyond its own", [beyond], 1.5, " s")
+        steps = self._orch.run("report", results[-1].json["id"], "--json").json["critical_path_seconds"]
+        outside = times["orch develop"][-1] - steps
+        self._sheet.row("the last round", f"{outside:.1f} s outside its steps; ran: {_ran(results[-1])}")
         self._sheet.row("the editable package", try_package(self._framework.name, venv))
 
     def _await_second_run(self) -> str:

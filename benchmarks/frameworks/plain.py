@@ -3,11 +3,12 @@
 It runs at the paths that Orch's commands see, so the recorded depfiles fit it.
 """
 
+import atexit
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -20,7 +21,6 @@ from orchestrator.sandbox.sandbox import ROOT
 from tests.support.driver import SLOTS, run
 from tests.support.recording import Recorded
 
-EDITS = 3
 _TOP = Path(ROOT)
 # PyTorch's setup.py passes on only some of the options. This also notes when each configure starts and ends.
 _CMAKE = """#!/bin/sh
@@ -35,7 +35,7 @@ class PlainTimes:
     configure: float
     outside_ninja: float
     after_an_edit: float  # to the wheel
-    to_develop: Sequence[float]  # after each of a few edits, with no wheel
+    develop: Callable[[], float]  # It edits a source, and times the rebuild with no wheel.
     steps: Sequence[Recorded]  # A compile has its recorded time, and any other step what it took under ninja.
 
 
@@ -77,8 +77,19 @@ def plain_times(framework: Framework) -> PlainTimes:
     """Its compilers answer at once."""
     checkout = compilers.check_out(framework)
     compilers.set_pace(framework, 0)
-    shutil.rmtree(_TOP, ignore_errors=True)
+    aside = _TOP.with_suffix(f".{framework.name}")  # while Orch has its turn
+    for folder in (_TOP, aside):
+        shutil.rmtree(folder, ignore_errors=True)
     _TOP.mkdir()
+
+    def develop() -> float:
+        aside.rename(_TOP)
+        try:
+            compilers.edit(framework, _TOP / "src")
+            return plain.develop()
+        finally:
+            _TOP.rename(aside)
+
     try:
         plain = _Plain(checkout)
         whole = plain.build()
@@ -87,15 +98,12 @@ def plain_times(framework: Framework) -> PlainTimes:
         spans = {row[3]: (int(row[0]) / 1000, int(row[1]) / 1000) for row in map(str.split, log)}
         steps = _steps(framework, {output: end - start for output, (start, end) in spans.items()})
         compilers.edit(framework, _TOP / "src")
-        after_an_edit, to_develop = plain.build(), []
-        plain.develop()
-        for _ in range(EDITS):
-            compilers.edit(framework, _TOP / "src")
-            to_develop.append(plain.develop())
+        after_an_edit = plain.build()
         outside_ninja = whole - max(end for _, end in spans.values())
-        return PlainTimes(ended - started, outside_ninja, after_an_edit, to_develop, steps)
+        return PlainTimes(ended - started, outside_ninja, after_an_edit, develop, steps)
     finally:
-        shutil.rmtree(_TOP)
+        _TOP.rename(aside)
+        atexit.register(shutil.rmtree, aside)
 
 
 def _steps(framework: Framework, took: dict[str, float]) -> list[Recorded]:

@@ -149,7 +149,8 @@ class Loader(SourceFileLoader):
         from contextlib import suppress
 
         with suppress(OSError):  # The output folder may be read-only.
-            self._settle(self.get_data(self.path))
+            if self._source != self.path:  # A built module has no source in the checkout.
+                self._settle(self.get_data(self.path))
         if code := super().get_code(fullname):
             _imp._fix_co_filename(code, self._source)  # type: ignore[attr-defined]
         return code

@@ -161,7 +161,7 @@ class Bench:
         )
         engine = Engine(root, recorder, self._caches, NoWorkers(), run_graph, executor_for, sharing)
         self._manifest = self._caches.manifests.load(root.files, root.build_folder)
-        state = await self._caches.incremental.resume(root, self._manifest)
+        state = await self._caches.incremental.resume(root, self._manifest, ())
         try:
             await graphs.run(ManifestBuild(engine, state.clean_steps), {})
         finally:

@@ -154,7 +154,9 @@ def test_the_cmake_of_a_command_runs_only_for_what_it_read(tmp_path, cluster):
     assert project.submit().steps("configure").ran == 1
     project.write("main.c", prints("VALUE + 1"))
     result = project.submit()
-    assert (result.steps("configure").current, result.steps("package").ran, project.output()) == (1, 1, "2")
+    assert (result.steps("configure").ran, project.output()) == (0, "2")
+    project.config("env.UNREAD = '1'")
+    assert (project.submit().steps("package").ran, project.output()) == (1, "2")
     project.write("value.txt", "5")
     assert (project.submit().steps("configure").ran, project.output()) == (1, "6")
     assert "`value.txt` changed" in project.orch("explain").stdout

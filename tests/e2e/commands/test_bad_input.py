@@ -72,7 +72,7 @@ def test_a_compile_error_has_the_users_path_and_is_never_retried(either_project)
     assert "/orch/" not in result.stderr
     assert (result.steps("compile").failed, result.steps("compile").retries) == (1, 0)
     assert project.state() == before
-    assert not project.out.parent.exists()
+    assert [path.name for path in project.out.glob("[!.]*")] == ["compile_commands.json"]
     assert " -c " in project.orch("logs").stdout
     assert project.orch("fetch").status == 1
 

@@ -98,7 +98,7 @@ def test_a_failed_generators_log_can_be_fetched_and_its_command_rerun(either_pro
     assert project.orch("fetch", "--path", "build/*.log").status == 2
 
 
-def test_a_shell_has_a_terminal_and_holds_up_builds_until_its_client_goes(project):
+def test_a_shell_has_a_terminal_and_holds_up_no_build_and_ends_when_its_client_goes(project):
     project.program(prints("1"))
     project.submit()
     ours, theirs = pty.openpty()
@@ -117,14 +117,13 @@ def test_a_shell_has_a_terminal_and_holds_up_builds_until_its_client_goes(projec
     enter("\x03", "^C")
     wait_until(lambda: not processes_naming(f"{project.mark}-first"))
     enter(f"sh -c 'echo =$((8 * 8)); sleep 600; :' {project.mark}-second\n", "=64")
-    assert "another `orch shell`" in ask(project, "-c", "true")[1]
+    assert ask(project, "-c", "true")[1] == ""
     assert project.orch("fetch", "--path", "build/app").status == 0
-    project.orch("submit", "--detach")
-    assert "Queued until the `orch shell`" in project.orch("logs").stdout
+    project.submit()
+    assert processes_naming(f"{project.mark}-second")
     process.kill()
     process.wait()
-    assert project.orch("watch").status == 0
-    assert not processes_naming(project.mark)
+    wait_until(lambda: not processes_naming(project.mark))
 
 
 @pytest.mark.long

@@ -163,6 +163,16 @@ def test_a_packing_command_that_derives_a_file_from_a_binary_runs_after_each_edi
     assert venv.prints(code) == "True 2"
 
 
+@pytest.mark.parametrize("text", ["", "from pathlib import Path; Path(__file__).resolve()"])
+def test_a_generated_module_is_imported_as_it_was_built(project, venv, text):
+    write(project, staged)
+    project.write("made.py.in", f"{text}\nNUMBER = @NUMBER@\n")
+    project.append("CMakeLists.txt", "configure_file(made.py.in stage/demo/made.py)\n")
+    for number in "12":
+        venv.develop(project, f"-DNUMBER={number}")
+        assert [venv.prints("import demo.made as m; print(m.NUMBER)") for _ in range(2)] == [number] * 2
+
+
 def test_a_running_process_keeps_its_binary_and_an_import_builds_nothing(project, venv):
     write(project, staged)
     venv.develop(project)

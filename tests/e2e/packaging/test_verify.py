@@ -27,7 +27,7 @@ def test_a_missing_library_a_leaked_run_path_and_a_failing_import(project):
 
     unreachable = project.fail("-DSTAGE_IT=ON")
     assert "libhelper.so: cannot open shared object file" in unreachable.json["error"]["cause"]
-    assert (unreachable.steps("verify").failed, project.out.exists()) == (1, False)
+    assert (unreachable.steps("verify").failed, list(project.out.glob("*.whl"))) == (1, [])
     assert (project.orch("fetch").status, wheel_of(project).exists()) == (0, True)
     assert project.submit("-DSTAGE_IT=ON", "-DRPATH=$ORIGIN").json["verify"]["external"] == []
 

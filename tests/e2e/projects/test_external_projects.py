@@ -50,4 +50,6 @@ def test_the_timeout_pauses_and_a_nested_failure_is_not_retried(project):
     assert (project.submit().steps("codegen").retries, project.output()) == (0, "1")
     project.write("one/v.h", "#error broken\n")
     failed = project.fail()
-    assert (failed.steps("codegen").retries, failed.stderr.count("error: #error broken")) == (0, 1)
+    as_it_happened, _, summary = failed.stderr.rpartition(" failed in ")
+    assert (failed.steps("codegen").retries, as_it_happened.count("error: #error broken")) == (0, 1)
+    assert "error: #error broken" in summary

@@ -81,7 +81,7 @@ def test_the_audit_evicts_a_wrong_result_everywhere(lone_project, tmp_path, outp
         project.write("v.h", f"#define V {value}\n")
         project.submit()
     assert project.submit("--clean", "--audit-cache=100%").json["audit"] == {
-        "checked": 5 if builder else 4,
+        "checked": 5 if builder == "step" else 4,  # A command that is not run again has no new result.
         "mismatches": [],
         "unreproducible": [],
     }

@@ -33,11 +33,11 @@ def test_the_ninth_attempt_succeeds_and_the_generator_is_named_as_flaky(either_p
     assert project.orch("status", "--json").json["flaky"] == {"build/made.h": 9}
 
 
-def test_a_generator_that_always_fails_gets_nine_attempts_and_its_output_is_shown_once(project):
+def test_a_generator_that_always_fails_gets_nine_attempts_and_its_output_comes_first_and_last(project):
     generate(project, "echo sorry-$((6 * 7)); exit 3", config="")
     result = project.fail()
     assert (result.steps("codegen").failed, result.steps("codegen").retries) == (1, 8)
-    assert result.stderr.count("sorry-42") == 1
+    assert result.stderr.count("sorry-42") == 2
     assert "build/made.h failed in 9 attempts (exit status 3)" in result.stderr
 
 
