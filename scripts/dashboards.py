@@ -78,6 +78,12 @@ def cluster() -> list[Panel]:
             stacked=True,
         ),
         chart(
+            "Slots wanted",
+            "short",
+            {"{{kind}}": "sum by (kind) (orch_wanted_slots)"},
+            "With so many, every ready step would run now. An autoscaler can follow it.",
+        ),
+        chart(
             "Wait for a slot, 90th percentile", "s", {"{{kind}}": quantile(0.9, "orch_queue_wait", "kind")}
         ),
         chart(

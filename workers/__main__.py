@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import grpc
@@ -112,7 +113,9 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
     sccache = Sccache(program, front, Probes(Path(settings.folder, "probes"), program))
     jobs = Jobs(settings, coordinator, _sandbox(settings, sockets), sccache)
     stack.callback(jobs.sandbox_pool.close)
-    membership = Membership(settings.worker, coordinator, jobs, Path(settings.folder))
+    membership = Membership(
+        replace(settings.worker, version=version("orch")), coordinator, jobs, Path(settings.folder)
+    )
     stack.callback(heartbeat.end, Path(settings.folder))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=membership.drain, daemon=True).start())

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ class Holding:
     slots: int
     reserved: int
     stop: threading.Event
+    build: str = ""
     now: int = 0
     peak: int = 0
     evicted: bool = False
@@ -32,6 +34,7 @@ class Budget:
         self._memory = memory
         self._lock = threading.Lock()
         self._waiting: list[Holding] = []
+        self._last_build = ""
         self._running: list[Holding] = []  # oldest first
 
     @contextlib.contextmanager
@@ -51,16 +54,22 @@ class Budget:
     def _admit(self, holding: Holding) -> bool:
         with self._lock:
             holding.turn.clear()
-            if not (holding.stop.is_set() or (self._waiting[0] is holding and self._has_room(holding))):
+            if not (holding.stop.is_set() or (self._next() is holding and self._has_room(holding))):
                 return False
             self._waiting.remove(holding)
             self._running.append(holding)
+            self._last_build = holding.build
             self._wake_first()
             return True
 
     def _wake_first(self) -> None:
         if self._waiting:
-            self._waiting[0].turn.set()
+            self._next().turn.set()
+
+    def _next(self) -> Holding:
+        """The oldest of the build that runs least here: a small one passes a large one's staged jobs."""
+        running = Counter(each.build for each in self._running)
+        return min(self._waiting, key=lambda each: (running[each.build], each.build == self._last_build))
 
     def gauge(self, holding: Holding, now: int) -> None:
         """Near the limit it stops the youngest job, which has least to lose. The last may use it all."""

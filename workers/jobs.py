@@ -133,7 +133,7 @@ class Jobs:
                 files = tree.files(job, self._sandbox.hidden, self._digests)
                 if differs := _difference(job, files):
                     return JobResult(job.id, differs=differs)
-                holding = Holding(job.slots, job.memory, stop)
+                holding = Holding(job.slots, job.memory, stop, job.build)
                 if job.command:
                     layer = cleanup.enter_context(overlay.temporary(self._scratch))
                     return self._command(

@@ -82,6 +82,8 @@ class Membership:
                 self._jobs.registry.add(order.job)
             elif order.abort:
                 self._jobs.abort(order.abort)
+            elif order.drain:
+                self._draining = True
             else:
                 self._joined = self._has_joined = True
                 _log.info(

@@ -15,6 +15,7 @@ PARTS = (
     "report_command",
     "cache_commands",
     "cluster_commands",
+    "token_commands",
 )
 _TIMED = {"submit": "submit_command", **dict.fromkeys(("develop", "test", "run"), "daily_commands")}
 

@@ -28,7 +28,8 @@ class _Bar(narration.Status):
         bar = ProgressBar(self.progress.total or None, self.progress.done, width=24)
         line.add_row(bar, Text(self.counts(), no_wrap=True))
         steps = [_running_line(attempt, now - since) for attempt, since in self.steps()[:_STEPS_SHOWN]]
-        return Group(line, *map(_dim, (*steps, *self.progress.activities)))
+        waiting = [f"waiting for {self.progress.waiting}"] if self.progress.waiting else []
+        return Group(line, *map(_dim, (*steps, *self.progress.activities, *waiting)))
 
 
 def _dim(words: str) -> Text:

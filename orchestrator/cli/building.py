@@ -43,7 +43,12 @@ def checkout(named: Path | None) -> Path:
     return named or enclosing_checkout(Path.cwd())
 
 
-def build(start: Callable[[bool], Submitted], json: bool, verbose: bool) -> Ended:
+def build(
+    start: Callable[[bool], Submitted],
+    json: bool,
+    verbose: bool,
+    before_fetch: Callable[[Submitted], None] = lambda _: None,
+) -> Ended:
     """`start` is told whether an earlier submit has succeeded."""
     has_succeeded = False
     for repairs_left in reversed(range(_SUBMITS)):
@@ -59,6 +64,7 @@ def build(start: Callable[[bool], Submitted], json: bool, verbose: bool) -> Ende
             with suppress(*[StaleUploadError] * bool(repairs_left)):
                 if ended.goal:
                     return Ended(submitted, reports=submitted.download_side_files())
+                before_fetch(submitted)
                 return Ended(submitted, artifacts=submitted.download())
         elif not (repairs_left and ended.failure and ended.failure.reason == StaleUploadError.reason):
             return Ended(submitted, narrator.cause, reports=_left_by_a_failure(submitted))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli import examples
 from orchestrator.cli.flags import Coordinator, Json
 from orchestrator.cli.terminal import one_line, show, show_json, table, tell
 from orchestrator.client.cluster import connect, workers_of_embedded
@@ -94,21 +95,52 @@ def worker(
     become(coordinator.strip(), name or "", slots, memory, disk, not no_cuda)
 
 
-@app.command()
-def workers(coordinator: Coordinator = "", json: Json = False) -> None:
+_workers = typer.Typer(invoke_without_command=True, epilog=examples.epilog("workers"))
+app.add_typer(_workers, name="workers")
+
+
+@_workers.command()
+def drain(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="As `orch workers` lists it.")],
+    coordinator: Coordinator = "",
+    json: Json = False,
+) -> None:
+    """Have a worker finish its jobs, and leave."""
+    connect(coordinator or context.obj, Home(), tell).drain(name)
+    show_json({"draining": name}) if json else show(f"{one_line(name)} takes no more jobs, and then leaves.")
+
+
+@_workers.callback()
+def workers(context: typer.Context, coordinator: Coordinator = "", json: Json = False) -> None:
     """List the workers, and say what keeps one from contributing."""
+    if context.invoked_subcommand:
+        context.obj = coordinator
+        return None
     api = connect(coordinator, Home(), tell)
     listed = api.workers() if coordinator else workers_of_embedded(api)
     if json:
         return show_json(list(map(asdict, listed)))
-    rows = [["NAME", "SLOTS", "MEMORY", "JOBS", "CUDA", "GPUS"]]
+    rows = [["NAME", "SLOTS", "MEMORY", "JOBS", "CUDA", "GPUS", "VERSION", "FOR"]]
     notes = ["No worker has joined. Use the `orch worker` line that the coordinator printed."] * (not listed)
     for each in listed:
         cuda = (
             (", ".join(each.toolkits) or "yes") if each.cuda else "if pinned" if each.installs_cuda else "no"
         )
         jobs = str(each.running) + ", draining" * each.draining + ", set aside" * bool(each.set_aside)
-        rows.append([each.name, str(each.slots), size(each.memory), jobs, cuda, ", ".join(each.gpus)])
+        users = ", ".join(f"{user} {count}" for user, count in each.users.items() if user)
+        rows.append(
+            [
+                each.name,
+                str(each.slots),
+                size(each.memory),
+                jobs,
+                cuda,
+                ", ".join(each.gpus),
+                each.version,
+                users,
+            ]
+        )
         notes += (one_line(f"{each.name} differs for {text}") for text in each.differences)
         notes += [one_line(f"{each.name} is set aside: {each.set_aside}")] * bool(each.set_aside)
     return show("\n".join([table(rows), *notes]))

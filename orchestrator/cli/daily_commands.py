@@ -152,6 +152,7 @@ def _submitter(
         defines=defines or (),
         env=env or (),
         keep_going=keep_going,
+        attached=True,
         no_build_isolation=no_build_isolation,
     )
 

@@ -46,6 +46,8 @@ class Status:
 
     def line(self, now: float) -> str:
         """A command that waits for steps has nothing new to say."""
+        if self.progress.waiting:
+            return one_line(f"waiting for {self.progress.waiting}")
         if not (steps := self.steps()):
             return one_line("".join(self.progress.activities[-1:]))
         (longest, began), names = steps[0], {f"{each.stage} {each.step}" for each, _ in self.running.values()}
@@ -60,6 +62,7 @@ class Narrator:
     def __init__(self, verbose: bool = False) -> None:
         self._verbose = verbose
         self._failure: Attempt | None = None  # the first
+        self._shown: dict[str, str] = {}  # by step, what its first failed attempt printed
 
     @property
     def cause(self) -> str:
@@ -78,7 +81,7 @@ class Narrator:
         return "\n".join(f"  {line[:_CAUSE_WIDTH]}" for line in [*lines[start : start + 1], *shown]).rstrip()
 
     def live(self, event: Event, every_step: bool) -> str:
-        """Of a generator's failed attempts, the first and the last show their output."""
+        """Of a generator's failed attempts, the first shows its output, and the last if that differs."""
         if not (attempt := event.finished):
             return _note(event)
         earlier = self._failure
@@ -88,8 +91,11 @@ class Narrator:
         if self._verbose:
             return logged(event)
         if attempt.outcome == "retried":
-            return f"{_heading(attempt)}\n{attempt.output if attempt.number == 1 else ''}".rstrip()
-        output = attempt.output
+            if attempt.number > 1:
+                return _heading(attempt)
+            self._shown[attempt.step] = attempt.output
+            return f"{_heading(attempt)}\n{attempt.output}".rstrip()
+        output = "" if self._shown.pop(attempt.step, None) == attempt.output else attempt.output
         if attempt.outcome == "failed" and attempt.stage == "package" and earlier:
             return ""  # A backend only tells, at length, that its build has failed.
         if attempt.outcome != "failed" and attempt.stage in ("configure", "package"):

@@ -1,7 +1,6 @@
 """`orch report`."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,6 @@ import typer
 
 from orchestrator.cli.flags import Coordinator, Json, Name
 from orchestrator.cli.terminal import one_line, show, show_json, tell
-from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
 from orchestrator.client.fetch import put_report
 from orchestrator.client.output_folder import check_destination
@@ -40,7 +38,7 @@ def report(
 
     api = connect(coordinator, Home(), tell)
     found = find_build(api, build, Home().owner() if coordinator.strip() else "")
-    profile = Profile.decode(_blob(api, found.profile)) if found.profile else Profile()
+    profile = Profile.decode(api.read(found.profile)) if found.profile else Profile()
     events = api.events(found.id, past_only=True)
     facts = findings.examine(found, events, profile, api.headers(found.id), api.explain(found.id).causes)
     page_file = Path(found.out, REPORT) if out is None else _file("--out", out, REPORT, page.MARK)
@@ -60,12 +58,6 @@ def report(
     if facts.tells_saving:
         lines.append(f"Twice the workers would save {duration(facts.saving or 0)}.")
     return show("\n".join([*lines, *(f"Wrote {one_line(each)}" for each in (path, trace_path) if each)]))
-
-
-def _blob(api: Api, digest: str) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        api.download([digest], Path(folder), lambda _, file: os.replace(file, Path(folder, digest)))
-        return Path(folder, digest).read_bytes()
 
 
 def _file(flag: str, given: str, name_in_folder: str, mark: bytes) -> Path:

@@ -13,6 +13,7 @@ from orchestrator.units import duration
 from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts, Faults
 
 _ARTIFACTS_NAMED = 8
+_OF_PROGRESS = ("done", "total", "seconds_left")
 _GPU = {"passed": "passed", "not-run": "DID NOT RUN: no worker has a device for it"}
 
 
@@ -23,6 +24,11 @@ def as_json(build: Build, artifacts: Sequence[Artifact] | None) -> dict[str, Any
         "state": build.state,
         "seconds": round(build.seconds, 3),
         "checkout": build.checkout,
+        "user": build.user,
+        "ref": build.ref,
+        "python": build.variant or None,
+        "waiting": build.waiting or None,
+        "progress": build.progress and {name: getattr(build.progress, name) for name in _OF_PROGRESS},
         "submitted": round(build.submitted, 3),
         "steps": {stage: asdict(build.steps.get(stage, Counts())) for stage in STAGES},
         "workers": build.workers,
@@ -57,7 +63,15 @@ def as_text(build: Build) -> str:
     if build.preview:
         return preview.as_text(build, build.preview)
     verb = "in" if build.ended else "for"
-    lines = [f"build {build.id} ({one_line(build.config)}) {build.state} {verb} {duration(build.seconds)}"]
+    name = one_line(f"{build.config}, Python {build.variant}" if build.variant else build.config)
+    lines = [f"build {build.id} ({name}) {build.state} {verb} {duration(build.seconds)}"]
+    if (progress := build.progress) and progress.total:
+        left = f", about {duration(round(progress.seconds_left))} left" if progress.seconds_left >= 1 else ""
+        lines.append(f"  progress   {progress.done:,} of {progress.total:,} steps{left}")
+    lines += (
+        f"  now        {one_line(each)}" for each in (build.progress.activities if build.progress else ())
+    )
+    lines += [f"  waiting    for {one_line(build.waiting)}"] if build.waiting else []
     for stage in STAGES:
         counts = asdict(build.steps.get(stage, Counts()))
         names = {"retries": "retry"} if counts["retries"] == 1 else {}
@@ -133,8 +147,19 @@ def of_artifacts(artifacts: Sequence[Artifact], out: str) -> str:
 
 
 def of_builds(builds: Sequence[Build]) -> str:
-    rows = [["ID", "SUBMITTED", "STATE", "TIME", "CONFIG", "CHECKOUT"]]
+    rows = [["ID", "SUBMITTED", "STATE", "TIME", "CONFIG", "USER", "REF", "CHECKOUT"]]
     for build in builds:
         submitted = time.strftime("%Y-%m-%d %H:%M", time.localtime(build.submitted))
-        rows.append([build.id, submitted, build.state, duration(build.seconds), build.config, build.checkout])
+        rows.append(
+            [
+                build.id,
+                submitted,
+                build.state,
+                duration(build.seconds),
+                build.config,
+                build.user,
+                build.ref,
+                build.checkout,
+            ]
+        )
     return table(rows)

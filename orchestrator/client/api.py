@@ -13,7 +13,7 @@ from orchestrator.errors import UsageError
 from orchestrator.wire import transfer
 from orchestrator.wire.caches import Explanation, Header, Pruned, PruneRequest, Stored
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.messages import Artifact, Build, BuildRequest, Check, Event, Source, Worker
+from orchestrator.wire.messages import Artifact, Build, BuildRequest, Check, Event, Source, Token, Worker
 from orchestrator.wire.v1 import orch_pb2 as proto
 
 _ANSWER_SECONDS = 10
@@ -28,9 +28,9 @@ class Api:
     def submit(self, request: BuildRequest) -> Build:
         return decode(self._ask("Submit", encode(request, proto.BuildRequest)), Build)
 
-    def events(self, id: str, past_only: bool = False) -> Iterator[Event]:
+    def events(self, id: str, past_only: bool = False, after: int = 0) -> Iterator[Event]:
         """All of a build's events, each once."""
-        request = proto.WatchRequest(id=id, past_only=past_only)
+        request = proto.WatchRequest(id=id, past_only=past_only, after=after)
         while True:
             try:
                 for page in self._link.builds.Watch(request):
@@ -85,6 +85,23 @@ class Api:
 
     def prune(self, request: PruneRequest) -> Pruned:
         return decode(self._ask("Prune", encode(request, proto.PruneRequest)), Pruned)
+
+    def drain(self, worker: str) -> None:
+        self._ask("Drain", proto.Worker(name=worker))
+
+    def create_token(self, name: str, role: str) -> Token:
+        return decode(
+            self._link.call(lambda: self._link.tokens.Create(proto.Token(name=name, role=role))), Token
+        )
+
+    def tokens(self) -> list[Token]:
+        return [
+            decode(each, Token)
+            for each in self._link.call(lambda: self._link.tokens.List(proto.Nothing())).tokens
+        ]
+
+    def revoke_token(self, name: str) -> Token:
+        return decode(self._link.call(lambda: self._link.tokens.Revoke(proto.Token(name=name))), Token)
 
     def import_commit(self, url: str, ref: str) -> Source:
         return decode(self._ask("Import", proto.ImportRequest(url=url, ref=ref)), Source)

@@ -2,12 +2,14 @@
 
 import math
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
@@ -28,6 +30,8 @@ from orchestrator.launch.embedded.home import Home
 from orchestrator.wire.channel import is_local
 from orchestrator.wire.messages import Artifact, Build, Event
 
+T = TypeVar("T")
+_NO_EVENT = 1 << 62
 Settings = Mapping[str, str | int | bool] | Sequence[str]  # a table, or NAME=VALUE strings
 
 
@@ -57,6 +61,15 @@ class Submitted:
         """A failed build is a result, not an exception: see `state` and `failure`."""
         deque(self.events(), maxlen=0)
         return self.build
+
+    def hold(self) -> None:
+        """Keeps an `attached` build alive for as long as this process lives, whether or not it follows it."""
+
+        def watch() -> None:
+            with suppress(OrchError):
+                deque(self._api.events(self.build.id, after=_NO_EVENT), maxlen=0)
+
+        threading.Thread(target=watch, daemon=True).start()
 
     def refresh(self) -> Build:
         self.build = self._api.get(self.build.id)
@@ -161,6 +174,9 @@ class Client:
         no_verify: bool = False,
         verbose: bool = False,
         goal: Goal | None = None,
+        python: str = "",
+        timeout: float | str = 0,
+        attached: bool = False,
     ) -> Submitted:
         """Uploads the tree, starts the build and returns. The arguments are the flags of `orch submit`."""
         asked = Submission(
@@ -182,6 +198,9 @@ class Client:
             no_verify=no_verify,
             verbose=verbose,
             goal=goal or Goal(),
+            python=python and checked("--python", values.python_version, python),
+            timeout=checked("--timeout", values.timeout, timeout) if timeout != 0 else 0,
+            attached=attached,
         )
         if asked.audit and no_cache:
             raise UsageError("--no-cache leaves no hit for --audit-cache to check", "Give one or the other.")
@@ -206,6 +225,13 @@ class Client:
             if self._address
             else connect("", self._home, self._tell, to_submit)
         )
+
+
+def checked(flag: str, clean: Callable[[object], T], value: object) -> T:
+    try:
+        return clean(value)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}", "Correct the value.") from None
 
 
 def _fraction(text: str) -> float:

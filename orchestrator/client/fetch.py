@@ -35,9 +35,11 @@ Tell = Callable[[str], None]
 def fetch(api: Api, build: Build, out: Path, submitted_here: float, tell: Tell) -> list[Artifact]:
     artifacts = api.artifacts(build.id)
     files = _checked(_entries(artifacts) | dict.fromkeys(build.empty_folders, FOLDER))
-    blobs = {_COMPILE_COMMANDS: build.compile_commands, _MANIFEST: build.manifest}
+    manifest = _MANIFEST.replace(".", f"-{build.variant}.") if build.variant else _MANIFEST
+    blobs = {_COMPILE_COMMANDS: build.compile_commands, manifest: build.manifest}
     side_files = {name: Entry(Kind.FILE, blob) for name, blob in blobs.items() if blob and name not in files}
     scope = " ".join(["targets", *sorted(build.targets)]) if build.targets else WHOLE_BUILD
+    scope = f"{scope} for {build.variant}" if build.variant else scope
     delivery = Delivery(build, scope, files, side_files, partial(_download, api), submitted_here)
     deliver(out, delivery, partial(_last_owner, api, build, out), tell)
     return artifacts
@@ -47,9 +49,14 @@ def fetch_reports(api: Api, build: Build, out: Path, tell: Tell) -> dict[str, Pa
     """Where each has landed. Those of an earlier run go, or they would pass for this one's."""
     if not (build.reports or (build.goal == TEST and out.exists())):
         return {}
-    files = _checked(_entries(build.reports))
+    folder = f"python{build.variant}/" if build.variant else ""
+    files = _checked({folder + name: entry for name, entry in _entries(build.reports).items()})
     delivery = Delivery(
-        build, BY_TESTS if build.goal == TEST else "verify", {}, files, partial(_download, api)
+        build,
+        BY_TESTS if build.goal == TEST else f"verify {build.variant}",
+        {},
+        files,
+        partial(_download, api),
     )
     names = deliver(out, delivery, partial(_last_owner, api, build, out), tell)
     return {name: out / own for name, own in names.items()}

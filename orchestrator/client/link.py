@@ -86,6 +86,7 @@ class Link:
         channel = connect(address, self._token)
         self._address = address
         self.builds = orch_pb2_grpc.BuildsStub(channel)
+        self.tokens = orch_pb2_grpc.TokensStub(channel)
         self.blobs = orch_pb2_grpc.BlobsStub(channel)
 
     def translated(self, error: grpc.RpcError) -> OrchError:

@@ -1,5 +1,6 @@
 """From a checkout or a commit, and the user's choices, to a build on the coordinator."""
 
+import getpass
 import os
 import re
 import secrets
@@ -23,7 +24,7 @@ from orchestrator.client.link import StaleUploadError
 from orchestrator.client.output_folder import check_destination
 from orchestrator.client.ticker import Ticker
 from orchestrator.config import mentions, shell_variables, starters
-from orchestrator.config.load import load, parse_settings
+from orchestrator.config.load import load, load_pythons, parse_settings
 from orchestrator.config.mentions import Mentions
 from orchestrator.config.project import checkout_folder
 from orchestrator.config.resolved import Config
@@ -70,6 +71,9 @@ class Submission:
     no_verify: bool = False
     verbose: bool = False
     goal: Goal = Goal()
+    python: str = ""  # in place of the config's
+    timeout: float = 0.0
+    attached: bool = False
 
 
 class _Files(NamedTuple):
@@ -90,6 +94,13 @@ def submit(
         connect().cancel(build.id)
         raise ClusterError(f"the coordinator is too old for `orch {asked.goal.name}`", "Upgrade Orch there.")
     return connect(), build
+
+
+def pythons_of(folder: Path, config: str, home: Home) -> tuple[str, ...]:
+    """Those that the checkout's config lists."""
+    checkout = checkout_folder(folder)
+    parse = partial(settings_cache.parse, home.client / digest_text(str(checkout))[:16] / "settings")
+    return load_pythons(checkout, config, os.environ, parse)
 
 
 def _submit_checkout(
@@ -204,6 +215,8 @@ def _config(
         program=asked.goal.program,
         parse=parse,
     )
+    if asked.python:
+        config = replace(config, python=asked.python)
     if asked.goal.python and config.python and not f"{config.python}.".startswith(f"{asked.goal.python}."):
         tell(f"Building for the active Python {asked.goal.python}, and not the config's {config.python}.")
         config = replace(config, python=asked.goal.python)
@@ -290,4 +303,16 @@ def _request(
         program=asked.goal.program,
         verbose=asked.verbose,
         remote=asked.remote,
+        user=_login(),
+        timeout=asked.timeout,
+        attached=asked.attached,
+        variant=asked.python,
     )
+
+
+def _login() -> str:
+    """A container's user may have no name."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return str(os.geteuid())

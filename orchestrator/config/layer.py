@@ -21,7 +21,7 @@ class Layer:
     cuda_archs: tuple[str, ...] | None = None
     cuda_archs_as: Mapping[str, str] = field(default_factory=dict)
     toolchain: tuple[str, ...] | None = None
-    python: str | None = None
+    python: tuple[str, ...] | None = None
     requires: tuple[str, ...] | None = None
     codegen: Mapping[str, float] = field(default_factory=dict)
     codegen_for: Mapping[str, Mapping[str, float]] = field(default_factory=dict)

@@ -127,7 +127,7 @@ def load(
             dict.fromkeys(_mount(path, where, environ, remote) for path, where in stack.mounts or ())
         ),
         toolchain=stack.toolchain or (),
-        python=stack.python or "",
+        python=stack.python[0] if stack.python else "",
         requires=(*requires, *for_backend),
         backend_requires=for_backend,
         passed_env=tuple(name for name in passed if name not in command_line.env),
@@ -143,6 +143,19 @@ def load(
         test=Test(**stack.test),
         cluster_paths=tuple(os.path.normpath(os.path.expanduser(each)) for each in stack.cluster_paths or ()),
     )
+
+
+def load_pythons(
+    checkout: Path, name: str, environ: Mapping[str, str], parse: Callable[[str], Settings]
+) -> tuple[str, ...]:
+    """A config's Pythons if it names several, for a fraction of the cost of `load`."""
+    settings = _settings(checkout, parse)
+    if not any(table.layer.python and table.layer.python[1:] for table in settings.tables.values()):
+        return ()
+    presets = _presets(source_folder(checkout, settings, needs_cmake=False), environ)
+    tables = (settings.tables.get(each) for each in reversed(_lineage(name, settings, presets)))
+    found = next((each.layer.python for each in tables if each and each.layer.python), ())
+    return found if found[1:] else ()
 
 
 def source_of(checkout: Path) -> Path:

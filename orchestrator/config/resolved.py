@@ -27,7 +27,7 @@ class Config:
     artifacts: tuple[str, ...]  # Globs under build/ or src/.
     mounts: tuple[str, ...]
     toolchain: tuple[str, ...]
-    python: str
+    python: str  # the first, if it names several
     requires: tuple[str, ...]
     cuda: bool  # The build is meant to compile CUDA.
     codegen: Retry

@@ -167,7 +167,7 @@ class ConfigTable(_Table):
     cuda_archs: Annotated[tuple[str, ...] | None, _list_of(values.cuda_arch, values.words)] = None
     cuda_archs_as: Annotated[dict[_EnvKey, _Spelling], _keyed_by(values.env_key)] = {}
     toolchain: Annotated[tuple[str, ...] | None, _list_of(values.package)] = None
-    python: Annotated[str | None, BeforeValidator(values.python_version)] = None
+    python: Annotated[tuple[str, ...] | None, BeforeValidator(values.python_versions)] = None
     requires: Annotated[tuple[str, ...] | None, _list_of(values.package)] = None
     codegen: CodegenTable | None = None
     command: _Command | None = None

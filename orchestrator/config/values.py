@@ -16,6 +16,7 @@ _SECONDS = {
     **dict.fromkeys(("d", "day", "days"), 86_400.0),
     **dict.fromkeys(("w", "week", "weeks"), 604_800.0),
 }
+_MOST_PYTHONS = 16
 _LONGEST_DURATION = 365 * 24 * 3600
 
 
@@ -110,6 +111,15 @@ def python_version(value: object) -> str:
     if not (found := re.fullmatch(r"(?:python ?)?(3\.\d{1,3}(?:\.\d{1,3})?t?)", str(value).strip().lower())):
         raise ValueError(f'{quoted(value)} is not a version such as "3.12"')
     return found[1]
+
+
+def python_versions(value: object) -> tuple[str, ...]:
+    found = (
+        each for item in items(value) for each in re.split("[,;]", str(item)) if each.strip() or not item
+    )
+    if not (versions := tuple(dict.fromkeys(map(python_version, found)))) or versions[_MOST_PYTHONS:]:
+        raise ValueError(f"expected from 1 to {_MOST_PYTHONS} versions, not {quoted(value)}")
+    return versions
 
 
 def duration(value: object) -> float:

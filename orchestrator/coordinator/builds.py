@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import gc
 import logging
+import math
 import secrets
 import sqlite3
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from orchestrator.checkout import outside_paths
@@ -17,6 +20,7 @@ from orchestrator.coordinator.engines import Engines, teller
 from orchestrator.coordinator.fleet import Fleet
 from orchestrator.coordinator.second_runs import Planned, SecondRuns
 from orchestrator.coordinator.sources import Sources
+from orchestrator.coordinator.watchdog import Watchdog
 from orchestrator.coordinator.workspaces import Workspaces, name_of
 from orchestrator.engine.engine import Caches
 from orchestrator.engine.incremental_state import IncrementalStates
@@ -49,7 +53,7 @@ _BUILDS_PER_COLLECTION = 10
 _log = logging.getLogger(__name__)
 
 
-class UnknownBuildError(UsageError):
+class NotFoundError(UsageError):
     pass
 
 
@@ -59,6 +63,7 @@ class _Active:
     submitted: float
     recorder: Recorder
     task: asyncio.Task[None]
+    watchdog: Watchdog
     cancelled: bool = False  # Its task is also cancelled when it is only suspended.
     stopped_by: Failure | None = None
 
@@ -115,6 +120,8 @@ class Builds:
             raise UsageError("a build request needs a config, a checkout, and the paths of cmake and ninja")
         if not 0 <= request.audit <= 1:
             raise UsageError("the share of hits to audit must be from 0 to 1")
+        if not 0 <= request.timeout < math.inf:
+            raise UsageError("a timeout must be 0 or more")
         if request.backend and not request.python:
             raise UsageError("a backend needs a Python environment of its own: set `python`")
         if request.goal not in ("", *GOALS):
@@ -134,6 +141,9 @@ class Builds:
             passed_env=request.passed_env,
             owner=request.owner,
             goal=request.goal,
+            user=request.user,
+            ref=_ref(request),
+            variant=request.variant,
             targets=request.targets if request.partial else (),
         )
         recorder = Recorder(build, self.history, self.metrics, Mask(request))
@@ -161,15 +171,30 @@ class Builds:
         self.metrics.expect(build.config)
         _log.info("building %s with %s", build.checkout, build.config, extra={"build": build.id})
         task = asyncio.create_task(self._run(build.id, request, recorder))
-        self._active[build.id] = _Active(request.source.tree, build.submitted, recorder, task)
+        watchdog = Watchdog(
+            request, build.submitted, bool(build.faults.restarts), partial(self._end_early, build.id)
+        )
+        self._active[build.id] = _Active(request.source.tree, build.submitted, recorder, task, watchdog)
         task.add_done_callback(lambda _: self._end(build.id))
+
+    def _end_early(self, id: str, why: OrchError, has_failed: bool) -> None:
+        active = self._active[id]
+        if not active.task.cancelling():
+            active.cancelled, active.stopped_by = True, _failure(id, why) if has_failed else None
+            if not has_failed:
+                active.recorder.note(f"The build is cancelled, since {why.cause}. {why.remedy}")
+            active.task.cancel()
+
+    def watch(self, id: str) -> Callable[[], None]:
+        """Returns what to call when the watcher has left."""
+        return self._active[id].watchdog.watched() if id in self._active else lambda: None
 
     def get(self, name: str) -> Build:
         match self.history.matching(name):
             case [build]:
                 return self.current(build)
             case []:
-                raise UnknownBuildError(f"there is no build {name[:80]!r}", "`orch builds` lists them.")
+                raise NotFoundError(f"there is no build {name[:80]!r}", "`orch builds` lists them.")
             case _:
                 raise UsageError(f"several builds start with {name!r}", "Give more of the id.")
 
@@ -192,6 +217,10 @@ class Builds:
     def accounts(self, id: str) -> list[StepReport]:
         recorder = self._recorder(id)
         return list(recorder.accounts.values()) if recorder else self.history.accounts(id)
+
+    def users(self) -> dict[str, str]:
+        """Of the builds that have not ended."""
+        return {id: active.recorder.user for id, active in self._active.items()}
 
     def active_states(self) -> list[str]:
         return [active.recorder.state for active in self._active.values()]
@@ -239,7 +268,9 @@ class Builds:
             recorder.note(
                 "Queued behind an earlier build of this checkout and config. `orch builds` lists it."
             )
+            recorder.wait_for(self, "an earlier build of this checkout and config")
         async with self.workspaces.hold(name, request.clean) as workspace:
+            recorder.wait_for(self, "")
             recorder.begin(replace(request, clean=False))
             if self._notice:
                 recorder.note(self._notice, warning=True)
@@ -304,6 +335,7 @@ class Builds:
             await asyncio.sleep(0.1)
 
     def _end(self, id: str) -> None:
+        self._active[id].watchdog.stop()
         if self._active[id].task.cancelled() and not self._active[id].cancelled:
             self._active[id].recorder.suspend()
             return
@@ -337,6 +369,11 @@ class Builds:
         if self._untidy >= _BUILDS_PER_COLLECTION:
             self._untidy = 0
             gc.collect()  # At the server's thresholds, the oldest objects' turn would hardly ever come.
+
+
+def _ref(request: BuildRequest) -> str:
+    top = next((each for each in request.source.repositories if not each.path), None)
+    return top.branch.removeprefix("refs/heads/") or top.head[:12] if top else ""
 
 
 async def _interrupt(task: asyncio.Task[None]) -> None:

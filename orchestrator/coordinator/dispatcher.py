@@ -4,25 +4,32 @@ import asyncio
 import heapq
 import itertools
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.engine.work import Work
 from orchestrator.observe.metrics import Metrics
-from orchestrator.observe.profile import Profile, Vertex
+from orchestrator.observe.profile import Vertex
 from orchestrator.observe.recorder import Recorder
 from orchestrator.schedule import protocol
 from orchestrator.schedule.scheduler import Scheduler
 
 _CHECKERS = 3  # While one hit's files are copied, the next step's key is worked out.
 _LOOKS_A_SECOND = 4
+_PLACES = {
+    **dict.fromkeys((protocol.Need.COORDINATOR, protocol.Need.ANYWHERE), "the coordinator"),
+    **dict.fromkeys((protocol.Need.CUDA, protocol.Need.PINNED_CUDA), "a CUDA worker"),
+    protocol.Need.COMPILER: "a worker",
+    protocol.Need.DEVICE: "a worker with a device",
+}
 _STRETCH_SECONDS = 0.002  # of checks, before the loop gets a turn
 
 
 @dataclass
 class _Running:
     work: Work
-    profile: Profile
+    recorder: Recorder
     waiting: dict[int, tuple[protocol.Run, float]] = field(default_factory=dict)  # steps, and since when
     ran: dict[int, Vertex] = field(default_factory=dict)
     checks: list[tuple[float, int]] = field(default_factory=list)
@@ -48,9 +55,9 @@ class Dispatcher:
     ) -> bool:
         """Whether every wanted step succeeded. However this ends, no attempt outlives it."""
         graph = next(self._numbers)
-        running = self._graphs[graph] = _Running(work, build.profile)
+        running = self._graphs[graph] = _Running(work, build)
         checkers = [asyncio.create_task(self._check(graph, running)) for _ in range(_CHECKERS)]
-        lookout = asyncio.create_task(self._look_out(graph, running))
+        lookout = asyncio.create_task(self._look_out(graph, running, beside_parent))
         self.send(
             protocol.GraphAdded(
                 graph,
@@ -62,6 +69,7 @@ class Dispatcher:
                 parent,
                 beside_parent,
                 build.is_in_background,
+                build.user,
             )
         )
         try:
@@ -74,6 +82,7 @@ class Dispatcher:
             await running.ended.wait()
             del self._graphs[graph]
             work.forecast(0)
+            build.wait_for(graph, "")
             build.profile.add(work.nodes, work.pools, running.ran, parent)
             build.profile.places.update((place.name, place) for place, _ in self.scheduler.load())
         if running.error:
@@ -122,7 +131,7 @@ class Dispatcher:
         except Exception as error:
             self._abandon(graph, running, error)
 
-    async def _look_out(self, graph: int, running: _Running) -> None:
+    async def _look_out(self, graph: int, running: _Running, is_beside_parent: bool) -> None:
         """For slow jobs, for the time left, and for steps that no place can take."""
         waited = 0
         while True:
@@ -130,6 +139,8 @@ class Dispatcher:
                 await asyncio.sleep(1 / _LOOKS_A_SECOND)
                 if elapsed := {attempt: time.monotonic() - began for attempt, began in running.began.items()}:
                     self.send(protocol.TimePassed(graph, elapsed))
+                if not is_beside_parent:  # There may be hundreds of those.
+                    self._tell_of_waiting(graph, running.recorder)
             running.work.forecast(self.scheduler.seconds_left(graph, elapsed))
             stranded = self.scheduler.stranded(graph)
             waited = waited + 1 if stranded else 0
@@ -137,6 +148,24 @@ class Dispatcher:
                 return self._abandon(graph, running, running.work.stranded(stranded[0], 0))
             if waited == 2:
                 running.work.stranded(stranded[0], self._worker_wait())
+
+    def _tell_of_waiting(self, graph: int, recorder: Recorder) -> None:
+        def others(need: protocol.Need | None) -> dict[str, int]:
+            found = Counter[str]()
+            for (user, build), count in (
+                self.scheduler.holders(need).items() if self._graphs.keys() - {graph} else ()
+            ):
+                found[user or "someone"] += 0 if build == recorder.id else count
+            return dict(sorted((+found).items()))
+
+        recorder.share_with(others(None))
+        if not (need := self.scheduler.blocked_on(graph)):
+            recorder.wait_for(graph, "")
+        elif self.scheduler.stranded(graph):
+            recorder.wait_for(graph, f"{_PLACES[need]} that can take its steps")
+        else:
+            held = ", ".join(f"{user} has {count:,} steps there" for user, count in others(need).items())
+            recorder.wait_for(graph, f"a slot on {_PLACES[need]}{': ' if held else ''}{held}")
 
     def _start(self, running: _Running, start: protocol.Start) -> None:
         def finished(task: asyncio.Task[protocol.Outcome]) -> None:
@@ -150,10 +179,13 @@ class Dispatcher:
             running.waiting[start.step] = (run, time.monotonic())
             self.send(protocol.AttemptFinished(start.attempt, outcome))
 
+        running.recorder.wait_for(start.graph, "")
         run, since = running.waiting.pop(start.step)
         self._metrics.started(run.need, max(0, time.monotonic() - since))
         vertex = Vertex([], [], run.need.name, run.slots, running.work.nodes[start.step].pool)
-        running.ran.setdefault(start.step, vertex).attempts.append(f"{running.profile.prefix}{start.attempt}")
+        running.ran.setdefault(start.step, vertex).attempts.append(
+            f"{running.recorder.profile.prefix}{start.attempt}"
+        )
         running.began[start.attempt] = time.monotonic()
         running.attempts[start.attempt] = asyncio.create_task(running.work.attempt(start))
         running.attempts[start.attempt].add_done_callback(finished)

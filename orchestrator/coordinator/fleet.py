@@ -74,6 +74,10 @@ class Fleet:
             for name, member in sorted(self._members.items())
         ]
 
+    def builds_on(self, worker: str) -> list[str]:
+        """One for each job that it holds."""
+        return [held.job.build for held in self._jobs.values() if held.worker == worker]
+
     def places(self) -> list[Place]:
         return [place for place, _ in self._dispatcher.scheduler.load()]
 
@@ -209,6 +213,7 @@ class Fleet:
     def drain(self, worker: str) -> None:
         if member := self._members.get(worker):
             member.worker = replace(member.worker, draining=True)
+            member.orders.put_nowait(Order(drain=True))
             self._withdraw(worker)
             self._release_if_drained(worker)
 

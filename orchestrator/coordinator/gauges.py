@@ -39,6 +39,8 @@ class ClusterGauges(Source):
         yield _gauge(
             "running_steps", "Steps that have a slot, or are next for one.", "kind", _by_kind(running)
         )
+        wanted = _by_kind(self.dispatcher.scheduler.wanted_slots())
+        yield _gauge("wanted_slots", "The slots that would let every ready step run now.", "kind", wanted)
         yield from self._capacity()
         yield _gauge("store_bytes", "What the coordinator keeps.", "kind", self.collector.sizes)
         yield _gauge("store_cap_bytes", "The caps on that.", "store", self.collector.caps)

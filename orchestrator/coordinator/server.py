@@ -23,6 +23,8 @@ from orchestrator.coordinator.gauges import ClusterGauges
 from orchestrator.coordinator.redis_link import RedisLink
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.services import BlobsService, BuildsService, WorkService
+from orchestrator.coordinator.token_service import TokensService
+from orchestrator.coordinator.token_store import TokenStore
 from orchestrator.errors import ClusterError
 from orchestrator.host import resources
 from orchestrator.observe.metrics import Metrics
@@ -33,7 +35,7 @@ from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
 
 _OBJECTS_PER_COLLECTION = 100_000  # A build makes many lasting objects, and few cycles.
 _PLACE = "<coordinator>"
-_SERVICES = ("orch.v1.Builds", "orch.v1.Blobs", "orch.v1.Work")
+_SERVICES = ("orch.v1.Builds", "orch.v1.Blobs", "orch.v1.Tokens", "orch.v1.Work")
 _SPARE_THREADS = (
     4096  # Each starts on demand. A command that waits for a nested build has a thread and no slot.
 )
@@ -51,6 +53,7 @@ class Settings:
     notice: str = ""
     shares_slots_with: str = ""  # a worker on the same machine
     secrets: Mapping[str, str] = field(default_factory=dict)  # by role
+    pin: str = ""  # of its self-made certificate
     tls: grpc.ServerCredentials | None = None
     worker_wait: float = 60
     lease: float = 60
@@ -92,21 +95,24 @@ class Coordinator:
             settings.cache.is_on,
             settings.second_run_after,
         )
-        self._calls = Calls()
+        store = None if is_local(settings.address) else TokenStore(settings.folder, settings.pin)
+        authenticator = Authenticator(settings.secrets, store) if store else None
+        # A worker's calls do not keep a cluster from being idle.
+        self._calls, of_workers = Calls(authenticator), Calls(authenticator)
         collector = self._collector = Collector(builds, settings.cache, settings.caps, self._calls.oldest)
         if settings.metrics:
             collector.is_watched = True
             metrics.registry.register(ClusterGauges(builds, dispatcher, fleet, collector))
             exporter.serve(settings.metrics, metrics.registry, fleet)
         self._health = health.aio.HealthServicer()
-        authenticators = [] if is_local(settings.address) else [Authenticator(settings.secrets)]
         server = self._server = grpc.aio.server(
-            options=server_options(settings.lease), interceptors=authenticators
+            options=server_options(settings.lease), interceptors=[authenticator] if authenticator else []
         )
         service = BuildsService(builds, fleet, self._calls, links[0], settings.cache, collector)
         orch_pb2_grpc.add_BuildsServicer_to_server(service, server)
         orch_pb2_grpc.add_BlobsServicer_to_server(BlobsService(builds, self._calls), server)
-        work_pb2_grpc.add_WorkServicer_to_server(WorkService(builds, fleet, links), server)
+        work_pb2_grpc.add_WorkServicer_to_server(WorkService(builds, fleet, links, of_workers), server)
+        orch_pb2_grpc.add_TokensServicer_to_server(TokensService(store, [self._calls, of_workers]), server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection(
             [*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server

@@ -1,12 +1,14 @@
 """The gRPC services. Protobuf's types stop here."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import grpc
 
-from orchestrator.coordinator.builds import Builds
-from orchestrator.coordinator.calls import Call, Calls
+from orchestrator.coordinator.builds import Builds, NotFoundError
+from orchestrator.coordinator.calls import Call, Calls, NotYoursError
 from orchestrator.coordinator.collector import Collector
 from orchestrator.coordinator.diagnosis import diagnose
 from orchestrator.coordinator.fleet import Fleet
@@ -22,7 +24,7 @@ from orchestrator.wire import transfer
 from orchestrator.wire.caches import PruneRequest
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.jobs import Figures, JobResult, JournalPosition
-from orchestrator.wire.messages import Artifact, BuildRequest, Worker
+from orchestrator.wire.messages import Artifact, Build, BuildRequest, Worker
 from orchestrator.wire.v1 import orch_pb2 as api
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
 from orchestrator.wire.v1 import work_pb2 as work
@@ -47,14 +49,20 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
         self._collector = collector
         self._fleet = fleet
         self._serving = calls.serving
+        self._bearer = calls.bearer
 
     async def Submit(self, request: api.BuildRequest, context: Call) -> api.Build:
         async with self._serving(context, bad_blob=grpc.StatusCode.FAILED_PRECONDITION):
-            return encode(await self._builds.submit(decode(request, BuildRequest)), api.Build)
+            asked = decode(request, BuildRequest)
+            if name := self._bearer(context).name:  # Nobody can then name another's workspace.
+                asked = replace(asked, user=name, client=f"{name} {asked.client}")
+            return encode(await self._builds.submit(asked), api.Build)
 
     async def Watch(self, request: api.WatchRequest, context: Call) -> AsyncIterator[api.EventList]:
         async with self._serving(context):
             id, after = self._builds.get(request.id).id, min(request.after, 1 << 62)
+            leave = self._builds.watch(id)
+            context.add_done_callback(lambda _: leave())  # type: ignore[arg-type]  # a class in the stubs
             while True:
                 news = self._builds.news(id)
                 if page := self._builds.history.events(id, after):
@@ -81,7 +89,7 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
 
     async def Cancel(self, request: api.BuildName, context: Call) -> api.Build:
         async with self._serving(context):
-            id = self._builds.get(request.id).id
+            id = self._own(request.id, context).id
             await self._builds.cancel(id)
             return encode(self._builds.get(id), api.Build)
 
@@ -93,7 +101,7 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
     async def Files(self, request: api.FilesRequest, context: Call) -> AsyncIterator[api.ArtifactList]:
         async with self._serving(context):
             for page in _pages(
-                await self._builds.workspace_access.files(self._builds.get(request.id), request.globs)
+                await self._builds.workspace_access.files(self._own(request.id, context), request.globs)
             ):
                 yield page
 
@@ -101,7 +109,7 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
         async with self._serving(context):
             inputs = aiter(request_iterator)
             first = await anext(inputs, api.ShellInput())
-            build = self._builds.get(first.id)
+            build = self._own(first.id, context)
             words = (first.command, *first.variables, *first.variables.values())
             if any("\0" in word for word in words) or any("=" in name for name in first.variables):
                 raise UsageError("a shell's command and variables cannot hold NUL, nor a name =")
@@ -115,7 +123,19 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
 
     async def Workers(self, request: api.Nothing, context: Call) -> api.WorkerList:
         async with self._serving(context):
-            return api.WorkerList(workers=[encode(worker, api.Worker) for worker in self._fleet.workers()])
+            users = self._builds.users()
+            return api.WorkerList(
+                workers=[
+                    encode(
+                        replace(
+                            each,
+                            users=dict(Counter(users.get(id, "") for id in self._fleet.builds_on(each.name))),
+                        ),
+                        api.Worker,
+                    )
+                    for each in self._fleet.workers()
+                ]
+            )
 
     async def Import(self, request: api.ImportRequest, context: Call) -> api.Source:
         async with self._serving(context):
@@ -155,6 +175,23 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
                 raise UsageError("the time to keep things must be 0 or more")
             return encode(await self._collector.prune(decode(request, PruneRequest)), api.Pruned)
 
+    async def Drain(self, request: api.Worker, context: Call) -> api.Nothing:
+        async with self._serving(context):
+            if not (self._fleet.figures(request.name) and self._fleet.is_remote(request.name)):
+                raise NotFoundError(
+                    f"no worker named {request.name[:80]!r} has joined over the network",
+                    "`orch workers` lists them.",
+                )
+            self._fleet.drain(request.name)
+            return api.Nothing()
+
+    def _own(self, id: str, call: Call) -> Build:
+        build = self._builds.get(id)
+        if not self._bearer(call).may_manage(build.user):
+            whose = f"{build.user}'s" if build.user else "not yours"
+            raise NotYoursError(f"build {build.id} is {whose}", "Ask its owner, or an admin.")
+        return build
+
 
 class BlobsService(orch_pb2_grpc.BlobsServicer):
     def __init__(self, builds: Builds, calls: Calls) -> None:
@@ -193,13 +230,13 @@ class BlobsService(orch_pb2_grpc.BlobsServicer):
 
 
 class WorkService(work_pb2_grpc.WorkServicer):
-    def __init__(self, builds: Builds, fleet: Fleet, links: Sequence[RedisLink]) -> None:
+    def __init__(self, builds: Builds, fleet: Fleet, links: Sequence[RedisLink], calls: Calls) -> None:
         self._links = {link.name: link for link in links}
         self._workspaces = builds.workspaces.in_use
         self._blobs = builds.blobs
         self._moved = builds.metrics.moved
         self._fleet = fleet
-        self._serving = Calls().serving  # A worker's calls do not keep a cluster from being idle.
+        self._serving = calls.serving
 
     async def Attend(self, request: api.Worker, context: Call) -> AsyncIterator[work.Order]:
         async with self._serving(context):

@@ -153,4 +153,5 @@ class Workspaces:
 
 
 def name_of(request: BuildRequest) -> str:
-    return digest_text(request.client, request.checkout, request.config)[:16]
+    parts = [request.client, request.checkout, request.config, *filter(None, [request.variant])]
+    return digest_text(*parts)[:16]

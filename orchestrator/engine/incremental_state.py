@@ -19,10 +19,11 @@ from orchestrator.workspace.workspace import Workspace
 _FILE = "clean-steps"
 # The fields of a request that make no difference to a manifest's steps.
 _OF_NO_STEP: dict[str, Any] = {
-    **dict.fromkeys(("nonce", "out", "goal", "program"), ""),
-    **dict.fromkeys(("clean", "keep_going", "verbose"), False),
+    **dict.fromkeys(("nonce", "out", "goal", "program", "user"), ""),
+    **dict.fromkeys(("clean", "keep_going", "verbose", "attached"), False),
     **dict.fromkeys(("verify", "test"), None),
     "source": Source(""),
+    "timeout": 0.0,
 }
 
 

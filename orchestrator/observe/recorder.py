@@ -84,6 +84,8 @@ class Recorder:
         self.preview: Preview | None = None
         self._graphs: dict[str, tuple[int, int, float]] = {}  # the parts of a Progress
         self._activities: dict[object, str] = {}
+        self._waits: dict[object, str] = {}
+        self._others: dict[str, int] = {}
         self._faults: Counter[str] = Counter()
         self._settled: list[Settled] = []  # since the last batch
         self._unpublished: list[Event] = []
@@ -110,6 +112,10 @@ class Recorder:
         self._emit(note=Note(_RESTARTED))
         for attempt in open.values():
             self._emit(finished=replace(attempt, outcome="dropped", reason="the coordinator stopped"))
+
+    @property
+    def user(self) -> str:
+        return self._build.user
 
     @property
     def state(self) -> str:
@@ -141,6 +147,8 @@ class Recorder:
             unscheduled=dict(self.unscheduled),
             untraced=dict(self.untraced),
             preview=self.preview,
+            waiting=self._progress().waiting,
+            progress=self._progress(),
         )
 
     def news(self) -> asyncio.Event:
@@ -234,6 +242,20 @@ class Recorder:
         if not text:
             self._activities.pop(subject, None)
 
+    def wait_for(self, subject: object, text: str) -> None:
+        """As `tell_of`, for what holds the whole build up."""
+        if text != self._waits.get(subject, ""):
+            self._waits[subject], self._has_progressed = text, True
+            self.batch_timer.ask()
+        if not text:
+            self._waits.pop(subject, None)
+
+    def share_with(self, others: dict[str, int]) -> None:
+        """The slots that other builds hold, by user."""
+        if others != self._others:
+            self._others, self._has_progressed = others, True
+            self.batch_timer.ask()
+
     def deliver(self, artifacts: list[Artifact], empty_folders: Sequence[str]) -> None:
         self._history.put_artifacts(self._build.id, artifacts)
         self.update(empty_folders=tuple(empty_folders))
@@ -253,7 +275,9 @@ class Recorder:
         self._emit_progress()
         if failure:
             failure = replace(failure, cause=self.mask(failure.cause), remedy=self.mask(failure.remedy))
-        self._build = replace(self.summary(), state=state, failure=failure, profile=profile)
+        self._build = replace(
+            self.summary(), state=state, failure=failure, profile=profile, waiting="", progress=None
+        )
         self._emit(ended=self._build)
         self.batch_timer.flush()
 
@@ -273,10 +297,13 @@ class Recorder:
 
     def _emit_progress(self) -> None:
         if self._has_progressed:
-            done, total, seconds_left = zip((0, 0, 0.0), *self._graphs.values(), strict=True)
-            activities = tuple(self._activities.values())
-            self._add(progress=Progress(sum(done), sum(total), max(seconds_left), activities))
+            self._add(progress=self._progress())
             self._has_progressed = False
+
+    def _progress(self) -> Progress:
+        done, total, seconds_left = zip((0, 0, 0.0), *self._graphs.values(), strict=True)
+        activities, waiting = tuple(self._activities.values()), next(reversed(self._waits.values()), "")
+        return Progress(sum(done), sum(total), max(seconds_left), activities, waiting, self._others)
 
     def _emit(self, **what: Any) -> None:
         self._add(**what)

@@ -17,9 +17,13 @@ class LocalPaths:
     def __init__(self, root: ExecutionRoot) -> None:
         request = root.request
         self._root = root
-        is_own = request.out == f"{request.checkout}/dist/{request.config}"
+        is_own = request.out == f"{request.checkout}/dist/{request.config}" and not request.variant
         # Several checkouts and configs may share an output folder.
-        self.name = ".orch" if is_own else f".orch-{digest_text(request.checkout, request.config)[:8]}"
+        self.name = (
+            ".orch"
+            if is_own
+            else f".orch-{digest_text(request.checkout, request.config, request.variant)[:8]}"
+        )
         self.folder = f"{request.out}/{self.name}"
         self._in_text = re.compile(rf"(?<![\w./~]){re.escape(root.path)}/build(?![\w.-])")
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from orchestrator.observe.profile import Profile
 from orchestrator.report.precedence import Precedence
-from orchestrator.report.timeline import Span, assign_slots, spans_of
+from orchestrator.report.timeline import Span, Stretch, assign_slots, spans_of, stretches_of
 from orchestrator.wire.caches import Cause, Header
-from orchestrator.wire.messages import Build, Event
+from orchestrator.wire.messages import Attempt, Build, Event
 
 LISTED = 15
 
@@ -26,6 +26,15 @@ class Findings:
     repeated: list[Span]  # attempts that were retried or given back
     headers: Sequence[Header]
     causes: Sequence[Cause]
+    stretches: Sequence[Stretch] = ()
+
+    @property
+    def failures(self) -> list[Attempt]:
+        return [span.attempt for span in self.spans if span.attempt.outcome == "failed"]
+
+    @property
+    def waits(self) -> list[Stretch]:
+        return [each for each in self.stretches if each.kind == "waiting"]
 
     @property
     def critical_seconds(self) -> float:
@@ -54,6 +63,10 @@ class Findings:
             "critical_path_seconds": self.critical_seconds,
             "twice_the_workers_saves": self.saving,
             **{name: list(map(describe, spans)) for name, spans in lists.items()},
+            "waits": [
+                {"for": each.text.removeprefix("for "), "start": each.start, "end": each.end}
+                for each in self.waits
+            ],
             "headers": list(map(asdict, self.headers)),
             "causes": list(map(asdict, self.causes)),
         }
@@ -66,6 +79,7 @@ def examine(
     headers: Sequence[Header],
     causes: Sequence[Cause],
 ) -> Findings:
+    events = list(events)
     spans = spans_of(events, build.submitted)
     precedence = Precedence(spans, profile)
     saving = precedence.seconds_with(1) - precedence.seconds_with(2) if profile.places else math.nan
@@ -85,6 +99,7 @@ def examine(
         [span for span in spans if span.attempt.outcome == "retried" or span.attempt.fault],
         headers,
         causes,
+        stretches_of(events, build.submitted),
     )
 
 

@@ -80,7 +80,9 @@ function draw() {
     Object.assign(pen, {globalAlpha: 0.2, fillStyle: colour("text")});
     pen.fillRect(drag[0], 0, drag[1] - drag[0], height);
   }
-  canvas.setAttribute("aria-label", `${shown.length} attempts in ${data.lanes.length} slots`);
+  const attempts = shown.filter(bar => bar.outcome);
+  const slots = new Set(bars.filter(bar => bar.outcome).map(bar => bar.row)).size;
+  canvas.setAttribute("aria-label", `${attempts.length} attempts in ${slots} slots`);
 }
 
 function tell(event) {
@@ -91,7 +93,7 @@ function tell(event) {
   const [worker, slot] = data.lanes[row];
   detail.textContent = [
     `${bar.stage} ${bar.step}`, bar.outcome, `${clock(bar.end - bar.start)} from ${clock(bar.start)}`,
-    `${worker}, slot ${slot + 1}`, bar.memory && `${Math.ceil(bar.memory / 2 ** 20)} MB`,
+    bar.outcome && `${worker}, slot ${slot + 1}`, bar.memory && `${Math.ceil(bar.memory / 2 ** 20)} MB`,
     bar.critical && "on the critical path",
   ].filter(Boolean).join(" · ");
 }

@@ -37,7 +37,10 @@ def spans_of(events: Iterable[Event], submitted: float) -> list[Span]:
         if event.started:
             spans[event.started.id] = Span(replace(event.started, outcome="running"), now, now)
         elif (attempt := event.finished) and (span := spans.get(attempt.id)):
-            span.attempt, span.end = replace(attempt, output="", command=""), now
+            span.attempt, span.end = (
+                replace(attempt, output=attempt.output if attempt.outcome == "failed" else "", command=""),
+                now,
+            )
             if attempt.worker and attempt.seconds:  # Before that, it was only next in line.
                 span.start = max(span.start, now - attempt.seconds)
     for span in spans.values():
@@ -61,3 +64,38 @@ def assign_slots(spans: Iterable[Span], slots: Mapping[str, int]) -> None:
         else:
             span.slot = len(lanes)
         heapq.heappush(lanes, (span.end, span.slot))
+
+
+@dataclass
+class Stretch:
+    """A time in which the build waited, moved files, or shared the cluster."""
+
+    kind: str  # waiting, transfers or others
+    text: str
+    start: float
+    end: float
+
+
+def stretches_of(events: Iterable[Event], submitted: float) -> list[Stretch]:
+    found: list[Stretch] = []
+    current: dict[str, Stretch] = {}
+    for event in events:
+        now = max(0.0, event.time - submitted)
+        for stretch in current.values():
+            stretch.end = now
+        if not (progress := event.progress):
+            continue
+        moving = (
+            each.partition(":")[0].partition(" (")[0] for each in progress.activities if "copying" in each
+        )
+        texts = {
+            "waiting": progress.waiting and f"for {progress.waiting}",
+            "transfers": next(moving, ""),
+            "others": ", ".join(f"{user} has {count:,} steps" for user, count in progress.others.items()),
+        }
+        for kind, text in texts.items():
+            if kind in current and current[kind].text != text:
+                del current[kind]
+            if text and kind not in current:
+                found.append(current.setdefault(kind, Stretch(kind, text, now, now)))
+    return found

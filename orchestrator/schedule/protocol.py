@@ -172,6 +172,7 @@ class GraphAdded:
     # The parent goes on meanwhile, as make does. It keeps its slot, for one such graph at a time.
     beside_parent: bool = False
     in_background: bool = False  # Its steps start only where no other graph's can.
+    user: str = ""  # Slots are shared among users first, and then among each one's builds.
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,7 @@ class Scheduler:
         self._graphs: dict[int, _Graph] = {}
         self._attempts: dict[int, _Attempt] = {}
         self._build_use: Counter[str] = Counter()
+        self._user_use: Counter[str] = Counter()
         self._held_alone: set[str] = set()
         self._last_attempt = 0
         self._commands: list[Command] = []
@@ -180,6 +181,29 @@ class Scheduler:
         holding = (attempt for attempt in self._attempts.values() if not attempt.nested)
         return queued, Counter(attempt.graph.steps[attempt.step].run.need for attempt in holding)
 
+    def wanted_slots(self) -> Counter[Need]:
+        """That the waiting and the placed steps would hold if all ran now."""
+        wanted: Counter[Need] = Counter()
+        for graph in self._graphs.values():
+            for kind, queue in graph.queues.items() if not graph.stopping else ():
+                wanted[kind.need] += len(queue) * kind.slots
+        for attempt in self._attempts.values():
+            wanted[attempt.graph.steps[attempt.step].run.need] += 0 if attempt.nested else attempt.share.slots
+        return wanted
+
+    def holders(self, need: Need | None = None) -> Counter[tuple[str, str]]:
+        """How many attempts each user and build has, on the hosts that serve a need or on all."""
+        hosts = {place.host for place in self._placement.places.values() if not need or need in place.serves}
+        held = (each for each in self._attempts.values() if not each.nested and each.place.host in hosts)
+        return Counter((each.graph.spec.user, each.graph.spec.build) for each in held)
+
+    def blocked_on(self, key: int) -> Need | None:
+        """What the graph's steps wait for, if none of them runs."""
+        graph = self._graphs.get(key)
+        if not graph or graph.running or graph.stopping:
+            return None
+        return next((kind.need for kind, queue in graph.queues.items() if queue), None)
+
     def load(self) -> list[tuple[Place, Share]]:
         """Each place, with what is in use of its host."""
         return self._placement.load()
@@ -235,6 +259,7 @@ class Scheduler:
     def _occupy(self, attempt: _Attempt, change: int) -> None:
         build = attempt.graph.spec.build
         self._placement.occupy(attempt.place.host, attempt.share, attempt.is_filler, change)
+        self._user_use[attempt.graph.spec.user] += change
         self._build_use[build] += change
         if not self._build_use[build]:
             del self._build_use[build]
@@ -350,9 +375,15 @@ class Scheduler:
         return False
 
     def _start_one(self) -> bool:
-        """Start the most urgent step that has a place, from the build that holds the fewest slots."""
+        """Start the most urgent step that has a place, from the user and the build that hold least."""
         heads = [
-            (graph.spec.in_background, self._build_use[graph.spec.build], queue[0], key, queue)
+            (
+                (graph.spec.in_background, self._user_use[graph.spec.user]),
+                self._build_use[graph.spec.build],
+                queue[0],
+                key,
+                queue,
+            )
             for key, graph in self._graphs.items()
             if not graph.stopping and (graph.spec.beside_parent or graph.spec.build not in self._held_alone)
             for queue in graph.queues.values()

@@ -55,6 +55,15 @@ def empty_folder(path: Path) -> None:
     path.mkdir(parents=True)
 
 
+def write_private(path: Path, text: str) -> None:
+    fresh = path.with_suffix(".new")
+    with open(fresh, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    fresh.replace(path)
+
+
 def bytes_on_disk(status: os.stat_result) -> int:
     return status.st_blocks * 512
 

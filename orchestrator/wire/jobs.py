@@ -112,6 +112,7 @@ class Job:
 class Order:
     job: Job | None = None
     abort: str = ""
+    drain: bool = False
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,10 @@ class BuildRequest:
     program: str = ""
     verbose: bool = False
     remote: bool = False
+    user: str = ""
+    timeout: float = 0.0
+    attached: bool = False
+    variant: str = ""
 
 
 @dataclass(frozen=True)
@@ -223,6 +227,16 @@ class TestResults:
 
 
 @dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+    seconds_left: float = 0.0
+    activities: tuple[str, ...] = ()
+    waiting: str = ""
+    others: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Build:
     id: str
     config: str
@@ -259,6 +273,11 @@ class Build:
     program: Program | None = None
     tests: TestResults | None = None
     reports: tuple[Artifact, ...] = ()
+    user: str = ""
+    ref: str = ""
+    waiting: str = ""
+    progress: Progress | None = None
+    variant: str = ""
 
     @property
     def ended(self) -> bool:
@@ -280,6 +299,16 @@ class Worker:
     differences: tuple[str, ...] = ()
     draining: bool = False
     set_aside: str = ""
+    version: str = ""
+    users: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Token:
+    name: str
+    role: str = ""
+    created: float = 0.0
+    token: str = ""
 
 
 @dataclass(frozen=True)
@@ -312,14 +341,6 @@ class Attempt:
     reserved: int = 0
     fault: str = ""
     folder: str = ""
-
-
-@dataclass(frozen=True)
-class Progress:
-    done: int
-    total: int
-    seconds_left: float = 0.0
-    activities: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,17 @@ from filelock import FileLock, Timeout
 
 from orchestrator import logs
 from orchestrator.config import caps
-from orchestrator.coordinator.authenticator import CLIENT, WORKER
+from orchestrator.coordinator.authenticator import CLIENT
 from orchestrator.coordinator.sccache_store import SccacheStore
 from orchestrator.coordinator.server import Coordinator, Settings
+from orchestrator.coordinator.token_store import WORKER
 from orchestrator.errors import UsageError
 from orchestrator.host import heartbeat, programs, reserve, resources
 from orchestrator.host.children import RedisServer, default_cache_size, start_broker, start_cache
 from orchestrator.host.socket_folder import socket_folder
 from orchestrator.launch.embedded.home import Home
 from orchestrator.launch.networked import identity, machine
+from orchestrator.store.folders import write_private
 from orchestrator.wire import tokens
 from orchestrator.wire.trust import is_loopback, split_address
 
@@ -91,6 +93,7 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             memory=usable,
             sandbox=sandbox,
             secrets=own.secrets,
+            pin=own.pin,
             tls=grpc.ssl_server_credentials([(own.key, own.certificate)]) if secured else None,
             worker_wait=options.worker_wait,
             lease=options.lease,
@@ -135,7 +138,7 @@ def _tokens_to_show(folder: Path, own: identity.Identity) -> dict[str, str]:
             file.unlink(missing_ok=True)
             shown[role] = "..."
         else:
-            identity.write_private(file, f"{token}\n")
+            write_private(file, f"{token}\n")
             shown[role] = token if sys.stdout.isatty() else f"$(cat {shlex.quote(str(file))})"
     return shown
 

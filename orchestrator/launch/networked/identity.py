@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import os
 import secrets
 import ssl
 from dataclasses import dataclass
@@ -15,8 +14,10 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from cryptography.x509.oid import NameOID
 
-from orchestrator.coordinator.authenticator import CLIENT, WORKER
+from orchestrator.coordinator.authenticator import CLIENT
+from orchestrator.coordinator.token_store import WORKER, TokenStore
 from orchestrator.errors import ClusterError, UsageError
+from orchestrator.store.folders import write_private
 from orchestrator.wire import tokens
 
 _FORMAT = 1
@@ -36,7 +37,9 @@ def load(folder: Path, token: str, certificate: Path | None, key: Path | None) -
     if bool(certificate) != bool(key):
         raise UsageError("--tls-cert and --tls-key go together", "Give both, or neither for a self-made one.")
     kept = _kept(folder / "identity.json", token)
-    if tokens.split(token)[0] in (kept[CLIENT], kept[WORKER]):
+    if tokens.split(token)[0] in (kept[CLIENT], kept[WORKER]) or TokenStore(folder).find(
+        tokens.split(token)[0]
+    ):
         token = ""  # One of its own, left in the shell from a submit. It must not gain the other role.
     by_role = {role: tokens.split(token)[0] or kept[role] for role in (CLIENT, WORKER)}
     if not (certificate and key):
@@ -78,13 +81,6 @@ def _kept(path: Path, token: str) -> dict[str, str]:
     kept.update(_make_certificate(token))
     write_private(path, json.dumps(kept))
     return dict(kept)
-
-
-def write_private(path: Path, text: str) -> None:
-    fresh = path.with_suffix(".new")
-    with open(fresh, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
-    fresh.replace(path)
 
 
 def _make_certificate(token: str) -> dict[str, str]:

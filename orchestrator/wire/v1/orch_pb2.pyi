@@ -5,7 +5,7 @@ The API that clients use. Within orch.v1, fields and methods are only ever added
 outcomes are strings, and a client must tolerate values that it does not know.
 
 Over TCP, every call but the health check carries the metadata `authorization: Bearer TOKEN`.
-UNAUTHENTICATED: the token is missing or wrong. PERMISSION_DENIED: it is for the other role.
+UNAUTHENTICATED: the token is missing or wrong. PERMISSION_DENIED: its role, or its name, may not.
 
 A digest is BLAKE3 as 64 lower-case hexadecimal digits.
 """
@@ -39,6 +39,56 @@ class Nothing(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Nothing: _TypeAlias = Nothing  # noqa: Y015
+
+@_typing.final
+class Token(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    role: _builtins.str
+    """build, view, worker or admin."""
+    created: _builtins.float
+    """Unix time."""
+    token: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        role: _builtins.str = ...,
+        created: _builtins.float = ...,
+        token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "name", b"name", "role", b"role", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Token: _TypeAlias = Token  # noqa: Y015
+
+@_typing.final
+class TokenList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKENS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]: ...
+    def __init__(
+        self,
+        *,
+        tokens: _abc.Iterable[Global___Token] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TokenList: _TypeAlias = TokenList  # noqa: Y015
 
 @_typing.final
 class Digests(_message.Message):
@@ -745,6 +795,10 @@ class BuildRequest(_message.Message):
     PROGRAM_FIELD_NUMBER: _builtins.int
     VERBOSE_FIELD_NUMBER: _builtins.int
     REMOTE_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    ATTACHED_FIELD_NUMBER: _builtins.int
+    VARIANT_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """The config's name. With `client` and `checkout` it selects the workspace."""
     client: _builtins.str
@@ -788,6 +842,14 @@ class BuildRequest(_message.Message):
     """Each attempt gets its `command`, and not only a failed one."""
     remote: _builtins.bool
     """The client cannot see the coordinator's disk."""
+    user: _builtins.str
+    """The submitter's login. A named token's name takes its place."""
+    timeout: _builtins.float
+    """The build fails once this many seconds have passed since its submit. 0 sets no limit."""
+    attached: _builtins.bool
+    """The build is cancelled once nobody has watched it for 15 s."""
+    variant: _builtins.str
+    """The Python version, if the config is built for one that was asked for. Each has its own workspace."""
     @_builtins.property
     def source(self) -> Global___Source: ...
     @_builtins.property
@@ -869,10 +931,14 @@ class BuildRequest(_message.Message):
         program: _builtins.str = ...,
         verbose: _builtins.bool = ...,
         remote: _builtins.bool = ...,
+        user: _builtins.str = ...,
+        timeout: _builtins.float = ...,
+        attached: _builtins.bool = ...,
+        variant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["borrowed", b"borrowed", "environment", b"environment", "package", b"package", "source", b"source", "test", b"test", "verify", b"verify"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "audit", b"audit", "backend", b"backend", "borrowed", b"borrowed", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "goal", b"goal", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "outside", b"outside", "owner", b"owner", "package", b"package", "partial", b"partial", "passed_env", b"passed_env", "program", b"program", "project", b"project", "python", b"python", "remote", b"remote", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "test", b"test", "toolchain", b"toolchain", "verbose", b"verbose", "verify", b"verify"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "attached", b"attached", "audit", b"audit", "backend", b"backend", "borrowed", b"borrowed", "checkout", b"checkout", "clean", b"clean", "client", b"client", "cmake_minimum", b"cmake_minimum", "command", b"command", "config", b"config", "cuda", b"cuda", "defines", b"defines", "dry_run", b"dry_run", "environment", b"environment", "goal", b"goal", "keep_going", b"keep_going", "no_cache", b"no_cache", "nonce", b"nonce", "out", b"out", "outside", b"outside", "owner", b"owner", "package", b"package", "partial", b"partial", "passed_env", b"passed_env", "program", b"program", "project", b"project", "python", b"python", "remote", b"remote", "requires", b"requires", "retries", b"retries", "source", b"source", "targets", b"targets", "test", b"test", "timeout", b"timeout", "toolchain", b"toolchain", "user", b"user", "variant", b"variant", "verbose", b"verbose", "verify", b"verify"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1260,6 +1326,11 @@ class Build(_message.Message):
     PROGRAM_FIELD_NUMBER: _builtins.int
     TESTS_FIELD_NUMBER: _builtins.int
     REPORTS_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    REF_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    VARIANT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1286,6 +1357,14 @@ class Build(_message.Message):
     """Where those belong: a folder in `out`."""
     editable: _builtins.str
     """For develop, a blob: how the package is put together from the checkout and the local files."""
+    user: _builtins.str
+    """The name of the token that submitted it, or else the login."""
+    ref: _builtins.str
+    """The branch, or else the commit; empty outside git."""
+    waiting: _builtins.str
+    """What it waits for, while none of its steps can run."""
+    variant: _builtins.str
+    """As in its request."""
     @_builtins.property
     def steps(self) -> _containers.MessageMap[_builtins.str, Global___Counts]:
         """By stage: configure, codegen, compile, link, package, verify and test."""
@@ -1358,6 +1437,10 @@ class Build(_message.Message):
     def reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___Artifact]:
         """JUnit, and the `outputs` of `test` and `verify`. They are set after a failure too."""
 
+    @_builtins.property
+    def progress(self) -> Global___Progress:
+        """Set while it runs."""
+
     def __init__(
         self,
         *,
@@ -1396,10 +1479,15 @@ class Build(_message.Message):
         program: Global___Program | None = ...,
         tests: Global___TestResults | None = ...,
         reports: _abc.Iterable[Global___Artifact] | None = ...,
+        user: _builtins.str = ...,
+        ref: _builtins.str = ...,
+        waiting: _builtins.str = ...,
+        progress: Global___Progress | None = ...,
+        variant: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "program", b"program", "tests", b"tests", "verification", b"verification"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "program", b"program", "progress", b"progress", "tests", b"tests", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "editable", b"editable", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "goal", b"goal", "id", b"id", "local_compiles", b"local_compiles", "local_files", b"local_files", "local_folder", b"local_folder", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "program", b"program", "reports", b"reports", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "tests", b"tests", "unscheduled", b"unscheduled", "untraced", b"untraced", "verification", b"verification", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "editable", b"editable", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "goal", b"goal", "id", b"id", "local_compiles", b"local_compiles", "local_files", b"local_files", "local_folder", b"local_folder", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "program", b"program", "progress", b"progress", "ref", b"ref", "reports", b"reports", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "tests", b"tests", "unscheduled", b"unscheduled", "untraced", b"untraced", "user", b"user", "variant", b"variant", "verification", b"verification", "waiting", b"waiting", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2182,6 +2270,26 @@ Global___ArtifactList: _TypeAlias = ArtifactList  # noqa: Y015
 class Worker(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class UsersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     CUDA_FIELD_NUMBER: _builtins.int
@@ -2195,6 +2303,8 @@ class Worker(_message.Message):
     DIFFERENCES_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     slots: _builtins.int
     cuda: _builtins.bool
@@ -2211,6 +2321,8 @@ class Worker(_message.Message):
     """It is finishing its jobs, and takes no more."""
     set_aside: _builtins.str
     """If set, it gets only what no other worker can take, for a minute. This is its last fault."""
+    version: _builtins.str
+    """Of its Orch."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -2224,6 +2336,10 @@ class Worker(_message.Message):
     @_builtins.property
     def differences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Why it could not stand in for the coordinator's toolchains, one line for each."""
+
+    @_builtins.property
+    def users(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many of the jobs that it holds are each user's."""
 
     def __init__(
         self,
@@ -2241,10 +2357,12 @@ class Worker(_message.Message):
         differences: _abc.Iterable[_builtins.str] | None = ...,
         draining: _builtins.bool = ...,
         set_aside: _builtins.str = ...,
+        version: _builtins.str = ...,
+        users: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "cuda", b"cuda", "differences", b"differences", "draining", b"draining", "gpus", b"gpus", "installs_cuda", b"installs_cuda", "memory", b"memory", "name", b"name", "protocol", b"protocol", "running", b"running", "set_aside", b"set_aside", "slots", b"slots", "toolkits", b"toolkits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "cuda", b"cuda", "differences", b"differences", "draining", b"draining", "gpus", b"gpus", "installs_cuda", b"installs_cuda", "memory", b"memory", "name", b"name", "protocol", b"protocol", "running", b"running", "set_aside", b"set_aside", "slots", b"slots", "toolkits", b"toolkits", "users", b"users", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2460,17 +2578,45 @@ Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 class Progress(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class OthersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     DONE_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
     SECONDS_LEFT_FIELD_NUMBER: _builtins.int
     ACTIVITIES_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
     done: _builtins.int
     total: _builtins.int
     seconds_left: _builtins.float
     """An estimate for the steps known so far; 0 if there is none."""
+    waiting: _builtins.str
+    """As in `Build`."""
     @_builtins.property
     def activities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What is going on that no step's end will soon tell of, such as configure's latest line."""
+
+    @_builtins.property
+    def others(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The slots that other builds hold, by user."""
 
     def __init__(
         self,
@@ -2479,10 +2625,12 @@ class Progress(_message.Message):
         total: _builtins.int = ...,
         seconds_left: _builtins.float = ...,
         activities: _abc.Iterable[_builtins.str] | None = ...,
+        waiting: _builtins.str = ...,
+        others: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activities", b"activities", "done", b"done", "seconds_left", b"seconds_left", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activities", b"activities", "done", b"done", "others", b"others", "seconds_left", b"seconds_left", "total", b"total", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

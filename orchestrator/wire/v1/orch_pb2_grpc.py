@@ -109,6 +109,11 @@ class BuildsStub:
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.FromString,
                 _registered_method=True)
+        self.Drain = channel.unary_unary(
+                '/orch.v1.Builds/Drain',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
+                _registered_method=True)
 
 
 class BuildsServicer:
@@ -220,6 +225,13 @@ class BuildsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Drain(self, request, context):
+        """Has the worker of that name finish its jobs, and leave. NOT_FOUND: there is none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_BuildsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -297,6 +309,11 @@ def add_BuildsServicer_to_server(servicer, server):
                     servicer.Prune,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.SerializeToString,
+            ),
+            'Drain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Drain,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -704,6 +721,196 @@ class Builds:
             '/orch.v1.Builds/Prune',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Drain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Builds/Drain',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class TokensStub:
+    """For admins of a networked coordinator.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Create = channel.unary_unary(
+                '/orch.v1.Tokens/Create',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.FromString,
+                _registered_method=True)
+        self.List = channel.unary_unary(
+                '/orch.v1.Tokens/List',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.TokenList.FromString,
+                _registered_method=True)
+        self.Revoke = channel.unary_unary(
+                '/orch.v1.Tokens/Revoke',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.FromString,
+                _registered_method=True)
+
+
+class TokensServicer:
+    """For admins of a networked coordinator.
+    """
+
+    def Create(self, request, context):
+        """Takes a name and a role. Only this answer ever has the token itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def List(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Revoke(self, request, context):
+        """Takes a name. That token's open calls end.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_TokensServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Create': grpc.unary_unary_rpc_method_handler(
+                    servicer.Create,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.SerializeToString,
+            ),
+            'List': grpc.unary_unary_rpc_method_handler(
+                    servicer.List,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.TokenList.SerializeToString,
+            ),
+            'Revoke': grpc.unary_unary_rpc_method_handler(
+                    servicer.Revoke,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'orch.v1.Tokens', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('orch.v1.Tokens', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Tokens:
+    """For admins of a networked coordinator.
+    """
+
+    @staticmethod
+    def Create(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Tokens/Create',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def List(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Tokens/List',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.TokenList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Revoke(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Tokens/Revoke',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Token.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,7 +5,7 @@ The API that clients use. Within orch.v1, fields and methods are only ever added
 outcomes are strings, and a client must tolerate values that it does not know.
 
 Over TCP, every call but the health check carries the metadata `authorization: Bearer TOKEN`.
-UNAUTHENTICATED: the token is missing or wrong. PERMISSION_DENIED: it is for the other role.
+UNAUTHENTICATED: the token is missing or wrong. PERMISSION_DENIED: its role, or its name, may not.
 
 A digest is BLAKE3 as 64 lower-case hexadecimal digits.
 """
@@ -71,6 +71,8 @@ class BuildsStub:
     CacheStats: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]
     Prune: _grpc.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]
     """Applies the caps now, or tighter ones. What running builds use stays."""
+    Drain: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]
+    """Has the worker of that name finish its jobs, and leave. NOT_FOUND: there is none."""
 
 @_typing.type_check_only
 class BuildsAsyncStub(BuildsStub):
@@ -108,6 +110,8 @@ class BuildsAsyncStub(BuildsStub):
     CacheStats: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]  # type: ignore[assignment]
     Prune: _aio.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]  # type: ignore[assignment]
     """Applies the caps now, or tighter ones. What running builds use stays."""
+    Drain: _aio.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]  # type: ignore[assignment]
+    """Has the worker of that name finish its jobs, and leave. NOT_FOUND: there is none."""
 
 class BuildsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -233,7 +237,67 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_orch_pb2.Pruned, _abc.Awaitable[_orch_pb2.Pruned]]:
         """Applies the caps now, or tighter ones. What running builds use stays."""
 
+    @_abc_1.abstractmethod
+    def Drain(
+        self,
+        request: _orch_pb2.Worker,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Nothing, _abc.Awaitable[_orch_pb2.Nothing]]:
+        """Has the worker of that name finish its jobs, and leave. NOT_FOUND: there is none."""
+
 def add_BuildsServicer_to_server(servicer: BuildsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class TokensStub:
+    """For admins of a networked coordinator."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> TokensAsyncStub: ...
+    Create: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Token, _orch_pb2.Token]
+    """Takes a name and a role. Only this answer ever has the token itself."""
+    List: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.TokenList]
+    Revoke: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Token, _orch_pb2.Token]
+    """Takes a name. That token's open calls end."""
+
+@_typing.type_check_only
+class TokensAsyncStub(TokensStub):
+    """For admins of a networked coordinator."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Create: _aio.UnaryUnaryMultiCallable[_orch_pb2.Token, _orch_pb2.Token]  # type: ignore[assignment]
+    """Takes a name and a role. Only this answer ever has the token itself."""
+    List: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.TokenList]  # type: ignore[assignment]
+    Revoke: _aio.UnaryUnaryMultiCallable[_orch_pb2.Token, _orch_pb2.Token]  # type: ignore[assignment]
+    """Takes a name. That token's open calls end."""
+
+class TokensServicer(metaclass=_abc_1.ABCMeta):
+    """For admins of a networked coordinator."""
+
+    @_abc_1.abstractmethod
+    def Create(
+        self,
+        request: _orch_pb2.Token,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Token, _abc.Awaitable[_orch_pb2.Token]]:
+        """Takes a name and a role. Only this answer ever has the token itself."""
+
+    @_abc_1.abstractmethod
+    def List(
+        self,
+        request: _orch_pb2.Nothing,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.TokenList, _abc.Awaitable[_orch_pb2.TokenList]]: ...
+
+    @_abc_1.abstractmethod
+    def Revoke(
+        self,
+        request: _orch_pb2.Token,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Token, _abc.Awaitable[_orch_pb2.Token]]:
+        """Takes a name. That token's open calls end."""
+
+def add_TokensServicer_to_server(servicer: TokensServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class BlobsStub:
     @_typing.overload

@@ -162,8 +162,11 @@ class Order(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     ABORT_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
     abort: _builtins.str
     """The id of a job to end or to forget."""
+    drain: _builtins.bool
+    """It is to leave once its jobs have ended."""
     @_builtins.property
     def job(self) -> Global___Job:
         """To keep until a Celery message with its id starts it."""
@@ -173,10 +176,11 @@ class Order(_message.Message):
         *,
         job: Global___Job | None = ...,
         abort: _builtins.str = ...,
+        drain: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "drain", b"drain", "job", b"job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

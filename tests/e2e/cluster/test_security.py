@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 from dataclasses import replace
@@ -24,10 +25,13 @@ Code = grpc.StatusCode
 SERVICES = [*orch_pb2.DESCRIPTOR.services_by_name.values(), *work_pb2.DESCRIPTOR.services_by_name.values()]
 METHODS = [f"/{service.full_name}/{method.name}" for service in SERVICES for method in service.methods]
 REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
-FOR_BOTH = {
-    REFLECTION,
-    "/orch.v1.Builds/Diagnose",
-    *(f"/orch.v1.Blobs/{name}" for name in ("FindMissing", "Put", "Get")),
+LOOKING = "Get|List|Watch|Artifacts|Explain|Headers|Workers|CacheStats"
+FOR_ALL = "ServerReflectionInfo|Builds/Diagnose|Blobs/Get"
+ALLOWED = {
+    "admin": r"orch.v1.(Builds|Blobs|Tokens)/\w+|ServerReflectionInfo",
+    "build": rf"{FOR_ALL}|Builds/({LOOKING}|Submit|Import|Cancel|Files|Shell)|Blobs/\w+",
+    "view": rf"{FOR_ALL}|Builds/({LOOKING})",
+    "worker": rf"{FOR_ALL}|Work/\w+|Blobs/(FindMissing|Put)",
 }
 
 
@@ -49,19 +53,26 @@ def certificate(tmp_path):
     return str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
 
 
-def test_every_method_refuses_no_token_a_wrong_one_and_the_wrong_role(network):
+def test_every_method_refuses_no_token_a_wrong_or_revoked_one_and_the_wrong_role(network):
     network.coordinator()
     client, worker = network.tokens["client"], network.tokens["worker"]
     credentials, name = trust.credentials(network.address, client)
     channel = grpc.secure_channel(network.address, credentials, [("grpc.ssl_target_name_override", name)])
-    assert len(METHODS) >= 19
+    made = {
+        role: network.client.run("token", "create", f"one-{role}", "--role", role).stdout.strip()
+        for role in ALLOWED
+    }
+    revoked = network.client.run("token", "create", "gone", "--role", "admin").stdout.strip()
+    assert network.client.run("token", "revoke", "gone").status == 0
+    assert len(METHODS) >= 23
     for method in [*METHODS, REFLECTION]:
-        for token in (None, "", "wrong", client.partition(".")[0][:-1], client.partition(".")[2]):
+        for token in (None, "", "wrong", revoked, client.partition(".")[0][:-1], client.partition(".")[2]):
             assert outcome(channel, method, token) is Code.UNAUTHENTICATED, method
-        allowed = {client, worker} if method in FOR_BOTH else {worker} if ".Work/" in method else {client}
-        for token in (client, worker):
+        for role, token in (("admin", client), ("worker", worker), *made.items()):
             code = outcome(channel, method, token)
-            assert (code in (Code.PERMISSION_DENIED, Code.UNAUTHENTICATED)) == (token not in allowed), method
+            assert code is not Code.UNAUTHENTICATED
+            is_allowed = bool(re.search(f"({ALLOWED[role]})$", method))
+            assert (code is not Code.PERMISSION_DENIED) == is_allowed, (method, role)
     assert outcome(channel, "/grpc.health.v1.Health/Check", None) is Code.OK
     assert (
         outcome(grpc.insecure_channel(network.address), "/grpc.health.v1.Health/Check", None)
@@ -80,8 +91,8 @@ def test_the_command_line_says_what_is_wrong_with_a_token(network):
         ("builds", "made-up", "does not match the token"),
         ("builds", f"{secret}.{'0' * 40}", "does not match the token"),
         ("builds", f"orch_c_{'0' * 32}.{pin}", "missing or wrong"),
-        ("builds", worker, "a worker's token cannot do this"),
-        ("worker", client, "a client's token cannot do this"),
+        ("builds", worker, "the role worker cannot do this"),
+        ("worker", client, "the role admin cannot do this"),
     ):
         result = network.client.run(command, ORCH_TOKEN=token)
         assert (result.status, words in result.stderr) == (3, True), result.stderr
@@ -102,7 +113,7 @@ def test_a_printed_token_left_in_the_coordinators_shell_gains_no_role(network):
     printed = dict(network.tokens)
     state = network.coordinator(ORCH_TOKEN=printed["client"]).folder / "home/coordinator"
     assert (state / "worker.token").read_text().strip() == printed["worker"]
-    assert "a client's token cannot" in network.client.run("worker", ORCH_TOKEN=printed["client"]).stderr
+    assert "the role admin cannot" in network.client.run("worker", ORCH_TOKEN=printed["client"]).stderr
 
 
 def test_the_operators_certificate_must_verify(network, certificate):

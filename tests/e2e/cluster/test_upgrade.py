@@ -22,6 +22,15 @@ def kept(request, tmp_path):
     return tmp_path
 
 
+def has_all_of(now, then):
+    """A later release may add fields."""
+    if isinstance(then, dict):
+        return all(has_all_of(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return all(has_all_of(*pair) for pair in zip(now, then, strict=True))
+    return now == then
+
+
 def test_its_builds_logs_artifacts_and_reports_open_and_its_checkout_builds_on(kept):
     bwrap = programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]
     as_then = [bwrap, "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--unshare-uts"]
@@ -33,12 +42,12 @@ def test_its_builds_logs_artifacts_and_reports_open_and_its_checkout_builds_on(k
 
     with Driver(Path("/mnt/home"), FOREVER, as_then) as orch:
         listed = orch.run("builds", "--json").json
-        assert [{key: each[key] for key in then("builds")[0]} for each in listed] == then("builds")
+        assert has_all_of(listed, then("builds"))
         good, failed = (each["id"] for each in listed)
         assert "an old warning" in orch.run("logs").stdout
         assert "broken" in orch.run("logs", failed).stdout
-        assert orch.run("explain", "--json").json == then("explain")
-        assert orch.run("report", "--json").json == then("report")
+        assert has_all_of(orch.run("explain", "--json").json, then("explain"))
+        assert has_all_of(orch.run("report", "--json").json, then("report"))
 
         (artifact,) = orch.run("fetch", good, "--out", "/mnt/again", "--json").json["artifacts"]
         assert hashlib.sha256((kept / "again/app").read_bytes()).hexdigest() == artifact["sha256"]
@@ -69,6 +78,6 @@ def test_its_tokens_still_work(kept):
     try:
         orch = Driver(kept / "other", {"ORCH_COORDINATOR": coordinator.expect(r"listens on (\S+),")[1]})
         assert orch.run("builds", "--json", ORCH_TOKEN=client).json == []
-        assert "a worker's token cannot" in orch.run("builds", ORCH_TOKEN=worker).stderr
+        assert "the role worker cannot" in orch.run("builds", ORCH_TOKEN=worker).stderr
     finally:
         coordinator.stop()

@@ -132,9 +132,9 @@ def test_the_readmes_installation_brings_all_that_a_report_needs(project, tmp_pa
 def test_the_examples_in_the_help(tmp_path):
     lines = dict.fromkeys(line for each in examples._EXAMPLES.values() for line in each)
     del lines["orch health"]  # It needs a running coordinator: see test_metrics.py.
-    lines = [
-        line for line in lines if not re.match("orch (develop|test|run)", line)
-    ]  # See the tutorial's test.
+    # The tutorial's test, test_team.py and test_matrix.py have what these need.
+    elsewhere = "orch (develop|test|run|token|workers drain|submit --python)"
+    lines = [line for line in lines if not re.match(elsewhere, line)]
     run_lines(["cd your-project", *lines], tmp_path)
 
 
