@@ -61,9 +61,7 @@ def _find(engine: Engine, manifest: Manifest | None, name: str) -> str:
         raise UsageError(f"{name} stands for several programs: {', '.join(paths)}", "Name one of them.")
     programs = sorted({posixpath.basename(place) for place in index.owners if is_program(place)})
     near = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(name, programs, 1))
-    raise UsageError(
-        f"the build succeeded, but {name} is not a program", f"Name an executable's target.{near}"
-    )
+    raise UsageError(f"{name} is not a program", f"Name an executable's target.{near}")
 
 
 def _outside(engine: Engine, libraries: list[str]) -> Entries:

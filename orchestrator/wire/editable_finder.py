@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import CodeType
 
-_NOT_SOURCES = ("__pycache__", ".so", ".pyc")
+_NOT_SOURCES = ("__pycache__", ".pyc", "/.git", "/.mypy_cache", "/.pytest_cache", "/.ruff_cache")
 
 
 class Tree:
@@ -32,6 +32,7 @@ class Tree:
         self.counters_below: str = layout["counters_below"]
         self._checkout: str = layout["checkout"]
         self._built = set(layout["built"])
+        self._modules = {_module(name) for name in self._built if name.endswith(".so")}
         self._folders: dict[str, dict[str, list[str]]] = layout["folders"]
         self._links: dict[str, dict[str, str]] = {}  # by folder. A folder on the way has an empty source.
         for name, source in (*layout["links"].items(), *dict.fromkeys(self._folders, "").items()):
@@ -71,7 +72,9 @@ class Tree:
         for source, left_out in self._sources(folder):
             for last in (only or os.listdir(source)) if os.path.isdir(source) else ():
                 path = f"{source}/{last}"
-                is_other = last[0] == "." or last.endswith(_NOT_SOURCES) or self.site.startswith(f"{path}/")
+                # Another tool may have built the same module in place, under another suffix.
+                is_stale = last.endswith(".so") and _module(f"{folder}/{last}") in self._modules
+                is_other = is_stale or path.endswith(_NOT_SOURCES) or self.site.startswith(f"{path}/")
                 if not (is_other or last in left_out or (only and not os.access(path, os.F_OK))):
                     wanted[last] = path
         for last, source in self._links.get(folder, {}).items():
@@ -90,12 +93,23 @@ class Tree:
     def _remove(self, name: str) -> None:
         """What was built stays, and so does what the package itself has written."""
         path = f"{self.site}/{name}"
-        if os.path.islink(path) or _is_a_copy(path):
+        if name in self._built:
+            return
+        if os.path.islink(path):
+            if os.path.isabs(os.readlink(path)):
+                os.unlink(path)
+        elif _is_a_copy(path) or path.endswith(".pyc"):
             os.unlink(path)
-        elif os.path.isdir(path) and not any(each.startswith(f"{name}/") for each in self._built):
-            import shutil
+        elif os.path.isdir(path):
+            for last in os.listdir(path):
+                self._remove(f"{name}/{last}")
+            if not os.listdir(path):
+                os.rmdir(path)
 
-            shutil.rmtree(path)
+
+def _module(name: str) -> tuple[str, str]:
+    folder, _, last = name.rpartition("/")
+    return folder, last.partition(".")[0]
 
 
 def _is_no_package(folder: str) -> bool:
@@ -114,7 +128,9 @@ def _leads_to(path: str, source: str) -> bool:
 
 
 def _is_a_copy(path: str) -> bool:
-    return path.endswith(".py") and not os.path.islink(path) and os.path.isfile(path)
+    """Unlike what a package writes for itself, it is read-only."""
+    is_a_module = path.endswith(".py") and not os.path.islink(path) and os.path.isfile(path)
+    return is_a_module and not os.stat(path).st_mode & 0o200
 
 
 def _replace(path: str, source: str, text: bytes | None) -> None:

@@ -35,7 +35,7 @@ class Site:
 async def develop(engine: Engine, pythons: Pythons, built: Built) -> None:
     if not (site := await site_of(engine, pythons, built)):
         raise UsageError(
-            "the build succeeded, but made no Python package to install",
+            "the project makes no Python package to install",
             "Give the project a backend in pyproject.toml, or set `package` in orch.toml. "
             "For a program, use `orch run`.",
         )

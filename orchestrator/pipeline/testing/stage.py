@@ -36,9 +36,7 @@ async def run_tests(engine: Engine, pythons: Pythons, built: Built) -> None:
     ]
     if not (has_command or cases):
         raise UsageError(
-            "the build succeeded, but no test matches"
-            if is_selected
-            else "the build succeeded, but has no tests",
+            "no test matches" if is_selected else "the project has no tests",
             "-R, -E, -L and -LE choose among CTest's tests."
             if is_selected
             else "Turn on the project's tests with -D, or set `test.command` in orch.toml.",

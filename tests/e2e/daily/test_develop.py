@@ -173,6 +173,22 @@ def test_a_generated_module_is_imported_as_it_was_built(project, venv, text):
         assert [venv.prints("import demo.made as m; print(m.NUMBER)") for _ in range(2)] == [number] * 2
 
 
+def test_the_package_has_every_kind_of_file_and_keeps_what_it_writes(project, venv):
+    write(project, staged)
+    venv.develop(project)
+    for name in (".hidden", "libvendored.so", "_core.abi3.so"):
+        project.write(f"demo/{name}", "text")
+    names = {"cache/model.bin", "table.py"}
+    venv.prints(
+        f"from demo import HERE; (HERE / 'cache').mkdir(); [(HERE / each).touch() for each in {names}]"
+    )
+    listed = set(
+        venv.prints("from demo import HERE as H; [print(p.relative_to(H)) for p in H.rglob('*')]").split()
+    )
+    assert {*names, ".hidden", "libvendored.so"} <= listed
+    assert "_core.abi3.so" not in listed
+
+
 def test_a_running_process_keeps_its_binary_and_an_import_builds_nothing(project, venv):
     write(project, staged)
     venv.develop(project)
