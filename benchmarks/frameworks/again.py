@@ -5,6 +5,7 @@ import shutil
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.frameworks import compilers
@@ -16,7 +17,7 @@ from benchmarks.sheet import Sheet, seconds
 from orchestrator.errors import OrchError
 from tests.support.driver import Driver, Result, run
 
-_VARIABLES = {"ORCH_CACHE": "off", "ORCH_LOG_LEVEL": "info", "ORCH_SECOND_RUN_AFTER": "10s"}
+_VARIABLES = {"ORCH_CACHE": "off", "ORCH_LOG_LEVEL": "info"}
 _SECOND_RUN_SECONDS = 1800
 _ROUNDS = 3
 
@@ -29,7 +30,7 @@ class _Trial:
         self._orch = orch
         self._folder = compilers.check_out(framework)
 
-    def run(self) -> None:
+    def submit(self) -> None:
         first, took = self._submit(self._folder)
         self._sheet.row("the first build", f"{took:.1f} s")
         self._unread_changes(first)
@@ -37,7 +38,6 @@ class _Trial:
         last = self._commit()
         self._new_checkouts(last)
         self._restart(last)
-        self._develop()
 
     def _submit(self, folder: Path, *flags: str) -> tuple[Result, float]:
         started = time.monotonic()
@@ -94,7 +94,7 @@ class _Trial:
         self._sheet.row("nothing, after `orch stop`", text, _wheel(result) == _wheel(last))
         self._sheet.at_most("beyond the start", [took - start], 2, " s")
 
-    def _develop(self) -> None:
+    def develop(self) -> None:
         venv = self._orch.home.with_name("venv")
         run([sys.executable, "-m", "venv", venv], self._folder)
 
@@ -144,10 +144,20 @@ def _ran(result: Result) -> str:
     return ", ".join(f"{count} {stage}" for stage, count in counts if count) or "nothing"
 
 
-def measure(sheet: Sheet, framework: Framework, pace: float) -> None:
+def measure_submit(sheet: Sheet, framework: Framework, pace: float) -> None:
+    _measure(_Trial.submit, sheet, framework, second_run_after="10s")
+
+
+def measure_develop(sheet: Sheet, framework: Framework, pace: float) -> None:
+    _measure(_Trial.develop, sheet, framework, second_run_after="1d")  # so that no round runs beside it
+
+
+def _measure(
+    part: Callable[[_Trial], None], sheet: Sheet, framework: Framework, second_run_after: str
+) -> None:
     plain, scratch = plain_times(framework), framework.store.with_name(f"{framework.name}-again")
     compilers.set_pace(framework, 0)
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
-    with Driver(scratch / "home", _VARIABLES) as orch:
-        _Trial(sheet, framework, plain, orch).run()
+    with Driver(scratch / "home", _VARIABLES | {"ORCH_SECOND_RUN_AFTER": second_run_after}) as orch:
+        part(_Trial(sheet, framework, plain, orch))

@@ -162,7 +162,13 @@ def _compare_wheel(sheet: Sheet, framework: Framework, summary: Any) -> None:
     sheet.row("against the real wheel", text, not others)
 
 
-_PARTS = {"overhead": _overhead, "target": _target, "wide": _wide, "again": again.measure}
+_PARTS = {
+    "overhead": _overhead,
+    "target": _target,
+    "wide": _wide,
+    "again": again.measure_submit,
+    "develop": again.measure_develop,
+}
 
 
 def measure(sheet: Sheet) -> None:

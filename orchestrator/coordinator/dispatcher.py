@@ -153,13 +153,13 @@ class Dispatcher:
         def others(need: protocol.Need | None) -> dict[str, int]:
             found = Counter[str]()
             for (user, build), count in (
-                self.scheduler.holders(need).items() if self._graphs.keys() - {graph} else ()
+                self.scheduler.census.holders(need).items() if self._graphs.keys() - {graph} else ()
             ):
                 found[user or "someone"] += 0 if build == recorder.id else count
             return dict(sorted((+found).items()))
 
         recorder.share_with(others(None))
-        if not (need := self.scheduler.blocked_on(graph)):
+        if not (need := self.scheduler.census.blocked_on(graph)):
             recorder.wait_for(graph, "")
         elif self.scheduler.stranded(graph):
             recorder.wait_for(graph, f"{_PLACES[need]} that can take its steps")

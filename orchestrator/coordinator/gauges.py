@@ -34,12 +34,12 @@ class ClusterGauges(Source):
         workers = {(pool, state): 0 for pool in _POOLS[1:3] for state in ("ready", "draining", "set-aside")}
         workers |= Counter((_POOLS[1 + each.cuda], _state(each)) for each in self.fleet.workers())
         yield _gauge("workers", "Workers that are present.", "pool state", workers)
-        queued, running = self.dispatcher.scheduler.census()
+        queued, running = self.dispatcher.scheduler.census.steps()
         yield _gauge("queue_steps", "Steps that are ready, and wait for a slot.", "kind", _by_kind(queued))
         yield _gauge(
             "running_steps", "Steps that have a slot, or are next for one.", "kind", _by_kind(running)
         )
-        wanted = _by_kind(self.dispatcher.scheduler.wanted_slots())
+        wanted = _by_kind(self.dispatcher.scheduler.census.wanted_slots())
         yield _gauge("wanted_slots", "The slots that would let every ready step run now.", "kind", wanted)
         yield from self._capacity()
         yield _gauge("store_bytes", "What the coordinator keeps.", "kind", self.collector.sizes)

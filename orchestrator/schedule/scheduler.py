@@ -1,19 +1,17 @@
 """The scheduler: events in, commands out."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
 
-from orchestrator.schedule.memory_reservation import MemoryReservation
+from orchestrator.schedule.census import Census
 from orchestrator.schedule.placement import CUDA, Claims, Demand, Placement, Share
 from orchestrator.schedule.protocol import (
     Abort,
     AttemptFinished,
     Check,
     Command,
-    Correction,
     Delay,
     DelayElapsed,
     Done,
@@ -42,85 +40,23 @@ from orchestrator.schedule.protocol import (
     with_headroom,
 )
 from orchestrator.schedule.readiness import Readiness
+from orchestrator.schedule.state import Attempt, Graph, Kind, Step
 from orchestrator.schedule.stragglers import Stragglers
 
 MAX_LOSSES = 8
-_TRUST_IN_ESTIMATES = 5  # in seconds of measured work
-
-
-@dataclass
-class _Step:
-    """A step that has to run."""
-
-    run: Run
-    correction: Correction
-    failures: int = 0
-    failed_seconds: float = 0.0
-    lost_at: list[str] = field(default_factory=list)
-    reservation: MemoryReservation = field(default_factory=MemoryReservation)
-
-    @property
-    def share(self) -> Share:
-        return Share(
-            self.run.slots, max(int(self.run.memory * self.correction.factor), self.reservation.reserve)
-        )
-
-
-class _Kind(NamedTuple):
-    """Steps queue by kind, so that one which finds no place holds up only its like."""
-
-    need: Need
-    toolchain: str
-    slots: int
-    weight: int
-    least_memory: int
-    pool: str
-    transfer: int
-
-
-@dataclass
-class _Graph:
-    spec: GraphAdded
-    readiness: Readiness
-    stragglers: Stragglers
-    steps: dict[int, _Step] = field(default_factory=dict)
-    queues: dict[_Kind, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))
-    checks: list[tuple[float, int]] = field(default_factory=list)  # a heap, which may hold answered ones
-    unanswered: set[int] = field(default_factory=set)
-    refusals: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # places, by toolchain
-    pool_use: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by host
-    corrections: dict[str, Correction] = field(default_factory=lambda: defaultdict(Correction))  # of memory
-    open: int = 0  # steps that are being checked, queued, running or between attempts
-    running: int = 0
-    stopping: bool = False
-    # Of the steps that have run.
-    estimated: float = _TRUST_IN_ESTIMATES
-    measured: float = _TRUST_IN_ESTIMATES
-
-
-@dataclass
-class _Attempt:
-    graph: _Graph
-    step: int
-    place: Place
-    share: Share
-    is_filler: bool
-    nested: int = 0  # graphs that it waits for
-    borrower: "_Attempt | None" = None  # the child that uses its slot
-    second: Place | None = None  # where its job runs too
-    elapsed: float = 0.0
 
 
 class Scheduler:
     def __init__(self) -> None:
         self._placement = Placement()
-        self._graphs: dict[int, _Graph] = {}
-        self._attempts: dict[int, _Attempt] = {}
+        self._graphs: dict[int, Graph] = {}
+        self._attempts: dict[int, Attempt] = {}
         self._build_use: Counter[str] = Counter()
         self._user_use: Counter[str] = Counter()
         self._held_alone: set[str] = set()
         self._last_attempt = 0
         self._commands: list[Command] = []
+        self.census = Census(self._placement, self._graphs, self._attempts)
 
     def handle(self, event: Event) -> list[Command]:
         graph, may_start = None, True
@@ -172,38 +108,6 @@ class Scheduler:
             if queue and graph and not self._placement.able(self._demand(graph, queue))
         ]
 
-    def census(self) -> tuple[Counter[Need], Counter[Need]]:
-        """The steps that wait for a place, and the attempts that have one."""
-        queued: Counter[Need] = Counter()
-        for graph in self._graphs.values():
-            for kind, queue in graph.queues.items():
-                queued[kind.need] += len(queue) * (not graph.stopping)
-        holding = (attempt for attempt in self._attempts.values() if not attempt.nested)
-        return queued, Counter(attempt.graph.steps[attempt.step].run.need for attempt in holding)
-
-    def wanted_slots(self) -> Counter[Need]:
-        """That the waiting and the placed steps would hold if all ran now."""
-        wanted: Counter[Need] = Counter()
-        for graph in self._graphs.values():
-            for kind, queue in graph.queues.items() if not graph.stopping else ():
-                wanted[kind.need] += len(queue) * kind.slots
-        for attempt in self._attempts.values():
-            wanted[attempt.graph.steps[attempt.step].run.need] += 0 if attempt.nested else attempt.share.slots
-        return wanted
-
-    def holders(self, need: Need | None = None) -> Counter[tuple[str, str]]:
-        """How many attempts each user and build has, on the hosts that serve a need or on all."""
-        hosts = {place.host for place in self._placement.places.values() if not need or need in place.serves}
-        held = (each for each in self._attempts.values() if not each.nested and each.place.host in hosts)
-        return Counter((each.graph.spec.user, each.graph.spec.build) for each in held)
-
-    def blocked_on(self, key: int) -> Need | None:
-        """What the graph's steps wait for, if none of them runs."""
-        graph = self._graphs.get(key)
-        if not graph or graph.running or graph.stopping:
-            return None
-        return next((kind.need for kind, queue in graph.queues.items() if queue), None)
-
     def load(self) -> list[tuple[Place, Share]]:
         """Each place, with what is in use of its host."""
         return self._placement.load()
@@ -230,21 +134,21 @@ class Scheduler:
             slots = min(slots, len(elapsed))  # Memory, or its kinds of worker, may leave it fewer.
         return pace * max(0, sum(work.values()) / max(1, slots), *paths)
 
-    def _add(self, spec: GraphAdded) -> _Graph:
+    def _add(self, spec: GraphAdded) -> Graph:
         parent = self._parent_beside(spec)
         after = parent.graph.readiness.priority(parent.step) if parent else 0
         stragglers = parent.graph.stragglers if parent else Stragglers()
-        graph = self._graphs[spec.graph] = _Graph(spec, Readiness(spec.nodes, after), stragglers)
+        graph = self._graphs[spec.graph] = Graph(spec, Readiness(spec.nodes, after), stragglers)
         self._nest(spec, +1)
         self._check(graph, graph.readiness.want(spec.wanted))
         return graph
 
-    def _end(self, graph: _Graph) -> None:
+    def _end(self, graph: Graph) -> None:
         del self._graphs[graph.spec.graph]
         self._nest(graph.spec, -1)
         self._commands.append(GraphEnded(graph.spec.graph, graph.readiness.complete))
 
-    def _parent_beside(self, spec: GraphAdded) -> _Attempt | None:
+    def _parent_beside(self, spec: GraphAdded) -> Attempt | None:
         return self._attempts.get(spec.parent or 0) if spec.beside_parent else None
 
     def _nest(self, spec: GraphAdded, change: int) -> None:
@@ -256,7 +160,7 @@ class Scheduler:
             if not attempt.nested:
                 self._occupy(attempt, +1)
 
-    def _occupy(self, attempt: _Attempt, change: int) -> None:
+    def _occupy(self, attempt: Attempt, change: int) -> None:
         build = attempt.graph.spec.build
         self._placement.occupy(attempt.place.host, attempt.share, attempt.is_filler, change)
         self._user_use[attempt.graph.spec.user] += change
@@ -266,7 +170,7 @@ class Scheduler:
         if attempt.graph.steps[attempt.step].run.alone:
             (self._held_alone.add if change > 0 else self._held_alone.discard)(build)
 
-    def _check(self, graph: _Graph, steps: list[int]) -> None:
+    def _check(self, graph: Graph, steps: list[int]) -> None:
         graph.open += len(steps)
         graph.unanswered.update(steps)
         for step in steps:
@@ -276,11 +180,11 @@ class Scheduler:
                 Check(graph.spec.graph, step, graph.readiness.priority(step)) for step in steps
             ]
 
-    def _advance(self, graph: _Graph, step: int, result: Verdict) -> None:
+    def _advance(self, graph: Graph, step: int, result: Verdict) -> None:
         """The one place where a step changes state."""
         match result:
             case Run():
-                graph.steps.setdefault(step, _Step(result, graph.corrections[result.family])).run = result
+                graph.steps.setdefault(step, Step(result, graph.corrections[result.family])).run = result
                 self._enqueue(graph, step)
                 return
             case Done(seconds, peak):
@@ -297,7 +201,7 @@ class Scheduler:
                 graph.stopping |= not graph.spec.keep_going
         graph.open -= 1
 
-    def _finish(self, attempt: _Attempt, outcome: Outcome) -> None:
+    def _finish(self, attempt: Attempt, outcome: Outcome) -> None:
         graph, step = attempt.graph, attempt.step
         state = graph.steps[step]
         if not attempt.nested:
@@ -336,14 +240,14 @@ class Scheduler:
             case _:
                 self._advance(graph, step, outcome)
 
-    def _enqueue(self, graph: _Graph, step: int) -> None:
+    def _enqueue(self, graph: Graph, step: int) -> None:
         state = graph.steps[step]
         run, weight = state.run, state.share.memory.bit_length()
         pool, transfer = graph.spec.nodes[step].pool, int(run.transfer * 10).bit_length()
-        kind = _Kind(run.need, run.toolchain, run.slots, weight, state.reservation.least, pool, transfer)
+        kind = Kind(run.need, run.toolchain, run.slots, weight, state.reservation.least, pool, transfer)
         heapq.heappush(graph.queues[kind], (-graph.readiness.priority(step), step))
 
-    def _demand(self, graph: _Graph, queue: list[tuple[float, int]]) -> Demand:
+    def _demand(self, graph: Graph, queue: list[tuple[float, int]]) -> Demand:
         state, node = graph.steps[queue[0][1]], graph.spec.nodes[queue[0][1]]
         run, refusers, pool = state.run, graph.refusals[state.run.toolchain] | state.run.refusers, node.pool
         waiting = sum(len(each) for kind, each in graph.queues.items() if kind.need is run.need)
@@ -409,19 +313,19 @@ class Scheduler:
                 return True
         return False
 
-    def _is_checking_above(self, graph: _Graph, rank: float) -> bool:
+    def _is_checking_above(self, graph: Graph, rank: float) -> bool:
         while graph.checks and graph.checks[0][1] not in graph.unanswered:
             heapq.heappop(graph.checks)
         return bool(graph.checks) and graph.checks[0][0] < rank
 
-    def _waits_for_cuda(self, graph: _Graph, queue: list[tuple[float, int]]) -> bool:
+    def _waits_for_cuda(self, graph: Graph, queue: list[tuple[float, int]]) -> bool:
         """A step that only its pool holds back must not keep C++ off the CUDA workers."""
         if graph.steps[queue[0][1]].run.need not in CUDA:
             return False
         demand = self._demand(graph, queue)
         return not demand.full or any(place.host not in demand.full for place in self._placement.able(demand))
 
-    def _share(self, graph: _Graph, step: int, place: Place) -> Share:
+    def _share(self, graph: Graph, step: int, place: Place) -> Share:
         """One that can use more slots gets those that would idle, or its path's share of all the work."""
         share, most = graph.steps[step].share.at(place), graph.steps[step].run.most_slots
         if most <= share.slots:
@@ -449,12 +353,12 @@ class Scheduler:
             self._commands.append(Duplicate(graph.spec.graph, id, second.name))
 
     def _start(
-        self, graph: _Graph, step: int, place: Place, share: Share, is_filler: bool = False, lent: int = 0
-    ) -> _Attempt:
+        self, graph: Graph, step: int, place: Place, share: Share, is_filler: bool = False, lent: int = 0
+    ) -> Attempt:
         """`lent` of its slots are its parent's."""
         self._last_attempt += 1
         held = Share(share.slots - lent, share.memory)
-        attempt = self._attempts[self._last_attempt] = _Attempt(graph, step, place, held, is_filler)
+        attempt = self._attempts[self._last_attempt] = Attempt(graph, step, place, held, is_filler)
         self._occupy(attempt, +1)
         graph.running += 1
         graph.pool_use[graph.spec.nodes[step].pool][place.host] += 1

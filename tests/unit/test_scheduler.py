@@ -105,6 +105,18 @@ def test_a_small_build_is_not_stuck_behind_a_large_one():
     assert [start.graph for start in cluster.running] == [1, 2]
 
 
+def test_a_user_gains_no_slots_by_submitting_more_builds():
+    cluster = FakeCluster(place("w", 4))
+    for graph in (1, 2, 3):
+        cluster.add([Node(seconds=100)] * 10, graph=graph, user="alice")
+    cluster.add([Node()] * 10, graph=4, user="bob")
+    census = cluster.scheduler.census
+    assert (census.blocked_on(4), census.wanted_slots()) == (Need.COMPILER, {Need.COMPILER: 40})
+    for _ in range(8):
+        cluster.finish()
+    assert (census.holders()["bob", "4"], census.blocked_on(4)) == (2, None)
+
+
 def test_a_step_lends_its_slot_to_the_graph_that_it_starts():
     cluster = FakeCluster(place("w", 1))
     cluster.add([Node(), Node()])
