@@ -44,7 +44,7 @@ from orchestrator.workspace.fresh_tree import FreshTree
 from orchestrator.workspace.index import CONFIGURE, is_private
 from orchestrator.workspace.workspace import RESUMABLE
 
-_FORMAT = "3"  # of its value
+_FORMAT = "4"  # of its value
 BUILD_WHEEL = ("-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check", "--outdir")
 ASK_REQUIREMENTS = """
 import build, json, sys
@@ -147,10 +147,10 @@ class OwnCommand:
         task.downloads, task.folder = True, self._folder
         fresh_tree = await in_thread(prepare)
         children = Children(task.attempt, fresh_tree.put_back_steps)
-        configures, late = ConfigureCalls(self._engine), set[str]()
+        configures, early, late = ConfigureCalls(self._engine), set[str](), set[str]()
 
         def absorb(found: Changes) -> None:
-            late.update(change.path for change in found.indexed if children.ninja_calls)
+            (late if children.ninja_calls else early).update(change.path for change in found.indexed)
             fresh_tree.absorb(found)
 
         options = RunOptions(
@@ -185,7 +185,7 @@ class OwnCommand:
             "folders": sorted(children.folders),
             "compiles": [each._replace(command=recorder.mask(each.command)) for each in children.compiles],
             "installs": children.install_calls if self.installs_again else [],
-            "resume": await self._for_resuming(task, children, late),
+            "resume": await self._for_resuming(task, children, early, late),
             "architectures": sorted(children.architectures | children.nested_architectures),
         }
 
@@ -195,12 +195,12 @@ class OwnCommand:
         return self._is_editable and self._request.backend == SCIKIT_BUILD
 
     async def _for_resuming(
-        self, task: SingleAttempt, children: Children, late: set[str]
+        self, task: SingleAttempt, children: Children, early: set[str], late: set[str]
     ) -> dict[str, Any] | None:
         """A command that packs what was built would have to run again after nearly every edit."""
         if any(each.volatile not in (None, Volatile.CHILD) for each in task.results):
             return None
-        found = await in_thread(resume.describe, self._engine, children, late, not self.installs_again)
+        found = await in_thread(resume.describe, self._engine, children, early, late, not self.installs_again)
         if not found or (any(map(is_private, found["used"])) and not self._request.goal):
             return None
         return {**found, "reads": self._engine.caches.actions.put_read_set(found["reads"])}

@@ -4,7 +4,8 @@ That is sound while all that the command itself observed still holds: before the
 left. Then the command would do again just what it did, and its files are still there.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -34,12 +35,12 @@ _FOR_NO_STEP = ("build/dist", "build/tmp")
 
 
 def describe(
-    engine: Engine, children: Children, late: Collection[str], reads_outputs: bool
+    engine: Engine, children: Children, early: Collection[str], late: Collection[str], reads_outputs: bool
 ) -> dict[str, Any] | None:
     """What resuming needs, or None if this run allows none. It suits JSON. Nothing else may run meanwhile.
 
-    `late` has the places that the command changed after its call. Unless it `reads_outputs`, nothing that it
-    made from the steps' files is used.
+    `early` and `late` have the places that the command changed before and after its call. Unless it
+    `reads_outputs`, nothing that it made from the steps' files is used.
     """
     root, index = engine.root, engine.root.workspace.index
     late = [place for place in late if not any(f"{place}/".startswith(f"{top}/") for top in _FOR_NO_STEP)]
@@ -47,9 +48,12 @@ def describe(
         return None
     (call,), given = children.ninja_calls, root.environment.variables
     added = {name: value for name, value in call.variables.items() if given.get(name) != value}
-    if any(place.endswith(HEADER_SUFFIXES) for place in late) or engine.recorder.mask.finds_credential(
-        repr(added)
+    headers = {place for place in late if place.endswith(HEADER_SUFFIXES)}
+    if any(
+        place in early or index.writer(place) or not root.workspace.configured.get(place) for place in headers
     ):
+        return None
+    if engine.recorder.mask.finds_credential(repr(added)):
         return None
     facts = parsed(children.own_reads if reads_outputs else ())
     places = {root.files.locate(path) for fact, path in facts if fact not in (Fact.KIND, Fact.NAMES)}
@@ -65,7 +69,8 @@ def describe(
         ],
         "used": {place: entry.content for place, entry in used.items() if entry and entry != FOLDER},
         "names": _names(root),
-        "late": sorted(late),
+        "late": sorted(set(late) - headers),
+        "late headers": sorted(headers),
     }
 
 
@@ -99,9 +104,12 @@ class Resumption:
         reads = self._engine.caches.actions.read_set(kept["reads"])
         if not reads or (await key_of(self._command, UploadView(self._root), reads)).digest != fact["key"]:
             return None
+        if not self._workspace.configured.keys() >= {*kept["late headers"]}:  # The checkout has one now.
+            return None
         last.void()
         try:
-            await self._build(*kept["call"])
+            with self._without(kept["late headers"]):
+                await self._build(*kept["call"])
         except graphs.ManifestOutdatedError:
             return None
         except ClusterError:
@@ -119,6 +127,20 @@ class Resumption:
         if is_same and _names(self._root) == kept["names"] and not self._saw(set(kept["late"])):
             return dict(fact["value"])
         return None
+
+    @contextmanager
+    def _without(self, headers: Iterable[str]) -> Iterator[None]:
+        """A compile's reads do not tell what it has only probed for, so it must not find these at all."""
+        workspace = self._workspace
+        aside = {place: workspace.configured.pop(place) for place in headers}
+        try:
+            for place in aside:
+                workspace.revert(place)
+            yield
+        finally:
+            workspace.configured.update(aside)
+            for place in aside:
+                workspace.revert(place)
 
     async def _build(
         self, folder: str, file: str, targets: list[str], added: dict[str, str], unset: list[str]

@@ -128,3 +128,12 @@ def test_install_code_of_the_projects_own_always_runs(project):
     project.write("main.c", prints("2"))
     project.submit()
     assert installed(project) == ("2", {"a": "2", "b": "over"})
+
+
+def test_no_compile_finds_a_header_that_the_command_writes_after_its_call(project):
+    by_command(project, ' && echo "#error late" | tee late.h > /orch/build/inner/app.h')
+    project.submit()
+    for value in ("2", "3"):
+        project.write("main.c", '#if __has_include("late.h")\n#error found\n#endif\n' + prints(value))
+        assert (project.submit().steps("package").ran, project.output()) == (0, value)
+        assert (project.out / "app.h").read_text() == "#error late\n"
