@@ -38,6 +38,12 @@ class Ended:
         failure = self.build.failure
         return failure.exit_status if failure else int(self.build.state != "succeeded")
 
+    def artifacts_text(self) -> str:
+        """Empty after a failure or a dry run."""
+        if self.status or self.build.preview:
+            return ""
+        return summary.of_artifacts(self.artifacts, self.build.out)
+
 
 def checkout(named: Path | None) -> Path:
     return named or enclosing_checkout(Path.cwd())

@@ -33,7 +33,9 @@ def detach(variants: Sequence[Variant], start: Start, json: bool) -> None:
 def build(variants: Sequence[Variant], start: Start, json: bool, verbose: bool) -> NoReturn:
     """Each config's first Python goes ahead, so that the others find in the cache what has no Python."""
     firsts = [
-        each for number, each in enumerate(variants) if not number or variants[number - 1][0] != each[0]
+        each
+        for number, each in enumerate(variants)
+        if not number or variants[number - 1].config != each.config
     ]
     started: dict[Variant, Submitted] = {}
     ended: dict[Variant, Ended] = {}
@@ -53,10 +55,7 @@ def build(variants: Sequence[Variant], start: Start, json: bool, verbose: bool) 
         raise
     results = [ended[each] for each in variants]
     for each in sorted(results, key=lambda each: each.status):
-        has_artifacts = not (each.status or each.build.preview)
-        building.report(
-            each, False, summary.of_artifacts(each.artifacts, each.build.out) if has_artifacts else ""
-        )
+        building.report(each, False, each.artifacts_text())
     if failed := sum(bool(each.status) for each in results):
         tell(f"{failed} of {len(results)} builds failed.")
     if json:

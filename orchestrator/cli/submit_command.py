@@ -114,7 +114,4 @@ def submit(
         show_json(summary.as_json(started, [])) if json else show(started.id)
         return
     ended = building.build(partial(start, variants[0]), json, verbose)
-    has_artifacts = not (ended.status or ended.build.preview)
-    building.conclude(
-        ended, json, summary.of_artifacts(ended.artifacts, ended.build.out) if has_artifacts else ""
-    )
+    building.conclude(ended, json, ended.artifacts_text())

@@ -124,18 +124,11 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
     async def Workers(self, request: api.Nothing, context: Call) -> api.WorkerList:
         async with self._serving(context):
             users = self._builds.users()
-            return api.WorkerList(
-                workers=[
-                    encode(
-                        replace(
-                            each,
-                            users=dict(Counter(users.get(id, "") for id in self._fleet.builds_on(each.name))),
-                        ),
-                        api.Worker,
-                    )
-                    for each in self._fleet.workers()
-                ]
-            )
+            listed = []
+            for worker in self._fleet.workers():
+                held = Counter(users.get(id, "") for id in self._fleet.builds_on(worker.name))
+                listed.append(encode(replace(worker, users=dict(held)), api.Worker))
+            return api.WorkerList(workers=listed)
 
     async def Import(self, request: api.ImportRequest, context: Call) -> api.Source:
         async with self._serving(context):
