@@ -19,9 +19,17 @@ PEERS = ("ninja", *CACHES, "distcc")
 
 class Peers:
     def __init__(
-        self, source: Path, scratch: Path, defines: Sequence[str], slots: int, path: str = "", hosts: str = ""
+        self,
+        source: Path,
+        scratch: Path,
+        defines: Sequence[str],
+        slots: int,
+        path: str = "",
+        hosts: str = "",
+        pack: str = "",
     ) -> None:
-        """`hosts` are distcc's."""
+        """`hosts` are distcc's. The command `pack` follows ninja, in the build folder."""
+        self._pack = pack
         path = path or os.environ["PATH"]
         self._programs = {name: debian_program(name, name) for name in ("ccache", "distcc")}
         self._programs["sccache"] = str(programs.find({"sccache": ""}, path)["sccache"])
@@ -30,6 +38,7 @@ class Peers:
             **os.environ,
             "PATH": path,
             "CCACHE_DIR": str(scratch / "ccache"),
+            "CCACHE_BASEDIR": str(scratch),
             "SCCACHE_DIR": str(scratch / "sccache"),
             "SCCACHE_SERVER_UDS": str(scratch / "s"),
             "SCCACHE_IDLE_TIMEOUT": "0",
@@ -76,6 +85,7 @@ class Peers:
         self._run(["cmake", "-GNinja", f"-S{self._source}", f"-B{self._build}", *launchers, *self._defines])
         configured = time.monotonic()
         self._run(["ninja", f"-C{self._build}", f"-j{self._slots}"], variables)
+        self._run(["sh", "-ec", f"cd build; {self._pack}"])
         return configured - started, time.monotonic() - configured
 
     def _run(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> str:

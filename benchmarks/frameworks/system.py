@@ -68,6 +68,7 @@ class System:
         if not (made := self._folder / "done/system").exists():
             self._bootstrap()
             made.touch()
+        self._once("peers", "apt-get update -qq; apt-get install -qq --no-install-recommends ccache distcc")
         self._once("re2", _FLATTEN_RE2)
         for name in NAMES:
             self._once(name, _SOURCE.format(name=name, mend=_MEND[name].strip()))
@@ -128,7 +129,7 @@ class System:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=programs.cache_folder() / "frameworks")
-    parser.add_argument("module", choices=("build", "replay", "kernels", "shell"))
+    parser.add_argument("module", choices=("build", "replay", "kernels", "rivals", "shell"))
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     asked = parser.parse_args()
     if os.geteuid():
