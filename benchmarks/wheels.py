@@ -13,7 +13,8 @@ from pathlib import Path
 from benchmarks import workloads
 from benchmarks.real_projects import HEADING, audit, report
 from orchestrator.errors import OrchError
-from orchestrator.host import conda, programs
+from orchestrator.host import conda
+from orchestrator.store.folders import cache_folder
 from tests.support.driver import Driver, Result, run, write_files
 
 _TASKS = {
@@ -119,7 +120,7 @@ def check_torch(orch: Driver, scratch: Path) -> None:
     wanted = conda.Environment(
         "torch", ("python=3.11", "pytorch-cpu", "libblas * *openblas", "setuptools", "pip")
     )
-    prefix = conda.provide([wanted], workloads.CACHE, programs.cache_folder() / "downloads")[wanted.name]
+    prefix = conda.provide([wanted], workloads.CACHE, cache_folder() / "downloads")[wanted.name]
     source = write_files(scratch / "twice", _TORCH_PROJECT)
     path = os.pathsep.join([str(prefix / "bin"), os.environ["PATH"]])
     report("torch", "cold", result := orch.submit(source, PATH=path))

@@ -12,6 +12,7 @@ from pathlib import Path
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.host import conda, programs
 from orchestrator.host.conda import Environment
+from orchestrator.store.folders import cache_folder
 
 # sccache 0.11 cannot drive nvcc 13.3.
 CUDA = "cuda-version>=13.0,<13.3"
@@ -27,7 +28,7 @@ MODULES = Environment("modules", ("gcc=14", "gxx=14", "gfortran=14", "nasm", "cm
 
 def install(environments: list[Environment], folder: Path) -> dict[str, Path]:
     # Beside bin/, so that a sandbox that mounts the parent of a PATH entry sees where its links lead.
-    return conda.provide(environments, folder / "prefixes", programs.cache_folder() / "downloads")
+    return conda.provide(environments, folder / "prefixes", cache_folder() / "downloads")
 
 
 def expose(folder: Path, entries: dict[str, Path | str]) -> None:

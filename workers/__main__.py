@@ -25,6 +25,7 @@ from orchestrator.errors import OrchError, UsageError
 from orchestrator.host import heartbeat
 from orchestrator.host.socket_folder import socket_folder
 from orchestrator.sandbox.bubblewrap import Bubblewrap
+from orchestrator.sandbox.landlock import Landlocked
 from orchestrator.sandbox.sandbox import NoSandbox, Sandbox
 from orchestrator.sandbox.tracer import Tracer
 from orchestrator.wire import tokens
@@ -64,8 +65,8 @@ class _Consumer(Consumer):
         return conn.ensure_connection(interval_start=1, interval_step=1, interval_max=0)
 
 
-def _consume(settings: WorkerSettings, perform: Callable[[str], None]) -> None:
-    app = configure_celery(Celery("orch"), f"redis+socket://{settings.broker_socket}")
+def _consume(settings: WorkerSettings, broker: str, perform: Callable[[str], None]) -> None:
+    app = configure_celery(Celery("orch"), f"redis+socket://{broker}")
 
     @app.task(name=TASK)
     def job(id: str) -> None:
@@ -88,7 +89,11 @@ def _sandbox(settings: WorkerSettings, sockets: Path) -> Sandbox:
     hidden, tracer = (*settings.hidden, str(sockets)), Tracer(settings.strace)
     if settings.bwrap:
         return Bubblewrap(hidden, tracer, program=settings.bwrap).tuned(Path(settings.folder))
-    return NoSandbox(hidden, tracer)
+    return (
+        Landlocked(hidden, tracer, secrets=settings.hidden)
+        if settings.landlock
+        else NoSandbox(hidden, tracer)
+    )
 
 
 def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
@@ -107,24 +112,24 @@ def _work(settings: WorkerSettings, stack: contextlib.ExitStack) -> None:
         open_tunnel(sockets / name, partial(coordinator.tunnel, name))
         return str(sockets / name)
 
-    settings = replace(settings, broker_socket=settings.broker_socket or tunnel_to("broker"))
+    broker = settings.broker_socket or tunnel_to("broker")
     front = CacheFront(sockets / "front", Breaker(Path(settings.cache_socket or tunnel_to("cache"))))
     program = Path(settings.sccache)
     sccache = Sccache(program, front, Probes(Path(settings.folder, "probes"), program))
     jobs = Jobs(settings, coordinator, _sandbox(settings, sockets), sccache)
-    stack.callback(jobs.sandbox_pool.close)
+    stack.callback(jobs.close)
     membership = Membership(
         replace(settings.worker, version=version("orch")), coordinator, jobs, Path(settings.folder)
     )
     stack.callback(heartbeat.end, Path(settings.folder))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=membership.drain, daemon=True).start())
-    consumer = threading.Thread(target=_consume, args=(settings, jobs.perform), daemon=True)
+    consumer = threading.Thread(target=_consume, args=(settings, broker, jobs.perform), daemon=True)
     consumer.start()
     for duty in (membership.attend, membership.renew):
         threading.Thread(target=duty, daemon=True).start()
     while not membership.ended.wait(0.5) and consumer.is_alive():
-        jobs.sandbox_pool.close_if_idle()
+        jobs.rest()
     jobs.registry.stop_all()
     deadline = time.monotonic() + _CLEAN_UP_SECONDS
     while jobs.registry.started() and time.monotonic() < deadline:

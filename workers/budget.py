@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 import psutil
 
+from orchestrator.sandbox.container import Container
+
 _NEARLY_FULL = 0.9
 _MACHINE_SPARE = 0.03  # With less of its memory available, the kernel is about to kill.
 
@@ -29,7 +31,8 @@ class Holding:
 
 
 class Budget:
-    def __init__(self, slots: int, memory: int) -> None:
+    def __init__(self, slots: int, memory: int, container: Container | None = None) -> None:
+        self._container = container or Container()
         self._slots = slots
         self._memory = memory
         self._lock = threading.Lock()
@@ -73,7 +76,7 @@ class Budget:
 
     def gauge(self, holding: Holding, now: int) -> None:
         """Near the limit it stops the youngest job, which has least to lose. The last may use it all."""
-        is_short = _machine_is_short()
+        is_short, must_go = _machine_is_short(), self._container.lacks_room_for(now)
         with self._lock:
             holding.now, holding.peak = now, max(holding.peak, now)
             staying = [each for each in self._running if not each.stop.is_set()]
@@ -83,9 +86,10 @@ class Budget:
                 over = used > self._memory * _NEARLY_FULL or (is_settled and is_short)
             else:
                 over = used > self._memory
-            if over:
-                staying[-1].evicted = True
-                staying[-1].stop.set()
+            if over or must_go:
+                leaving = holding if must_go else staying[-1]
+                leaving.evicted = True
+                leaving.stop.set()
 
     def in_use(self) -> tuple[int, int]:
         """Slots, and memory."""

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shutil
 import stat
 import threading
 import time
@@ -26,7 +27,7 @@ from orchestrator.store.folders import remove
 from orchestrator.store.tree import Kind, is_plain, without
 from orchestrator.wire.jobs import CommandJob, Job, JobResult
 from workers.device import Device
-from workers.job_sandbox import Tree
+from workers.tree import Tree
 
 _OF_THE_COORDINATOR = (*MAKES, "git", "ninja", "ninja-build")  # It has the repositories and the stand-ins.
 _ASKS_ABOUT_HARDWARE = ("uname", "nproc", "lscpu", "getconf", "nvidia-smi")
@@ -43,9 +44,11 @@ class Command:
         assert job.command
         self._job = job
         self._command: CommandJob = job.command
-        self._sandbox = sandbox
+        self._sandbox = replace(sandbox, root=job.root)
         self._tree = tree
         self._layer = layer
+        self._folder = tree.folder if sandbox.has_overlays else Path(job.root)
+        self._upper = layer / "upper" if sandbox.has_overlays or tree.entries is None else self._folder
         # The view may gain files meanwhile. Only those that it has now are sure to be found.
         self._entries = without(dict(tree.entries or {}), job.command.hidden)
         self._files = files.with_entries(self._entries)
@@ -57,8 +60,8 @@ class Command:
         for each in self._command.given:
             if not is_plain(each.path):
                 raise ValueError(f"{each.path!r} is not a plain path")
-            (file := self._layer / "upper" / each.path).parent.mkdir(parents=True, exist_ok=True)
-            os.replace(blobs.copy_out(each.entry, time.time_ns()), file)
+            (file := self._upper / each.path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(blobs.copy_out(each.entry, time.time_ns()), file)
 
     def run(
         self, stop: threading.Event, gauge: Callable[[int], None], device: Device | None = None
@@ -86,7 +89,7 @@ class Command:
                 variables=variables | device.variables if device else variables,
                 mounts=(*job.environment.mounts, *sandbox.tracer.mounts),
             ),
-            self._tree.folder,
+            self._folder,
             job.folder,
             Mounts(
                 self._layer,

@@ -3,15 +3,16 @@
 import os
 import queue
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.sandbox import process
-from orchestrator.sandbox.sandbox import FOLDERS, Mounts, Sandbox
+from orchestrator.sandbox.sandbox import Mounts, Sandbox
 from orchestrator.wire.jobs import Job, JobResult
+from workers.tree import Tree
 
 _NODES = ("nvidia*", "dxg")
 
@@ -38,19 +39,17 @@ class Devices:
         finally:
             self._free.put(name)
 
-    def run(self, job: Job, shipped: Mapping[str, Path], layer: Path, stop: threading.Event) -> JobResult:
+    def run(self, job: Job, tree: Tree, stop: threading.Event) -> JobResult:
         if lacking := next((path for path in job.tools if not os.path.exists(path)), ""):
             return JobResult(job.id, differs=f"it has no {lacking}")
-        for name in FOLDERS:
-            (layer / "root" / name).mkdir(parents=True)
         with self.one() as device:
             variables = job.environment.variables | device.variables
-            launch = self._sandbox.launch(
+            launch = replace(self._sandbox, root=job.root).launch(
                 job.argv,
                 replace(job.environment, variables=variables),
-                layer / "root" if self._sandbox.has_overlays else Path(job.root),
+                tree.folder if self._sandbox.has_overlays else Path(job.root),
                 job.folder,
-                Mounts(shipped=shipped, devices=device.nodes),
+                Mounts(shipped=tree.shipped, devices=device.nodes),
             )
             finished = process.run(launch, stop, job.device_seconds)
         if stop.is_set():

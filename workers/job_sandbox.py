@@ -11,15 +11,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.sandbox import inside, overlay, process
-from orchestrator.sandbox.files import DigestCache, Files
+from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.process import Finished, Launch
 from orchestrator.sandbox.resident import SHELL, Resident
-from orchestrator.sandbox.sandbox import ROOT, SCRATCH, Mounts, Sandbox, prefixes
+from orchestrator.sandbox.sandbox import SCRATCH, Mounts, Sandbox
 from orchestrator.store.digests import digest_text
 from orchestrator.store.folders import remove
-from orchestrator.store.tree import FOLDER, Entry
+from orchestrator.store.tree import FOLDER
 from orchestrator.wire.jobs import Job
 from orchestrator.wire.messages import Environment
+from workers.fixed_tree import FixedTree, beside_outputs
+from workers.tree import Tree
 
 _STORE, _SERVER = "/run/cache.sock", "/tmp/sccache.sock"
 _SHELLS = 2
@@ -27,22 +29,6 @@ _CLOCK_SLACK = 50_000_000
 _MOST_PATHS = 100  # in its layer, which each job walks
 _MOST_ADDED = 2000  # A new sandbox is quicker than a look at more.
 _MOST_IDLE_BYTES = 64 << 20  # A server keeps some of what a large source took.
-
-
-@dataclass(frozen=True)
-class Tree:
-    """The files that a job runs on: a mirror's view or, with no sandbox, the workspace itself."""
-
-    folder: Path
-    entries: Mapping[str, Entry] | None
-    shipped: Mapping[str, Path]  # folders from outside the tree, by the path that the job sees
-    edition: int = 0
-    added: Sequence[str] = ()  # to this edition so far
-
-    def files(self, job: Job, hidden: Sequence[str], digests: DigestCache) -> Files:
-        mounted = {os.path.realpath(path): folder for path, folder in self.shipped.items()}
-        mounted |= {**prefixes(job.environment), **self.shipped}
-        return Files(job.root, self.folder, self.entries, mounted, hidden, digests)
 
 
 @dataclass(frozen=True)
@@ -55,6 +41,7 @@ class Setting:
     sccache: Path
     store: Path
     running: set[Resident]
+    fixed_tree: FixedTree | None
 
 
 class JobSandbox(ABC):
@@ -104,15 +91,16 @@ class JobSandbox(ABC):
     def _launch(self, argv: Sequence[str]) -> Launch:
         setting = self._setting
         mounts = Mounts(self.layer, {SCRATCH: self.scratch, _STORE: setting.store}, self.tree.shipped)
-        return setting.sandbox.launch(argv, setting.environment, self.tree.folder, setting.folder, mounts)
+        folder = self.tree.folder if setting.sandbox.has_overlays else self.written
+        return setting.sandbox.launch(argv, setting.environment, folder, setting.folder, mounts)
 
 
 class PlainFolder(JobSandbox):
-    """Where there is no sandbox, the job runs in the workspace itself."""
+    """Where there is no sandbox, the job runs at its root: in the workspace itself, or the fixed tree."""
 
     def __init__(self, setting: Setting, job: Job, tree: Tree, parent: Path) -> None:
         super().__init__(setting, job, tree, parent)
-        self.written, self.store = tree.folder, str(setting.store)
+        self.written, self.store = Path(job.root), str(setting.store)
         self.server = str(setting.store.with_name(self.name[:12]))  # A socket's path must be short.
         self._make_folders(job)
 
@@ -131,12 +119,14 @@ class PlainFolder(JobSandbox):
         return finished
 
     def side_files(self, job: Job, since: int) -> list[str]:
-        folder, _, name = job.outputs[0].rpartition("/")
-        stem = os.path.splitext(name)[0]
+        tree = self._setting.fixed_tree
+        paths = tree.written() if tree and job.writes_anywhere else beside_outputs(job)
         return [
-            f"{folder}/{item.name}"
-            for item in os.scandir(self.written / folder)
-            if os.path.splitext(item.name)[0] == stem and item.stat().st_ctime_ns > since - _CLOCK_SLACK
+            path.removeprefix(f"{job.root}/")
+            for path in paths
+            if within(path, [f"{job.root}/src", f"{job.root}/build"]) and os.path.lexists(path)
+            if not stat.S_ISDIR((status := os.lstat(path)).st_mode)
+            and status.st_ctime_ns > since - _CLOCK_SLACK
         ]
 
     def assembler_list(self, job: Job) -> tuple[str, Path]:
@@ -177,7 +167,7 @@ class ResidentSandbox(JobSandbox):
         self.tree, added = tree, tree.added[self._added_seen :]
         self._added_seen += len(added)
         try:
-            top = f"{inside.root(self._resident.pid)}{ROOT}" if self._resident else ""
+            top = f"{inside.root(self._resident.pid)}{job.root}" if self._resident else ""
         except OSError:
             return False
         if len(added) > _MOST_ADDED or not all(os.path.lexists(f"{top}/{path}") for path in added):
@@ -232,7 +222,12 @@ class ResidentSandbox(JobSandbox):
 
     def _does(self, command: str, paths: Sequence[str]) -> bool:
         """A mounted overlay may be changed only from inside."""
-        argv = ["command", "-p", *command.split(), *(f"{ROOT}/{path}" for path in paths)]
+        argv = [
+            "command",
+            "-p",
+            *command.split(),
+            *(f"{self._setting.sandbox.root}/{path}" for path in paths),
+        ]
         return bool(
             self._resident and self._resident.is_up and not (paths and self._resident.run(argv).status)
         )

@@ -17,7 +17,7 @@ import grpc
 from orchestrator.host import resources
 from orchestrator.sandbox import overlay
 from orchestrator.sandbox.files import DigestCache, Files
-from orchestrator.sandbox.sandbox import Sandbox
+from orchestrator.sandbox.sandbox import FOLDERS, Sandbox
 from orchestrator.store.blobs import BlobStore
 from orchestrator.store.folders import empty_folder
 from orchestrator.store.space import is_full
@@ -37,12 +37,13 @@ from workers.command import Command
 from workers.compile import Compile
 from workers.coordinator_client import CoordinatorClient, Enclosure
 from workers.device import Devices
+from workers.fixed_tree import CannotPlaceError, FixedTree
 from workers.job_registry import JobRegistry
-from workers.job_sandbox import Tree
 from workers.local_cache import LocalCache
 from workers.reads_reporter import ReadsReporter
 from workers.sandbox_pool import SandboxPool
 from workers.sccache import Sccache
+from workers.tree import Tree
 
 _ABORTED = "the job was aborted"
 _log = logging.getLogger(__name__)
@@ -62,20 +63,33 @@ class Jobs:
         empty_folder(self._scratch)
         self._sandbox = sandbox
         self._sccache = sccache
+        self._shares_workspace = settings.shares_workspace
+        self._fixed_tree = None if sandbox.has_overlays or settings.shares_workspace else FixedTree()
         self._digests, self._reporter = DigestCache(), ReadsReporter()
-        self.sandbox_pool = SandboxPool(
+        self._sandbox_pool = SandboxPool(
             self._scratch,
             sandbox,
             sccache.program,
             sccache.front.socket,
             settings.worker.slots,
+            self._fixed_tree,
         )
-        self._budget = Budget(settings.worker.slots, settings.worker.memory)
+        self._budget = Budget(settings.worker.slots, settings.worker.memory, sandbox.container)
         self._devices = Devices(len(settings.worker.gpus), sandbox)
         self.registry = JobRegistry()
         self._tallying = threading.Lock()
         self._outcomes: Counter[str] = Counter()
         self._busy_seconds = 0.0
+
+    def rest(self) -> None:
+        self._sandbox_pool.close_if_idle()
+        if self._fixed_tree:
+            self._fixed_tree.rest()
+
+    def close(self) -> None:
+        self._sandbox_pool.close()
+        if self._fixed_tree:
+            self._fixed_tree.close()
 
     def figures(self) -> Figures:
         disk = shutil.disk_usage(self._scratch)
@@ -128,7 +142,10 @@ class Jobs:
         try:
             if job.device_seconds:
                 layer = cleanup.enter_context(overlay.temporary(self._scratch))
-                return self._devices.run(job, self._shipped(job, cleanup), layer, stop)
+                for name in FOLDERS:
+                    (layer / "root" / name).mkdir(parents=True)
+                with self._placed(job, Tree(layer / "root", {}, self._shipped(job, cleanup))) as tree:
+                    return self._devices.run(job, tree, stop)
             with self._tree(job) as tree:
                 files = tree.files(job, self._sandbox.hidden, self._digests)
                 if differs := _difference(job, files):
@@ -141,7 +158,7 @@ class Jobs:
                     )
                 # A staged job fetches inputs, and a finished one sends outputs, while another has the slot.
                 with self._budget.admitting(holding):
-                    sandbox = cleanup.enter_context(self.sandbox_pool.lend(job, tree))
+                    sandbox = cleanup.enter_context(self._sandbox_pool.lend(job, tree))
                     compile = Compile(
                         job, sandbox, files, self._reporter, stop, partial(self._budget.gauge, holding)
                     )
@@ -156,6 +173,8 @@ class Jobs:
             if not (result.fault or result.starved or compile.may_have_raced()):
                 self._sccache.front.commit(compile.session)
             return replace(result, peak=holding.peak)
+        except CannotPlaceError as error:
+            return JobResult(job.id, differs=str(error))
         except grpc.RpcError as error:
             return JobResult(job.id, fault=(error.details() or "a call failed").splitlines()[0])
         except OSError as error:
@@ -190,7 +209,7 @@ class Jobs:
 
     @contextlib.contextmanager
     def _tree(self, job: Job) -> Iterator[Tree]:
-        if not self._sandbox.has_overlays:
+        if self._shares_workspace:
             yield Tree(Path(job.root), None, {})
             return
         with contextlib.ExitStack() as held:
@@ -204,7 +223,13 @@ class Jobs:
             for path in job.outside:
                 if view.entries.get(OUTSIDE + path) == FOLDER:
                     shipped[path] = view.folder / (OUTSIDE + path)
-            yield Tree(view.folder, view.entries, shipped, view.edition, view.added)
+            tree = Tree(view.folder, view.entries, shipped, view.edition, view.added)
+            yield held.enter_context(self._placed(job, tree))
+
+    @contextlib.contextmanager
+    def _placed(self, job: Job, tree: Tree) -> Iterator[Tree]:
+        with self._fixed_tree.turn(job, tree) if self._fixed_tree else contextlib.nullcontext():
+            yield tree
 
     def _shipped(self, job: Job, held: contextlib.ExitStack) -> dict[str, Path]:
         shipped = {}

@@ -12,13 +12,24 @@ from pathlib import Path
 from orchestrator.sandbox.resident import Resident
 from orchestrator.sandbox.sandbox import Mounts, Sandbox
 from orchestrator.wire.jobs import Job
-from workers.job_sandbox import JobSandbox, PlainFolder, ResidentSandbox, Setting, Tree
+from workers.fixed_tree import FixedTree
+from workers.job_sandbox import JobSandbox, PlainFolder, ResidentSandbox, Setting
+from workers.tree import Tree
 
 _IDLE_SECONDS = 1
 
 
 class SandboxPool:
-    def __init__(self, folder: Path, sandbox: Sandbox, sccache: Path, store: Path, slots: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        sandbox: Sandbox,
+        sccache: Path,
+        store: Path,
+        slots: int,
+        fixed_tree: FixedTree | None = None,
+    ) -> None:
+        self._fixed_tree = fixed_tree
         self._folder = folder
         self._sandbox = sandbox
         self._sccache = sccache
@@ -34,7 +45,7 @@ class SandboxPool:
     @contextlib.contextmanager
     def lend(self, job: Job, tree: Tree) -> Iterator[JobSandbox]:
         setting = self._setting(job)
-        fit = _fit(setting, job, tree)
+        fit = _fit(setting, job, tree) if self._sandbox.has_overlays else None
         with contextlib.ExitStack() as stack:
             stack.callback(self._count, -1)
             self._count(1)
@@ -82,7 +93,11 @@ class SandboxPool:
         mounts = (*own.mounts, *([prefix] if prefix != "/" else []))
         mounts += self._sandbox.tracer.mounts if job.traced else ()
         environment = replace(own, variables=variables, mounts=mounts)
-        return Setting(self._sandbox, environment, job.folder, self._sccache, self._store, self._running)
+        sandbox, lasting = (
+            replace(self._sandbox, root=job.root),
+            (self._store, self._running, self._fixed_tree),
+        )
+        return Setting(sandbox, environment, job.folder, self._sccache, *lasting)
 
 
 def _fit(setting: Setting, job: Job, tree: Tree) -> object:

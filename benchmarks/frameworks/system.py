@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.host import network, programs
+from orchestrator.store.folders import cache_folder
 
 WORK = Path("/w")  # inside: the checkouts, Orch's homes and what replays need
 NAMES = ("onnxruntime", "pytorch")
@@ -128,7 +129,7 @@ class System:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=programs.cache_folder() / "frameworks")
+    parser.add_argument("--folder", type=Path, default=cache_folder() / "frameworks")
     parser.add_argument("module", choices=("build", "replay", "kernels", "rivals", "shell"))
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     asked = parser.parse_args()

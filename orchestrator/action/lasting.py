@@ -1,10 +1,12 @@
 """Tells from a trace whether its command has relied on, or left, something that no stored result holds."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 
 from orchestrator.action.model import Unshared
 from orchestrator.action.reads import start_of, written_in_git
 from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.tracer import Trace
 
 _GO_NOTE = b"\x04\0\0\0Go\0\0"  # Go asks the kernel for the time, and not the C library.
@@ -30,6 +32,17 @@ def writes_outside(trace: Trace, files: Files) -> bool:
     return any(
         path.startswith(f"{files.root}/") and not files.locate(path) and "/__pycache__" not in path
         for path in trace.written
+    )
+
+
+def left_on_the_machine(trace: Trace, files: Files, own: Sequence[str]) -> bool:
+    """For a command with no sandbox. `own` are Orch's folders."""
+    passing = [files.root, *own, "/dev", "/proc"]
+    paths = (path for path in trace.written if not within(os.path.normpath(path), passing))
+    return any(
+        os.path.lexists(path) or not (path in trace.created or within(path, ("/tmp", "/var/tmp")))
+        for path in paths
+        if "/__pycache__" not in path
     )
 
 

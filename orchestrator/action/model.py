@@ -23,7 +23,7 @@ class Uncacheable(StrEnum):
     UNKNOWN = "has a command that Orch does not understand"
     LINKS_A_SOURCE = "compiles a source as it links"
     EXTRA_COMMANDS = "has a PRE_LINK or POST_BUILD command"
-    NO_OVERLAY = "is a link, whose side files show only in the sandbox"
+    NO_OVERLAY = "may write other files than its outputs, which only the sandbox would collect"
     APPENDS = "adds to an archive"
 
 
@@ -48,7 +48,7 @@ class Unshared(StrEnum):
     """Why a traced step's result is for no other workspace."""
 
     NETWORK = "it uses the network"
-    OUTSIDE = "it writes to HOME, to its Python or to a git repository"
+    OUTSIDE = "it writes to HOME, to its Python, to a git repository or outside the workspace"
     OWN_CLOCK = "it runs a program whose clock Orch cannot shift"
     ALWAYS = "it runs in every build"
     OWN_FILES = "it builds on its last files"

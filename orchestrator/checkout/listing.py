@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from orchestrator.store.tree import MAX_ENTRIES
 EXCLUDE_IT = "Add it to `exclude` in orch.toml."
 # A folder that holds one of these is a build tree, an environment or an earlier output folder.
 _MARKERS = frozenset({"CMakeCache.txt", "pyvenv.cfg", "conda-meta", ".orch-artifacts.json"})
+_MOST_NAMED = 10_000
 
 
 class _Globs:
@@ -76,6 +78,7 @@ class Listing:
         self._above_skip = _folders_of(self._skip)
         self._tracked: set[str] = set()
         self._untracked: set[str] = set()  # and not ignored
+        self._clones: list[str] = []
         self._holds_tracked: set[str] = set()
         self._holds_untracked: set[str] = set()
         self._built_in_source = os.path.exists(root / "CMakeCache.txt")
@@ -86,7 +89,17 @@ class Listing:
 
     @property
     def has_untracked(self) -> bool:
-        return not (self._tracked.issuperset(self.files) and self._tracked.issuperset(self.symlinks))
+        is_all_tracked = self._tracked.issuperset(self.files) and self._tracked.issuperset(self.symlinks)
+        return bool(self._clones) or not is_all_tracked
+
+    def untracked(self) -> tuple[str, ...]:
+        """The topmost paths that hold nothing tracked. A clone that is no submodule is one."""
+        tops = set(self._clones)
+        for path in filterfalse(self._tracked.__contains__, chain(self.files, self.symlinks)):
+            while (folder := path.rpartition("/")[0]) and f"{folder}/" not in self._holds_tracked:
+                path = folder
+            tops.add(path)
+        return tuple(sorted(tops)) if len(tops) <= _MOST_NAMED else ()
 
     def _open_root(self) -> bool:
         top = enclosing_top(self._root)
@@ -157,6 +170,8 @@ class Listing:
         if children.pop(".git", None) and folder.path and git_folder(self._root / folder.path):
             self.repositories.append(folder.path[:-1])
             if not folder.shut or folder.path[:-1] in self._tracked:
+                if folder.repository is not None and folder.path[:-1] not in self._tracked:
+                    self._clones.append(folder.path[:-1])
                 self._ask_git(folder.path)
                 folder = _Folder(folder.path, folder.path, shut=False)
         if folder.path and not _MARKERS.isdisjoint(children):

@@ -34,6 +34,7 @@ class Snapshot:
         self.paths = listing.files
         self.repositories = tuple(listing.repositories)  # working trees; "" first if the root is in one
         self.has_untracked = listing.has_untracked
+        self.untracked = listing.untracked() if self.has_untracked and "" in self.repositories else ()
         targets = {entry.content for entry in self._links.values()}
         self.outside = tuple(sorted(each for each in targets if os.path.isabs(each) and os.path.exists(each)))
 

@@ -3,6 +3,8 @@
 import os
 import re
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,12 +17,15 @@ from orchestrator.client.cluster import connect, find_build
 from orchestrator.config import caps
 from orchestrator.errors import ClusterError, UsageError
 from orchestrator.launch.embedded.home import Home
-from orchestrator.wire.caches import PruneRequest
+from orchestrator.wire.caches import ExportRequest, PruneRequest
 from orchestrator.wire.messages import Build
 
 app = typer.Typer()
-_cache = typer.Typer(help="Show or prune what the cluster keeps.", epilog=examples.epilog("cache"))
+_cache = typer.Typer(
+    help="Show, prune, export or import what the cluster keeps.", epilog=examples.epilog("cache")
+)
 app.add_typer(_cache, name="cache")
+_File = Annotated[Path, typer.Argument(metavar="FILE", show_default=False, readable=False)]
 
 
 @app.command()
@@ -81,6 +86,40 @@ def prune(
     if pruned.warning:
         tell(f"{'error' if request.sccache else 'warning'}: sccache's store was not pruned: {pruned.warning}")
         raise typer.Exit(ClusterError.exit_status * request.sccache)
+
+
+@_cache.command()
+def export(
+    file: _File,
+    age: Annotated[
+        str, typer.Option("--age", metavar="AGE", help="Leave out what is unused for this.")
+    ] = "7d",
+    size: Annotated[
+        str, typer.Option("--size", metavar="SIZE", help="The most that it may unpack to.")
+    ] = "20G",
+    coordinator: Coordinator = "",
+    json: Json = False,
+) -> None:
+    """Write what the recent builds used to one file."""
+    from orchestrator.client import cache_files
+
+    request = ExportRequest(caps.age("--age", age), caps.size("--size", size))
+    exported = cache_files.export(partial(connect, coordinator, Home(), tell), file, request)
+    if json:
+        show_json({"file": str(file), **{k: v for k, v in asdict(exported).items() if k != "blob"}})
+    else:
+        show(cache_reports.of_exported(exported, file))
+
+
+@_cache.command(name="import")
+def import_(file: _File, coordinator: Coordinator = "", json: Json = False) -> None:
+    """Add an exported file's results to the cache. It trusts the file's author."""
+    from orchestrator.client import cache_files
+
+    imported = cache_files.import_(partial(connect, coordinator, Home(), tell), file)
+    show_json(asdict(imported)) if json else show(
+        f"Imported {imported.results:,} results, {imported.new:,} of them new."
+    )
 
 
 def _build_of(api: Api, build: str | None, file: str | None, owner: str) -> Build:

@@ -1,8 +1,10 @@
 """Explanations and the caches' figures, for people."""
 
+from pathlib import Path
+
 from orchestrator.cli.terminal import counted, one_line, table
 from orchestrator.units import duration, size
-from orchestrator.wire.caches import Account, Cause, Explanation, Holding, Pruned, Stored
+from orchestrator.wire.caches import Account, Cause, Explanation, Exported, Holding, Pruned, Stored
 from orchestrator.wire.messages import STAGES, Build
 
 _NOUNS = {"configure": "configure", "codegen": "generator", "compile": "compile", "link": "link"}
@@ -100,3 +102,16 @@ def action_hits(build: Build) -> int:
     """Of every stage. A link counts also if its POST_BUILD commands then ran."""
     others = sum(counts.cached for stage, counts in build.steps.items() if stage not in ("compile", "link"))
     return build.cache.action_hits + build.cache.link_hits + others
+
+
+def of_exported(exported: Exported, file: Path) -> str:
+    lines = [f"Exported {exported.results:,} results to {one_line(str(file))} ({size(exported.bytes)})."]
+    if exported.private:
+        lines.append(
+            f"{exported.private:,} were left out, since they may hold a credential or an untracked file."
+        )
+        lines += (f"  {one_line(note)}" for note in exported.notes)
+        lines.append("To export those, commit the file or drop the credential, and submit with --clean.")
+    if exported.too_large:
+        lines.append(f"{exported.too_large:,} did not fit in --size.")
+    return "\n".join(lines)

@@ -24,6 +24,10 @@ Memory = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Such as 16G. Default: all that it may use.")
 ]
 
+_Unconfined = Annotated[
+    bool, typer.Option("--unconfined", help="Start even if nothing can keep builds from this role's tokens.")
+]
+
 
 @app.command()
 def coordinator(
@@ -63,6 +67,7 @@ def coordinator(
     lease: Annotated[
         int, typer.Option(min=1, max=3600, metavar="SECONDS", help="How long a silent worker keeps its jobs.")
     ] = 10,
+    unconfined: _Unconfined = False,
 ) -> None:
     """Run a coordinator, and print how to join it."""
     from orchestrator.launch.networked.coordinator import (
@@ -73,7 +78,8 @@ def coordinator(
     entries = caps.size("--cache-size", cache_size) if cache_size else None
     limits = caps.Caps(caps.size("--disk", disk), caps.age("--keep", keep), entries)
     servers = (listen, broker, cache)
-    serve(Options(*servers, slots, memory, tls_cert, tls_key, worker_wait, limits, metrics, lease), show)
+    tls = (tls_cert, tls_key)
+    serve(Options(*servers, slots, memory, *tls, worker_wait, limits, metrics, lease, unconfined), show)
 
 
 @app.command()
@@ -88,11 +94,12 @@ def worker(
     memory: Memory = None,
     disk: Annotated[str, typer.Option(metavar="SIZE", help="The cap on its mirrors and blobs.")] = "20G",
     no_cuda: Annotated[bool, typer.Option("--no-cuda", help="Take no CUDA compiles.")] = False,
+    unconfined: _Unconfined = False,
 ) -> None:
     """Run a worker in the foreground. SIGTERM lets it finish its jobs first."""
     from orchestrator.launch.networked.worker import become
 
-    become(coordinator.strip(), name or "", slots, memory, disk, not no_cuda)
+    become(coordinator.strip(), name or "", slots, memory, disk, not no_cuda, unconfined)
 
 
 _workers = typer.Typer(invoke_without_command=True, epilog=examples.epilog("workers"))
@@ -155,8 +162,11 @@ def doctor(coordinator: Coordinator = "", json: Json = False) -> None:
     if json:
         show_json(list(map(asdict, checks)))
     else:
-        rows = ([[c.state, c.name, c.detail], *[["", "", c.remedy]] * bool(c.remedy)] for c in checks)
-        show(table([row for pair in rows for row in pair]))
+        rows = []
+        for check in checks:
+            rows.append([check.state, check.name, check.detail])
+            rows += (["", "", line] for line in check.remedy.splitlines())
+        show(table(rows))
     raise typer.Exit(ClusterError.exit_status * any(check.state == "failed" for check in checks))
 
 

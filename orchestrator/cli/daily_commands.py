@@ -133,7 +133,7 @@ def run(
     ended = submit(Goal(RUN, program=target), False, verbose, False)
     if ended.status:
         building.conclude(ended, json=False)
-    raise typer.Exit(program.run(ended.build, target, arguments or (), debugger))
+    raise typer.Exit(program.run(ended.build, target, arguments or (), debugger, tell))
 
 
 def _submitter(

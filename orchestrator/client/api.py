@@ -11,7 +11,16 @@ from google.protobuf.message import Message
 from orchestrator.client.link import Link, StaleUploadError
 from orchestrator.errors import UsageError
 from orchestrator.wire import transfer
-from orchestrator.wire.caches import Explanation, Header, Pruned, PruneRequest, Stored
+from orchestrator.wire.caches import (
+    Explanation,
+    Exported,
+    ExportRequest,
+    Header,
+    Imported,
+    Pruned,
+    PruneRequest,
+    Stored,
+)
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.messages import Artifact, Build, BuildRequest, Check, Event, Source, Token, Worker
 from orchestrator.wire.v1 import orch_pb2 as proto
@@ -85,6 +94,12 @@ class Api:
 
     def prune(self, request: PruneRequest) -> Pruned:
         return decode(self._ask("Prune", encode(request, proto.PruneRequest)), Pruned)
+
+    def export_cache(self, request: ExportRequest) -> Exported:
+        return decode(self._ask("ExportCache", encode(request, proto.ExportRequest)), Exported)
+
+    def import_cache(self, blob: str) -> Imported:
+        return decode(self._ask("ImportCache", proto.CacheFile(blob=blob)), Imported)
 
     def drain(self, worker: str) -> None:
         self._ask("Drain", proto.Worker(name=worker))

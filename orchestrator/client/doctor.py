@@ -12,7 +12,9 @@ from orchestrator.wire.messages import Check
 def examine(address: str, home: Home, tell: Callable[[str], None]) -> list[Check]:
     """With an address, what only a worker on this machine would need gives at most a warning."""
     home.create()
-    found = [checks.of_sandbox(home.client), checks.of_tracer(home.client), *checks.of_compilers()]
+    found = [checks.of_sandbox(home.client)]
+    found += [] if found[0].state == "ok" else [checks.of_landlock()]
+    found += [checks.of_tracer(home.client), *checks.of_compilers()]
     if address:
         found = [Check(c.name, "warning", c.detail, c.remedy) if c.state == "failed" else c for c in found]
     else:

@@ -1,15 +1,18 @@
 """Runs a built program on this machine, with the terminal attached."""
 
+import contextlib
 import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.client.local_folder import LocalFolder
 from orchestrator.errors import OrchError, UsageError
 from orchestrator.host import programs
+from orchestrator.sandbox.fixed_root import FixedRoot
 from orchestrator.sandbox.sandbox import ROOT
 from orchestrator.wire.messages import Build, Program
 
@@ -23,7 +26,9 @@ def find_debugger() -> str:
     return found
 
 
-def run(build: Build, target: str, arguments: Sequence[str], debugger: str) -> int:
+def run(
+    build: Build, target: str, arguments: Sequence[str], debugger: str, tell: Callable[[str], None]
+) -> int:
     """Returns its status, as a shell would give it."""
     assert build.program
     program, local = build.program, LocalFolder(Path(build.out), build.local_folder)
@@ -41,7 +46,9 @@ def run(build: Build, target: str, arguments: Sequence[str], debugger: str) -> i
         commands = _for_gdb(build, program, folder, local.names(f"run {target}"), libraries)
         argv = [debugger, "-quiet", *(word for each in commands for word in ("-iex", each)), "--args", *argv]
     try:
-        return _attend(_as_built(build, folder), argv, variables if debugger else variables | libraries)
+        wrapper = _as_built(build, folder)
+        with contextlib.nullcontext() if wrapper else _linked_at_root(build, folder, tell):
+            return _attend(wrapper, argv, variables if debugger else variables | libraries)
     except OSError as error:
         raise OrchError(
             f"cannot run {argv[0]}: {error.strerror}", "It may have been built for another kind of machine."
@@ -96,6 +103,27 @@ def _as_built(build: Build, folder: Path) -> list[str]:
     words += ["--bind", build.checkout, f"{ROOT}/src", "--bind", f"{folder}/build", f"{ROOT}/build"]
     words += _HEEDING
     return [] if subprocess.run([*words, "true"], capture_output=True).returncode else words
+
+
+@contextlib.contextmanager
+def _linked_at_root(build: Build, folder: Path, tell: Callable[[str], None]) -> Iterator[None]:
+    """With no sandbox, those paths are the fixed root's. Builds wait, or it would find their files there."""
+    assert build.program
+    root = FixedRoot(Path(build.program.root))
+    try:
+        with contextlib.suppress(OSError):
+            if root.path.is_dir():
+                if not root.take():
+                    tell(f"Waiting for the build that uses {root.path}.")
+                while not root.take():
+                    time.sleep(0.05)
+                root.clear()
+                root.claim()
+                (root.path / "src").symlink_to(build.checkout)
+                (root.path / "build").symlink_to(folder / "build")
+        yield
+    finally:
+        root.leave()
 
 
 def _attend(wrapper: Sequence[str], argv: Sequence[str], variables: Mapping[str, str]) -> int:

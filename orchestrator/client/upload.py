@@ -65,7 +65,7 @@ def send(api: Api, checkout: Path, found: Snapshot, state: Path, ticker: Ticker,
             raise StaleUploadError(f"cannot read {error.filename}: {error.strerror}") from error
     if names:
         write_cache(state / _SENT, " ".join([tree, *names]).encode())
-    return Source(tree, tuple(repositories), found.has_untracked)
+    return Source(tree, tuple(repositories), found.has_untracked, found.untracked)
 
 
 def _sent_before(api: Api, record: Path) -> set[str]:

@@ -88,11 +88,15 @@ _MODULES = re.compile(r"-fmodules|-fmodule-(file|output|header).*|-fprebuilt-mod
 _HAS_LINES = re.compile(
     r"-g(?!0$|encode|no-).*|-G|--debug|--device-debug|-lineinfo|--generate-line-info|-fsanitize.*|-flto.*"
 )
-# sccache 0.11 loses these flags' side files, or does not hash the files that they read.
+# These write files beside the object whose names no one flag gives.
+_SCATTERS = re.compile(
+    r"-f(callgraph-info|dump-|time-trace|opt-info|save-optimization|plugin|pass-plugin|modules-ts).*|"
+    r"--?save-temps.*|--?keep.*|-wrapper|-Wa,-a.*"
+)
+# sccache 0.11 loses those and these flags' side files, or does not hash the files that they read.
 _BEYOND_SCCACHE = re.compile(
-    r"--coverage|-f(test-coverage|profile-|auto-profile|stack-usage|callgraph-info|dump-|time-trace|opt-info|"
-    r"save-optimization|plugin|pass-plugin|modules-ts).*|-gsplit-dwarf.*|--?save-temps.*|--?keep.*|-Winvalid-pch|"
-    r"-include-pch|-wrapper|-Wa,-a.*|--objdir-as-tempdir|-objtemp|--config|-ivfsoverlay"
+    rf"{_SCATTERS.pattern}|--coverage|-f(test-coverage|profile-|auto-profile|stack-usage).*|-gsplit-dwarf.*|"
+    r"-Winvalid-pch|-include-pch|--objdir-as-tempdir|-objtemp|--config|-ivfsoverlay"
 )
 _MAX_RESPONSE_DEPTH = 16
 
@@ -115,6 +119,7 @@ class CompileLine:
     uses_modules: bool
     has_lines: bool
     beyond_sccache: bool
+    scatters_files: bool
     reads_profiles: bool  # from a folder, where the compiler picks the file
     is_random: bool  # GCC names LTO's sections at random, unless it is given a seed
 
@@ -221,6 +226,7 @@ def parse(words: Sequence[str], folder: str) -> CompileLine | None:
         uses_modules=uses(_MODULES),
         is_random=uses(re.compile("-flto")) and not uses(re.compile("-frandom-seed|--coverage|-fprofile-.*")),
         has_lines=uses(_HAS_LINES),
+        scatters_files=uses(_SCATTERS) or bool(values(_SIDE_FILES)),
         beyond_sccache=uses(_BEYOND_SCCACHE)
         or bool(values(_SIDE_FILES))
         or language.startswith("assembler")

@@ -59,3 +59,10 @@ def second_run_after() -> float:
 def store(text: str) -> tuple[str, bool]:
     """The URL of sccache's store, empty for Orch's own, and whether compiles use sccache at all."""
     return ("", False) if text.strip().lower() == "off" else (text, True)
+
+
+def wants_sandbox() -> bool:
+    setting = os.environ.get("ORCH_SANDBOX", "").strip().lower()
+    if setting not in ("", "on", "1", "off", "0"):
+        raise UsageError(f"ORCH_SANDBOX is {setting[:40]!r}", "Set it to on or off, or unset it.")
+    return setting not in ("off", "0")

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.checkout import outside_paths
-from orchestrator.coordinator import environments, workspace_access
+from orchestrator.coordinator import environments, turns, workspace_access
 from orchestrator.coordinator.dispatcher import Dispatcher
 from orchestrator.coordinator.engines import Engines, teller
 from orchestrator.coordinator.fleet import Fleet
@@ -90,7 +90,7 @@ class Builds:
         self.history = History(folder / "history.sqlite")
         self.sources = Sources(folder, self.blobs, sandbox.hidden)
         code = pickles.code_in(Path(__file__).parents[1])
-        self.workspaces = Workspaces(folder / "workspaces", self.blobs, code)
+        self.workspaces = Workspaces(folder / "workspaces", self.blobs, code, turns.for_sandbox(sandbox))
         self.workspace_access = workspace_access.WorkspaceAccess(
             self.workspaces, sandbox, self.sources.git_folder, folder / "shells"
         )
@@ -100,8 +100,8 @@ class Builds:
         )
         self._engines = Engines(folder, sandbox, dispatcher, fleet, self.sources, self._caches, sccache)
         self.listings = self._engines.listings
-        self.second_runs = SecondRuns(self._second_run, second_run_after)
-        self._sandbox = sandbox
+        self.second_runs = SecondRuns(self._second_run, second_run_after, self.workspaces.turns)
+        self.sandbox = sandbox
         self._notice = notice
         self._untidy = 0
         self._fleet = fleet
@@ -262,14 +262,16 @@ class Builds:
         self._unstored = {id: recorder for id, recorder in self._unstored.items() if not recorder.store()}
 
     async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> None:
-        if self.workspace_access.end_shell_in(name := name_of(request)):
-            recorder.note("The `orch shell` in this checkout's workspace has been ended.")
+        name = name_of(request)
+        if self.workspace_access.end_shells():
+            recorder.note("The `orch shell` that stood in its way has been ended.")
         elif self.workspaces.is_held(name):
             recorder.note(
                 "Queued behind an earlier build of this checkout and config. `orch builds` lists it."
             )
             recorder.wait_for(self, "an earlier build of this checkout and config")
-        async with self.workspaces.hold(name, request.clean) as workspace:
+        self.second_runs.make_way()
+        async with self.workspaces.hold(name, request.clean, partial(recorder.wait_for, self)) as workspace:
             recorder.wait_for(self, "")
             recorder.begin(replace(request, clean=False))
             if self._notice:
@@ -277,7 +279,7 @@ class Builds:
             if request.outside:
                 with recorder.activity("comparing the folders outside the checkout with the client's"):
                     caches = self.folder / "outside"
-                    await in_thread(outside_paths.require_same, request.outside, self._sandbox.hidden, caches)
+                    await in_thread(outside_paths.require_same, request.outside, self.sandbox.hidden, caches)
             workspace_access.note_build(workspace, id)
             with recorder.activity("copying the checkout into its workspace"):
                 await in_thread(self._apply_upload, workspace, request.source.tree)
@@ -323,7 +325,7 @@ class Builds:
         tell = teller(recorder)
         # A cancelled build need not wait for a download, which touches no workspace.
         return await asyncio.to_thread(
-            environments.complete, request, self.networked, self._sandbox, self._locks, tell
+            environments.complete, request, self.networked, self.sandbox, self._locks, tell
         )
 
     async def _await_devices(self, resumed: bool) -> None:

@@ -1,6 +1,8 @@
 """Puts together what runs one build in its workspace, for a user or as a second run."""
 
 import asyncio
+import contextlib
+import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -71,6 +73,10 @@ class Engines:
             if not await in_thread(workspace.drop_lost):
                 raise
             await run()
+        finally:
+            with contextlib.suppress(sqlite3.OperationalError):  # On a full disk, they stay private.
+                sharing.conclude()
+                recorder.update(unexported=sharing.exportable.why_not)
 
     async def second_run(
         self,

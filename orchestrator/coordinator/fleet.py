@@ -63,6 +63,7 @@ class Fleet:
         self._broker = Broker(broker)
         self._dispatcher = dispatcher
         self._hosts = hosts
+        self._unsandboxed: set[str] = set()  # An attempt may ask after its worker has left.
         self._metrics = metrics
         self._members: dict[str, _Member] = {}
         self._jobs: dict[str, _Held] = {}
@@ -104,6 +105,9 @@ class Fleet:
 
     def is_remote(self, worker: str) -> bool:
         return worker not in self._hosts
+
+    def has_sandbox(self, worker: str) -> bool:
+        return worker not in self._unsandboxed
 
     def note_proof(self, worker: str, toolchain: str, difference: str) -> None:
         """What `orch workers` says of a worker. It is tried again in every build."""
@@ -181,6 +185,7 @@ class Fleet:
     def attending(self, worker: Worker) -> Iterator[asyncio.Queue[Order | None]]:
         """The worker gets jobs until this ends."""
         self._admit(worker)
+        (self._unsandboxed.discard if worker.sandbox else self._unsandboxed.add)(worker.name)
         member = self._members[worker.name] = _Member(replace(worker, draining=False, set_aside=""))
         offers = {Need.COMPILER: True, Need.CUDA: worker.cuda, Need.PINNED_CUDA: worker.installs_cuda}
         offers[Need.ANYWHERE] = self.is_remote(worker.name)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from orchestrator.coordinator.turns import AtHome
 from orchestrator.engine.second_run import AllDecided
 from orchestrator.engine.sharing import Witnesses
 from orchestrator.errors import OrchError
@@ -30,6 +31,7 @@ class Planned:
     witnesses: Witnesses
     timer: asyncio.TimerHandle | None = None
     task: asyncio.Task[None] | None = None
+    is_awaited: bool = False
 
     def seconds(self, runs: int) -> float:
         """For at most that many runs of each step that is due."""
@@ -37,10 +39,11 @@ class Planned:
 
 
 class SecondRuns:
-    def __init__(self, run: Callable[[Planned, bool], Awaitable[None]], delay: float) -> None:
+    def __init__(self, run: Callable[[Planned, bool], Awaitable[None]], delay: float, turns: AtHome) -> None:
         """`run` makes one pass, with equal times in either order."""
         self._run = run
         self._delay = delay
+        self._turns = turns
         self._witnesses: dict[str, tuple[int, Witnesses]] = {}  # by workspace, with the time of its creation
         self._planned: dict[str, Planned] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -61,6 +64,14 @@ class SecondRuns:
             self._drop(oldest)
         return self._witnesses[workspace.name][1]
 
+    def make_way(self) -> None:
+        """Where builds take turns, a user's goes first."""
+        for planned in self._planned.values() if self._turns.root else ():
+            if planned.task and not planned.is_awaited:
+                planned.task.cancel()
+                planned.task = None
+                planned.timer = asyncio.get_running_loop().call_later(self._delay, self._start, planned)
+
     async def before_build(self, request: BuildRequest, workspace: Workspace, recorder: Recorder) -> None:
         """A new workspace waits for the second run of the same files, which does the work that it would."""
         own = self._planned.get(workspace.name)
@@ -72,7 +83,10 @@ class SecondRuns:
         planned = next((each for each in alike if _is_same_build(each.request, request)), None)
         if planned and planned.seconds(2) <= planned.seconds(1) + _WORTH_WAITING:
             with recorder.activity("checking that another checkout's results can be shared"):
-                await asyncio.wait([self._start(planned)], timeout=3 * (planned.seconds(2) + _WORTH_WAITING))
+                planned.is_awaited = True
+                async with self._turns.aside(workspace.folder):
+                    patience = 3 * (planned.seconds(2) + _WORTH_WAITING)
+                    await asyncio.wait([self._start(planned)], timeout=patience)
 
     def after_build(
         self, request: BuildRequest, interpreter: str, workspace: Workspace, is_new: bool
@@ -97,6 +111,13 @@ class SecondRuns:
         repositories = request.source.repositories
         if is_wanted and (is_new or (repositories and not any(each.dirty for each in repositories))):
             planned.timer = asyncio.get_running_loop().call_later(self._delay, self._start, planned)
+
+    async def finish(self) -> None:
+        """Every one that is planned, so that the cache has all that it can."""
+        if due := list(self._planned.values()):
+            for planned in due:
+                planned.is_awaited = True
+            await asyncio.wait(list(map(self._start, due)))
 
     async def stop(self) -> None:
         for name in list(self._planned):

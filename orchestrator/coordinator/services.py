@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import grpc
 
+from orchestrator.coordinator import cache_transfer
 from orchestrator.coordinator.builds import Builds, NotFoundError
 from orchestrator.coordinator.calls import Call, Calls, NotYoursError
 from orchestrator.coordinator.collector import Collector
@@ -21,7 +22,7 @@ from orchestrator.sandbox.threads import in_thread, paced
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.space import is_full
 from orchestrator.wire import transfer
-from orchestrator.wire.caches import PruneRequest
+from orchestrator.wire.caches import ExportRequest, PruneRequest
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.jobs import Figures, JobResult, JournalPosition
 from orchestrator.wire.messages import Artifact, Build, BuildRequest, Worker
@@ -154,7 +155,8 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
 
             def survey() -> list[api.Header]:
                 with self._builds.actions.reader_of_sets() as reads:
-                    return [encode(header, api.Header) for header in costliest(lines, reads)]
+                    found = costliest(lines, reads, self._builds.sandbox.root)
+                    return [encode(header, api.Header) for header in found]
 
             return api.HeaderList(headers=await in_thread(survey))
 
@@ -167,6 +169,17 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
             if not request.keep_seconds >= 0:
                 raise UsageError("the time to keep things must be 0 or more")
             return encode(await self._collector.prune(decode(request, PruneRequest)), api.Pruned)
+
+    async def ExportCache(self, request: api.ExportRequest, context: Call) -> api.Exported:
+        async with self._serving(context):
+            return encode(
+                await cache_transfer.export(self._builds, decode(request, ExportRequest)), api.Exported
+            )
+
+    async def ImportCache(self, request: api.CacheFile, context: Call) -> api.Imported:
+        async with self._serving(context):
+            imported = await cache_transfer.import_(self._builds, request.blob, self._collector.caps["disk"])
+            return encode(imported, api.Imported)
 
     async def Drain(self, request: api.Worker, context: Call) -> api.Nothing:
         async with self._serving(context):

@@ -59,11 +59,11 @@ class WorkspaceAccess:
         self._git_stores = git_stores
         self._shells: dict[str, asyncio.Event] = {}  # Those that hold their workspace end when it is set.
 
-    def end_shell_in(self, workspace: str) -> bool:
+    def end_shells(self) -> bool:
         """Whether there was one that a build would have had to wait for."""
-        if ending := self._shells.get(workspace):
+        for ending in self._shells.values():
             ending.set()
-        return bool(ending)
+        return bool(self._shells)
 
     async def files(self, build: Build, patterns: Sequence[str]) -> list[Artifact]:
         if build.workspace in self._shells:
@@ -76,8 +76,6 @@ class WorkspaceAccess:
     @contextlib.asynccontextmanager
     async def for_shell(self, build: Build, variables: Mapping[str, str]) -> AsyncIterator[Shell]:
         """With overlays it gets a snapshot, and leaves the workspace to the next build."""
-        if build.workspace in self._shells:
-            raise UsageError("another `orch shell` is open in this workspace", "Use that one, or end it.")
         async with contextlib.AsyncExitStack() as holding, contextlib.AsyncExitStack() as lasting:
             root = await holding.enter_async_context(self._enter(build, variables))
             folder = Path(tempfile.mkdtemp(dir=self._snapshots))
@@ -92,6 +90,10 @@ class WorkspaceAccess:
 
     @contextlib.asynccontextmanager
     async def _enter(self, build: Build, variables: Mapping[str, str]) -> AsyncIterator[ExecutionRoot]:
+        if self._shells:
+            raise UsageError(
+                "another `orch shell` is open, and there is no sandbox", "Use that one, or end it."
+            )
         if not build.ended or self._workspaces.is_held(build.workspace):
             raise UsageError(
                 "a build is using this workspace", "`orch watch` waits for it, and `orch cancel` ends it."

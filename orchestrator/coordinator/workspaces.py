@@ -12,8 +12,10 @@ from pathlib import Path
 import psutil
 
 from orchestrator.compilers.lexical import Scanner
+from orchestrator.coordinator.turns import AtHome, Tell
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.sandbox.files import DigestCache
+from orchestrator.sandbox.fixed_root import RESTING
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store import pickles
 from orchestrator.store.blobs import BadBlobError, BlobStore
@@ -32,8 +34,9 @@ _log = logging.getLogger(__name__)
 
 
 class Workspaces:
-    def __init__(self, folder: Path, blobs: BlobStore, code: str = "") -> None:
+    def __init__(self, folder: Path, blobs: BlobStore, code: str = "", turns: AtHome | None = None) -> None:
         """`code` is the digest of Orch's own."""
+        self.turns = turns or AtHome()
         self._folder = folder
         self._blobs = blobs
         self._code = code
@@ -52,10 +55,12 @@ class Workspaces:
         return self._locks[name].locked()
 
     @contextlib.asynccontextmanager
-    async def hold(self, name: str, clean: bool = False) -> AsyncIterator[Workspace]:
+    async def hold(
+        self, name: str, clean: bool = False, tell: Tell = lambda _: None
+    ) -> AsyncIterator[Workspace]:
         self._wanted[name] += 1
         try:
-            async with self._hold(name, clean) as workspace:
+            async with self._hold(name, clean, tell) as workspace:
                 yield workspace
         finally:
             self._wanted[name] -= 1
@@ -75,13 +80,16 @@ class Workspaces:
             remove(folder)
 
     @contextlib.asynccontextmanager
-    async def _hold(self, name: str, clean: bool) -> AsyncIterator[Workspace]:
-        async with self._locks[name]:
-            workspace = self._idle.pop(name, None)
-            if clean or not workspace or not workspace.root.exists():
+    async def _hold(self, name: str, clean: bool, tell: Tell) -> AsyncIterator[Workspace]:
+        async with self._locks[name], self.turns.turn(tell):
+            workspace, folder = self._idle.pop(name, None), self._folder / name
+            clean = clean or not (folder / RESTING).exists()
+            if clean or not workspace:
                 if workspace:
                     workspace.database.close()
-                workspace = await in_thread(self._open, self._folder / name, clean)
+                workspace = await in_thread(self._open, folder, clean)
+            else:
+                self.turns.move_in(folder)
             self.in_use[name] = workspace
             sound = False
             try:
@@ -136,9 +144,9 @@ class Workspaces:
             return self._open_or_create(folder, clean)
 
     def _open_or_create(self, folder: Path, clean: bool) -> Workspace:
-        if not clean and folder.exists():
+        if not clean:
             try:
-                workspace = Workspace(folder, self._blobs, self._digests, self._scanner)
+                workspace = self._at(folder)
                 if saved := workspace.database.fact("saved", 0):
                     since = saved - _UNFLUSHED_NS if saved < psutil.boot_time() * 1e9 else saved
                     changes.undo(workspace, changes.scan(workspace, since).indexed)
@@ -149,7 +157,11 @@ class Workspaces:
                     raise
                 _log.warning("starting the workspace %s anew: %s", folder.name, error)
         remove(folder)
-        return Workspace(folder, self._blobs, self._digests, self._scanner)
+        return self._at(folder)
+
+    def _at(self, folder: Path) -> Workspace:
+        self.turns.move_in(folder)
+        return Workspace(folder, self._blobs, self._digests, self._scanner, self.turns.root)
 
 
 def name_of(request: BuildRequest) -> str:

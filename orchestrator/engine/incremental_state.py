@@ -77,7 +77,7 @@ class IncrementalStates:
         if state := self._states.get(workspace):
             key = digest_text(self._code, str(workspace.database.fact("saved")), state.holds_for)
             data = pickles.dump(key, (state.clean_steps.stored(), state.git_state, state.outside))
-            workspace.root.with_name(_FILE).write_bytes(data)
+            (workspace.folder / _FILE).write_bytes(data)
 
     def _load(
         self, root: ExecutionRoot, manifest: Manifest, targets: Sequence[str], holds_for: str
@@ -85,7 +85,7 @@ class IncrementalStates:
         workspace = root.workspace
         opening, workspace.opening = workspace.opening, None
         key = digest_text(self._code, str(opening and opening[0]), holds_for)
-        if not (opening and (found := pickles.load(workspace.root.with_name(_FILE), key))):
+        if not (opening and (found := pickles.load(workspace.folder / _FILE, key))):
             return None
         stored, git_state, outside = found
         clean_steps = _all_dirty(root, manifest, targets)

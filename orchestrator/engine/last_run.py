@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
@@ -66,6 +66,7 @@ class LastRun:
         self._name = f"{stage} {label}"
         self._record = FRESH_TREE if isinstance(view, UploadView) else self._name
         self._fact = self._database.fact(self._record)
+        self._is_afresh = False
 
     @property
     def value(self) -> Any:
@@ -106,7 +107,7 @@ class LastRun:
     async def settle(self, causes: list[str], make: Make, leavings: Leavings) -> bool:
         """Takes the step's result from the cache, or else runs it. Returns whether it was a hit."""
         engine, step = self._engine, Traced(self._name, self._label, self._command, self._view)
-        request, sharing = engine.root.request, engine.sharing
+        request, sharing, self._is_afresh = engine.root.request, engine.sharing, True
         may_hit = request.audit or not (request.clean and leavings.uses_newest_releases)
         if may_hit and (found := await sharing.find(step)) and await self._take(found, leavings):
             return True
@@ -159,6 +160,7 @@ class LastRun:
         for text in warnings:
             self._engine.recorder.note(text, warning=True)
         self._keep(await self._key(found.key.reads), value, hit=found.identity)
+        self._judge(found.key.reads)
         count_cached(self._engine, self._stage, self._label, found.effects.output, found.effects.seconds)
         return True
 
@@ -200,6 +202,12 @@ class LastRun:
         if await in_thread(self._view.changed_outside, others, started):
             volatile = volatile or Volatile.BEING_WRITTEN
         self._keep(key, value, volatile=volatile, mode=astuple(task.mode))
+        self._judge(task.reads)
+
+    def _judge(self, reads: Iterable[str]) -> None:
+        if self._record == FRESH_TREE:
+            self._engine.sharing.exportable.judge_fresh_tree(reads, self._is_afresh)
+        self._is_afresh = False
 
     def _keep(self, key: Key, value: Any, **more: object) -> None:
         recorder, actions = self._engine.recorder, self._engine.caches.actions

@@ -25,6 +25,7 @@ from orchestrator.rules import portable
 from orchestrator.rules.plan import Plan, Planner
 from orchestrator.rules.toolchains import Toolchains
 from orchestrator.schedule.protocol import Need, Retry, Run
+from orchestrator.wire.messages import Worker
 
 _WARNINGS_PER_GENERATOR = 3
 
@@ -43,7 +44,9 @@ class ManifestBuild:
         )
         self.rewind = Rewind(root, manifest)
         self.keys = StepKeys(root, self.rewind, clean_steps.precompiled)
-        self.up_to_date = UpToDateCheck(root, caches.actions, recorder, manifest, self.keys, self.rewind)
+        self.up_to_date = UpToDateCheck(
+            root, caches.actions, recorder, manifest, self.keys, self.rewind, engine.sharing.exportable
+        )
         self.explainer = Explainer(
             root, caches.actions, recorder, self.keys, self.up_to_date, self.planner.label, engine.sharing
         )
@@ -100,7 +103,7 @@ class ManifestBuild:
     async def run_of(self, plan: Plan, mode: Mode | None = None) -> Run:
         run = await self._run_of(plan)
         is_plain = plan.need is Need.COORDINATOR and (mode or Mode()) == Mode()
-        if not (is_plain and self._has_remote_worker()) or self.why_at_home(plan):
+        if not (is_plain and self._remote_workers()) or self.why_at_home(plan):
             return run
         transfer = portable.transfer_seconds(
             plan, self.engine.root.files, self.up_to_date.last_reads(plan.name) or ()
@@ -114,14 +117,18 @@ class ManifestBuild:
             return obstacle
         if self.engine.recorder.mask.has_credentials:
             return f"{kind} of a build that has a credential"
-        return "" if self._has_remote_worker() else f"{kind}, and no worker is on another machine"
+        if not (workers := self._remote_workers()):
+            return f"{kind}, and no worker is on another machine"
+        if not (self.engine.root.sandbox.has_overlays and any(worker.sandbox for worker in workers)):
+            return f"{kind}, which a worker takes only if it and the coordinator have the sandbox"
+        return ""
 
-    def _has_remote_worker(self) -> bool:
+    def _remote_workers(self) -> list[Worker]:
         workers = () if self.engine.sharing.is_second_run else self.engine.fleet.workers()
-        return any(self.engine.fleet.is_remote(worker.name) for worker in workers)
+        return [worker for worker in workers if self.engine.fleet.is_remote(worker.name)]
 
     async def _run_of(self, plan: Plan) -> Run:
-        alone = not self.engine.root.sandbox.has_overlays and not plan.pure
+        alone = not (self.engine.root.sandbox.has_overlays or plan.pure or self._remote_workers())
         memory, family = await self.costing.memory(plan)
         return Run(
             plan.need,

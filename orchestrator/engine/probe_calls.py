@@ -83,6 +83,7 @@ class ProbeCalls:
         ).with_hardware(root.sandbox.hardware)
         found = await sharing.look_up(root, self._actions, command, view) if self._reads_cache else None
         if found and await self._calls.repeat(call, caller, found.effects, show):
+            self._engine.sharing.exportable.used(found.key.digest)
             self._calls.children.answered += found.key.reads
             self._calls.children.answered += (
                 f"{Fact.CONTENT}:{path}" for path in texts if not is_try_compile
@@ -112,6 +113,7 @@ class ProbeCalls:
         command = Command((call.program, text, info), Variables({}))
         found = await sharing.look_up(view.root, self._actions, command, view) if self._reads_cache else None
         if found and await self._calls.repeat(call, caller, found.effects):
+            self._engine.sharing.exportable.used(found.key.digest)
             return
         ran = await self._calls.follow(call, caller, view, is_alone=True)
         if ran and not ran.effects.status and ran.effects.entries.get(f"{top}/.git") == FOLDER:
@@ -121,6 +123,7 @@ class ProbeCalls:
         is_private = self._engine.recorder.mask.finds_credential(effects.output + effects.errors)
         if not (is_private or self._engine.sharing.is_second_run):
             sharing.store(self._actions, key, effects)
+            self._engine.sharing.exportable.used(key.digest)
 
     def _hidden(self, effects: Effects, hide: Rename) -> Effects:
         blobs, files = self._engine.root.workspace.blobs, {}

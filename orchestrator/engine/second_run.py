@@ -89,7 +89,8 @@ class SecondRun(Sharing):
             self._refuse(step.name, why)
             return False
         if witness.runs_due == 1:
-            await self._offer(step, witness.effects, reads)
+            key = await self._offer(step, witness.effects, reads)
+            self._actions.allow_export([key.digest] if witness.is_exportable else [])
         witness.runs_due -= 1
         witness.awaits_last_pass = bool(witness.runs_due)
         witness.reads = pack_paths(reads if witness.runs_due else ())

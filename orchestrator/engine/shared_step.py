@@ -28,7 +28,7 @@ class SharedStep:
         self._engine = build.engine
         self._root = build.engine.root
         self._plan = plan
-        self._traced = Traced(plan.name, plan.label, command, build.keys.view(plan))
+        self._traced = Traced(plan.name, plan.label, command, build.keys.view(plan), not self._root.depth)
 
     async def find(self) -> Found | None:
         record = self._root.workspace.database.records.get(self._plan.name)

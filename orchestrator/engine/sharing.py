@@ -20,6 +20,7 @@ from orchestrator.store.read_sets import ReadSet, pack_paths
 from orchestrator.workspace.agreement import difference
 from orchestrator.workspace.effects import Effects
 from orchestrator.workspace.execution_root import ExecutionRoot
+from orchestrator.workspace.exportable import Exportable
 from orchestrator.workspace.file_view import FileView
 
 # A second run stands in for the order of times, and what is added to a file depends on the rest.
@@ -35,6 +36,7 @@ class Traced:
     label: str
     command: Command
     view: FileView
+    is_judged: bool = False  # by `Exportable`, as a step of the project's own manifest is
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Witness:
     unshared: str = ""
     children: Collection[str] = ()
     awaits_last_pass: bool = False  # A second run that is cut short and planned again repeats its first.
+    is_exportable: bool = False
 
     def refuse(self, why: str) -> None:
         self.runs_due, self.reads, self.unshared = 0, b"", why
@@ -91,6 +94,8 @@ class Sharing:
         witnesses: Witnesses,
         reasons: Reasons,
     ) -> None:
+        self.exportable = Exportable(root.request, root.workspace, root.files)
+        self._witnessed: dict[str, bool] = {}  # by step: whether `exportable` judges it by itself
         self._root = root
         self._actions = actions
         self._recorder = recorder
@@ -100,7 +105,7 @@ class Sharing:
         self._audited: dict[str, Found] = {}
         self._differences: dict[str, str] = {}
         self._is_first_build = not (root.workspace.index.owners or self.is_second_run)
-        self.is_on = root.sandbox.has_overlays and bool(root.sandbox.tracer.program)
+        self.is_on = bool(root.sandbox.tracer.program)
 
     async def find(self, step: Traced, is_usable: Callable[[Effects], bool] = bool) -> Found | None:
         """With none, the step must run."""
@@ -115,6 +120,7 @@ class Sharing:
             self._audited[step.name] = found
             return None
         self._witnesses.pop(step.name, None)
+        self._used(step, found.key)
         return found
 
     async def ran(self, step: Traced, run: Ran) -> bool:
@@ -124,13 +130,24 @@ class Sharing:
         await self._conclude_audit(step, run)
         self._note_reason(step.name, run.unshared)
         if run.needs_no_second_run and not run.unshared:
-            await self._offer(step, run.effects, run.reads)
+            self._used(step, await self._offer(step, run.effects, run.reads))
             self._witnesses.pop(step.name, None)
         else:
             due = 0 if run.unshared else 2 if self._has_equal_times(run.reads) else 1
             packed = await in_thread(pack_paths, run.reads if due else ())
             self._witnesses[step.name] = Witness(run.effects, packed, due, run.unshared, run.children)
+            self._witnessed[step.name] = step.is_judged
+            self.exportable.ran(step.name)
         return True
+
+    def conclude(self) -> None:
+        """At the end of a build, however it went."""
+        self._actions.allow_export(self.exportable.conclude())
+        for name in self._witnessed.keys() & self._witnesses.keys():
+            self._witnesses[name].is_exportable = self.exportable.allows(name, self._witnessed[name])
+
+    def _used(self, step: Traced, key: Key) -> None:
+        self.exportable.used(key.digest, step.name if step.is_judged else "")
 
     def failed(self, name: str, label: str) -> bool:
         """Whether `find` now has a result to take its place."""
@@ -148,7 +165,7 @@ class Sharing:
         if self._root.request.no_cache:
             return "`--no-cache` was given"
         if not self.is_on:
-            return "first run in this workspace: only compiles are shared without the sandbox and the tracer"
+            return "first run in this workspace: only compiles are shared without the tracer"
         tree, reason = self._reasons.get(self._recorder.step_id(name), ("", ""))
         if reason and tree == self._root.workspace.content:
             return f"first run in this workspace, and not shared: {reason}"
@@ -191,11 +208,12 @@ class Sharing:
         relevant = await in_thread(shared_reads, view, reads)
         return await key_of(self._command(step), view, relevant)
 
-    async def _offer(self, step: Traced, effects: Effects, reads: Iterable[str]) -> None:
+    async def _offer(self, step: Traced, effects: Effects, reads: Iterable[str]) -> Key:
         key = await self._key(step, reads)
         self._actions.put_run(key.digest, self._id_when_shared(step), key.as_run(self._recorder.mask))
         store(self._actions, key, effects)
         self._reasons.pop(self._recorder.step_id(step.name), None)
+        return key
 
     async def _conclude_audit(self, step: Traced, fresh: Ran) -> None:
         """Two runs have agreed on the stored result, so one that differs is enough."""

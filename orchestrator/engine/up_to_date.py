@@ -20,6 +20,7 @@ from orchestrator.store.read_sets import ReadSet
 from orchestrator.store.tree import FOLDER, Entry
 from orchestrator.workspace.database import ONCE, Record, scope_of
 from orchestrator.workspace.execution_root import ExecutionRoot
+from orchestrator.workspace.exportable import Exportable
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class UpToDateCheck:
         manifest: Manifest,
         keys: StepKeys,
         rewind: Rewind,
+        exportable: Exportable,
     ) -> None:
+        self._exportable = exportable
         self._root = root
         self._actions = actions
         self._recorder = recorder
@@ -130,6 +133,7 @@ class UpToDateCheck:
             if (reads := actions.read_set(read_set)) is not None:
                 key = await self._keys.prepared_key(plan, reads, command)
                 if found := actions.get(key.digest):
+                    self._note_use(plan, key)
                     yield Hit(key, read_set, found)
 
     def remember_hit(self, plan: Plan, hit: Hit) -> None:
@@ -157,6 +161,7 @@ class UpToDateCheck:
             self._actions.put_run(key.digest, self._recorder.step_id(plan.name), run)
             digest = _once(key.digest) if result.volatile else key.digest
             self.offer(plan, result, key, self.outputs_of(result), seconds)
+        self._judge(plan, key, {path: owner for path, (_, owner) in result.changed.under.items()})
         self._record(plan, result, digest, read_set, seconds)
         (self.checkpoint.soon if plan.pure or result.cache_hit else self.checkpoint.now)()
 
@@ -170,6 +175,14 @@ class UpToDateCheck:
         ):
             made = ActionResult(dict(outputs), self._recorder.mask(result.output), seconds, result.bare)
             self._actions.put(key.digest, key.command.digest, self._actions.put_read_set(key.reads), made)
+            self._note_use(plan, key)
+
+    def _note_use(self, plan: Plan, key: Key) -> None:
+        self._judge(plan, key, {})
+        self._exportable.used(key.digest, "" if self._root.depth else plan.name)
+
+    def _judge(self, plan: Plan, key: Key, overwritten: Mapping[str, str]) -> None:
+        self._exportable.judge(plan.name, key, overwritten, plan.pure and not self._root.depth)
 
     def outputs_of(self, result: Result) -> dict[str, Entry]:
         entries = self._workspace.index.entries

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.executors.listings import list_installed
 from orchestrator.sandbox.host_view import is_visible, within
-from orchestrator.sandbox.sandbox import PYTHON, TOOLCHAIN
+from orchestrator.sandbox.sandbox import PYTHON
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.workspace.execution_root import ExecutionRoot
 
@@ -25,12 +25,13 @@ class Installed:
 
     def add_for(self, path: str, sent: Container[str]) -> bool:
         """Whether the next job would get more than the `sent` folders, given that a worker's path differs."""
-        root, python = self._root, {PYTHON: self._root.files.on_disk(PYTHON)}
-        base = os.path.realpath(f"{python[PYTHON]}/bin/python").rpartition("/bin/")[0]
+        root, seen_at = self._root, self._root.for_commands(PYTHON)
+        python = {seen_at: root.files.on_disk(seen_at)}
+        base = os.path.realpath(f"{python[seen_at]}/bin/python").rpartition("/bin/")[0]
         is_private = any(within(each, [base]) for each in root.sandbox.hidden)
         if base in root.environment.mounts and not (is_visible(base, ()) or is_private):
             python[base] = base
-        for folders in (python, {TOOLCHAIN: root.environment.toolchain}):
+        for folders in (python, {root.toolchain: root.environment.toolchain}):
             if within(path, list(folders)) and all(folders.values()):
                 self._wanted |= folders
                 return any(each not in sent and self._listings.get(each) != "" for each in folders)
@@ -47,10 +48,10 @@ class Installed:
         return {path: listing for path, listing in self._listings.items() if listing}
 
     def _list(self, path: str, folder: str) -> str:
-        if path != TOOLCHAIN and _bytes_in(Path(folder)) > _MOST_PYTHON_BYTES:
+        if path != self._root.toolchain and _bytes_in(Path(folder)) > _MOST_PYTHON_BYTES:
             return ""
         listing = list_installed(self._root.workspace.blobs, folder)
-        if path == TOOLCHAIN:
+        if path == self._root.toolchain:
             self._lasting[folder] = listing
         return listing
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.action import reads
-from orchestrator.action.lasting import edits_repositories, why_unshared
-from orchestrator.action.model import Action, Changed, Result, Status, Uncacheable, Volatile, Writes
+from orchestrator.action.lasting import edits_repositories, left_on_the_machine, why_unshared
+from orchestrator.action.model import Action, Changed, Result, Status, Uncacheable, Unshared, Volatile, Writes
 from orchestrator.compilers.depfile import parse_depfile
 from orchestrator.compilers.toolchain import is_opaque_script
 from orchestrator.errors import DiskFullError
@@ -96,7 +96,7 @@ class _Attempt:
         self._transaction = transaction
         self._layer = layer
         self._hold = hold
-        self._ended_at = 0
+        self._started = self._ended_at = 0
         self._calls = 0  # of ninja, which are under way
         self._handing_over = asyncio.Lock()
         compilers = action.toolchain.tools if action.toolchain else ()
@@ -107,7 +107,7 @@ class _Attempt:
         """`stand_in` is the library that hands over its calls of compilers, if it gets one."""
         transaction, mode, began = self._transaction, self._options.mode, time.monotonic()
         await transaction.begin()
-        started = time.time_ns()
+        started = self._started = time.time_ns()
         try:
             finished = await self._execute(stand_in)
             await self._hold.acquire()
@@ -198,6 +198,7 @@ class _Attempt:
             )
             server = ShimServer(layer, self._answer if options.answer else None, answer_program)
             run = server.run if options.answer or answer_program else run_process
+            launch = replace(launch, is_too_large=root.sandbox.container.lacks_room_for)
             return await run(replace(launch, listener=options.listener), options.timeout)
 
     async def _answer(self, call: Call) -> Answer:
@@ -278,19 +279,34 @@ class _Attempt:
         if action.response_file:
             found.discard(f"content:{action.response_file[0]}")
         is_wrapped = action.pure and any(is_opaque_script(files, path) for path in trace.programs)
-        return Result(
+        keeps_writes = action.writes is Writes.COMMIT and not action.tree
+        result = Result(
             observed=[*depfile, *found],
             written_outside=frozenset(path for path in trace.written if not files.relative(path)),
             uncacheable=Uncacheable.WRAPPED if is_wrapped else None,
-            unshared=why_unshared(
-                trace,
-                files,
-                action.writes is Writes.COMMIT and not action.tree,
-                bool(self._root.second_run_since),
-            ),
+            unshared=why_unshared(trace, files, keeps_writes, bool(self._root.second_run_since)),
             volatile=Volatile.NO_DEPFILE if action.source and not depfile else None,
             mode=mode,
         )
+        return result if self._root.sandbox.has_overlays else await in_thread(self._unconfined, result, trace)
+
+    def _unconfined(self, result: Result, trace: Trace) -> Result:
+        """With no overlay, only the trace shows what else a step has written, or another beside it."""
+        root, action = self._root, self._action
+        if left_on_the_machine(trace, root.files, root.sandbox.hidden):
+            result = replace(result, unshared=result.unshared or Unshared.OUTSIDE)
+        if not action.pure:
+            return result
+        others = set(map(root.place_of, trace.written)).difference(map(root.place_of, action.outputs), [""])
+        if result.unshared is Unshared.OUTSIDE or any(
+            os.path.lexists(root.workspace.root / place) for place in others
+        ):
+            result = replace(result, uncacheable=result.uncacheable or Uncacheable.NO_OVERLAY)
+        for path in set(reads.paths_read(result.observed)) - trace.written:
+            with contextlib.suppress(OSError):
+                if root.files.locate(path) and os.stat(path).st_ctime_ns > self._started:
+                    return replace(result, volatile=Volatile.BEING_WRITTEN)
+        return result
 
     def _depfile(self) -> list[str]:
         files, folder = self._root.files, self._action.folder

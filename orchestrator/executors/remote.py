@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrator.action import reads as step_reads
 from orchestrator.action.key import Variables
-from orchestrator.action.model import Action, Changed, Result, Status, Volatile, Writes
+from orchestrator.action.model import Action, Changed, Result, Status, Uncacheable, Volatile, Writes
 from orchestrator.compilers import nvcc
 from orchestrator.compilers.compile_line import preprocessing, with_used_macros_hashed
 from orchestrator.errors import ClusterError, DiskFullError
@@ -20,7 +20,7 @@ from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.proof import disagreement
 from orchestrator.executors.shipping import Shipper
 from orchestrator.executors.transactions import is_private_to
-from orchestrator.executors.workers import Workers
+from orchestrator.executors.workers import Workers, shares_workspace
 from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.actions import ActionCache
@@ -52,12 +52,12 @@ class RemoteExecutor:
         self._recorder = recorder
         self._actions = actions
         self._uses_sccache = uses_sccache
-        self._shipper = Shipper(root, recorder, listings)
+        self._shipper = Shipper(root, fleet, recorder, listings)
         self._variables = Variables.for_compilers(root.environment)
 
     async def run(self, action: Action, options: RunOptions) -> Result:
         async with contextlib.AsyncExitStack() as stack:
-            if not self._root.sandbox.has_overlays:  # The worker then writes the workspace itself.
+            if shares_workspace(self._fleet, options.worker):
                 await stack.enter_async_context(LockHold(self._root.workspace.lock, exclusive=False))
                 options = replace(options, second_worker=None)
             result = await first_success(
@@ -84,9 +84,7 @@ class RemoteExecutor:
             index.publish(root.files.locate(path))
         job: Job | None = self._job(action, options, is_remote)
         while job:  # Each further round has more of the files, or finds out which ones it lacks.
-            shipment = await shipper.equip(
-                replace(job, id=secrets.token_hex(16)), action, options.worker, is_remote
-            )
+            shipment = await shipper.equip(replace(job, id=secrets.token_hex(16)), action, options.worker)
             sent_at, answer = index.position, await self._fleet.run(options.worker, shipment.job)
             if BadBlobError.WORDS in answer.fault:
                 shipper.forget()
@@ -98,12 +96,14 @@ class RemoteExecutor:
             return dropped
         outputs = {file.path: file.entry for file in answer.outputs}
         require_inside(outputs)
+        may_lack_files = shipment.job.writes_anywhere and not shipment.supply
         return Result(
             Status.FAILED if answer.exit_status else Status.SUCCEEDED,
             answer.output,
             f"exit status {answer.exit_status}" if answer.exit_status else "",
             reads,
             Changed(returned=outputs, appended=answer.appended),
+            uncacheable=Uncacheable.NO_OVERLAY if may_lack_files else None,
             volatile=_volatile(answer, reads),
             is_clock_checked=shipment.job.clock_check == "gcc",
             changed_meanwhile=frozenset(index.changes_after(sent_at)),
@@ -156,6 +156,7 @@ class RemoteExecutor:
             slots=options.slots,
             memory=options.memory,
             traced=options.traced,
+            writes_anywhere=bool(action.uncacheable or (line and line.scatters_files)),
             clock_check=_clock_check(action) if is_plain_compile else "",
             # Under LTO it is the link that assembles, and GCC would record the option for that.
             asks_assembler=is_plain_compile

@@ -21,7 +21,7 @@ from orchestrator.executors.mirror_paths import MirrorPaths
 from orchestrator.executors.remote import require_inside, unfinished
 from orchestrator.executors.shipping import with_news
 from orchestrator.executors.transactions import OnOverlay
-from orchestrator.executors.workers import Workers
+from orchestrator.executors.workers import Workers, shares_workspace
 from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox import overlay
 from orchestrator.sandbox.threads import in_thread, paced
@@ -97,6 +97,8 @@ class RemoteCommands:
         root, job, started = self._root, self._job(action, options, hidden), time.time_ns()
         if not all(map(is_utf8, (*job.argv, job.folder, *hidden))):
             return _at_home(options, "its command is not UTF-8")
+        if not (options.on_device or self._fleet.has_sandbox(worker)):
+            return _at_home(options, "its worker has no sandbox")
         wanted = [
             *self._likely_reads(action, options),
             *(posixpath.dirname(f"{root.path}/{each}") for each in hidden),
@@ -115,7 +117,7 @@ class RemoteCommands:
             report = CommandReport.decode(root.workspace.blobs.get(answer.report))
             found = await self._compare(report, options, hidden, sent_at)
             if options.on_device:
-                found = self._for_a_device(found, options)
+                found = self._for_a_device(found, options, worker)
                 if answer.untraced and job.command and not (found.lacked or job.command.untraced):
                     job, wanted = replace(job, command=replace(job.command, untraced=True)), []
                     continue
@@ -157,12 +159,12 @@ class RemoteCommands:
             peak=answer.peak,
         )
 
-    def _for_a_device(self, found: _Differences, options: RunOptions) -> _Differences:
+    def _for_a_device(self, found: _Differences, options: RunOptions, worker: str) -> _Differences:
         """Its machine differs from the coordinator at least by its driver."""
         root = self._root
         lacked = [path for path in found.lacked if root.files.locate(path) not in options.given]
         outside = found.outside if found.outside.startswith(f"{root.path}/") else ""
-        return _Differences(lacked, outside) if root.sandbox.has_overlays else _Differences()
+        return _Differences() if shares_workspace(self._fleet, worker) else _Differences(lacked, outside)
 
     def _job(self, action: Action, options: RunOptions, hidden: Sequence[str]) -> Job:
         root, own = self._root, self._root.environment

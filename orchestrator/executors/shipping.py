@@ -17,12 +17,13 @@ from orchestrator.action.model import Action
 from orchestrator.action.reads import split
 from orchestrator.executors.listings import list_installed
 from orchestrator.executors.mirror_paths import MirrorPaths
+from orchestrator.executors.workers import Workers, shares_workspace
 from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox import symptoms
 from orchestrator.sandbox.host_view import within
-from orchestrator.sandbox.sandbox import TOOLCHAIN
 from orchestrator.sandbox.threads import in_thread, paced
 from orchestrator.store.blobs import BadBlobError, BlobStore
+from orchestrator.store.folders import cache_folder
 from orchestrator.store.read_sets import ReadSet, unpack_paths
 from orchestrator.store.tree import FOLDER, HEADER_SUFFIXES
 from orchestrator.wire.jobs import Job, JobResult, JournalPosition
@@ -41,11 +42,14 @@ class Shipment:
     """What one job was sent with."""
 
     job: Job
-    supply: Supply | None = None  # There is none without a sandbox, where it runs in the workspace itself.
+    supply: Supply | None = None  # There is none where it runs in the workspace itself.
 
 
 class Shipper:
-    def __init__(self, root: ExecutionRoot, recorder: Recorder, listings: dict[str, str]) -> None:
+    def __init__(
+        self, root: ExecutionRoot, fleet: Workers, recorder: Recorder, listings: dict[str, str]
+    ) -> None:
+        self._fleet = fleet
         self._root = root
         self._recorder = recorder
         self._listings = listings
@@ -65,21 +69,26 @@ class Shipper:
         ] = {}  # by a supply's epoch: a position that had all of it
         self._of_home: Folders = ()  # the folders there whose files a traced compile has asked for
 
-    async def equip(self, job: Job, action: Action, worker: str, is_remote: bool) -> Shipment:
+    async def equip(self, job: Job, action: Action, worker: str) -> Shipment:
         """Send the job before the event loop's next turn."""
         job = replace(job, traced=job.traced or action.search in self._traced or self._is_opaque(action))
-        if not self._root.sandbox.has_overlays:
+        if shares_workspace(self._fleet, worker):
             return Shipment(job)
-        supply, folders = self._workspace.supply_of(worker), {}
+        supply, folders, is_remote = self._workspace.supply_of(worker), {}, self._fleet.is_remote(worker)
         async with self._lock:
             await self._paths.refresh()
             outside = self._outside_folders(action, is_remote)
+            if not self._fleet.has_sandbox(worker):  # It can take only Orch's own, and must have the rest.
+                own = [self._root.path, str(cache_folder())]
+                rest = [folder for folder in outside if not within(folder, own)]
+                job = replace(job, system_folders=tuple(dict.fromkeys((*job.system_folders, *rest))))
+                outside = tuple(folder for folder in outside if folder not in rest)
             await self._grant(supply, await self._wanted(action, job, worker, outside), outside)
             if is_remote and (prefix := self._root.environment.toolchain):
                 self._recorder.note("A worker that lacks the pinned toolchain fetches it first.")
                 if prefix not in self._listings:  # A pinned toolchain never changes.
                     self._listings[prefix] = await in_thread(list_installed, self._workspace.blobs, prefix)
-                folders = {TOOLCHAIN: self._listings.get(prefix, "")}
+                folders = {self._root.toolchain: self._listings.get(prefix, "")}
         supply.catch_up()
         needs = JournalPosition(self._workspace.name, supply.epoch, supply.position, worker)
         job = replace(job, needs=needs, folders=folders, outside=outside)
@@ -222,7 +231,7 @@ class Shipper:
         real = [os.path.realpath(files.on_disk(system)) for system in builtin]
         chosen: list[str] = []
         for folder in sorted(folders):
-            if files.entry(folder) == FOLDER and not within(folder, [*chosen, TOOLCHAIN]):
+            if files.entry(folder) == FOLDER and not within(folder, [*chosen, self._root.toolchain]):
                 own = os.path.realpath(files.on_disk(folder))
                 if not any(within(system, [own]) for system in real) and not within(files.root, [folder]):
                     chosen.append(folder)

@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from orchestrator.errors import ClusterError, OrchError
 from orchestrator.host import programs
+from orchestrator.sandbox import landlock
 from orchestrator.sandbox.bubblewrap import Bubblewrap
 from orchestrator.sandbox.sandbox import NoSandbox
 from orchestrator.wire.messages import Check
@@ -39,7 +41,16 @@ def of_sandbox(scratch: Path) -> Check:
         slow = ", but each step waits for the disk: util-linux's `unshare` and `mount` are missing or blocked"
         return "namespaces and overlays work" + slow * (not sandbox.tuned(scratch).volatile)
 
-    return attempt("sandbox", probe)
+    found = attempt("sandbox", probe)
+    return replace(found, state="warning") if found.state == "failed" else found
+
+
+def of_landlock() -> Check:
+    """For a machine with no sandbox."""
+    if landlock.is_available():
+        return Check("Landlock", "ok", "keeps builds from a coordinator's or worker's tokens")
+    detail = "is missing, so `orch coordinator` and `orch worker` start only with --unconfined"
+    return Check("Landlock", "warning", detail, "Use Linux 5.19 or later, with Landlock turned on.")
 
 
 def of_tracer(scratch: Path) -> Check:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import ClusterError, UsageError
-from orchestrator.host import programs
 from orchestrator.store.digests import digest_text
+from orchestrator.store.folders import cache_folder
 
 _FORMAT = 1
 
@@ -18,7 +18,7 @@ def install(
     """The prefix. `key` names the setting in orch.toml. The lock outlasts the cache that holds the files."""
     from orchestrator.host import conda
 
-    wanted, cache = conda.Environment(key, tuple(sorted(specs)), seen_at=seen_at), programs.cache_folder()
+    wanted, cache = conda.Environment(key, tuple(sorted(specs)), seen_at=seen_at), cache_folder()
     lock = locks / f"{key}-{digest_text(*wanted.specs)[:16]}.json"
     try:
         if lock.exists():

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import platformdirs
-
 from orchestrator.errors import ClusterError
+from orchestrator.store.folders import cache_folder
 
 if TYPE_CHECKING:
     from orchestrator.host.conda import Environment
@@ -110,10 +109,6 @@ def environment(name: str, minimum: str = "") -> "Environment":
     spec = f"{program.package}>={_text(_least(name, minimum))}"
     preferred = (f"{program.package}<{program.avoid_from}",) if program.avoid_from else ()
     return Environment(name, (spec,), preferred)
-
-
-def cache_folder() -> Path:
-    return platformdirs.user_cache_path("orch").absolute()
 
 
 def _installed(name: str, minimum: str, path: str) -> Path | None:

@@ -6,16 +6,17 @@ import re
 import resource
 import shutil
 import subprocess
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from orchestrator.sandbox.container import Container, cgroups
 
 _OPEN_FILES = 1 << 16
 
 
 def cores(root: Path = Path("/")) -> int:
     limits = [len(os.sched_getaffinity(0))]
-    for folder in _cgroups(root, "cpu"):
+    for folder in cgroups(root, "cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # No limit reads "max", or -1.
                 quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
@@ -24,12 +25,8 @@ def cores(root: Path = Path("/")) -> int:
 
 
 def memory(root: Path = Path("/")) -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for folder in _cgroups(root, "memory"):
-        for name in ("memory.max", "memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):
-                limits.append(int((folder / name).read_text()))
-    return min(limits)
+    limits = (limit for _, limit in Container.find(root).limits)
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
 
 
 def default_slots(memory: int) -> int:
@@ -73,16 +70,6 @@ def _ask(*argv: str) -> str:
         return subprocess.check_output(argv, stderr=subprocess.DEVNULL, errors="replace", timeout=20)
     except (OSError, subprocess.SubprocessError):
         return ""
-
-
-def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's group and those above it, in either version. A container sees only the upper ones."""
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                group = Path(path.lstrip("/"))
-                yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
 
 
 def raise_open_files() -> None:

@@ -46,6 +46,7 @@ async def run_build(engine: Engine, pythons: Pythons, check_out_git: Callable[[b
         if not isinstance(error, ClusterError):
             await _prepare_editor(engine, own)
         raise
+    engine.sharing.exportable.note_built()
     if recorder.preview:
         return None
     recorder.architectures = cuda.conclude(root)

@@ -106,6 +106,7 @@ class OwnCommand:
         }
         command = Command((self._folder, *flags), Variables.of(root.environment), settings=settings)
         if self._request.backend and (known := self._engine.caches.actions.get(self._requirements_key())):
+            self._engine.sharing.exportable.used(self._requirements_key())
             await private_python.add(self._pythons, json.loads(known.printed))
         last = LastRun(self._engine, "package", self._label, command, UploadView(root))
         resumption, started = resume.Resumption(self._engine, command), time.time_ns()
@@ -225,6 +226,7 @@ class OwnCommand:
         )
         actions, key = self._engine.caches.actions, self._requirements_key()
         actions.put(key, key, actions.put_read_set(NOTHING), ActionResult({}, json.dumps(added), 0))
+        self._engine.sharing.exportable.used(key)
         if self._is_editable:
             return await run(
                 python, "-I", "-c", _BUILD_EDITABLE, f"{root.build_folder}/dist", json.dumps(settings)

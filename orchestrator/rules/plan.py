@@ -19,7 +19,6 @@ from orchestrator.rules import cuda, findcuda, link_line, make_line, native, sca
 from orchestrator.rules.link_line import LinkLine
 from orchestrator.rules.manifest import Manifest
 from orchestrator.rules.toolchains import Toolchains
-from orchestrator.sandbox.sandbox import TOOLCHAIN
 from orchestrator.schedule.protocol import Need
 from orchestrator.wire.messages import Worker
 from orchestrator.workspace.execution_root import ExecutionRoot
@@ -240,7 +239,7 @@ class Planner:
 
     def _cuda_need(self, driver: str) -> Need:
         """A toolkit that is pinned, or lies in the workspace, travels with the job."""
-        is_pinned = self._root.environment.variables.get("CUDACXX", "").startswith(TOOLCHAIN)
+        is_pinned = self._root.environment.variables.get("CUDACXX", "").startswith(self._root.toolchain)
         return Need.PINNED_CUDA if is_pinned or self._root.files.locate(driver) else Need.CUDA
 
     def _link(self, plan: Plan, chain: list[shell.Simple]) -> Plan | None:
@@ -274,8 +273,6 @@ class Planner:
             return Uncacheable.LINKS_A_SOURCE
         if not line.pure:
             return Uncacheable.EXTRA_COMMANDS
-        if not self._root.sandbox.has_overlays:
-            return Uncacheable.NO_OVERLAY
         return Uncacheable.APPENDS if line.appends else None
 
     def _other(self, plan: Plan, chain: list[shell.Simple]) -> Plan:

@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from orchestrator.action.model import Uncacheable
 from orchestrator.action.reads import paths_read
 from orchestrator.compilers.names import COMPILER
 from orchestrator.ninja import shell
@@ -22,8 +21,7 @@ def obstacle(plan: Plan) -> str:
     if plan.stage == "compile" or plan.source:
         return f"a compile that {plan.uncacheable}"
     if plan.link:
-        is_plain = plan.uncacheable in (None, Uncacheable.NO_OVERLAY)
-        return "" if is_plain else f"a link that {plan.uncacheable}"
+        return f"a link that {plan.uncacheable}" if plan.uncacheable else ""
     names = [
         posixpath.basename(word) for each in shell.split(plan.argv[2], plan.folder) for word in each.words
     ]

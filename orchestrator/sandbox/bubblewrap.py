@@ -1,6 +1,7 @@
 """The bubblewrap sandbox, in which every command sees the same paths."""
 
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,9 +16,14 @@ from orchestrator.sandbox.sandbox import ROOT, Mounts, Sandbox, prefixes
 from orchestrator.wire.messages import Environment
 
 _UNBLOCK = (
-    "Allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
-    "Docker: --security-opt for each of seccomp, apparmor and systempaths=unconfined, "
-    "with ORCH_HOME on a volume)."
+    "Allow user namespaces. In Docker, give --security-opt for each of seccomp, apparmor and "
+    "systempaths=unconfined, with ORCH_HOME on a volume. On Ubuntu, have an administrator save this as "
+    "/etc/apparmor.d/orch, and run `apparmor_parser -r` on it:\n"
+    "abi <abi/4.0>,\n"
+    "include <tunables/global>\n"
+    'profile orch "{program}" flags=(unconfined) {{\n'
+    "  userns,\n"
+    "}}"
 )
 _UNMASK = (
     "Something is mounted over a part of /proc. In Docker, give --security-opt systempaths=unconfined; in "
@@ -42,10 +48,10 @@ class Bubblewrap(Sandbox):
     volatile: bool = False  # Its overlays are mounted by `volatile`.
 
     def seen_at(self, fixed: str, real: Path) -> str:
-        return fixed
+        return self.root if fixed == ROOT else fixed
 
     def visible(self, mounts: Sequence[str]) -> tuple[str, ...]:
-        folders = (ROOT, *host_view.SYSTEM, *mounts, *map(os.path.realpath, mounts))
+        folders = (self.root, *host_view.SYSTEM, *mounts, *map(os.path.realpath, mounts))
         return tuple({f"{folder.rstrip('/')}/" for folder in folders})
 
     def launch(
@@ -56,15 +62,16 @@ class Bubblewrap(Sandbox):
         options = [self.program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"]
         options += ["--die-with-parent", "--uid", str(user), "--gid", str(group)]
         options += ["--unshare-net"] if mounts.offline else []
-        if not (layer := mounts.overlay):
-            options += ["--bind", str(workspace), ROOT]
-        elif self.volatile:
-            options = [*volatile.mounting(workspace, layer), *options, "--bind", f"{layer}/upper", ROOT]
-        else:
-            options += ["--overlay-src", str(workspace), "--overlay", f"{layer}/upper", f"{layer}/work", ROOT]
         options += _temporary_folders(workspace, mounts.temporary)
+        root = self.root
+        if not (layer := mounts.overlay):
+            options += ["--bind", str(workspace), root]
+        elif self.volatile:
+            options = [*volatile.mounting(workspace, layer), *options, "--bind", f"{layer}/upper", root]
+        else:
+            options += ["--overlay-src", str(workspace), "--overlay", f"{layer}/upper", f"{layer}/work", root]
         read_only = {**prefixes(environment), **mounts.shipped}
-        grafts = {path: source for path, source in read_only.items() if not within(path, [ROOT])}
+        grafts = {path: source for path, source in read_only.items() if not within(path, [root])}
         options += host_view.options(environment.mounts, grafts, self.hidden, mounts.system_only)
         for path in sorted(read_only.keys() - grafts.keys()):
             options += ["--ro-bind", str(read_only[path]), path]
@@ -72,7 +79,7 @@ class Bubblewrap(Sandbox):
             options += ["--dev-bind", str(device), str(device)]
         for inside, outside in mounts.shared.items():
             options += ["--ro-bind" if inside.startswith(ROOT) else "--bind", str(outside), inside]
-        variables = {"HOME": f"{ROOT}/home", **environment.variables}
+        variables = {"HOME": f"{root}/home", **environment.variables}
         return Launch([*options, "--chdir", folder, *_FIRST_PROCESS, *argv], variables, in_namespace=True)
 
     def tuned(self, scratch: Path) -> "Bubblewrap":
@@ -98,7 +105,9 @@ class Bubblewrap(Sandbox):
                 self.launch(argv, Environment(), layer / "scratch", ROOT, mounts), timeout=20
             )
         cause = finished.output.strip() or finished.reason
-        return Problem(cause, _UNMASK if "mount proc" in cause else _UNBLOCK) if finished.status else None
+        program = re.sub(r'["*?\[\]{}^\\]', r"\\\g<0>", os.path.realpath(self.program))
+        remedy = _UNMASK if "mount proc" in cause else _UNBLOCK.format(program=program)
+        return Problem(cause, remedy) if finished.status else None
 
 
 def _temporary_folders(workspace: Path, parent: Path | None) -> list[str]:

@@ -32,6 +32,7 @@ class Launch:
     in_namespace: bool = False
     clock: Callable[[], float] = time.monotonic  # It may stand still while the command waits for Orch.
     gauge: Callable[[int], None] = lambda _: None  # is told its memory, ten times a second
+    is_too_large: Callable[[int], bool] = lambda _: False  # With that memory, it is killed.
     listener: Callable[[bytes], None] = lambda _: None  # is told its output, as it comes
 
 
@@ -43,18 +44,23 @@ class Finished:
     timed_out: bool = False
     waited: float = 0.0  # beyond `seconds`
     peak: int = 0  # the most memory that it was seen to hold
+    was_too_large: bool = False
 
     @property
     def reason(self) -> str:
         if self.timed_out:
             return f"timed out after {self.seconds:.0f} s"
+        if self.was_too_large:
+            return "stopped, since its container was about to run out of memory"
         if self.status - 128 in list(signal.Signals):
             return f"exit status {self.status}, {signal.Signals(self.status - 128).name}"
         return f"exit status {self.status}"
 
 
-def under_reaper(argv: Sequence[str]) -> list[str]:
-    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(os.getpid()), *argv]
+def under_reaper(argv: Sequence[str], rules: Sequence[str] = ()) -> list[str]:
+    """With `rules`, Landlock confines it."""
+    script = str(Path(__file__).with_name("reaper.py"))
+    return [sys.executable, "-I", "-S", script, str(os.getpid()), *rules, "--", *argv]
 
 
 def start(launch: Launch, stdin: int) -> subprocess.Popen[bytes]:
@@ -78,7 +84,7 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
     """Returns once every process of the tree is gone. Setting `stop` kills them."""
     began, started = time.monotonic(), launch.clock()
     output, peak, sampled = CappedOutput(), 0, began
-    timed_out = ending = False
+    timed_out = ending = is_too_large = False
     with start(launch, subprocess.DEVNULL) as process:
         assert process.stdout
         pipe = select.poll()
@@ -93,12 +99,14 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
                 held = memory.of_tree(process.pid, launch.in_namespace)
                 peak, sampled = max(peak, held), time.monotonic()
                 launch.gauge(held)
+                is_too_large = is_too_large or launch.is_too_large(held)
             timed_out |= not ending and launch.clock() - started > timeout
-            if ending := ending or timed_out or bool(stop and stop.is_set()):
+            if ending := ending or timed_out or is_too_large or bool(stop and stop.is_set()):
                 kill(process, launch.in_namespace)
     status, seconds = status_of(process), launch.clock() - started
+    waited, has_failed = time.monotonic() - began - seconds, status != 0
     return Finished(
-        status, output.text(), seconds, timed_out and status != 0, time.monotonic() - began - seconds, peak
+        status, output.text(), seconds, timed_out and has_failed, waited, peak, is_too_large and has_failed
     )
 
 

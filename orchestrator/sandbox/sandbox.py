@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from orchestrator.sandbox import overlay, process, tracer
+from orchestrator.sandbox.container import Container
 from orchestrator.sandbox.process import Launch
 from orchestrator.sandbox.tracer import Tracer
 from orchestrator.wire.messages import Environment
@@ -44,6 +45,8 @@ class Sandbox(ABC):
     hidden: tuple[str, ...] = ()  # Orch's own state, which a mount such as ~/.local would otherwise show
     tracer: Tracer = Tracer()
     hardware: str = ""  # A trace does not show who asked about it, so it is in every traced step's key.
+    root: str = ROOT  # where commands see a workspace
+    container: Container = field(default_factory=Container.find)
 
     @abstractmethod
     def seen_at(self, fixed: str, real: Path) -> str:
@@ -80,7 +83,7 @@ class Sandbox(ABC):
 
 @dataclass(frozen=True)
 class NoSandbox(Sandbox):
-    """For machines that block user namespaces. Commands run at the workspace's real path, and see all."""
+    """For machines that block user namespaces. Commands see all, and the workspace really lies at `root`."""
 
     has_overlays = False
 

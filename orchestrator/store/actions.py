@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from orchestrator.store.database import open_database, reading
@@ -49,6 +49,7 @@ _MIGRATIONS = [
     ALTER TABLE runs ADD checksums BLOB NOT NULL DEFAULT x''
     """,
     "DELETE FROM runs",
+    "ALTER TABLE actions ADD exportable INTEGER NOT NULL DEFAULT 0",
 ]
 
 
@@ -58,6 +59,21 @@ class ActionResult:
     printed: str
     seconds: float
     bare: bool = False  # not made under sccache
+
+
+class StoredAction(NamedTuple):
+    key: str
+    command: str
+    read_set: str
+    outputs: str
+    printed: str
+    seconds: float
+    used: float
+    bare: int
+
+    @property
+    def files(self) -> list[Entry]:
+        return [entry for entry in as_entries(json.loads(self.outputs)).values() if entry.is_file]
 
 
 @dataclass(frozen=True)
@@ -154,8 +170,30 @@ class ActionCache:
     def put(self, key: str, command: str, read_set: str, result: ActionResult) -> None:
         made = (json.dumps(result.outputs), result.printed, result.seconds, time.time(), result.bare)
         self._database.execute(
-            "INSERT OR REPLACE INTO actions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (key, command, read_set, *made)
+            "INSERT OR REPLACE INTO actions VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)",
+            (key, command, read_set, *made),
         )
+
+    def allow_export(self, keys: Iterable[str]) -> None:
+        query = "UPDATE actions SET exportable = 1 WHERE key = ? AND NOT exportable"
+        self._database.executemany(query, zip(keys))
+
+    def stored(self) -> Iterator[tuple[StoredAction, bool]]:
+        """Each that has been saved, the last used first, and whether it may be exported. Safe in a thread."""
+        query = (
+            "SELECT key, command, read_set, outputs, printed, seconds, used, bare, exportable FROM actions"
+        )
+        with reading(self._path) as database:
+            for *row, is_exportable in database.execute(f"{query} ORDER BY used DESC"):
+                yield StoredAction(*row), bool(is_exportable)
+
+    def adopt(self, action: StoredAction, reads: ReadSet) -> bool:
+        """From another cluster. Whether it is new here."""
+        if self.discredits(action.key, (entry.content for entry in action.files)):
+            return False
+        row = action._replace(read_set=self.put_read_set(reads), used=min(action.used, time.time()))
+        query = "INSERT OR IGNORE INTO actions VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1)"
+        return bool(self._database.execute(query, row).rowcount)
 
     def forget(self, key: str) -> None:
         self._database.execute("DELETE FROM actions WHERE key = ?", (key,))

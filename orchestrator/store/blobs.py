@@ -63,6 +63,9 @@ class Incoming:
             self.discard()
             raise
 
+    def digest_so_far(self) -> bytes:
+        return self._hasher.digest()
+
     def finish(self) -> str:
         self._file.close()
         return self._hasher.hexdigest()

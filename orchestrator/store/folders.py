@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 _BLOCK = 4096
+
+
+def cache_folder() -> Path:
+    """This user's, for what Orch installs."""
+    return platformdirs.user_cache_path("orch").absolute()
 
 
 def walk(

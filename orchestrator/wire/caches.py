@@ -67,3 +67,25 @@ class Header:
     path: str
     seconds: float
     compiles: int
+
+
+@dataclass(frozen=True)
+class ExportRequest:
+    age: float
+    size: int
+
+
+@dataclass(frozen=True)
+class Exported:
+    blob: str
+    bytes: int
+    results: int
+    private: int
+    too_large: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Imported:
+    results: int
+    new: int

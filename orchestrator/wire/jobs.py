@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 12  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 13  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 OUTSIDE = "outside"  # the folder of a mirror that holds files from elsewhere, by their absolute paths
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -34,6 +34,12 @@ class WorkerSettings:
     # Each is set if it is on this machine, and is otherwise reached through the coordinator.
     broker_socket: str = ""
     cache_socket: str = ""
+    landlock: bool = False
+
+    @property
+    def shares_workspace(self) -> bool:
+        """With no sandbox, the embedded worker runs its jobs in the coordinator's workspace."""
+        return bool(self.broker_socket and not self.bwrap)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "WorkerSettings":
@@ -106,6 +112,7 @@ class Job:
     clock_check: str = ""
     asks_assembler: bool = False
     command: CommandJob | None = None
+    writes_anywhere: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ class Source:
     tree: str
     repositories: tuple[Repository, ...] = ()
     untracked: bool = False
+    untracked_paths: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -278,6 +279,7 @@ class Build:
     waiting: str = ""
     progress: Progress | None = None
     variant: str = ""
+    unexported: str = ""
 
     @property
     def ended(self) -> bool:
@@ -301,6 +303,7 @@ class Worker:
     set_aside: str = ""
     version: str = ""
     users: dict[str, int] = field(default_factory=dict)
+    sandbox: bool = True
 
 
 @dataclass(frozen=True)

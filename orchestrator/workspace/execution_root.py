@@ -10,8 +10,9 @@ from pathlib import Path
 
 from orchestrator.action.model import Action
 from orchestrator.sandbox.files import Files
+from orchestrator.sandbox.fixed_root import RESTING
 from orchestrator.sandbox.process import Launch
-from orchestrator.sandbox.sandbox import ROOT, SCRATCH, Mounts, Sandbox, prefixes
+from orchestrator.sandbox.sandbox import ROOT, SCRATCH, TOOLCHAIN, Mounts, Sandbox, prefixes
 from orchestrator.sandbox.symptoms import COLOUR
 from orchestrator.store.digests import digest_text
 from orchestrator.wire.history import Repository
@@ -20,9 +21,6 @@ from orchestrator.workspace.workspace import Workspace
 
 GIT_STORES = f"{ROOT}/git"
 _OWN_PYTHON = os.path.realpath(sys.base_prefix)  # It runs the stand-in for ninja.
-_SANDBOX_PATHS = re.compile(
-    rf"{ROOT}(?:(?<![\w./~-]{ROOT})|(?<=-[ILB]{ROOT})|(?<=-isystem{ROOT}))/(src|build|python|toolchain)(?![\w-]|\.\w)"
-)
 
 
 class ExecutionRoot:
@@ -67,6 +65,11 @@ class ExecutionRoot:
         """The stand-in."""
         return f"{self.path}/bin/ninja"
 
+    @cached_property
+    def toolchain(self) -> str:
+        """Where commands see the pinned one."""
+        return self.for_commands(TOOLCHAIN)
+
     @property
     def git_stores_seen_at(self) -> str:
         return self.sandbox.seen_at(GIT_STORES, self.git_stores)
@@ -99,16 +102,19 @@ class ExecutionRoot:
 
     def for_commands(self, text: str) -> str:
         """A request speaks of the sandbox's paths. Without a sandbox, commands need the real ones."""
-        return _SANDBOX_PATHS.sub(lambda found: self.sandbox.seen_at(found[0], self._real(found)), text)
+        top = self.workspace.root
+        return _paths_below(ROOT).sub(
+            lambda found: self.sandbox.seen_at(found[0], self._real(found, top)), text
+        )
 
     def for_user(self, text: str) -> str:
         """Sources get their names in the checkout, and generated files their real ones."""
 
         def path(found: re.Match[str]) -> str:
-            return self.request.checkout if found[1] == "src" else str(self._real(found))
+            resting = self.workspace.folder / RESTING
+            return self.request.checkout if found[1] == "src" else str(self._real(found, resting))
 
-        text = "".join(_SANDBOX_PATHS.sub(path, part) for part in COLOUR.split(text))
-        return text.replace(f"{self.workspace.root}/src", self.request.checkout)
+        return "".join(_paths_below(self.path).sub(path, part) for part in COLOUR.split(text))
 
     def label(self, path: str) -> str:
         """A source as the user names it, and a generated file from the workspace's root."""
@@ -153,5 +159,11 @@ class ExecutionRoot:
             ),
         )
 
-    def _real(self, found: re.Match[str]) -> Path:
-        return prefixes(self.request.environment).get(found[0], self.workspace.root / found[1])
+    def _real(self, found: re.Match[str], top: Path) -> Path:
+        return prefixes(self.request.environment).get(f"{ROOT}/{found[1]}", top / found[1])
+
+
+def _paths_below(root: str) -> re.Pattern[str]:
+    top = re.escape(root)
+    starts = rf"(?:(?<![\w./~-]{top})|(?<=-[ILB]{top})|(?<=-isystem{top}))"
+    return re.compile(rf"{top}{starts}/(src|build|python|toolchain)(?![\w-]|\.\w)")

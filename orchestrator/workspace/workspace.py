@@ -12,6 +12,7 @@ from pathlib import Path
 
 from orchestrator.compilers.lexical import Scanner
 from orchestrator.sandbox.files import DigestCache
+from orchestrator.sandbox.fixed_root import RESTING
 from orchestrator.sandbox.sandbox import FOLDERS
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store.blobs import BlobStore
@@ -40,11 +41,13 @@ class Workspace:
         blobs: BlobStore,
         digests: DigestCache | None = None,
         scanner: Scanner | None = None,
+        root: Path | None = None,
     ) -> None:
-        """Workspaces may share the last two."""
+        """Workspaces may share `digests` and `scanner`. `root` is where its files lie while it is in use."""
         self.digests = DigestCache() if digests is None else digests
         self.name = folder.name
-        self.root = folder / "root"
+        self.folder = folder
+        self.root = root or folder / RESTING
         self.disk = str(self.root)  # where the files that the index describes are read
         self.branches: dict[str, Workspace] = {}  # by name
         self.scratch = folder / "scratch"

@@ -18,6 +18,7 @@ from orchestrator.errors import OrchError
 from orchestrator.host import programs
 from orchestrator.launch.embedded import launcher
 from orchestrator.launch.embedded.home import Home
+from orchestrator.store.folders import cache_folder
 from orchestrator.wire.messages import Counts, Event
 
 PROGRAM = Path(sys.executable).with_name("orch")
@@ -76,7 +77,11 @@ class Driver:
     ) -> None:
         self.home = home
         self._under = under
-        self.variables = {**inherited_variables(), "ORCH_HOME": str(home), **(variables or {})}
+        own = {
+            "ORCH_HOME": str(home),
+            "ORCH_ROOT": str(home / "root"),
+        }  # With one root, all would take turns.
+        self.variables = {**inherited_variables(), **own, **(variables or {})}
 
     def run(self, *arguments: str | Path, cwd: Path | None = None, **variables: str) -> Result:
         done = subprocess.run(
@@ -110,7 +115,7 @@ class Driver:
         folder.mkdir()
         variables = {"HOME": str(folder), "USER": "other", "ORCH_HOME": str(folder / "orch")}
         variables["ORCH_COORDINATOR"] = self.run("cluster", "--json").json["address"]
-        variables["XDG_CACHE_HOME"] = str(programs.cache_folder().parent)
+        variables["XDG_CACHE_HOME"] = str(cache_folder().parent)
         bwrap = programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]
         under = [str(bwrap), "--dev-bind", "/", "/", "--unshare-user", "--uid", "4321", "--gid", "4321"]
         return Driver(folder / "orch", self.variables | variables, under)

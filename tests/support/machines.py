@@ -21,6 +21,7 @@ import psutil
 
 from orchestrator.errors import OrchError
 from orchestrator.host import programs
+from orchestrator.store.folders import cache_folder
 from tests.support.driver import PROGRAM, Driver
 
 T = TypeVar("T")
@@ -38,11 +39,14 @@ def wait_until(condition: Callable[[], T | None], seconds: float = 120) -> T:
     return value
 
 
-def cut_off() -> list[str]:
+def cut_off(has_own_root: bool = False) -> list[str]:
     """Bubblewrap, for a command with its own user, network, processes and /tmp."""
     bwrap = str(programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"])
     words = [bwrap, "--unshare-user", "--unshare-net", "--unshare-pid", "--die-with-parent", "--uid", "1000"]
-    return [*words, "--dev-bind", "/", "/", "--proc", "/proc", "--tmpfs", "/tmp"]
+    for item in Path("/").iterdir() if has_own_root else [Path("/")]:
+        source = ("--symlink", os.readlink(item)) if item.is_symlink() else ("--dev-bind-try", str(item))
+        words += [] if item.name == "orch" else [*source, str(item)]
+    return [*words, "--proc", "/proc", "--tmpfs", "/tmp"]
 
 
 class Machine:
@@ -90,6 +94,8 @@ class Machine:
 class Network:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.forbids_namespaces = False  # on the machines that start from now on, as a default container does
+        self.has_own_root = False  # They then have a / of their own, in which they can make /orch.
         self.machines: list[Machine] = []
         self.tokens: dict[str, str] = {}
         self.address = ""
@@ -99,7 +105,9 @@ class Network:
         self.client = Driver(folder / "client", {"PATH": path})
         self._variables = dict(self.client.variables)
 
-    def coordinator(self, *flags: str, isolated: bool = True, **variables: str) -> Machine:
+    def coordinator(
+        self, *flags: str, isolated: bool = True, mounts: Sequence[str] = (), **variables: str
+    ) -> Machine:
         """An isolated one uses TLS. The other is on this machine's loopback, and can download packages."""
         argv = [
             str(PROGRAM),
@@ -110,7 +118,7 @@ class Network:
         ]
         machine = self._start(
             "coordinator",
-            self._enclosed("coordinator", argv, [self._socket, _PORT]) if isolated else argv,
+            self._enclosed("coordinator", argv, [self._socket, _PORT], mounts) if isolated else argv,
             variables,
         )
         port = machine.expect(r"listens on \S+:(\d+)")[1]
@@ -136,7 +144,7 @@ class Network:
         """`mounts` are bubblewrap's options, to make this machine differ."""
         argv = [str(PROGRAM), "worker", "--coordinator", f"127.0.0.1:{_PORT}", "--name", name, *flags]
         relay = [_PORT, self._socket, str(delay), str(self.folder / name / "sizes")]
-        private = ["--tmpfs", str(programs.cache_folder())] * programs.cache_folder().exists()
+        private = ["--tmpfs", str(cache_folder())] * cache_folder().exists()
         enclosed = self._enclosed(name, argv, relay, [*private, *map(str, mounts)])
         machine = self._start(name, enclosed, {"ORCH_TOKEN": self.tokens["worker"], **variables})
         machine.expect("joined")
@@ -148,7 +156,8 @@ class Network:
     def _enclosed(
         self, name: str, argv: list[str], relay: list[str], mounts: Sequence[str] = ()
     ) -> list[str]:
-        words = [*cut_off(), "--tmpfs", str(self.folder)]
+        words = [*cut_off(self.has_own_root), "--tmpfs", str(self.folder)]
+        words += ["--disable-userns"] if self.forbids_namespaces else []
         checkout = Path(__file__).parents[2]  # which may itself lie in /tmp
         for folder in (checkout, self._wire, self.folder / name):
             words += ["--bind", str(folder), str(folder)]
@@ -164,9 +173,8 @@ class Network:
 
     def _start(self, name: str, argv: Sequence[str], variables: dict[str, str]) -> Machine:
         folder = self.folder / name
-        self.machines.append(
-            Machine(folder, argv, {**self._variables, "ORCH_HOME": str(folder / "home"), **variables})
-        )
+        own = {"ORCH_HOME": str(folder / "home"), "ORCH_ROOT": str(folder / "root")}
+        self.machines.append(Machine(folder, argv, {**self._variables, **own, **variables}))
         return self.machines[-1]
 
     def __enter__(self) -> Self:

@@ -16,31 +16,17 @@ from orchestrator.errors import ClusterError, OrchError
 from orchestrator.host import heartbeat, resources
 from orchestrator.host.children import Child, default_cache_size, start_broker, start_cache
 from orchestrator.host.socket_folder import socket_folder
+from orchestrator.launch import sandboxes
 from orchestrator.launch.embedded.home import Home, Record
 from orchestrator.launch.embedded.launcher import RETIRE
 from orchestrator.launch.embedded.options import Options
-from orchestrator.sandbox.bubblewrap import Bubblewrap
-from orchestrator.sandbox.sandbox import NoSandbox, Sandbox
 from orchestrator.wire.jobs import PROTOCOL, WorkerSettings
 from orchestrator.wire.messages import Worker
 
 _WORKER = "local"
 _TICK_SECONDS = 0.5
 _RETIRE_SECONDS = 1  # lets the client of the last build fetch its artifacts
-_NO_SANDBOX = "No sandbox ({why}): generators run alone, and checkouts share no cache entries. {remedy}"
 _WORKER_DISK = 20 << 30
-
-
-def _choose_sandbox(home: Home, bwrap: str) -> tuple[Sandbox, str]:
-    """The sandbox that works here, and the notice that every build then gets."""
-    sandbox = Bubblewrap(home.hidden, program=bwrap)
-    if not bwrap:
-        why, remedy = "ORCH_SANDBOX is off", "Unset it to get it back."
-    elif problem := sandbox.problem(home.cluster):
-        why, remedy = problem.cause.splitlines()[0][:100], f"{problem.remedy} Then run `orch stop`."
-    else:
-        return sandbox.tuned(home.cluster), ""
-    return NoSandbox(home.hidden), _NO_SANDBOX.format(why=why, remedy=remedy)
 
 
 async def _serve(
@@ -57,7 +43,8 @@ async def _serve(
         cap = cap or default_cache_size()
         servers.append(start_cache(programs["redis-server"], sockets / "cache", home.cluster / "cache", cap))
         stack.callback(servers[-1].stop)
-    sandbox, notice = _choose_sandbox(home, programs.get("bwrap", ""))
+    sandbox, notice = sandboxes.choose(home.hidden, programs.get("bwrap", ""), home.cluster)
+    sandbox = sandboxes.with_root(sandbox, home, home.cluster)
     sandbox = replace(sandbox, hardware=resources.hardware()).with_tracer(programs["strace"], home.cluster)
     notice = " ".join(filter(None, (notice, options.warning)))
     record = Record(str(sockets / "coordinator"), identity, sys.executable, sandbox.has_overlays)
@@ -71,6 +58,7 @@ async def _serve(
         architectures=tuple(sorted({architecture for _, architecture in devices})),
         installs_cuda=True,
         protocol=PROTOCOL,
+        sandbox=sandbox.has_overlays,
     )
     settings = WorkerSettings(
         described,

@@ -29,9 +29,6 @@ class Options:
 
     @classmethod
     def from_environment(cls) -> "Options":
-        sandbox = os.environ.get("ORCH_SANDBOX", "").strip().lower()
-        if sandbox not in ("", "on", "1", "off", "0"):
-            raise UsageError(f"ORCH_SANDBOX is {sandbox[:40]!r}", "Set it to on or off, or unset it.")
         logs.level()
         cache_size, metrics, memory = map(_text, ("ORCH_CACHE_SIZE", "ORCH_METRICS", "ORCH_MEMORY"))
         try:
@@ -59,7 +56,7 @@ class Options:
             slots=_number("ORCH_SLOTS", resources.cores(), _MAX_SLOTS),
             memory=usable,
             warning=warning,
-            sandbox=sandbox not in ("off", "0"),
+            sandbox=caps.wants_sandbox(),
             idle_seconds=_number("ORCH_IDLE_SECONDS", 900, 10**9),
             second_run_after=caps.second_run_after(),
         )
@@ -73,7 +70,7 @@ class Options:
         )
         keys = (value for name, value in sorted(os.environ.items()) if name.startswith("AWS_"))
         settings = (
-            *map(_text, ("ORCH_SLOTS", "ORCH_MEMORY")),
+            *map(_text, ("ORCH_SLOTS", "ORCH_MEMORY", "ORCH_ROOT")),
             str(self.sandbox),
             str(self.caps),
             self.cache,

@@ -25,6 +25,7 @@ from orchestrator.errors import UsageError
 from orchestrator.host import heartbeat, programs, reserve, resources
 from orchestrator.host.children import RedisServer, default_cache_size, start_broker, start_cache
 from orchestrator.host.socket_folder import socket_folder
+from orchestrator.launch import sandboxes
 from orchestrator.launch.embedded.home import Home
 from orchestrator.launch.networked import identity, machine
 from orchestrator.store.folders import write_private
@@ -47,6 +48,7 @@ class Options:
     caps: caps.Caps
     metrics: str
     lease: float
+    unconfined: bool
 
 
 def serve(options: Options, show: Callable[[str], None]) -> None:
@@ -64,7 +66,8 @@ def serve(options: Options, show: Callable[[str], None]) -> None:
             raise UsageError(f"a coordinator already uses {home.folder}", "Set another ORCH_HOME.") from None
         own = identity.load(home.coordinator, token, options.certificate, options.key)
         sockets = stack.enter_context(socket_folder(home.coordinator))
-        sandbox = machine.sandbox(home, home.coordinator, sockets, *filter(None, [options.key]))
+        sandbox = machine.sandbox(home, home.coordinator, options.unconfined, options.key, [sockets])
+        sandbox = sandboxes.with_root(sandbox, home, home.coordinator)
         git = programs.find({"git": ""}, os.environ.get("PATH", ""))["git"]
         os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), str(git.parent)]))
         os.environ.pop("ORCH_TOKEN", None)

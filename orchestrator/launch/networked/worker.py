@@ -14,6 +14,8 @@ from orchestrator.errors import UsageError
 from orchestrator.host import programs, resources
 from orchestrator.launch.embedded.home import Home
 from orchestrator.launch.networked import machine
+from orchestrator.sandbox.bubblewrap import Bubblewrap
+from orchestrator.sandbox.landlock import Landlocked
 from orchestrator.wire import tokens
 from orchestrator.wire.jobs import PROTOCOL, WORKER_NAME, WorkerSettings
 from orchestrator.wire.messages import Worker
@@ -21,7 +23,13 @@ from orchestrator.wire.trust import split_address
 
 
 def become(
-    coordinator: str, name: str, slots: int | None, memory: str | None, disk: str, cuda: bool
+    coordinator: str,
+    name: str,
+    slots: int | None,
+    memory: str | None,
+    disk: str,
+    cuda: bool,
+    unconfined: bool,
 ) -> NoReturn:
     for what, given in (("--coordinator HOST:PORT", coordinator), ("ORCH_TOKEN", tokens.from_environment())):
         if not given:
@@ -39,7 +47,7 @@ def become(
     resources.raise_open_files()
     folder = home.workers / name
     folder.mkdir(exist_ok=True)
-    sandbox = machine.sandbox(home, folder)
+    sandbox = machine.sandbox(home, folder, unconfined)
     toolkits, devices = resources.toolkits(), resources.devices()
     worker = Worker(
         name=name,
@@ -51,6 +59,7 @@ def become(
         architectures=tuple(sorted({architecture for _, architecture in devices})),
         installs_cuda=cuda,
         protocol=PROTOCOL,
+        sandbox=sandbox.has_overlays,
     )
     found = programs.find({"sccache": ""}, os.environ.get("PATH", ""))
     settings = WorkerSettings(
@@ -59,8 +68,9 @@ def become(
         coordinator,
         str(found["sccache"]),
         sandbox.tracer.program,
-        sandbox.program,
+        sandbox.program if isinstance(sandbox, Bubblewrap) else "",
         sandbox.hidden,
         cap,
+        landlock=isinstance(sandbox, Landlocked),
     )
     os.execv(sys.executable, [sys.executable, "-P", "-m", "workers", json.dumps(asdict(settings))])

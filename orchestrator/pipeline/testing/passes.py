@@ -42,6 +42,8 @@ class Passes:
         if self._root.request.no_cache:
             return None
         found = await sharing.look_up(self._root, self._actions, command, self._view)
+        if found:
+            self._engine.sharing.exportable.used(found.key.digest)
         return found.effects if found else None
 
     async def why_missed(self, name: str, command: Command) -> list[str]:
@@ -70,6 +72,7 @@ class Passes:
         self._actions.put_run(key.digest, self._engine.recorder.step_id(name), key.as_run(mask))
         effects = Effects.of_entries(files or {}, output=mask(own.output), seconds=own.seconds)
         sharing.store(self._actions, key, effects)
+        self._engine.sharing.exportable.used(key.digest)
 
     async def discard(self, command: Command) -> None:
         """One that has failed with the inputs of an earlier pass is flaky, and that pass proves nothing."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from orchestrator.action.model import Result, Status
 from orchestrator.engine.single import AttemptDroppedError
 from orchestrator.executors import listings
+from orchestrator.executors.workers import shares_workspace
 from orchestrator.pipeline.verify.environment import SEES_ONLY, START, TIMEOUT, TestEnvironment
 from orchestrator.sandbox.process import Finished
 from orchestrator.sandbox.threads import in_thread
@@ -29,7 +30,7 @@ async def run(test_env: TestEnvironment, command: str) -> None:
         rows = [(name, blobs.put_file(path, status), status.st_mtime_ns) for name, (path, status) in found]
         return listings.store_listing(blobs, rows)
 
-    for place in {test_env.place, START} if engine.root.sandbox.has_overlays else ():
+    for place in () if shares_workspace(engine.fleet, task.worker) else {test_env.place, START}:
         folders[f"{test_env.seen_at}/{place}"] = await in_thread(list_place, place)
     if engine.fleet.is_remote(task.worker) and prefix not in _SYSTEM_PREFIXES:
         folders[prefix] = await in_thread(

@@ -49,7 +49,7 @@ def check_run_paths(root: ExecutionRoot, recorder: Recorder, binaries: Mapping[s
         [f"{name}: {path}" for name, path in paths if within(path, workspace)],
         "Use $ORIGIN in INSTALL_RPATH and package installed files, or set `package.repair`.",
     )
-    if dangling := sorted({path for _, path in paths if within(path, ["/orch"])}):
+    if dangling := sorted({path for _, path in paths if within(path, [root.path])}):
         recorder.note(f"The package has the run path {dangling[0]}, which only Orch's builds have.")
 
 

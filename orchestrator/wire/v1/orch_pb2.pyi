@@ -361,6 +361,7 @@ class Source(_message.Message):
     TREE_FIELD_NUMBER: _builtins.int
     REPOSITORIES_FIELD_NUMBER: _builtins.int
     UNTRACKED_FIELD_NUMBER: _builtins.int
+    UNTRACKED_PATHS_FIELD_NUMBER: _builtins.int
     tree: _builtins.str
     """A blob of JSON: {"format": 1, "entries": [[path, kind, content, size], ...], "times": [mtime, ...]}.
     `kind` is file, executable, symlink or folder, and `content` is a digest or a symlink's target. Every
@@ -371,16 +372,21 @@ class Source(_message.Message):
     """The tree holds files that no repository tracks."""
     @_builtins.property
     def repositories(self) -> _containers.RepeatedCompositeFieldContainer[Global___Repository]: ...
+    @_builtins.property
+    def untracked_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those files, or folders that hold nothing else. If it is empty, any file may be one."""
+
     def __init__(
         self,
         *,
         tree: _builtins.str = ...,
         repositories: _abc.Iterable[Global___Repository] | None = ...,
         untracked: _builtins.bool = ...,
+        untracked_paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["repositories", b"repositories", "tree", b"tree", "untracked", b"untracked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["repositories", b"repositories", "tree", b"tree", "untracked", b"untracked", "untracked_paths", b"untracked_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1331,6 +1337,7 @@ class Build(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     VARIANT_FIELD_NUMBER: _builtins.int
+    UNEXPORTED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     config: _builtins.str
     checkout: _builtins.str
@@ -1365,6 +1372,8 @@ class Build(_message.Message):
     """What it waits for, while none of its steps can run."""
     variant: _builtins.str
     """As in its request."""
+    unexported: _builtins.str
+    """Why some of its results are kept out of an exported cache, if they are."""
     @_builtins.property
     def steps(self) -> _containers.MessageMap[_builtins.str, Global___Counts]:
         """By stage: configure, codegen, compile, link, package, verify and test."""
@@ -1484,10 +1493,11 @@ class Build(_message.Message):
         waiting: _builtins.str = ...,
         progress: Global___Progress | None = ...,
         variant: _builtins.str = ...,
+        unexported: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "cache", b"cache", "failure", b"failure", "faults", b"faults", "preview", b"preview", "program", b"program", "progress", b"progress", "tests", b"tests", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "editable", b"editable", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "goal", b"goal", "id", b"id", "local_compiles", b"local_compiles", "local_files", b"local_files", "local_folder", b"local_folder", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "program", b"program", "progress", b"progress", "ref", b"ref", "reports", b"reports", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "tests", b"tests", "unscheduled", b"unscheduled", "untraced", b"untraced", "user", b"user", "variant", b"variant", "verification", b"verification", "waiting", b"waiting", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "audit", b"audit", "cache", b"cache", "checkout", b"checkout", "compile_commands", b"compile_commands", "config", b"config", "editable", b"editable", "empty_folders", b"empty_folders", "failure", b"failure", "faults", b"faults", "flaky", b"flaky", "goal", b"goal", "id", b"id", "local_compiles", b"local_compiles", "local_files", b"local_files", "local_folder", b"local_folder", "manifest", b"manifest", "out", b"out", "owner", b"owner", "passed_env", b"passed_env", "preview", b"preview", "profile", b"profile", "program", b"program", "progress", b"progress", "ref", b"ref", "reports", b"reports", "seconds", b"seconds", "state", b"state", "steps", b"steps", "submitted", b"submitted", "targets", b"targets", "tests", b"tests", "unexported", b"unexported", "unscheduled", b"unscheduled", "untraced", b"untraced", "user", b"user", "variant", b"variant", "verification", b"verification", "waiting", b"waiting", "workers", b"workers", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2114,6 +2124,112 @@ class PruneRequest(_message.Message):
 Global___PruneRequest: _TypeAlias = PruneRequest  # noqa: Y015
 
 @_typing.final
+class ExportRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGE_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    age: _builtins.float
+    """In seconds: what was last used before that is left out."""
+    size: _builtins.int
+    """The most bytes of files, before compression. The last used go first."""
+    def __init__(
+        self,
+        *,
+        age: _builtins.float = ...,
+        size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportRequest: _TypeAlias = ExportRequest  # noqa: Y015
+
+@_typing.final
+class Exported(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BLOB_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    PRIVATE_FIELD_NUMBER: _builtins.int
+    TOO_LARGE_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    blob: _builtins.str
+    """The file, to fetch with Blobs.Get."""
+    bytes: _builtins.int
+    results: _builtins.int
+    private: _builtins.int
+    """Results that were left out: for a credential or an untracked file, and for the size."""
+    too_large: _builtins.int
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people: why the recent builds had private results."""
+
+    def __init__(
+        self,
+        *,
+        blob: _builtins.str = ...,
+        bytes: _builtins.int = ...,
+        results: _builtins.int = ...,
+        private: _builtins.int = ...,
+        too_large: _builtins.int = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob", b"blob", "bytes", b"bytes", "notes", b"notes", "private", b"private", "results", b"results", "too_large", b"too_large"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Exported: _TypeAlias = Exported  # noqa: Y015
+
+@_typing.final
+class CacheFile(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BLOB_FIELD_NUMBER: _builtins.int
+    blob: _builtins.str
+    """As Blobs.Put has stored it."""
+    def __init__(
+        self,
+        *,
+        blob: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob", b"blob"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CacheFile: _TypeAlias = CacheFile  # noqa: Y015
+
+@_typing.final
+class Imported(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    NEW_FIELD_NUMBER: _builtins.int
+    results: _builtins.int
+    new: _builtins.int
+    """Those that the cluster did not have."""
+    def __init__(
+        self,
+        *,
+        results: _builtins.int = ...,
+        new: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["new", b"new", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Imported: _TypeAlias = Imported  # noqa: Y015
+
+@_typing.final
 class Pruned(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -2305,6 +2421,7 @@ class Worker(_message.Message):
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     USERS_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     slots: _builtins.int
     cuda: _builtins.bool
@@ -2323,6 +2440,8 @@ class Worker(_message.Message):
     """If set, it gets only what no other worker can take, for a minute. This is its last fault."""
     version: _builtins.str
     """Of its Orch."""
+    sandbox: _builtins.bool
+    """Without one it takes compiles and GPU tests, of one workspace at a time."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -2359,10 +2478,11 @@ class Worker(_message.Message):
         set_aside: _builtins.str = ...,
         version: _builtins.str = ...,
         users: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        sandbox: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "cuda", b"cuda", "differences", b"differences", "draining", b"draining", "gpus", b"gpus", "installs_cuda", b"installs_cuda", "memory", b"memory", "name", b"name", "protocol", b"protocol", "running", b"running", "set_aside", b"set_aside", "slots", b"slots", "toolkits", b"toolkits", "users", b"users", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architectures", b"architectures", "cuda", b"cuda", "differences", b"differences", "draining", b"draining", "gpus", b"gpus", "installs_cuda", b"installs_cuda", "memory", b"memory", "name", b"name", "protocol", b"protocol", "running", b"running", "sandbox", b"sandbox", "set_aside", b"set_aside", "slots", b"slots", "toolkits", b"toolkits", "users", b"users", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

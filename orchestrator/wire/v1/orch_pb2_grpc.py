@@ -109,6 +109,16 @@ class BuildsStub:
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.FromString,
                 _registered_method=True)
+        self.ExportCache = channel.unary_unary(
+                '/orch.v1.Builds/ExportCache',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExportRequest.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Exported.FromString,
+                _registered_method=True)
+        self.ImportCache = channel.unary_unary(
+                '/orch.v1.Builds/ImportCache',
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.CacheFile.SerializeToString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Imported.FromString,
+                _registered_method=True)
         self.Drain = channel.unary_unary(
                 '/orch.v1.Builds/Drain',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
@@ -225,6 +235,20 @@ class BuildsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExportCache(self, request, context):
+        """Writes what the recent builds used to one blob. It first waits for their second runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportCache(self, request, context):
+        """Adds the results of such a file. INVALID_ARGUMENT: it is damaged, and nothing was added.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Drain(self, request, context):
         """Has the worker of that name finish its jobs, and leave. NOT_FOUND: there is none.
         """
@@ -309,6 +333,16 @@ def add_BuildsServicer_to_server(servicer, server):
                     servicer.Prune,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.SerializeToString,
+            ),
+            'ExportCache': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportCache,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExportRequest.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Exported.SerializeToString,
+            ),
+            'ImportCache': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportCache,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.CacheFile.FromString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Imported.SerializeToString,
             ),
             'Drain': grpc.unary_unary_rpc_method_handler(
                     servicer.Drain,
@@ -721,6 +755,60 @@ class Builds:
             '/orch.v1.Builds/Prune',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.PruneRequest.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Pruned.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportCache(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Builds/ExportCache',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.ExportRequest.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Exported.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportCache(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orch.v1.Builds/ImportCache',
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.CacheFile.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_orch__pb2.Imported.FromString,
             options,
             channel_credentials,
             insecure,

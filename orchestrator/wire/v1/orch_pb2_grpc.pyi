@@ -71,6 +71,10 @@ class BuildsStub:
     CacheStats: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]
     Prune: _grpc.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]
     """Applies the caps now, or tighter ones. What running builds use stays."""
+    ExportCache: _grpc.UnaryUnaryMultiCallable[_orch_pb2.ExportRequest, _orch_pb2.Exported]
+    """Writes what the recent builds used to one blob. It first waits for their second runs."""
+    ImportCache: _grpc.UnaryUnaryMultiCallable[_orch_pb2.CacheFile, _orch_pb2.Imported]
+    """Adds the results of such a file. INVALID_ARGUMENT: it is damaged, and nothing was added."""
     Drain: _grpc.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]
     """Has the worker of that name finish its jobs, and leave. NOT_FOUND: there is none."""
 
@@ -110,6 +114,10 @@ class BuildsAsyncStub(BuildsStub):
     CacheStats: _aio.UnaryUnaryMultiCallable[_orch_pb2.Nothing, _orch_pb2.Stored]  # type: ignore[assignment]
     Prune: _aio.UnaryUnaryMultiCallable[_orch_pb2.PruneRequest, _orch_pb2.Pruned]  # type: ignore[assignment]
     """Applies the caps now, or tighter ones. What running builds use stays."""
+    ExportCache: _aio.UnaryUnaryMultiCallable[_orch_pb2.ExportRequest, _orch_pb2.Exported]  # type: ignore[assignment]
+    """Writes what the recent builds used to one blob. It first waits for their second runs."""
+    ImportCache: _aio.UnaryUnaryMultiCallable[_orch_pb2.CacheFile, _orch_pb2.Imported]  # type: ignore[assignment]
+    """Adds the results of such a file. INVALID_ARGUMENT: it is damaged, and nothing was added."""
     Drain: _aio.UnaryUnaryMultiCallable[_orch_pb2.Worker, _orch_pb2.Nothing]  # type: ignore[assignment]
     """Has the worker of that name finish its jobs, and leave. NOT_FOUND: there is none."""
 
@@ -236,6 +244,22 @@ class BuildsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orch_pb2.Pruned, _abc.Awaitable[_orch_pb2.Pruned]]:
         """Applies the caps now, or tighter ones. What running builds use stays."""
+
+    @_abc_1.abstractmethod
+    def ExportCache(
+        self,
+        request: _orch_pb2.ExportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Exported, _abc.Awaitable[_orch_pb2.Exported]]:
+        """Writes what the recent builds used to one blob. It first waits for their second runs."""
+
+    @_abc_1.abstractmethod
+    def ImportCache(
+        self,
+        request: _orch_pb2.CacheFile,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orch_pb2.Imported, _abc.Awaitable[_orch_pb2.Imported]]:
+        """Adds the results of such a file. INVALID_ARGUMENT: it is damaged, and nothing was added."""
 
     @_abc_1.abstractmethod
     def Drain(

@@ -349,9 +349,10 @@ class Job(_message.Message):
     CLOCK_CHECK_FIELD_NUMBER: _builtins.int
     ASKS_ASSEMBLER_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
+    WRITES_ANYWHERE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     root: _builtins.str
-    """Where commands see the workspace: /orch, or its real path where there is no sandbox."""
+    """Where commands see the workspace: /orch or, if the coordinator has no sandbox, its fixed root."""
     folder: _builtins.str
     depend_file: _builtins.str
     """A file that the command leaves in FindCUDA's format. If empty, the worker asks the compiler for a list."""
@@ -375,6 +376,8 @@ class Job(_message.Message):
     """"gcc" or "clang": have that compiler tell whether it expands a macro of the clock."""
     asks_assembler: _builtins.bool
     """Have GNU as list the files that it reads."""
+    writes_anywhere: _builtins.bool
+    """It may write other files than its outputs, so without a sandbox it must run alone."""
     @_builtins.property
     def needs(self) -> Global___JournalPosition:
         """The oldest state of the workspace that will do."""
@@ -459,10 +462,11 @@ class Job(_message.Message):
         clock_check: _builtins.str = ...,
         asks_assembler: _builtins.bool = ...,
         command: Global___CommandJob | None = ...,
+        writes_anywhere: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "environment", b"environment", "needs", b"needs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "asks_assembler", b"asks_assembler", "build", b"build", "cache_salt", b"cache_salt", "clock_check", b"clock_check", "command", b"command", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "enclosed", b"enclosed", "environment", b"environment", "folder", b"folder", "folders", b"folders", "hashes_lines", b"hashes_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "news", b"news", "news_after", b"news_after", "outputs", b"outputs", "outside", b"outside", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools", "traced", b"traced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "asks_assembler", b"asks_assembler", "build", b"build", "cache_salt", b"cache_salt", "clock_check", b"clock_check", "command", b"command", "depend_file", b"depend_file", "device_seconds", b"device_seconds", "enclosed", b"enclosed", "environment", b"environment", "folder", b"folder", "folders", b"folders", "hashes_lines", b"hashes_lines", "id", b"id", "memory", b"memory", "needs", b"needs", "news", b"news", "news_after", b"news_after", "outputs", b"outputs", "outside", b"outside", "preprocess", b"preprocess", "probe", b"probe", "recache", b"recache", "root", b"root", "slots", b"slots", "step", b"step", "system_folders", b"system_folders", "tools", b"tools", "traced", b"traced", "writes_anywhere", b"writes_anywhere"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

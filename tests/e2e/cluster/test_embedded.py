@@ -151,7 +151,7 @@ def test_a_sandbox_that_fails_gives_way_with_one_line(lone_project, tmp_path):
     printed = project.submit(PATH=f"{fake.parent}:{project.cluster.variables['PATH']}").stderr
     (line,) = [line for line in printed.splitlines() if "No sandbox" in line]
     assert "uid map" in line
-    assert "Allow user namespaces" in line
+    assert "orch doctor" in line
     assert (project.output(), facts(project)["sandbox"]) == ("9", False)
 
 

@@ -1,4 +1,3 @@
-import os
 import re
 import socket
 import subprocess
@@ -250,16 +249,3 @@ def test_a_builds_commands_see_no_token_no_password_and_no_other_workspace(netwo
 def test_bad_flags_get_a_message(network, arguments, status, words):
     result = network.client.run(*arguments, ORCH_TOKEN="token")
     assert (result.status, words in result.stderr) == (status, True), result.stderr
-
-
-def test_without_a_sandbox_neither_role_starts(network, tmp_path):
-    """Fault injection: a fake bwrap that answers as one does where user namespaces are blocked."""
-    fake = tmp_path / "bwrap"
-    fake.write_text(
-        '#!/bin/sh\n[ "$1" = --version ] && exec echo bubblewrap 0.11.0\necho bwrap: no uid map; exit 1\n'
-    )
-    fake.chmod(0o755)
-    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "ORCH_TOKEN": "token"}
-    for arguments in (["coordinator", "--listen", "127.0.0.1:0"], ["worker", "--coordinator", "127.0.0.1:1"]):
-        result = network.client.run(*arguments, **variables)
-        assert (result.status, "Allow user namespaces" in result.stderr) == (3, True)
