@@ -1,5 +1,5 @@
 # Targets: coordinator, worker-cpu and worker-cuda. They share their compilers, since a worker whose compiler
-# differs from the coordinator's gets no jobs. docs/deploy.md has the options that the sandbox needs.
+# differs from the coordinator's gets no jobs.
 ARG BASE=docker.io/library/debian:bookworm-slim
 
 FROM ${BASE} AS compilers
@@ -26,7 +26,8 @@ RUN /opt/orch/bin/python scripts/tools.py --nvcc /opt/cuda
 FROM compilers AS runtime
 COPY --from=programs /opt/orch /opt/orch
 RUN ln -s /opt/orch/bin/orch /usr/local/bin/orch \
-    && useradd --uid 10001 --home-dir /var/lib/orch --create-home orch
+    && useradd --uid 10001 --home-dir /var/lib/orch --create-home orch \
+    && install -d -o orch -g orch /orch
 # Orch's own Python stays off PATH, which is also that of the builds.
 ENV PATH=/opt/cuda/bin:/opt/orch/tools/bin:${PATH} HOME=/var/lib/orch ORCH_HOME=/var/lib/orch/state
 USER 10001:10001

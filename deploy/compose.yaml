@@ -4,12 +4,7 @@ name: orch
 x-orch: &orch
   restart: unless-stopped
   cap_drop: [ALL]
-  # The sandbox makes a user namespace, mounts in it, and needs a /proc with nothing masked.
-  security_opt:
-    - seccomp=unconfined
-    - apparmor=unconfined
-    - systempaths=unconfined
-    - no-new-privileges=true
+  security_opt: [no-new-privileges=true]
 
 x-worker: &worker
   <<: *orch

@@ -18,7 +18,10 @@ from orchestrator.store.folders import cache_folder
 CUDA = "cuda-version>=13.0,<13.3"
 CUOBJDUMP = Environment("cuobjdump", ("cuda-cuobjdump", CUDA))
 # rclone is the tests' S3 server.
-ALWAYS = (*(Environment(name, (name,)) for name in ("docker-compose", "grpcurl", "jq", "rclone")), CUOBJDUMP)
+ALWAYS = (
+    *(Environment(name, (name,)) for name in ("actionlint", "docker-compose", "grpcurl", "jq", "rclone")),
+    CUOBJDUMP,
+)
 UNLESS_ON_PATH = ("redis-server", "sccache", "bwrap", "strace", "ninja", "git", "cmake")
 # cuda-nvcc without the host compiler that it would pull in.
 NVCC = Environment("nvcc", ("cuda-nvcc-impl", "cuda-cudart-static", CUDA))

@@ -25,19 +25,15 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 120  # It saves the cache.
-      # The sandbox needs the next two lines' profiles, and procMount, which needs hostUsers.
       securityContext:
-        seccompProfile: {type: Unconfined}
-        appArmorProfile: {type: Unconfined}
+        seccompProfile: {type: RuntimeDefault}
         runAsNonRoot: true
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
-      hostUsers: false
       containers:
         - name: coordinator
           image: orch-coordinator
           securityContext:
-            procMount: Unmasked
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           env:

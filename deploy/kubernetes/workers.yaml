@@ -1,6 +1,5 @@
 # A worker takes its slots and memory from its limits. SIGTERM drains it within the grace period. It has no
 # liveness probe: one that hangs loses its jobs anyway, and one that waits for the coordinator is sound.
-# The security settings are those that coordinator.yaml explains.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -16,16 +15,13 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 3600
       securityContext:
-        seccompProfile: {type: Unconfined}
-        appArmorProfile: {type: Unconfined}
+        seccompProfile: {type: RuntimeDefault}
         runAsNonRoot: true
         fsGroup: 10001
-      hostUsers: false
       containers:
         - name: worker
           image: orch-worker-cpu
           securityContext:
-            procMount: Unmasked
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           env:
@@ -60,18 +56,15 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 3600
       securityContext:
-        seccompProfile: {type: Unconfined}
-        appArmorProfile: {type: Unconfined}
+        seccompProfile: {type: RuntimeDefault}
         runAsNonRoot: true
         fsGroup: 10001
-      hostUsers: false
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: worker
           image: orch-worker-cuda
           securityContext:
-            procMount: Unmasked
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           env:

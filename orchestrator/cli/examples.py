@@ -44,7 +44,7 @@ _EXAMPLES = {
     "stats": {"orch cache stats": "Sizes and hit rates"},
     "prune": {"orch cache prune --size 10G --age 7d": "Tighter than the caps, once"},
     "export": {"orch cache export ~/orch.cache": "For a runner that starts empty"},
-    "import": {"orch cache import ~/orch.cache": "Before the first submit"},
+    "import_": {"orch cache import ~/orch.cache": "Before the first submit"},
     "coordinator": {
         "orch coordinator": "On port 7420, with its own Redis",
         "orch coordinator --metrics 0.0.0.0:7421": "With a port for Prometheus",

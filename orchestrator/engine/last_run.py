@@ -106,7 +106,8 @@ class LastRun:
 
     async def settle(self, causes: list[str], make: Make, leavings: Leavings) -> bool:
         """Takes the step's result from the cache, or else runs it. Returns whether it was a hit."""
-        engine, step = self._engine, Traced(self._name, self._label, self._command, self._view)
+        engine = self._engine
+        step = Traced(self._name, self._label, self._command, self._view, self._record == FRESH_TREE)
         request, sharing, self._is_afresh = engine.root.request, engine.sharing, True
         may_hit = request.audit or not (request.clean and leavings.uses_newest_releases)
         if may_hit and (found := await sharing.find(step)) and await self._take(found, leavings):

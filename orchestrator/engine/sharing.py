@@ -36,7 +36,7 @@ class Traced:
     label: str
     command: Command
     view: FileView
-    is_judged: bool = False  # by `Exportable`, as a step of the project's own manifest is
+    is_judged: bool = False  # by `Exportable`, as configure and the steps of its manifest are
 
 
 @dataclass(frozen=True)

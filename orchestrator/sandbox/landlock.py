@@ -1,7 +1,6 @@
 """Without user namespaces, Landlock keeps a build's commands from Orch's tokens and keys."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from orchestrator.sandbox import host_view, process, reaper
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.process import Launch
-from orchestrator.sandbox.sandbox import ROOT, SCRATCH, Mounts, NoSandbox, prefixes
+from orchestrator.sandbox.sandbox import ROOT, Mounts, NoSandbox, prefixes
 from orchestrator.wire.messages import Environment
 
 _LEAST_VERSION = 2  # The first forbids every rename between folders.
@@ -43,10 +42,8 @@ class Landlocked(NoSandbox):
             is_read_only = inside.startswith(f"{ROOT}/")
             (read if is_read_only else written).append(outside.parent if outside.is_socket() else outside)
         variables = dict(launch.variables)
-        parent = mounts.temporary or mounts.shared.get(SCRATCH)
-        if parent and any(within(secret, ["/tmp"]) for secret in self.secrets):
-            written.append(own := tempfile.mkdtemp(dir=parent))
-            variables.setdefault("TMPDIR", own)
+        if any(within(secret, ["/tmp"]) for secret in self.secrets):  # No new file can be made there.
+            variables.setdefault("TMPDIR", "/var/tmp")
         rules = [*(f"r{path}" for path in read), *(f"w{path}" for path in written)]
         return replace(launch, argv=process.under_reaper(argv, rules), variables=variables)
 

@@ -86,7 +86,7 @@ def verify(path: Path) -> None:
 
 
 def read(path: Path, blobs: BlobStore, cap: int) -> list[tuple[StoredAction, ReadSet]]:
-    """Stores its blobs, which are garbage until its actions are adopted. `cap` is on all that it unpacks to."""
+    """Stores its blobs, which are garbage until its actions are adopted. It may unpack to `cap` bytes."""
     verify(path)
     try:
         with path.open("rb") as file:

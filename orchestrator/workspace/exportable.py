@@ -1,7 +1,7 @@
 """Which of a build's results may leave the cluster, in the file of `orch cache export`.
 
-None may that was given a credential or read an untracked file, or that follows from such a one. A step follows
-from the steps whose files it reads, and from the command that asked for it. Every step follows from configure.
+None may that was given a credential or read an untracked file, or that follows from such a one. A step
+follows from the steps whose files it reads, from the command that asked for it, and from configure.
 """
 
 from collections.abc import Iterable, Mapping

@@ -19,6 +19,8 @@ from tests.support.project import ROOT, CommandProject, ExternalProject, Project
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+_IS_CONTAINED = "TESTS_ARE_CONTAINED" in os.environ  # by scripts/in-container
+
 # These files' runs without the sandbox are left to `make soak`, to keep `make test` under 20 minutes.
 _LONG_WHEN_BARE = {
     "test_generators",
@@ -40,6 +42,7 @@ def pytest_collection_modifyitems(items):
 @contextmanager
 def _cluster(home, **variables):
     path = os.pathsep.join([str(PROGRAM.parent), os.environ["PATH"]])  # for a Python with pybind11
+    variables |= {"ORCH_ROOT": ""} if _IS_CONTAINED else {}
     with ForkedDriver(home, {"PATH": path, "ORCH_SLOTS": "2", **variables}) as driver:
         yield driver
     log = home / "cluster" / "log"
@@ -51,7 +54,8 @@ def _cluster(home, **variables):
 def cluster(tmp_path_factory):
     with _cluster(tmp_path_factory.mktemp("home")) as driver:
         driver.run("workers")
-        assert driver.run("cluster", "--json").json["sandbox"], "these tests need user namespaces"
+        has_sandbox = driver.run("cluster", "--json").json["sandbox"]
+        assert has_sandbox != _IS_CONTAINED, "these tests need user namespaces, unless they are contained"
         yield driver
 
 

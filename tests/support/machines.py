@@ -46,7 +46,7 @@ def cut_off(has_own_root: bool = False) -> list[str]:
     for item in Path("/").iterdir() if has_own_root else [Path("/")]:
         source = ("--symlink", os.readlink(item)) if item.is_symlink() else ("--dev-bind-try", str(item))
         words += [] if item.name == "orch" else [*source, str(item)]
-    return [*words, "--proc", "/proc", "--tmpfs", "/tmp"]
+    return [*words, "--proc", "/proc", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"]
 
 
 class Machine:

@@ -50,6 +50,9 @@ def test_compose_has_no_default_secret_and_up_makes_them_once(tmp_path):
     }
     assert secrets["CACHE_PASSWORD"] in services["cache"]["command"]
     assert not any(each.get("privileged") or each.get("cap_add") for each in services.values())
+    assert "unconfined" not in json.dumps(services)
+    files = ("-f", "compose.yaml", "-f", "compose.sandbox.yaml")
+    assert run("docker-compose", *files, "config", cwd=deploy).count("seccomp=unconfined") >= 3
     targets = {each["build"]["target"] for each in services.values() if "build" in each}
     assert targets <= set(re.findall(r" AS (\S+)", (ROOT / "Dockerfile").read_text()))
 
@@ -61,6 +64,7 @@ def test_the_manifests_fit_kubernetes_schema():
     assert len(objects) == 6
     for each in objects:
         kubernetes_validate.validate(each, "1.33", strict=True)
+    assert not re.search("Unconfined|Unmasked|privileged", "".join(texts))
     assert set(re.findall(r"image: (\S+)", "".join(texts))) == {each["name"] for each in listed["images"]}
 
 
@@ -79,6 +83,14 @@ def test_systemd_accepts_the_units():
     units = sorted((DEPLOY / "systemd").glob("*.service"))
     done = subprocess.run([*installed, "systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert (len(units), done.returncode, "orch-" in done.stderr) == (2, 0, False), done.stderr
+
+
+def test_actionlint_accepts_the_workflows(tmp_path):
+    workflows = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
+    assert len(workflows) == 3
+    for number, text in enumerate(workflows):
+        (tmp_path / f"{number}.yaml").write_text(text)
+        run("actionlint", f"{number}.yaml", cwd=tmp_path)
 
 
 def test_the_alert_rules_pass_their_own_tests():

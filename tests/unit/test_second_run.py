@@ -10,6 +10,7 @@ from orchestrator.store.read_sets import pack_paths
 from orchestrator.workspace.effects import Effects
 
 ROOT = Fake(
+    files=None,
     request=Fake(audit=0),
     workspace=Fake(index=Fake(owners={}), blobs=None),
     sandbox=Fake(has_overlays=True, tracer=Fake(program="strace")),

@@ -36,6 +36,7 @@ def counts(result, stage):
     return result.steps(stage).ran, result.steps(stage).cached
 
 
+@pytest.mark.long
 def test_a_second_checkout_of_the_cuda_example_compiles_nothing(example, tmp_path):
     path = os.pathsep.join([str(PROGRAM.parent), os.environ["PATH"]])
     variables = {"PATH": path, "XDG_CACHE_HOME": str(tmp_path / "cache"), "ORCH_ROOT": ""}
@@ -48,13 +49,6 @@ def test_a_second_checkout_of_the_cuda_example_compiles_nothing(example, tmp_pat
         assert (second.steps("link").ran, second.steps("configure").ran) == (0, 0)
         wheels = [{each["sha256"] for each in result.json["artifacts"]} for result in (first, second)]
         assert wheels[0] == wheels[1]
-        assert os.listdir(tmp_path / "cache/orch/root") == [".holder"]
-        doctor = orch.run("doctor")
-    assert (doctor.status, "flags=(unconfined)" in doctor.stdout, "userns," in doctor.stdout) == (
-        0,
-        True,
-        True,
-    )
 
 
 @pytest.mark.long
@@ -84,11 +78,8 @@ def test_a_worker_with_no_sandbox_follows_edits_and_checkouts(network, far_proje
     project.write("main.c", prints("V", "v.h"))
     project.write("second/v.h", "#define V 1\n")
     first = project.submit()
-    assert (first.json["workers"], project.output(), "sccache" in first.stderr.partition("succeeded")[0]) == (
-        {"one": 5},
-        "1",
-        False,
-    )
+    assert (first.json["workers"], project.output()) == ({"one": 5}, "1")
+    assert "warning" not in first.stderr
     other = project.copy(tmp_path / "other")
     other.write("first/v.h", "#define V 2\n")
     assert other.built() == "2"
@@ -103,6 +94,24 @@ def test_a_worker_with_no_sandbox_follows_edits_and_checkouts(network, far_proje
     project.append("CMakeLists.txt", "\ntarget_compile_options(app PRIVATE -ftest-coverage)")
     assert project.built() == "4"
     assert [len(list(project.out.rglob(pattern))) for pattern in ("*.seen", "*.gcno")] == [5, 5]
+
+
+def test_an_ordinary_users_checkouts_share_a_kernel_and_doctor_prints_the_profile(project, tmp_path):
+    project.cmake("add_executable(app main.c kernel.cu)", "C CUDA")
+    project.write("main.c", prints("1"))
+    project.write("kernel.cu", "static __global__ void kernel() {}\nvoid start() { kernel<<<1, 1>>>(); }\n")
+    variables = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "ORCH_ROOT": ""}
+    with Driver(tmp_path / "home", variables, as_an_ordinary_user()) as orch:
+        assert "No sandbox" in orch.submit(project.folder).stderr
+        second = orch.submit(project.copy(tmp_path / "second").folder)
+        assert [counts(second, stage) for stage in ("configure", "compile", "link")] == [
+            (0, 1),
+            (0, 2),
+            (0, 1),
+        ]
+        assert os.listdir(tmp_path / "cache/orch/root") == [".holder"]
+        doctor = orch.run("doctor")
+    assert (doctor.status, "flags=(unconfined)" in doctor.stdout) == (0, True)
 
 
 def test_a_sandboxed_worker_serves_a_coordinator_that_has_none(containers, far_project):
