@@ -20,6 +20,10 @@ class Sheet:
         text = f"{spread(values, unit)}; target: at most {target:g}{unit}"
         self.row(what, text, statistics.median(values) <= target)
 
+    def at_least(self, what: str, values: Sequence[float], target: float, unit: str = "") -> None:
+        text = f"{spread(values, unit)}; target: at least {target:g}{unit}"
+        self.row(what, text, statistics.median(values) >= target)
+
     def in_turns(self, contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
         """Each contender gives its seconds."""
         times: dict[str, list[float]] = {name: [] for name in contenders}

@@ -2,17 +2,19 @@
 
 import asyncio
 from types import SimpleNamespace as Fake
+from unittest.mock import Mock
 
 from orchestrator.action.key import Command, Variables
 from orchestrator.engine.second_run import SecondRun
 from orchestrator.engine.sharing import Ran, Traced, Witness
 from orchestrator.store.read_sets import pack_paths
+from orchestrator.wire.messages import BuildRequest, Environment, Source
 from orchestrator.workspace.effects import Effects
 
 ROOT = Fake(
     files=None,
-    request=Fake(audit=0),
-    workspace=Fake(index=Fake(owners={}), blobs=None),
+    request=BuildRequest("config", "client", "/checkout", Source(""), Environment()),
+    workspace=Fake(index=Fake(owners={}), blobs=None, database=Mock(records={}, fact=lambda _: None)),
     sandbox=Fake(has_overlays=True, tracer=Fake(program="strace")),
 )
 
