@@ -1,4 +1,4 @@
-"""ONNX Runtime, really compiled, by Orch and by its peers. Each peer has its best case: the same paths each time.
+"""ONNX Runtime, really compiled, by Orch and by its peers. A peer has its best case: always the same paths.
 
 `cold` empties every cache and fills it again. The other parts need those caches, and fill any that is empty.
 """
@@ -145,7 +145,8 @@ def next_commit(sheet: Sheet, rounds: int) -> None:
             _settle(orch)
             return took
 
-        contenders = {"orch": after_a_commit, **{name: partial(peers.cold, name) for name in CACHES}}
+        contenders: dict[str, Callable[[], float]] = {"orch": after_a_commit}
+        contenders |= {name: partial(peers.cold, name) for name in CACHES}
         sheet.at_least("times as fast as the best", _against_the_best(sheet.in_turns(contenders, rounds)), 1)
 
 

@@ -92,6 +92,9 @@ class Listing:
         is_all_tracked = self._tracked.issuperset(self.files) and self._tracked.issuperset(self.symlinks)
         return bool(self._clones) or not is_all_tracked
 
+    def tracks(self, path: str) -> bool:
+        return path in self._tracked
+
     def untracked(self) -> tuple[str, ...]:
         """The topmost paths that hold nothing tracked. A clone that is no submodule is one."""
         tops = set(self._clones)

@@ -41,6 +41,10 @@ class Snapshot:
     def __contains__(self, path: object) -> bool:
         return path in self._listing.folders or path in self._links or path in self._listing.files
 
+    def first_untracked(self, paths: Iterable[str]) -> str:
+        """They need not be sent."""
+        return next(filterfalse(self._listing.tracks, paths), "") if "" in self.repositories else ""
+
     def digest(self) -> str:
         """Of `encoded`, unless a file changes meanwhile."""
         listing, file = self._listing, self._cache.with_suffix(".tree")

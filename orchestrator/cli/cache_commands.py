@@ -11,7 +11,7 @@ import typer
 
 from orchestrator.cli import cache_reports, examples
 from orchestrator.cli.flags import Coordinator, Json, Name
-from orchestrator.cli.terminal import show, show_json, tell
+from orchestrator.cli.terminal import counted, show, show_json, tell
 from orchestrator.client.api import Api
 from orchestrator.client.cluster import connect, find_build
 from orchestrator.config import caps
@@ -118,7 +118,7 @@ def import_(file: _File, coordinator: Coordinator = "", json: Json = False) -> N
 
     imported = cache_files.import_(partial(connect, coordinator, Home(), tell), file)
     show_json(asdict(imported)) if json else show(
-        f"Imported {imported.results:,} results, {imported.new:,} of them new."
+        f"Imported {counted(imported.results, 'result')}, {imported.new:,} new."
     )
 
 

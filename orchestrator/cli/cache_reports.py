@@ -105,13 +105,15 @@ def action_hits(build: Build) -> int:
 
 
 def of_exported(exported: Exported, file: Path) -> str:
-    lines = [f"Exported {exported.results:,} results to {one_line(str(file))} ({size(exported.bytes)})."]
+    lines = [
+        f"Exported {counted(exported.results, 'result')} to {one_line(str(file))} ({size(exported.bytes)})."
+    ]
+    if exported.too_large:
+        lines.append(f"--size had no room for {exported.too_large:,} more.")
     if exported.private:
         lines.append(
-            f"{exported.private:,} were left out, since they may hold a credential or an untracked file."
+            f"Left out {counted(exported.private, 'result')} that may hold a credential or an untracked file."
         )
         lines += (f"  {one_line(note)}" for note in exported.notes)
-        lines.append("To export those, commit the file or drop the credential, and submit with --clean.")
-    if exported.too_large:
-        lines.append(f"{exported.too_large:,} did not fit in --size.")
+        lines.append("Commit or remove such a file, or drop the credential. Then submit with --clean.")
     return "\n".join(lines)

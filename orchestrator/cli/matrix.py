@@ -9,7 +9,7 @@ import typer
 
 from orchestrator.cli import building, summary
 from orchestrator.cli.building import Ended
-from orchestrator.cli.terminal import show, show_json, tell
+from orchestrator.cli.terminal import one_line, show, show_json, tell
 from orchestrator.client import Submitted
 from orchestrator.errors import OrchError, UsageError
 
@@ -46,6 +46,7 @@ def build(variants: Sequence[Variant], start: Start, json: bool, verbose: bool) 
                 started[variant] = start(variant, False)
                 started[variant].hold()
             for variant in wave:
+                tell(one_line(f"{variant.config}{', Python ' if variant.python else ''}{variant.python}:"))
                 begin = partial(_first_or_again, [started[variant]], partial(start, variant))
                 ended[variant] = building.build(begin, False, verbose, partial(_refuse_collisions, delivered))
     except BaseException:

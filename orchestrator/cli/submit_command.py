@@ -24,7 +24,7 @@ from orchestrator.cli.matrix import Variant
 from orchestrator.cli.terminal import show, show_json, tell
 from orchestrator.client import Client, Submitted
 from orchestrator.client.client import checked
-from orchestrator.client.submit import pythons_of
+from orchestrator.client.submit import folder_of, pythons_of
 from orchestrator.config import values
 from orchestrator.launch.embedded.home import Home
 
@@ -81,6 +81,8 @@ def submit(
         for version in named or (() if git else pythons_of(checkout, name, Home())) or [""]
     ]
 
+    has_several_configs = len({each.config for each in variants}) > 1
+
     def start(variant: Variant, has_succeeded: bool) -> Submitted:
         return client.submit(
             checkout,
@@ -89,7 +91,7 @@ def submit(
             targets=target or (),
             defines=define or (),
             env=env or (),
-            out=out,
+            out=out / folder_of(variant.config) if out and has_several_configs else out,
             clean=clean and not has_succeeded,
             no_cache=no_cache,
             keep_going=keep_going,

@@ -13,6 +13,8 @@ from orchestrator.wire.caches import Exported, ExportRequest, Imported
 
 def export(connect: Callable[[], Api], file: Path, request: ExportRequest) -> Exported:
     """The file appears whole. Only an earlier export is written over."""
+    if str(file) == "-":
+        raise UsageError("a cache cannot go to the standard output", "Name a file.")
     target = Path(os.path.realpath(file))
     try:
         if target.exists() and not (target.is_file() and cache_file.is_one_or_empty(target)):

@@ -135,6 +135,7 @@ def _submit_checkout(
                 )
                 ticker.doing = "Connecting to the cluster"
                 source = upload.send(connect(), checkout, found, state, ticker, thorough=number > 0)
+            source = replace(source, untracked_settings=found.first_untracked(config.files))
             return connect().submit(replace(request, source=source))
         except StaleUploadError:
             tell("Files changed during the upload, or the coordinator lost one: sending again.")
@@ -230,7 +231,11 @@ def _commands(config: Config) -> list[str]:
 
 
 def _out(asked: Submission, folder: Path) -> Path:
-    return Path(os.path.realpath(asked.out or folder / "dist" / re.sub(r"/|^\.", "_", asked.config)))
+    return Path(os.path.realpath(asked.out or folder / "dist" / folder_of(asked.config)))
+
+
+def folder_of(config: str) -> str:
+    return re.sub(r"/|^\.", "_", config)
 
 
 def _request(

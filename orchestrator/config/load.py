@@ -62,6 +62,7 @@ def load(
     switch = find_switch(checkout, source, top) if built_in else None
 
     stack, is_preset = Layer(cmake_minimum=cmake_text.minimum_version(top)), False
+    files: set[Path] = set()
     for each in lineage:
         if switch and each in _BUILT_IN:
             stack = Layer(cmake={switch: _BUILT_IN[each]}).over(stack)
@@ -71,8 +72,10 @@ def load(
             from orchestrator.config.presets import resolve
 
             stack, is_preset = resolve(presets, each).over(stack), True
+            files |= presets.files_of[each]
         if each in settings.tables:
             stack = settings.tables[each].layer.over(stack)
+            files.update([] if settings.starter else [checkout / FILE_NAME])
     passed = {
         k: v for k, v in sorted(environ.items()) if any(fnmatchcase(k, p) for p in stack.pass_env or ())
     }
@@ -116,6 +119,7 @@ def load(
     codegen = _retry(Retry(), stack.codegen)
     return Config(
         name=name,
+        files=tuple(sorted(str(file.relative_to(checkout)) for file in files if checkout in file.parents)),
         source="/".join(source.relative_to(checkout).parts),
         include=settings.include,
         exclude=settings.exclude,

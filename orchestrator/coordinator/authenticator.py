@@ -70,7 +70,7 @@ class Authenticator(grpc.aio.ServerInterceptor):
             return await continuation(handler_call_details)
         if not roles:
             return _refusal(grpc.StatusCode.UNAUTHENTICATED, WRONG_TOKEN)
-        wanted = f"Set ORCH_TOKEN to one whose role is {' or '.join(allowed) or ADMIN}."
+        wanted = f"Set ORCH_TOKEN to one of a role that can: {', '.join(allowed) or ADMIN}."
         return _refusal(
             grpc.StatusCode.PERMISSION_DENIED, f"a token of the role {min(roles)} cannot do this\n{wanted}"
         )

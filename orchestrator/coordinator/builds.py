@@ -180,6 +180,8 @@ class Builds:
     def _end_early(self, id: str, why: OrchError, has_failed: bool) -> None:
         active = self._active[id]
         if not active.task.cancelling():
+            if has_failed and (waiting := active.recorder.summary().waiting):
+                why = OrchError(f"{why.cause}, while waiting for {waiting}", why.remedy)
             active.cancelled, active.stopped_by = True, _failure(id, why) if has_failed else None
             if not has_failed:
                 active.recorder.note(f"The build is cancelled, since {why.cause}. {why.remedy}")
@@ -238,8 +240,11 @@ class Builds:
             self.history.drop(id)
         return not self._recorder(id)
 
-    async def cancel(self, id: str) -> None:
+    async def cancel(self, id: str, user: str = "") -> None:
+        """`user` is the name of the token that asks, if it has one."""
         if active := self._active.get(id):
+            if self.networked and not active.cancelled:
+                active.recorder.note(f"The build is cancelled by {user or 'an admin'}.")
             active.cancelled = True
             await _interrupt(active.task)
 

@@ -91,7 +91,7 @@ class BuildsService(orch_pb2_grpc.BuildsServicer):
     async def Cancel(self, request: api.BuildName, context: Call) -> api.Build:
         async with self._serving(context):
             id = self._own(request.id, context).id
-            await self._builds.cancel(id)
+            await self._builds.cancel(id, self._bearer(context).name)
             return encode(self._builds.get(id), api.Build)
 
     async def Artifacts(self, request: api.BuildName, context: Call) -> AsyncIterator[api.ArtifactList]:

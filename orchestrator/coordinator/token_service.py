@@ -1,5 +1,6 @@
 """The gRPC service that makes, lists and revokes named tokens."""
 
+import logging
 from collections.abc import Sequence
 
 from orchestrator.coordinator.calls import Call, Calls
@@ -8,6 +9,8 @@ from orchestrator.errors import UsageError
 from orchestrator.wire.codec import encode
 from orchestrator.wire.v1 import orch_pb2 as api
 from orchestrator.wire.v1 import orch_pb2_grpc
+
+_log = logging.getLogger(__name__)
 
 
 class TokensService(orch_pb2_grpc.TokensServicer):
@@ -28,6 +31,7 @@ class TokensService(orch_pb2_grpc.TokensServicer):
     async def Revoke(self, request: api.Token, context: Call) -> api.Token:
         async with self._serving(context):
             revoked = self._store.revoke(request.name)
+        _log.info("the token %s is revoked", revoked.name)
         for calls in self._calls:
             calls.end_those_of(revoked.name)
         return encode(revoked, api.Token)

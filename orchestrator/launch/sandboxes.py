@@ -1,6 +1,7 @@
 """Chooses the best sandbox that works on this machine."""
 
 import os
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +25,10 @@ def choose(hidden: Sequence[str], bwrap: str, scratch: Path) -> tuple[Sandbox, s
     if not bwrap:
         why, remedy = "ORCH_SANDBOX is off", "Unset it to get it back."
     elif problem := sandbox.problem(scratch):
-        why, remedy = problem.cause.splitlines()[0][:100], "`orch doctor` says how to get it."
+        why, remedy = (
+            textwrap.shorten(problem.cause.splitlines()[0], 160),
+            "`orch doctor` says how to get it.",
+        )
     else:
         return sandbox.tuned(scratch), ""
     return NoSandbox(tuple(hidden)), _NOTICE.format(why=why, remedy=remedy)

@@ -60,6 +60,14 @@ class Mask:
         )
 
 
+def holder_of_credential(request: BuildRequest) -> str:
+    """For people: the setting that has one. Empty if there is none."""
+    if not (mask := Mask(request)).has_credentials:
+        return ""
+    given, kept = (each.environment.variables | each.defines for each in (request, mask.request(request)))
+    return next((name for name in given if given[name] != kept[name]), "its config")
+
+
 def _credentials_of(request: BuildRequest) -> Iterator[str]:
     texts = [request.command, *request.requires, request.package.command if request.package else ""]
     if verify := request.verify:

@@ -15,6 +15,7 @@ class Source:
     repositories: tuple[Repository, ...] = ()
     untracked: bool = False
     untracked_paths: tuple[str, ...] = ()
+    untracked_settings: str = ""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from orchestrator.action.key import Key
 from orchestrator.action.observations import Fact
 from orchestrator.action.reads import parsed
 from orchestrator.sandbox.files import Files
-from orchestrator.wire.mask import Mask
+from orchestrator.wire.mask import holder_of_credential
 from orchestrator.wire.messages import BuildRequest, Source
 from orchestrator.workspace.database import scope_of
 from orchestrator.workspace.workspace import FRESH_TREE, Workspace
@@ -26,7 +26,7 @@ class Exportable:
     def __init__(self, request: BuildRequest, workspace: Workspace, files: Files) -> None:
         self._workspace = workspace
         self._files = files
-        self._has_credentials = Mask(request).has_credentials
+        self._why_none = _why_none(request)
         self._untracked = _untracked(request.source)
         stored, records = workspace.database.fact(_FACT), workspace.database.records
         old = dict.fromkeys([FRESH_TREE, *records] if workspace.index.owners and not stored else (), _UNKNOWN)
@@ -44,9 +44,10 @@ class Exportable:
     @property
     def why_not(self) -> str:
         """The first reason for which a result of this workspace is left out."""
-        if self._has_credentials:
-            return "its build was given a credential"
-        return next(iter((self._commands | self._pure).values()), "")
+        if why := self._why_none or next(iter((self._commands | self._pure).values()), ""):
+            return why
+        name = min(self._untracked, default="").removeprefix("src/") if self._later else ""
+        return name and f"packing, verifying or a test may have read {name}, which git does not track"
 
     def judge(self, step: str, key: Key, overwritten: Mapping[str, str], is_pure: bool) -> None:
         """It has run, or hit. `overwritten` has the last writers of the files that it may have edited."""
@@ -81,7 +82,7 @@ class Exportable:
         self._is_built = True
 
     def allows(self, step: str, is_judged: bool, key: str = "") -> bool:
-        if self._has_credentials or FRESH_TREE in self._commands:
+        if self._why_none or FRESH_TREE in self._commands:
             return False
         if self._is_plain or is_judged:
             return step not in self._pure and step not in self._commands
@@ -129,6 +130,13 @@ class Exportable:
         if not above and not self._workspace.uploaded[place].content:
             above = next((each for each in self._untracked if each.startswith(f"{place}/")), "")
         return place.removeprefix("src/") if above else ""
+
+
+def _why_none(request: BuildRequest) -> str:
+    if holder := holder_of_credential(request):
+        return f"its build was given a credential, in {holder}"
+    name = request.source.untracked_settings
+    return name and f"its settings come from {name}, which git does not track"
 
 
 def _untracked(source: Source) -> set[str]:

@@ -362,6 +362,7 @@ class Source(_message.Message):
     REPOSITORIES_FIELD_NUMBER: _builtins.int
     UNTRACKED_FIELD_NUMBER: _builtins.int
     UNTRACKED_PATHS_FIELD_NUMBER: _builtins.int
+    UNTRACKED_SETTINGS_FIELD_NUMBER: _builtins.int
     tree: _builtins.str
     """A blob of JSON: {"format": 1, "entries": [[path, kind, content, size], ...], "times": [mtime, ...]}.
     `kind` is file, executable, symlink or folder, and `content` is a digest or a symlink's target. Every
@@ -370,6 +371,8 @@ class Source(_message.Message):
     """
     untracked: _builtins.bool
     """The tree holds files that no repository tracks."""
+    untracked_settings: _builtins.str
+    """A file that the request's settings come from, and that no repository tracks."""
     @_builtins.property
     def repositories(self) -> _containers.RepeatedCompositeFieldContainer[Global___Repository]: ...
     @_builtins.property
@@ -383,10 +386,11 @@ class Source(_message.Message):
         repositories: _abc.Iterable[Global___Repository] | None = ...,
         untracked: _builtins.bool = ...,
         untracked_paths: _abc.Iterable[_builtins.str] | None = ...,
+        untracked_settings: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["repositories", b"repositories", "tree", b"tree", "untracked", b"untracked", "untracked_paths", b"untracked_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["repositories", b"repositories", "tree", b"tree", "untracked", b"untracked", "untracked_paths", b"untracked_paths", "untracked_settings", b"untracked_settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,6 +1,7 @@
 """`orch cache export` and `import`."""
 
 import io
+import json
 import os
 
 import pytest
@@ -104,7 +105,16 @@ def test_a_file_that_is_committed_later_may_travel(lone_project, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "way", ["variable", "file in configure", "edited in place", "nested clone", "resumed command"]
+    "way",
+    [
+        "variable",
+        "file in configure",
+        "edited in place",
+        "nested clone",
+        "resumed command",
+        "config",
+        "preset",
+    ],
 )
 def test_no_way_from_a_secret_to_an_object_reaches_the_file(lone_project, tmp_path, way):
     kind = CommandProject if way == "resumed command" else Project
@@ -122,6 +132,15 @@ def test_no_way_from_a_secret_to_an_object_reaches_the_file(lone_project, tmp_pa
     elif way == "file in configure":
         project.write("secret", SECRET)
         project.append("CMakeLists.txt", f"file(READ secret text)\n{define}")
+    elif way in ("config", "preset"):
+        project.append("CMakeLists.txt", f"set(text ${{CUSTOMER}})\n{define}")
+        preset = {"name": "cpu-linux", "cacheVariables": {"CUSTOMER": SECRET}}
+        project.git("rm", "orch.toml")
+        project.write(".gitignore", "orch.toml\n*.json\n")
+        if way == "config":
+            project.config(f'cmake.CUSTOMER = "{SECRET}"')
+        else:
+            project.write("CMakeUserPresets.json", json.dumps({"version": 3, "configurePresets": [preset]}))
     elif way == "edited in place":
         project.write("w.h", header.lower())
         command = "sed -i -e s/.*/\\\\U&/ -e s/DEFINE/define/ ${CMAKE_SOURCE_DIR}/w.h"
@@ -133,8 +152,10 @@ def test_no_way_from_a_secret_to_an_object_reaches_the_file(lone_project, tmp_pa
     else:
         project.write("w.h", header)
         project.submit()
-    included = {"variable": "", "file in configure": "", "nested clone": '#include "inner/w.h"\n'}
-    project.write("v.h", included.get(way, '#include "w.h"\n') + "#define V W\n")
+    included = "".join(f'#include "{file}"\n' for file in project.folder.rglob("w.h")).replace(
+        f"{project.folder}/", ""
+    )
+    project.write("v.h", f"{included}#define V W\n")
     assert project.built(**variables) == SECRET.upper()
     summary, content = exported(project, tmp_path / "orch.cache")
     assert (SECRET.encode() in content.lower(), summary["private"] > 0) == (False, True)

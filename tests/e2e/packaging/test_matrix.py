@@ -50,3 +50,5 @@ def test_configs_land_side_by_side_and_one_that_fails_spares_the_others(project)
     assert [each["state"] for each in result.json] == ["succeeded", "failed", "succeeded"]
     assert [run(project.out.with_name(name) / "app") for name in ("one", "two")] == ["1", "2"]
     assert "1 of 3 builds failed" in result.stderr
+    project.submit("--config=one", "--config=two", f"--out={project.folder}/dist/both")
+    assert [run(project.out.with_name("both") / name / "app") for name in ("one", "two")] == ["1", "2"]
