@@ -66,6 +66,7 @@ bench: tools
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m long
+	scripts/in-container tests/e2e/staleness -m 'not sandboxed' -k 'not bare_cluster'
 	$(BIN)/python -m tests.soak.random_edits
 	$(BIN)/python -m tests.soak.random_edits --remote --count 300
 	$(BIN)/python -m tests.soak.chaos

@@ -130,9 +130,8 @@ class FixedTree:
         try:
             while not root.take():
                 if time.monotonic() > deadline:
-                    raise CannotPlaceError(
-                        f"it has no sandbox, and another Orch uses {path}: give it a machine or container of its own"
-                    )
+                    remedy = "give it a machine or container of its own"
+                    raise CannotPlaceError(f"it has no sandbox, and another Orch uses {path}: {remedy}")
                 time.sleep(0.05)
         except OSError as error:
             raise CannotPlaceError(f"it has no sandbox, and cannot own {path}: {error.strerror}") from None

@@ -34,11 +34,11 @@ class PresetFiles:
         self.presets: dict[str, RawPreset] = {}
         self.cmake_minimum = ""
         self._seen: set[Path] = set()
-        self.files_of: dict[str, set[Path]] = {}  # by preset: those that it could inherit from
+        self.files_of: dict[str, frozenset[Path]] = {}  # by preset: those that it could inherit from
         for name in _TOP_FILES:
             if os.path.lexists(source / name):
                 self._read(source / name, ())
-                self.files_of = dict.fromkeys(self.presets, set(self._seen)) | self.files_of
+                self.files_of = dict.fromkeys(self.presets, frozenset(self._seen)) | self.files_of
 
     def usable(self) -> list[str]:
         return [name for name, preset in self.presets.items() if not preset.fields.get("hidden")]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.action import reads as step_reads
+from orchestrator.action.lasting import left_on_the_machine
 from orchestrator.action.observations import Contents, Fact
 from orchestrator.engine.children import Children
 from orchestrator.engine.engine import Engine
@@ -83,7 +84,7 @@ class FollowedCalls:
     async def view(self, call: ProgramCall, caller: Caller) -> CallView | None:
         """None where calls cannot be told apart from their caller."""
         outer = self._engine.root
-        if not (outer.sandbox.has_overlays and outer.place_of(f"{call.folder}/_")):
+        if not outer.place_of(f"{call.folder}/_"):
             return None
         if not (files := await caller.view(call)):
             return None
@@ -105,6 +106,9 @@ class FollowedCalls:
             return None
         trace = finish()
         if trace.is_partial or trace.was_killed or trace.uses_ptrace or trace.refused_moves:
+            return None
+        sandbox = view.root.sandbox
+        if not sandbox.has_overlays and left_on_the_machine(trace, view.root.files, sandbox.hidden):
             return None
         reads = await in_thread(step_reads.of_trace, trace, view.root.files)
         reads.update(children.answered[answered:])

@@ -100,6 +100,7 @@ def test_a_step_that_cannot_be_traced_runs_in_every_build_and_is_counted(project
         assert "1 step could not be traced" in result.stderr
 
 
+@pytest.mark.sandboxed
 def test_a_home_with_no_user_attributes_does_without_overlays(project, tmp_path):
     project.program(prints("1"))
     bwrap = programs.find({"bwrap": ""}, os.environ["PATH"])["bwrap"]

@@ -80,8 +80,10 @@ def test_the_audit_evicts_a_wrong_result_everywhere(lone_project, tmp_path, outp
     for value in (1, 2):
         project.write("v.h", f"#define V {value}\n")
         project.submit()
+    checked = 5 if builder == "step" else 4  # A command that is not run again has no new result.
+    has_split_links = project.orch("cluster", "--json").json["sandbox"]
     assert project.submit("--clean", "--audit-cache=100%").json["audit"] == {
-        "checked": 5 if builder == "step" else 4,  # A command that is not run again has no new result.
+        "checked": checked if has_split_links else checked - 1,
         "mismatches": [],
         "unreproducible": [],
     }

@@ -79,6 +79,7 @@ def test_a_script_queries_and_patches_a_submodule(with_submodule):
     assert project.read("inner/v.h") == "#define V 1\n"
 
 
+@pytest.mark.sandboxed
 def test_credentials_and_hooks_stay_behind_and_history_never_reaches_a_worker(lone_project):
     project = lone_project
     project.program(prints("1"))
