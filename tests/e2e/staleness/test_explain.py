@@ -60,7 +60,7 @@ NESTED = "cmake -GNinja -S/orch/src/inner -B/orch/build/inner && ninja -C/orch/b
     ("output", "step", "builder"),
     [
         ("main.c.o", "main.c", ""),
-        ("build/app", "build/app", ""),
+        pytest.param("build/app", "build/app", "", marks=pytest.mark.sandboxed),
         ("main.c.o", "inner/main.c", "command"),
         ("main.c.o", "inner/main.c", "step"),
     ],

@@ -15,7 +15,7 @@ LOOK = """
     stat -c %s $1/sized
     ls $1/listed | wc -l
     dd if=$1/unstamped iflag=noatime status=none
-    cp --reflink=auto $1/cloned /tmp/cloned$$ && cat /tmp/cloned$$
+    cp --reflink=auto $1/cloned /tmp/cloned$$ && cat /tmp/cloned$$; rm /tmp/cloned$$
     cat $2/read
     test -e $2/sub/local && echo found || echo missing
     cat ~/note 2>/dev/null || echo none
