@@ -10,11 +10,16 @@ from orchestrator.schedule.state import Attempt, Graph
 
 class Census:
     def __init__(
-        self, placement: Placement, graphs: Mapping[int, Graph], attempts: Mapping[int, Attempt]
+        self,
+        placement: Placement,
+        graphs: Mapping[int, Graph],
+        attempts: Mapping[int, Attempt],
+        staged: Mapping[int, Attempt],
     ) -> None:
         self._placement = placement
         self._graphs = graphs
         self._attempts = attempts
+        self._staged = staged
 
     def steps(self) -> tuple[Counter[Need], Counter[Need]]:
         """The steps that wait for a place, and the attempts that have one."""
@@ -44,6 +49,9 @@ class Census:
     def blocked_on(self, key: int) -> Need | None:
         """What the graph's steps wait for, if none of them runs."""
         graph = self._graphs.get(key)
-        if not graph or graph.running or graph.stopping:
+        staged = [each for each in self._staged.values() if each.graph is graph]
+        if not graph or graph.running > len(staged) or graph.stopping:
             return None
+        if staged:
+            return graph.steps[staged[0].step].run.need
         return next((kind.need for kind, queue in graph.queues.items() if queue), None)

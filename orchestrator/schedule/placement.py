@@ -35,8 +35,9 @@ class Demand:
     lost_at: Collection[str]
     full: Collection[str]  # The hosts where its pool is full. A pool is there to protect one machine.
     queued: int  # the queue's length
-    waiting: int  # with those of the other queues that have the same need
+    waiting: int  # with those of the other queues that have the same need, in any build
     stays_home: bool = False  # It may run anywhere, and ends sooner if it waits for the coordinator.
+    is_first: bool = False  # Its build holds nothing. A worker starts it before other builds' staged jobs.
 
 
 Claims = dict[str, Share]  # by host
@@ -63,13 +64,16 @@ class Placement:
             for place in self.places.values()
         ]
 
-    def has_room(self, needs: Collection[Need]) -> bool:
+    def has_room(self, needs: Collection[Need], is_first: bool = False) -> bool:
         """Most events find the cluster full, and this tells so cheaply."""
         used = self._slots
         return any(
-            used[place.host] < place.slots * (1 + place.stages) and not place.serves.isdisjoint(needs)
+            used[place.host] < _most_held(place, is_first) and not place.serves.isdisjoint(needs)
             for place in self.places.values()
         )
+
+    def is_overfull(self, place: Place) -> bool:
+        return self._slots[place.host] > place.slots
 
     def free_slots(self) -> int:
         places = (place for place in self.places.values() if place.serves != {Need.DEVICE})
@@ -109,7 +113,8 @@ class Placement:
             places = [
                 place
                 for place in able
-                if place.stages and self._fits(place, demand.share, 2 * place.slots, claims)
+                if place.stages
+                and self._fits(place, demand.share, _most_held(place, demand.is_first), claims)
             ]
         if not places:
             self._claim(demand, able, claims)
@@ -163,6 +168,10 @@ class Placement:
             share = demand.share.at(place)
             if share.slots > 1 or not self._has_memory(place, share):
                 claims[place.host] = share
+
+
+def _most_held(place: Place, is_first: bool) -> int:
+    return 2 * place.slots + is_first if place.stages else place.slots
 
 
 def _is_for_cuda(place: Place) -> bool:

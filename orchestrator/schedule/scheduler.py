@@ -56,7 +56,8 @@ class Scheduler:
         self._held_alone: set[str] = set()
         self._last_attempt = 0
         self._commands: list[Command] = []
-        self.census = Census(self._placement, self._graphs, self._attempts)
+        self._staged_first: dict[int, Attempt] = {}  # These wait for their worker's next free slot.
+        self.census = Census(self._placement, self._graphs, self._attempts, self._staged_first)
 
     def handle(self, event: Event) -> list[Command]:
         graph, may_start = None, True
@@ -208,6 +209,8 @@ class Scheduler:
             self._occupy(attempt, -1)
         if attempt.second:
             self._placement.occupy(attempt.second.host, attempt.share, False, -1)
+        for id in [id for id, each in self._staged_first.items() if each.place.host == attempt.place.host]:
+            del self._staged_first[id]
         if (parent := self._parent_beside(graph.spec)) and parent.borrower is attempt:
             parent.borrower = None
         if isinstance(outcome, Done) and outcome.peak:
@@ -247,14 +250,22 @@ class Scheduler:
         kind = Kind(run.need, run.toolchain, run.slots, weight, state.reservation.least, pool, transfer)
         heapq.heappush(graph.queues[kind], (-graph.readiness.priority(step), step))
 
-    def _demand(self, graph: Graph, queue: list[tuple[float, int]]) -> Demand:
+    def _demand(
+        self, graph: Graph, queue: list[tuple[float, int]], of_all: Counter[Need] | None = None
+    ) -> Demand:
+        """`of_all` counts the steps that wait, in every build."""
         state, node = graph.steps[queue[0][1]], graph.spec.nodes[queue[0][1]]
         run, refusers, pool = state.run, graph.refusals[state.run.toolchain] | state.run.refusers, node.pool
         waiting = sum(len(each) for kind, each in graph.queues.items() if kind.need is run.need)
         stays_home = run.need is Need.ANYWHERE and run.transfer >= self._wait_at_home(
             node.seconds * (waiting - 1)
         )
-        sizes = (len(queue), waiting, stays_home)
+        sizes = (
+            len(queue),
+            of_all[run.need] if of_all else waiting,
+            stays_home,
+            not self._build_use[graph.spec.build],
+        )
         depth = graph.spec.pools.get(pool, 0)
         full = {host for host, used in graph.pool_use[pool].items() if used >= depth} if depth else ()
         return Demand(run.need, state.share, state.reservation.least, refusers, state.lost_at, full, *sizes)
@@ -293,8 +304,10 @@ class Scheduler:
             for queue in graph.queues.values()
             if queue
         ]
-        needs = {self._graphs[key].steps[step].run.need for *_, (_, step), key, _ in heads}
-        if not (needs and self._placement.has_room(needs)):
+        waiting = Counter[Need]()
+        for *_, (_, step), key, queue in heads:
+            waiting[self._graphs[key].steps[step].run.need] += len(queue)
+        if not (waiting and self._placement.has_room(waiting, any(not use for _, use, *_ in heads))):
             return False
         cuda_waits = any(self._waits_for_cuda(self._graphs[key], queue) for *_, key, queue in heads)
         draining = set()
@@ -305,11 +318,16 @@ class Scheduler:
                 return False  # Or a step that has just become ready would always lose its turn.
             if graph.steps[step].run.alone and use:
                 draining.add(graph.spec.build)
-            if (graph.spec.beside_parent or graph.spec.build not in draining) and (
-                place := self._placement.choose(self._demand(graph, queue), cuda_waits, claims)
-            ):
+            if graph.spec.build in draining and not graph.spec.beside_parent:
+                continue
+            demand = self._demand(graph, queue, waiting)
+            if place := self._placement.choose(demand, cuda_waits, claims):
                 heapq.heappop(queue)
-                self._start(graph, step, place, self._share(graph, step, place), place.host in claims)
+                attempt = self._start(
+                    graph, step, place, self._share(graph, step, place), place.host in claims
+                )
+                if demand.is_first and self._placement.is_overfull(place):
+                    self._staged_first[self._last_attempt] = attempt
                 return True
         return False
 

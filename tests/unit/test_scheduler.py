@@ -105,6 +105,20 @@ def test_a_small_build_is_not_stuck_behind_a_large_one():
     assert [start.graph for start in cluster.running] == [1, 2]
 
 
+@pytest.mark.parametrize("workers", [1, 2, 5])
+def test_a_small_build_is_staged_at_once_on_workers_that_a_large_one_keeps_full(workers):
+    serves = frozenset([Need.COMPILER])
+    cluster = FakeCluster(*(Place(f"w{each}", f"w{each}", 2, serves, stages=True) for each in range(workers)))
+    cluster.add([Node(seconds=100)] * 100, user="alice")
+    cluster.add([Node()] * 2, graph=2, user="bob")
+    assert [start.graph for start in cluster.running] == [1] * 4 * workers + [2]
+    assert cluster.scheduler.census.blocked_on(2) is Need.COMPILER
+    for _ in range(workers + 1):
+        cluster.finish()
+    assert [start.graph for start in cluster.running].count(2) == 2
+    assert cluster.scheduler.census.blocked_on(2) is None
+
+
 def test_a_user_gains_no_slots_by_submitting_more_builds():
     cluster = FakeCluster(place("w", 4))
     for graph in (1, 2, 3):
