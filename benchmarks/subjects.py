@@ -24,6 +24,7 @@ class Subject:
     artifacts: Sequence[str]
     header: str  # every source includes it
     programs: Callable[[], Path] = lambda: PROGRAM.parent  # by default, for a Python with pybind11
+    is_tiny: bool = False  # Its compiles are too quick for Orch to use sccache.
 
     @property
     def path(self) -> str:
@@ -54,5 +55,6 @@ SUBJECTS = {
         ["-DEXTENSION_SOURCES=2000", "-DWITH_GPU=ON", "-DCMAKE_BUILD_TYPE=Release"],
         ["build/python/**"],
         "include/tensorops/ops.h",
+        is_tiny=True,
     ),
 }

@@ -38,6 +38,8 @@ class Trial:
                 self._against_peers(orch, rounds)
                 other = self._submit(orch.other_user(self._scratch / "user")).steps("compile")
                 self._report("another user", f"{other.cached} hits, {other.ran} misses", not other.ran)
+                if self._subject.is_tiny:
+                    return
                 self._without_the_action_cache(orch)
                 self._after_a_macro(orch)
             self._without_the_store(orch, usual)

@@ -14,12 +14,13 @@ from orchestrator.rules import estimates
 from orchestrator.rules.manifest import Manifest
 from orchestrator.rules.plan import Plan
 from orchestrator.sandbox.threads import in_thread
-from orchestrator.schedule.protocol import Correction, Node, Starved, with_headroom
+from orchestrator.schedule.protocol import QUICK_SECONDS, Correction, Node, Starved, with_headroom
 from orchestrator.store.costs import Cost, Costs
 from orchestrator.workspace.execution_root import ExecutionRoot
 
 _LINK_MEMORY = 3  # times its inputs' size: GNU ld holds those, its tables and the output
 _SAMPLES = 32  # of a family's recorded steps
+_MANY_STEPS, _ENOUGH_RUNS = 1000, 16  # What sccache adds to a quick compile tells only among many.
 
 
 def _family(step: Step) -> str:
@@ -60,6 +61,7 @@ class Costing:
         self._estimates: dict[int, Cost] = {}
         self._paces: dict[str, Correction] = defaultdict(Correction)  # by family, of time and of memory
         self._reservations: dict[str, Correction] = defaultdict(Correction)
+        self._runs, self._estimated, self._measured = 0, 0.0, 0.0  # of this build's estimated compiles
 
     def node(self, step: Step) -> Node:
         producers = map(self._manifest.graph.producer, step.validations)
@@ -132,6 +134,14 @@ class Costing:
     def last_seconds(self, plan: Plan) -> float:
         return self._last(plan.name).seconds
 
+    def is_too_quick_for_sccache(self, plan: Plan) -> bool:
+        if not plan.compile or plan.is_cuda or len(self._manifest.steps) < _MANY_STEPS:
+            return False
+        guess = self._estimates.get(plan.step.index)
+        if guess and self._runs >= _ENOUGH_RUNS:
+            return guess.seconds * self._measured / self._estimated < QUICK_SECONDS
+        return 0 < self.last_seconds(plan) < QUICK_SECONDS
+
     def _own_jobs(self, plan: Plan) -> int:
         """Where make's calls can be followed, each of those takes a slot for itself."""
         return 0 if self._root.sandbox.tracer.program else plan.make_jobs
@@ -159,6 +169,9 @@ class Costing:
 
     def ran(self, plan: Plan, seconds: float, peak: int, threads: int = 0) -> None:
         """One that ended before it was first sampled is known to be small."""
+        if (guess := self._estimates.get(plan.step.index)) and not plan.is_cuda:
+            self._runs += 1
+            self._estimated, self._measured = self._estimated + guess.seconds, self._measured + seconds
         if threads:  # What is kept is the cost on one. They seldom all peak at once.
             seconds, peak = seconds * estimates.speed_up(threads), int(peak * 1.5 / threads)
         self._put(plan.name, Cost(seconds, max(1, peak, self._floors.get(plan.name, 0))))

@@ -198,7 +198,7 @@ class _Attempt:
             )
             server = ShimServer(layer, self._answer if options.answer else None, answer_program)
             run = server.run if options.answer or answer_program else run_process
-            launch = replace(launch, is_too_large=root.sandbox.container.lacks_room_for)
+            launch = replace(launch, is_too_large=root.sandbox.container.lacks_room_for, core=options.core)
             return await run(replace(launch, listener=options.listener), options.timeout)
 
     async def _answer(self, call: Call) -> Answer:

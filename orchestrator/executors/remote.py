@@ -132,7 +132,8 @@ class RemoteExecutor:
             environment = replace(environment, python="", toolchain="")
         elif root.request.python:
             environment = replace(environment, python=str(root.workspace.root / "python"))
-        salt, is_gcc = self._cache_salt(action), bool(toolchain and toolchain.family == "gcc")
+        salt = "" if options.bare else self._cache_salt(action)
+        is_gcc = bool(toolchain and toolchain.family == "gcc")
         rewritten = with_used_macros_hashed(action.argv, line.has_lines) if salt and line and is_gcc else None
         is_plain_compile = bool(line and action.stage == "compile" and not action.uncacheable)
         return Job(

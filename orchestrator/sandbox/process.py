@@ -33,6 +33,7 @@ class Launch:
     clock: Callable[[], float] = time.monotonic  # It may stand still while the command waits for Orch.
     gauge: Callable[[int], None] = lambda _: None  # is told its memory, ten times a second
     is_too_large: Callable[[int], bool] = lambda _: False  # With that memory, it is killed.
+    core: int | None = None  # the only one that it may use, counted round those of this process
     listener: Callable[[bytes], None] = lambda _: None  # is told its output, as it comes
 
 
@@ -64,15 +65,19 @@ def under_reaper(argv: Sequence[str], rules: Sequence[str] = ()) -> list[str]:
 
 
 def start(launch: Launch, stdin: int) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        launch.argv,
-        env=launch.variables,
-        cwd=launch.folder,
-        stdin=stdin,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
+    with contextlib.ExitStack() as stack:
+        if launch.core is not None:  # A child takes over its thread's cores.
+            stack.callback(os.sched_setaffinity, 0, cores := sorted(os.sched_getaffinity(0)))
+            os.sched_setaffinity(0, [cores[launch.core % len(cores)]])
+        return subprocess.Popen(
+            launch.argv,
+            env=launch.variables,
+            cwd=launch.folder,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
 
 
 def status_of(process: subprocess.Popen[bytes]) -> int:

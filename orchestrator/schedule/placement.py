@@ -38,6 +38,7 @@ class Demand:
     waiting: int  # with those of the other queues that have the same need, in any build
     stays_home: bool = False  # It may run anywhere, and ends sooner if it waits for the coordinator.
     is_first: bool = False  # Its build holds nothing. A worker starts it before other builds' staged jobs.
+    is_quick: bool = False  # Its way to a worker takes as long as its run, even on this machine.
 
 
 Claims = dict[str, Share]  # by host
@@ -64,11 +65,11 @@ class Placement:
             for place in self.places.values()
         ]
 
-    def has_room(self, needs: Collection[Need], is_first: bool = False) -> bool:
+    def has_room(self, needs: Collection[Need], is_first: bool = False, is_quick: bool = False) -> bool:
         """Most events find the cluster full, and this tells so cheaply."""
         used = self._slots
         return any(
-            used[place.host] < _most_held(place, is_first) and not place.serves.isdisjoint(needs)
+            used[place.host] < _most_held(place, is_first, is_quick) and not place.serves.isdisjoint(needs)
             for place in self.places.values()
         )
 
@@ -113,8 +114,9 @@ class Placement:
             places = [
                 place
                 for place in able
-                if place.stages
-                and self._fits(place, demand.share, _most_held(place, demand.is_first), claims)
+                if self._fits(
+                    place, demand.share, _most_held(place, demand.is_first, demand.is_quick), claims
+                )
             ]
         if not places:
             self._claim(demand, able, claims)
@@ -170,8 +172,10 @@ class Placement:
                 claims[place.host] = share
 
 
-def _most_held(place: Place, is_first: bool) -> int:
-    return 2 * place.slots + is_first if place.stages else place.slots
+def _most_held(place: Place, is_first: bool, is_quick: bool) -> int:
+    if place.stages:
+        return 2 * place.slots + is_first
+    return 2 * place.slots if is_quick and Need.COMPILER in place.serves else place.slots
 
 
 def _is_for_cuda(place: Place) -> bool:

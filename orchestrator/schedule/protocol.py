@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 DEVICES = "/devices"  # after a worker's name: the place for `Need.DEVICE`
+QUICK_SECONDS = 0.15  # Such a compile takes no longer than sending it, or than a hit in sccache.
 
 
 def with_headroom(peak: int) -> int:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from orchestrator.schedule.census import Census
 from orchestrator.schedule.placement import CUDA, Claims, Demand, Placement, Share
 from orchestrator.schedule.protocol import (
+    QUICK_SECONDS,
     Abort,
     AttemptFinished,
     Check,
@@ -44,6 +45,8 @@ from orchestrator.schedule.state import Attempt, Graph, Kind, Step
 from orchestrator.schedule.stragglers import Stragglers
 
 MAX_LOSSES = 8
+
+_LONG_QUEUE = 100
 
 
 class Scheduler:
@@ -307,7 +310,11 @@ class Scheduler:
         waiting = Counter[Need]()
         for *_, (_, step), key, queue in heads:
             waiting[self._graphs[key].steps[step].run.need] += len(queue)
-        if not (waiting and self._placement.has_room(waiting, any(not use for _, use, *_ in heads))):
+        if not heads:
+            return False
+        *_, key, most_urgent = min(heads)  # Only that is staged here, or it would keep the others out.
+        is_quick = _is_quick(self._graphs[key], most_urgent)
+        if not self._placement.has_room(waiting, any(not use for _, use, *_ in heads), is_quick):
             return False
         cuda_waits = any(self._waits_for_cuda(self._graphs[key], queue) for *_, key, queue in heads)
         draining = set()
@@ -320,7 +327,7 @@ class Scheduler:
                 draining.add(graph.spec.build)
             if graph.spec.build in draining and not graph.spec.beside_parent:
                 continue
-            demand = self._demand(graph, queue, waiting)
+            demand = replace(self._demand(graph, queue, waiting), is_quick=is_quick and queue is most_urgent)
             if place := self._placement.choose(demand, cuda_waits, claims):
                 heapq.heappop(queue)
                 attempt = self._start(
@@ -386,3 +393,9 @@ class Scheduler:
             Start(graph.spec.graph, step, self._last_attempt, number, place.name, *share, is_coordinator)
         )
         return attempt
+
+
+def _is_quick(graph: Graph, queue: list[tuple[float, int]]) -> bool:
+    """Whether the queue is long, and its first step likely to be over at once."""
+    pace = graph.measured / graph.estimated if graph.estimated else 1
+    return len(queue) > _LONG_QUEUE and graph.spec.nodes[queue[0][1]].seconds * pace < QUICK_SECONDS

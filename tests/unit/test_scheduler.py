@@ -119,6 +119,17 @@ def test_a_small_build_is_staged_at_once_on_workers_that_a_large_one_keeps_full(
     assert cluster.scheduler.census.blocked_on(2) is None
 
 
+@pytest.mark.parametrize(("seconds", "held"), [(0.05, 4), (5, 2)])
+def test_quick_compiles_are_staged_on_this_machine_but_keep_no_generator_out(seconds, held):
+    cluster = FakeCluster(place("c", 2, Need.COORDINATOR, host="h"), place("w", 2, Need.COMPILER, host="h"))
+    cluster.add([Node(seconds=seconds)] * 200)
+    assert len(cluster.running) == held
+    cluster.add([Node()], {0: p.Run(Need.COORDINATOR)}, graph=2)
+    for _ in range(held - 1):
+        cluster.finish(p.Done(seconds))
+    assert [start.graph for start in cluster.running] == [1, 2]
+
+
 def test_a_user_gains_no_slots_by_submitting_more_builds():
     cluster = FakeCluster(place("w", 4))
     for graph in (1, 2, 3):
