@@ -5,11 +5,11 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 BIN := .venv/bin
 VENV := .venv/.installed
 DEMO := examples/extension
-BENCHMARKS := first_submit incremental overhead endurance warm cold finishing wide many_headers \
+PARTS := first_submit incremental overhead endurance warm cold finishing wide many_headers fair_share \
 	many_folders scale parser_speed network memory lost_worker slow_worker remote_steps kernel_threads \
 	called_compiles simulator report_size
 
-.PHONY: setup tools lint stubs dashboards test demo bench soak workloads frameworks replay kernels gpu lock
+.PHONY: setup tools lint stubs dashboards test demo bench bench-parts soak workloads frameworks replay kernels gpu lock
 
 setup: tools
 	scripts/system-packages
@@ -58,9 +58,12 @@ demo: $(VENV)
 	PYTHONPATH=.tools/demo/site $(BIN)/python -m tensorops.selftest
 	.tools/demo/bin/cuobjdump --list-elf .tools/demo/site/tensorops/_C*.so
 
-# A missed target fails it, but only after the rest has run.
+# A missed target fails either, but only after the rest has run.
 bench: tools
-	status=0; for name in $(BENCHMARKS); do \
+	$(BIN)/python -m benchmarks.table $(if $(FRAMEWORKS),--folder $(FRAMEWORKS))
+
+bench-parts: tools
+	status=0; for name in $(PARTS); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || status=1; \
 	done; exit $$status
 

@@ -34,9 +34,9 @@ def compare(sheet: Sheet, orch: Driver, source: Path, build: Path, rounds: int) 
     for make, _ in contenders.values():
         make()
     times = sheet.in_turns({name: partial(seconds, make) for name, (make, _) in contenders.items()}, rounds)
-    sheet.at_most("nothing changed: more by", [*map(operator.sub, times["orch"], times["ninja"])], 0.5, " s")
+    sheet.at_most("nothing changed: more by", [*map(operator.sub, times["orch"], times["ninja"])], 0.25, " s")
     times = sheet.in_turns({name: partial(after_an_edit, *pair) for name, pair in contenders.items()}, rounds)
-    sheet.at_most("one edit: more by", [*map(operator.sub, times["orch"], times["ninja"])], 0.7, " s")
+    sheet.at_most("one edit: more by", [*map(operator.sub, times["orch"], times["ninja"])], 0.5, " s")
 
 
 def prepare(orch: Driver, source: Path, build: Path) -> None:

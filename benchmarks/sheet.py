@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from orchestrator.errors import OrchError
 
+TARGET, MISSED = "target:", "MISSED"
+
 
 class Sheet:
     def __init__(self) -> None:
@@ -14,14 +16,14 @@ class Sheet:
 
     def row(self, what: str, text: str, is_met: bool = True) -> None:
         self.missed += not is_met
-        print(f"  {what:29} {text}{'' if is_met else '  MISSED'}", flush=True)
+        print(f"  {what:29} {text}{'' if is_met else '  ' + MISSED}", flush=True)
 
     def at_most(self, what: str, values: Sequence[float], target: float, unit: str = "") -> None:
-        text = f"{spread(values, unit)}; target: at most {target:g}{unit}"
+        text = f"{spread(values, unit)}; {TARGET} at most {target:g}{unit}"
         self.row(what, text, statistics.median(values) <= target)
 
     def at_least(self, what: str, values: Sequence[float], target: float, unit: str = "") -> None:
-        text = f"{spread(values, unit)}; target: at least {target:g}{unit}"
+        text = f"{spread(values, unit)}; {TARGET} at least {target:g}{unit}"
         self.row(what, text, statistics.median(values) >= target)
 
     def in_turns(self, contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:

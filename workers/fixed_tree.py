@@ -172,7 +172,7 @@ class FixedTree:
         return True
 
     def _take_away(self, paths: Iterable[str]) -> None:
-        for path in sorted(paths, reverse=True):
+        for path in sorted(paths):  # A folder first, since a symlink may have taken its place.
             if self._placed.pop(path, None):
                 self._view = None  # The next job copies it again.
             remove(path)

@@ -121,13 +121,8 @@ class PlainFolder(JobSandbox):
     def side_files(self, job: Job, since: int) -> list[str]:
         tree = self._setting.fixed_tree
         paths = tree.written() if tree and job.writes_anywhere else beside_outputs(job)
-        return [
-            path.removeprefix(f"{job.root}/")
-            for path in paths
-            if within(path, [f"{job.root}/src", f"{job.root}/build"]) and os.path.lexists(path)
-            if not stat.S_ISDIR((status := os.lstat(path)).st_mode)
-            and status.st_ctime_ns > since - _CLOCK_SLACK
-        ]
+        own = (path for path in paths if within(path, [f"{job.root}/src", f"{job.root}/build"]))
+        return [path.removeprefix(f"{job.root}/") for path in own if _is_new_file(path, since)]
 
     def assembler_list(self, job: Job) -> tuple[str, Path]:
         file = (
@@ -240,3 +235,12 @@ class ResidentSandbox(JobSandbox):
         if self._resident:
             self._resident.close()
         self._resident, self._is_spoiled = None, True
+
+
+def _is_new_file(path: str, since: int) -> bool:
+    """Not by way of a symlink, which may lead out of the tree."""
+    folder = os.path.dirname(path)
+    if not os.path.lexists(path) or os.path.realpath(folder) != folder:
+        return False
+    status = os.lstat(path)
+    return not stat.S_ISDIR(status.st_mode) and status.st_ctime_ns > since - _CLOCK_SLACK

@@ -115,7 +115,7 @@ class _Trial:
         self._plain.develop()
         times = self._sheet.in_turns({"its own": self._plain.develop, "orch develop": after_an_edit}, _ROUNDS)
         beyond = statistics.median(times["orch develop"]) - statistics.median(times["its own"])
-        self._sheet.at_most("beyond its own", [beyond], 1.5, " s")
+        self._sheet.at_most("beyond its own", [beyond], 0.5, " s")
         steps = self._orch.run("report", results[-1].json["id"], "--json").json["critical_path_seconds"]
         outside = times["orch develop"][-1] - steps
         self._sheet.row("the last round", f"{outside:.1f} s outside its steps; ran: {_ran(results[-1])}")

@@ -84,7 +84,7 @@ def _overhead(sheet: Sheet, framework: Framework, pace: float) -> None:
         sheet.row("sent to it in all", f"{replay.workers[0].received() / 1e6:.0f} MB")
         count = cold.build.steps["compile"].ran
         sheet.row("cold", f"{cold.build.seconds:.0f} s for {count} compiles")
-        sheet.at_most("CPU, a compile that runs", [1000 * cold.cpu(*cold.compiling()) / count], 20, " ms")
+        sheet.at_most("CPU, a compile that runs", [1000 * cold.cpu(*cold.compiling()) / count], 10, " ms")
         ends = cold.ends()
         later = cold.cpu(ends[count // 4], ends[-1]) / (count - count // 4)
         sheet.row("after the first quarter", f"{1000 * later:.1f} ms")
@@ -147,7 +147,7 @@ def _wide(sheet: Sheet, framework: Framework, pace: float) -> None:
             parts = f"{first - submitted:.0f} s to the first compile, {last - first:.0f} s to the last's end"
             sheet.row(label, f"{packed - submitted:.1f} s to the wheel: {parts}")
             sheet.row("jobs lost", f"{len(lost)} {'; '.join(set(lost))}", not lost)
-            sheet.at_most("against the bound", [(packed - submitted) / bound], 1.15)
+            sheet.at_most("against the bound", [(packed - submitted) / bound], 1.1)
 
 
 def _members(wheel: Path) -> set[tuple[str, int, int]]:

@@ -42,4 +42,4 @@ class Config:
     backend_requires: tuple[str, ...] = ()  # Those of `requires` that only the backend asks for.
     passed_env: tuple[str, ...] = ()  # Those of `env` that `pass-env` took from the shell.
     cluster_paths: tuple[str, ...] = ()  # Outside paths that mean the coordinator's, whatever the client has.
-    files: tuple[str, ...] = ()  # Those of the checkout that its values come from.
+    files: tuple[str, ...] = ()  # Those of the checkout that give its values.

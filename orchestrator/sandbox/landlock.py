@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -53,7 +54,7 @@ class Landlocked(NoSandbox):
             if within(path, self.secrets):
                 continue
             if any(within(secret, [path]) for secret in self.secrets):
-                with os.scandir(path) as items:
+                with suppress(PermissionError), os.scandir(path) as items:
                     yield from self._without_secrets(item.path for item in items if not item.is_symlink())
             else:
                 yield path

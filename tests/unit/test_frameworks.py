@@ -22,7 +22,8 @@ def test_a_known_checkout_gets_its_starter_with_or_without_the_file(starter, tmp
     assert write_starter(tmp_path).read_text() == starter.text
     for config in implied:
         written = load(tmp_path, config.name, environ={})
-        assert {**vars(written), "notes": config.notes[:1] + written.notes} == vars(config)
+        assert written.files == ("orch.toml",)
+        assert {**vars(written), "notes": config.notes[:1] + written.notes, "files": ()} == vars(config)
     assert (implied[1].cuda, bool(implied[1].verify.gpu), implied[1].verify.skip) == (True, True, False)
 
 
