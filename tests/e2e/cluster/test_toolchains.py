@@ -57,6 +57,19 @@ def test_clang_and_a_cross_compiler_work_on_a_worker(network, far_project, toolc
     assert project.submit().steps("compile").current == 1
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("sandbox", ["on", "off"])
+def test_a_worker_with_no_sandbox_gets_the_pinned_toolchain_and_python(network, far_project, sandbox):
+    network.coordinator(isolated=False, ORCH_SANDBOX=sandbox)
+    network.forbids_namespaces = network.has_own_root = True
+    network.worker("one", mounts=NO_COMPILER)
+    body = "find_package(Python COMPONENTS Interpreter Development.Module)\n"
+    body += "target_include_directories(app PRIVATE ${Python_INCLUDE_DIRS})"
+    far_project.program(prints("__clang_major__ * 100 + PY_MINOR_VERSION", "patchlevel.h"), body)
+    far_project.config('toolchain = ["clang_linux-64=19"]\npython = "3.13"')
+    assert (far_project.submit().json["workers"], far_project.output()) == ({"one": 1}, "1913")
+
+
 def test_a_pinned_toolchain_on_the_embedded_cluster(either_project):
     either_project.program(prints("__clang_major__"))
     either_project.write("orch.toml", '[config.cpu-linux]\ntoolchain = ["clang_linux-64=19"]')
