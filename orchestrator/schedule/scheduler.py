@@ -50,7 +50,9 @@ _LONG_QUEUE = 100
 
 
 class Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, stages_quick: bool = True) -> None:
+        """A simulation has no worker that would make a staged job wait."""
+        self._stages_quick = stages_quick
         self._placement = Placement()
         self._graphs: dict[int, Graph] = {}
         self._attempts: dict[int, Attempt] = {}
@@ -313,7 +315,7 @@ class Scheduler:
         if not heads:
             return False
         *_, key, most_urgent = min(heads)  # Only that is staged here, or it would keep the others out.
-        is_quick = _is_quick(self._graphs[key], most_urgent)
+        is_quick = self._stages_quick and _is_quick(self._graphs[key], most_urgent)
         if not self._placement.has_room(waiting, any(not use for _, use, *_ in heads), is_quick):
             return False
         cuda_waits = any(self._waits_for_cuda(self._graphs[key], queue) for *_, key, queue in heads)

@@ -17,7 +17,7 @@ def simulate(
     places: Iterable[Place],
 ) -> float:
     """The seconds, or infinity if a step finds no place. `runs` has each step's needs and true time."""
-    scheduler, now = Scheduler(), 0.0
+    scheduler, now = Scheduler(stages_quick=False), 0.0
     pending: deque[protocol.Event] = deque(map(protocol.PlaceJoined, places))
     pending.append(protocol.GraphAdded(0, "", nodes, range(len(nodes)), pools))
     checks: list[tuple[float, int]] = []
