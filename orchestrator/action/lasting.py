@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from orchestrator.action.model import Unshared
 from orchestrator.action.reads import start_of, written_in_git
 from orchestrator.sandbox.files import Files
-from orchestrator.sandbox.host_view import within
+from orchestrator.sandbox.host_view import TEMPORARY, within
 from orchestrator.sandbox.tracer import Trace
 
 _GO_NOTE = b"\x04\0\0\0Go\0\0"  # Go asks the kernel for the time, and not the C library.
@@ -40,7 +40,7 @@ def left_on_the_machine(trace: Trace, files: Files, own: Sequence[str]) -> bool:
     passing = [files.root, *own, "/dev", "/proc"]
     paths = (path for path in trace.written if not within(os.path.normpath(path), passing))
     return any(
-        os.path.lexists(path) or not (path in trace.created or within(path, ("/tmp", "/var/tmp")))
+        os.path.lexists(path) or not (path in trace.created or within(path, TEMPORARY))
         for path in paths
         if "/__pycache__" not in path
     )

@@ -75,7 +75,7 @@ def of_trace(
     # Python reads a module's bytecode in place of its source.
     found[Fact.CONTENT] = {_BYTECODE.sub(r"/\1.py", path) for path in found[Fact.CONTENT]}
     for fact in (Fact.NAMES, Fact.SIZE):  # With no sandbox, every program on the machine changes these.
-        found[fact] -= {"/tmp", "/var/tmp"}
+        found[fact] -= set(host_view.TEMPORARY)
     found[Fact.APPEND] = trace.appended
     found[Fact.SIZE] -= found[Fact.CONTENT]
     found[Fact.KIND] -= found[Fact.CONTENT] | found[Fact.SIZE]

@@ -28,7 +28,7 @@ from orchestrator.executors.shims.program_server import ProgramCall, StandInLibr
 from orchestrator.executors.shims.shim_server import Answer, Call, ShimServer
 from orchestrator.executors.transactions import InPlace, OnOverlay, Transaction
 from orchestrator.sandbox import overlay, tracer
-from orchestrator.sandbox.host_view import within
+from orchestrator.sandbox.host_view import TEMPORARY, within
 from orchestrator.sandbox.process import Finished
 from orchestrator.sandbox.threads import in_thread, run_process
 from orchestrator.sandbox.tracer import LIBRARY, Trace
@@ -198,8 +198,9 @@ class _Attempt:
             )
             server = ShimServer(layer, self._answer if options.answer else None, answer_program)
             run = server.run if options.answer or answer_program else run_process
-            launch = replace(launch, is_too_large=root.sandbox.container.lacks_room_for, core=options.core)
-            return await run(replace(launch, listener=options.listener), options.timeout)
+            is_too_large = root.sandbox.container.lacks_room_for
+            launch = replace(launch, listener=options.listener, is_too_large=is_too_large, core=options.core)
+            return await run(launch, options.timeout)
 
     async def _answer(self, call: Call) -> Answer:
         """The command gives the workspace up while its builds run."""
@@ -244,7 +245,7 @@ class _Attempt:
         ends = [
             [within(path, own) for path in move]
             for move in moves
-            if all(within(path, [*own, "/tmp", "/var/tmp"]) for path in move)
+            if all(within(path, [*own, *TEMPORARY]) for path in move)
         ]
         if trace.uses_ptrace or (trace.wanted_io_uring and finished.status):
             why = Volatile.PTRACE if trace.uses_ptrace else Volatile.IO_URING

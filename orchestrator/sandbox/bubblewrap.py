@@ -33,7 +33,6 @@ _NOBODY = 65534
 # The kernel ends a PID namespace with its first process, and shields that one from its own signals. So a
 # shell stays first, and the command is its child.
 _FIRST_PROCESS = ("/bin/sh", "-c", '"$@"; exit', "orch")
-_TEMPORARY = ("/tmp", "/var/tmp")
 
 
 class Problem(NamedTuple):
@@ -113,7 +112,7 @@ class Bubblewrap(Sandbox):
 def _temporary_folders(workspace: Path, parent: Path | None) -> list[str]:
     """Below the workspace they are symlinks, since a file can be renamed only within one mount."""
     words = []
-    for place in _TEMPORARY:
+    for place in host_view.TEMPORARY:
         if not parent:
             words += ["--tmpfs", place]
         elif (folder := Path(tempfile.mkdtemp(dir=parent))).is_relative_to(workspace):

@@ -19,10 +19,6 @@ _NOTE = ".holder"  # It outlasts a crash, and marks the folder as Orch's.
 RESTING, _MOVING = "root", "moving"  # in a workspace's folder
 
 
-class ForeignFolderError(OSError):
-    pass
-
-
 class FixedRoot:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -33,9 +29,9 @@ class FixedRoot:
         """Raises OSError unless the folder is this user's, and holds nothing but what Orch has put there."""
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         if os.path.realpath(self.path) != str(self.path) or self.path.stat().st_uid != os.geteuid():
-            raise ForeignFolderError(0, "it is a symlink, or another user's")
+            raise OSError(0, "it is a symlink, or another user's")
         if (names := os.listdir(self.path)) and not any(name.startswith(_NOTE) for name in names):
-            raise ForeignFolderError(0, "it holds other files")
+            raise OSError(0, "it holds other files")
 
     def is_on_the_mount_of(self, folder: Path) -> bool:
         """A bind mount has its disk's device number, so only a rename tells."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/sys")
+TEMPORARY = ("/tmp", "/var/tmp")
 ADDED = ("/usr/local", "/opt")  # Other machines with the same distribution lack what lies here.
 
 

@@ -14,7 +14,6 @@ from orchestrator.wire.messages import Environment
 
 _LEAST_VERSION = 2  # The first forbids every rename between folders.
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
-_TEMPORARY = ("/tmp", "/var/tmp")
 
 
 def is_available() -> bool:
@@ -36,7 +35,7 @@ class Landlocked(NoSandbox):
         launch = super().launch(argv, environment, workspace, folder, mounts)
         shown = [*host_view.SYSTEM, "/proc", "/etc/resolv.conf", *environment.mounts, *mounts.shipped]
         read = [*self._without_secrets(shown), *prefixes(environment).values()]
-        written: list[str | Path] = [*self._without_secrets(_TEMPORARY), *mounts.devices]
+        written: list[str | Path] = [*self._without_secrets(host_view.TEMPORARY), *mounts.devices]
         written += (f"/dev/{name}" for name in _DEVICES)
         written += (item for item in workspace.iterdir() if item.is_dir() and not item.is_symlink())
         for inside, outside in mounts.shared.items():
