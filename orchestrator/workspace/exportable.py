@@ -98,11 +98,10 @@ class Exportable:
         return not (self._untracked or self._pure or self._commands)
 
     def _set(self, step: str, why: str, is_pure: bool) -> None:
-        steps = self._pure if is_pure else self._commands
-        if steps.get(step, "") != why or (is_pure and step in self._commands):
-            self._commands.pop(step, None)
-            self._pure.pop(step, None)
-            steps.update({step: why} if why else {})
+        before = self._commands.pop(step, "") or self._pure.pop(step, "")
+        if why:
+            (self._pure if is_pure else self._commands)[step] = why
+        if why != before or (why and not is_pure):  # A command may have written other files this time.
             self._groups.clear()
 
     def _why_private(self, paths: Iterable[str]) -> str:
