@@ -16,7 +16,7 @@ from orchestrator.action import reads
 from orchestrator.action.command_report import CommandReport, WrittenFile, value_of
 from orchestrator.action.observations import Fact
 from orchestrator.compilers.names import COMPILER, MAKES
-from orchestrator.sandbox import overlay, process
+from orchestrator.sandbox import affinity, overlay, process
 from orchestrator.sandbox.files import Files
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.sandbox import SCRATCH, Mounts, Sandbox
@@ -81,7 +81,9 @@ class Command:
             remove(upper / command.response_file)
             (upper / command.response_file).write_bytes(command.response)
         scratch, variables = sandbox.scratch_of(self._layer), job.environment.variables
-        argv = job.argv if command.untraced else sandbox.tracer.command(job.argv, scratch, on_worker=True)
+        cores = () if command.untraced or command.is_test else affinity.usable_cores()
+        traced = sandbox.tracer.command(job.argv, scratch, on_worker=True, cores=cores)
+        argv = job.argv if command.untraced else traced
         launch = sandbox.launch(
             ["/bin/sh", "-c", _TELLS_OF_A_SIGNAL, f"{scratch}/signal", *argv] if command.is_test else argv,
             replace(
@@ -101,7 +103,7 @@ class Command:
             ),
         )
         self._started = time.time_ns()
-        finished = process.run(replace(launch, gauge=watch), ending, command.timeout)
+        finished = process.run(replace(launch, gauge=watch, cores=cores), ending, command.timeout)
         if command.response_file:
             remove(upper / command.response_file)
         said = self._layer / "scratch/signal"
@@ -146,7 +148,8 @@ class Command:
                 return f"it runs {name}"
         if trace.wanted_network:
             return "it uses the network"
-        if trace.uses_ptrace or trace.is_partial or trace.refused_moves:
+        is_misled = trace.recounted_cores and not self._command.is_test
+        if trace.uses_ptrace or trace.is_partial or trace.refused_moves or is_misled:
             return "the tracer or the overlay is in its way"
         return ""
 

@@ -83,7 +83,7 @@ class System:
             "HOME": "/root",
             "LANG": "C.UTF-8",
             "PATH": f"/usr/local/bin:/usr/bin:/usr/sbin:{_PROGRAMS}/bin",
-            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONPYCACHEPREFIX": f"{WORK}/bytecode",  # Root writes nothing into the checkout.
             **dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), _CERTIFICATES),
             **{f"GIT_{who}_{what}": "orch" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")},
             **{name: value for name, value in network.settings().items() if name.lower().endswith("_proxy")},

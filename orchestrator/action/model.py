@@ -121,6 +121,7 @@ class Mode:
     rewinds: bool = False  # It runs in every build, and must not find its own last files.
     keeps_jobs: bool = False  # Its make may go wrong with more jobs than it asks for.
     stays_home: bool = False  # No worker's result could count.
+    keeps_cores: bool = False  # It would notice if it were held to one core.
 
     def with_new_inputs(self) -> "Mode":
         """What an edit may have mended is tried again."""

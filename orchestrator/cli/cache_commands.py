@@ -13,6 +13,7 @@ from orchestrator.cli import cache_reports, examples
 from orchestrator.cli.flags import Coordinator, Json, Name
 from orchestrator.cli.terminal import counted, show, show_json, tell
 from orchestrator.client.api import Api
+from orchestrator.client.cache_api import CacheApi
 from orchestrator.client.cluster import connect, find_build
 from orchestrator.config import caps
 from orchestrator.errors import ClusterError, UsageError
@@ -43,7 +44,7 @@ def explain(
     api = connect(coordinator, Home(), tell)
     found = _build_of(api, build, file, Home().owner() if coordinator.strip() else "")
     name = _in_checkout(file, found) if file else ""
-    explanation = api.explain(found.id, name)
+    explanation = CacheApi(api).explain(found.id, name)
     if name and not explanation.steps and not explanation.causes and not os.path.isfile(file or ""):
         raise UsageError(
             f"build {found.id} knows nothing of {name[:200]!r}: "
@@ -59,7 +60,7 @@ def explain(
 @_cache.command()
 def stats(coordinator: Coordinator = "", json: Json = False) -> None:
     """Show sizes, hit rates and the time saved."""
-    stored = connect(coordinator, Home(), tell).cache_stats()
+    stored = CacheApi(connect(coordinator, Home(), tell)).cache_stats()
     show_json(asdict(stored)) if json else show(cache_reports.of_stats(stored))
 
 
@@ -81,7 +82,7 @@ def prune(
     cap = None if size is None else caps.size("--size", size, zero=True)
     keep = None if age is None else caps.age("--age", age)
     request = PruneRequest(0, 0, True, True) if everything else PruneRequest(cap, keep, actions, sccache)
-    pruned = connect(coordinator, Home(), tell).prune(request)
+    pruned = CacheApi(connect(coordinator, Home(), tell)).prune(request)
     show_json(asdict(pruned)) if json else show(cache_reports.of_pruned(pruned, request.cap))
     if pruned.warning:
         tell(f"{'error' if request.sccache else 'warning'}: sccache's store was not pruned: {pruned.warning}")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from orchestrator.cli.summary import action_hits
 from orchestrator.cli.terminal import counted, one_line, table
 from orchestrator.units import duration, size
 from orchestrator.wire.caches import Account, Cause, Explanation, Exported, Holding, Pruned, Stored
@@ -96,12 +97,6 @@ def _row(kind: str, holding: Holding) -> list[str]:
 
 def _rate(hits: int, total: int) -> str:
     return f"{counted(hits, 'hit')} of {total:,}" + (f" ({hits / total:.1%})" if total else "")
-
-
-def action_hits(build: Build) -> int:
-    """Of every stage. A link counts also if its POST_BUILD commands then ran."""
-    others = sum(counts.cached for stage, counts in build.steps.items() if stage not in ("compile", "link"))
-    return build.cache.action_hits + build.cache.link_hits + others
 
 
 def of_exported(exported: Exported, file: Path) -> str:

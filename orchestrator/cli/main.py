@@ -7,6 +7,7 @@ import sys
 
 from orchestrator.cli.terminal import show_json, tell
 from orchestrator.errors import OrchError, UsageError
+from orchestrator.host import python
 from orchestrator.launch.embedded import standby
 from orchestrator.launch.embedded.home import Home
 
@@ -42,19 +43,17 @@ def _exit(status: int) -> None:
     os._exit(status)
 
 
-def _will_start_a_cluster() -> bool:
-    """A guess: a wrong one costs only time."""
+def _start_ahead() -> None:
+    """Starts the processes that a build is likely to wait for. A wrong guess costs only time."""
+    python.ask_ahead(os.environ.get("PATH", os.defpath))
     names_one = os.environ.get("ORCH_COORDINATOR") or any(word.startswith("--coord") for word in sys.argv)
-    return (
-        "".join(sys.argv[1:2]) in ("submit", "develop", "test", "run")
-        and not names_one
-        and not Home().record()
-    )
+    if not (names_one or Home().record()):
+        standby.prepare()
 
 
 def _run() -> int:
-    if _will_start_a_cluster():
-        standby.prepare()
+    if "".join(sys.argv[1:2]) in ("submit", "develop", "test", "run"):
+        _start_ahead()
 
     import typer
 

@@ -8,6 +8,7 @@ import typer
 
 from orchestrator.cli.flags import Coordinator, Json, Name
 from orchestrator.cli.terminal import one_line, show, show_json, tell
+from orchestrator.client.cache_api import CacheApi
 from orchestrator.client.cluster import connect, find_build
 from orchestrator.client.fetch import put_report
 from orchestrator.client.output_folder import check_destination
@@ -40,7 +41,10 @@ def report(
     found = find_build(api, build, Home().owner() if coordinator.strip() else "")
     profile = Profile.decode(api.read(found.profile)) if found.profile else Profile()
     events = api.events(found.id, past_only=True)
-    facts = findings.examine(found, events, profile, api.headers(found.id), api.explain(found.id).causes)
+    caches = CacheApi(api)
+    facts = findings.examine(
+        found, events, profile, caches.headers(found.id), caches.explain(found.id).causes
+    )
     page_file = Path(found.out, REPORT) if out is None else _file("--out", out, REPORT, page.MARK)
     trace_file = None if trace is None else _file("--trace", trace, "orch-trace.json", perfetto.MARK)
     if trace_file and trace_file.resolve() == page_file.resolve():

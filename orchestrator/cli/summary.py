@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.cli import preview
-from orchestrator.cli.cache_reports import action_hits
 from orchestrator.cli.terminal import counted, one_line, table
 from orchestrator.units import duration
 from orchestrator.wire.messages import STAGES, Artifact, Audit, Build, Counts, Faults
@@ -163,3 +162,9 @@ def of_builds(builds: Sequence[Build]) -> str:
             ]
         )
     return table(rows)
+
+
+def action_hits(build: Build) -> int:
+    """Of every stage. A link counts also if its POST_BUILD commands then ran."""
+    others = sum(counts.cached for stage, counts in build.steps.items() if stage not in ("compile", "link"))
+    return build.cache.action_hits + build.cache.link_hits + others

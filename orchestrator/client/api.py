@@ -11,16 +11,6 @@ from google.protobuf.message import Message
 from orchestrator.client.link import Link, StaleUploadError
 from orchestrator.errors import UsageError
 from orchestrator.wire import transfer
-from orchestrator.wire.caches import (
-    Explanation,
-    Exported,
-    ExportRequest,
-    Header,
-    Imported,
-    Pruned,
-    PruneRequest,
-    Stored,
-)
 from orchestrator.wire.codec import decode, encode
 from orchestrator.wire.messages import Artifact, Build, BuildRequest, Check, Event, Source, Token, Worker
 from orchestrator.wire.v1 import orch_pb2 as proto
@@ -35,7 +25,7 @@ class Api:
         self._link = link
 
     def submit(self, request: BuildRequest) -> Build:
-        return decode(self._ask("Submit", encode(request, proto.BuildRequest)), Build)
+        return decode(self.ask("Submit", encode(request, proto.BuildRequest)), Build)
 
     def events(self, id: str, past_only: bool = False, after: int = 0) -> Iterator[Event]:
         """All of a build's events, each once."""
@@ -52,15 +42,15 @@ class Api:
                 self.get(id)  # A quiet build would not show that the coordinator is back.
 
     def get(self, id: str) -> Build:
-        return decode(self._ask("Get", proto.BuildName(id=id), _ANSWER_SECONDS), Build)
+        return decode(self.ask("Get", proto.BuildName(id=id), _ANSWER_SECONDS), Build)
 
     def builds(self, checkout: str = "", limit: int = 20, owner: str = "") -> list[Build]:
         request = proto.ListRequest(checkout=checkout, limit=limit, owner=owner)
-        listed = self._ask("List", request, _ANSWER_SECONDS)
+        listed = self.ask("List", request, _ANSWER_SECONDS)
         return [decode(build, Build) for build in listed.builds]
 
     def cancel(self, id: str) -> Build:
-        return decode(self._ask("Cancel", proto.BuildName(id=id)), Build)
+        return decode(self.ask("Cancel", proto.BuildName(id=id)), Build)
 
     def artifacts(self, id: str) -> list[Artifact]:
         return self._listed("Artifacts", proto.BuildName(id=id))
@@ -77,32 +67,14 @@ class Api:
 
     def workers(self) -> list[Worker]:
         return [
-            decode(each, Worker) for each in self._ask("Workers", proto.Nothing(), _ANSWER_SECONDS).workers
+            decode(each, Worker) for each in self.ask("Workers", proto.Nothing(), _ANSWER_SECONDS).workers
         ]
 
     def diagnose(self) -> list[Check]:
-        return [decode(check, Check) for check in self._ask("Diagnose", proto.Nothing(), 200).checks]
-
-    def explain(self, id: str, file: str = "") -> Explanation:
-        return decode(self._ask("Explain", proto.ExplainRequest(id=id, file=file)), Explanation)
-
-    def headers(self, id: str) -> list[Header]:
-        return [decode(each, Header) for each in self._ask("Headers", proto.BuildName(id=id)).headers]
-
-    def cache_stats(self) -> Stored:
-        return decode(self._ask("CacheStats", proto.Nothing()), Stored)
-
-    def prune(self, request: PruneRequest) -> Pruned:
-        return decode(self._ask("Prune", encode(request, proto.PruneRequest)), Pruned)
-
-    def export_cache(self, request: ExportRequest) -> Exported:
-        return decode(self._ask("ExportCache", encode(request, proto.ExportRequest)), Exported)
-
-    def import_cache(self, blob: str) -> Imported:
-        return decode(self._ask("ImportCache", proto.CacheFile(blob=blob)), Imported)
+        return [decode(check, Check) for check in self.ask("Diagnose", proto.Nothing(), 200).checks]
 
     def drain(self, worker: str) -> None:
-        self._ask("Drain", proto.Worker(name=worker))
+        self.ask("Drain", proto.Worker(name=worker))
 
     def create_token(self, name: str, role: str) -> Token:
         return decode(
@@ -119,7 +91,7 @@ class Api:
         return decode(self._link.call(lambda: self._link.tokens.Revoke(proto.Token(name=name))), Token)
 
     def import_commit(self, url: str, ref: str) -> Source:
-        return decode(self._ask("Import", proto.ImportRequest(url=url, ref=ref)), Source)
+        return decode(self.ask("Import", proto.ImportRequest(url=url, ref=ref)), Source)
 
     def find_missing(self, digests: Sequence[str]) -> list[str]:
         return self._link.call(lambda: transfer.find_missing(self._link.blobs, digests))
@@ -147,5 +119,5 @@ class Api:
         pages = self._link.call(lambda: list(getattr(self._link.builds, method)(request)))
         return [decode(artifact, Artifact) for page in pages for artifact in page.artifacts]
 
-    def _ask(self, method: str, request: Message, timeout: float | None = None) -> Any:
+    def ask(self, method: str, request: Message, timeout: float | None = None) -> Any:
         return self._link.call(lambda: getattr(self._link.builds, method)(request, timeout=timeout))

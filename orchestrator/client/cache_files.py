@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.client.api import Api
+from orchestrator.client.cache_api import CacheApi
 from orchestrator.errors import UsageError
 from orchestrator.store import cache_file
 from orchestrator.store.digests import digest_file
@@ -21,7 +22,7 @@ def export(connect: Callable[[], Api], file: Path, request: ExportRequest) -> Ex
             raise UsageError(f"{file} exists, and is no cache file", "Name another file, or delete that one.")
         target.parent.mkdir(parents=True, exist_ok=True)
         api = connect()
-        exported = api.export_cache(request)
+        exported = CacheApi(api).export_cache(request)
         api.download([exported.blob], target.parent, lambda _, whole: os.replace(whole, target))
     except OSError as error:
         raise UsageError(
@@ -41,4 +42,4 @@ def import_(connect: Callable[[], Api], file: Path) -> Imported:
         raise UsageError(
             f"cannot read {file}: {error.strerror}", "Name a file that `orch cache export` wrote."
         ) from None
-    return api.import_cache(digest)
+    return CacheApi(api).import_cache(digest)

@@ -373,7 +373,7 @@ class Builds:
         with contextlib.suppress(sqlite3.Error):  # The disk may be full, or the cache closed by now.
             self.actions.save()
         self._untidy += 1
-        if self._untidy >= _BUILDS_PER_COLLECTION:
+        if self._untidy >= _BUILDS_PER_COLLECTION * (10 if self._active else 1):  # A build would wait for it.
             self._untidy = 0
             gc.collect()  # At the server's thresholds, the oldest objects' turn would hardly ever come.
 

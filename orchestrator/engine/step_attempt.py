@@ -53,8 +53,6 @@ class StepAttempt:
             mode=self._mode,
             afresh=root.request.no_cache or build.auditor.suspects(plan),
             bare=build.costing.is_too_quick_for_sccache(plan),
-            # An archiver has one thread, and waking strace on another core takes as long as its work.
-            core=start.attempt if plan.pure and plan.link and not plan.link.driver else None,
             traced=bool(split(self._last_reads)[1]),
             rewind=self._rewind,
             answer=None if plan.pure else partial(run_nested, engine, children),

@@ -38,7 +38,6 @@ class RunOptions:
     mode: Mode = Mode()
     afresh: bool = False  # sccache replaces its entry.
     bare: bool = False  # without sccache
-    core: int | None = None  # for a command that needs no more than one
     traced: bool = False  # for a compile that is known to need it
     rewind: Callable[[], Rewound] = Rewound
     given: Entries = field(default_factory=dict)  # It finds these files, which count as its own writes.

@@ -27,7 +27,7 @@ from orchestrator.executors.executor import RunOptions
 from orchestrator.executors.shims.program_server import ProgramCall, StandInLibrary
 from orchestrator.executors.shims.shim_server import Answer, Call, ShimServer
 from orchestrator.executors.transactions import InPlace, OnOverlay, Transaction
-from orchestrator.sandbox import overlay, tracer
+from orchestrator.sandbox import affinity, overlay, tracer
 from orchestrator.sandbox.host_view import TEMPORARY, within
 from orchestrator.sandbox.process import Finished
 from orchestrator.sandbox.threads import in_thread, run_process
@@ -99,9 +99,14 @@ class _Attempt:
         self._started = self._ended_at = 0
         self._calls = 0  # of ninja, which are under way
         self._handing_over = asyncio.Lock()
-        compilers = action.toolchain.tools if action.toolchain else ()
+        compilers, mode = action.toolchain.tools if action.toolchain else (), options.mode
         self._trace = tracer.TraceReader(layer / "scratch", action.folder, reads.classifier(compilers))
-        self._caller = Caller(root, layer, self._trace, transaction.seeded, options.mode.keeps_jobs)
+        # A user's check may be long, and must not have to run twice.
+        is_held = root.sandbox.tracer.program and not (
+            mode.untraced or mode.keeps_cores or action.environment
+        )
+        self._cores = affinity.usable_cores() if is_held else frozenset()
+        self._caller = Caller(root, layer, self._trace, transaction.seeded, mode.keeps_jobs)
 
     async def run(self, stand_in: bytes) -> Result:
         """`stand_in` is the library that hands over its calls of compilers, if it gets one."""
@@ -180,7 +185,7 @@ class _Attempt:
             variables |= {"ORCH_CALLS": scratch} if options.answer_program else {}
             variables |= {"ORCH_SINCE": str(root.second_run_since)} if root.second_run_since else {}
         if not options.mode.untraced:
-            argv = tuple(root.sandbox.tracer.command(argv, scratch, preload=preload))
+            argv = tuple(root.sandbox.tracer.command(argv, scratch, preload=preload, cores=self._cores))
         with contextlib.ExitStack() as stack:
             stack.callback(self._caller.close)
             temporary, answer_program = None, self._answer_program if "ORCH_CALLS" in variables else None
@@ -199,7 +204,7 @@ class _Attempt:
             server = ShimServer(layer, self._answer if options.answer else None, answer_program)
             run = server.run if options.answer or answer_program else run_process
             is_too_large = root.sandbox.container.lacks_room_for
-            launch = replace(launch, listener=options.listener, is_too_large=is_too_large, core=options.core)
+            launch = replace(launch, listener=options.listener, is_too_large=is_too_large, cores=self._cores)
             return await run(launch, options.timeout)
 
     async def _answer(self, call: Call) -> Answer:
@@ -255,6 +260,8 @@ class _Attempt:
                 replace(mode, keeps_jobs=True),
                 "it failed while make had more jobs than it asks for",
             )
+        elif trace.recounted_cores and self._cores:
+            mode, reason = replace(mode, keeps_cores=True), "it manages its own cores"
         elif any(one != other for one, other in ends) and not mode.shared_tmp:
             mode = replace(mode, in_place=True, shared_tmp=True)
             reason = "it renames a file between /tmp and the workspace"

@@ -15,6 +15,7 @@ _QUESTION = (
     "print(json.dumps([sys.prefix, sys.base_prefix, site.ENABLE_USER_SITE and site.USER_BASE, sys.path[1:], "
     "'%d.%d' % sys.version_info[:2] + 't' * ('t' in sys.abiflags)]))"
 )
+_asked_ahead: dict[str, subprocess.Popen[bytes]] = {}
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,35 @@ class Python:
                         yield name, version
 
 
+def ask_ahead(path: str) -> None:
+    """For the next call of `active`. That Python starts while this one loads its modules."""
+    with suppress(OSError):
+        if program := _program_on(path):
+            _asked_ahead[program] = _ask(program)
+
+
+def _program_on(path: str) -> str | None:
+    return shutil.which("python3", path=path) or shutil.which("python", path=path)
+
+
+def _ask(program: str) -> subprocess.Popen[bytes]:
+    # -E, because the build does not get PYTHONPATH either. No file in the current folder may shadow json.
+    argv = [program, "-E", "-c", f"import sys; sys.path[0] = '/nonexistent'; {_QUESTION}"]
+    return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+
 def active(path: str) -> Python | None:
-    program = shutil.which("python3", path=path) or shutil.which("python", path=path)
-    if not program:
+    if not (program := _program_on(path)):
         return None
     try:
-        # -E, because the build does not get PYTHONPATH either. No file in the current folder may shadow json.
-        answer = subprocess.run(
-            [program, "-E", "-c", f"import sys; sys.path[0] = '/nonexistent'; {_QUESTION}"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=30,
-            check=True,
-        )
-        prefix, base, user_base, imports, version = json.loads(answer.stdout.splitlines()[-1])
+        with _asked_ahead.pop(program, None) or _ask(program) as asked:
+            try:
+                answer, _ = asked.communicate(timeout=30)
+            finally:
+                asked.kill()
+        if asked.returncode:
+            return None
+        prefix, base, user_base, imports, version = json.loads(answer.splitlines()[-1])
     except (OSError, ValueError, IndexError, subprocess.SubprocessError):
         return None
     folders = tuple(filter(os.path.isdir, imports))

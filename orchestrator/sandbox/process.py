@@ -8,13 +8,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from orchestrator.sandbox import memory
+from orchestrator.sandbox import affinity, memory
 
 OUTPUT_BYTES = 256 << 10
 LEFT_OUT = " bytes of output left out]\n"
@@ -33,7 +33,7 @@ class Launch:
     clock: Callable[[], float] = time.monotonic  # It may stand still while the command waits for Orch.
     gauge: Callable[[int], None] = lambda _: None  # is told its memory, ten times a second
     is_too_large: Callable[[int], bool] = lambda _: False  # With that memory, it is killed.
-    core: int | None = None  # the only one that it may use, counted round those of this process
+    cores: Collection[int] = ()  # If given, it is held to one of them while that is enough.
     listener: Callable[[bytes], None] = lambda _: None  # is told its output, as it comes
 
 
@@ -66,9 +66,9 @@ def under_reaper(argv: Sequence[str], rules: Sequence[str] = ()) -> list[str]:
 
 def start(launch: Launch, stdin: int) -> subprocess.Popen[bytes]:
     with contextlib.ExitStack() as stack:
-        if launch.core is not None:  # A child takes over its thread's cores.
-            stack.callback(os.sched_setaffinity, 0, cores := sorted(os.sched_getaffinity(0)))
-            os.sched_setaffinity(0, [cores[launch.core % len(cores)]])
+        if launch.cores:  # A child takes over its thread's cores.
+            stack.callback(os.sched_setaffinity, 0, launch.cores)
+            os.sched_setaffinity(0, [affinity.core_of("thread-self")])
         return subprocess.Popen(
             launch.argv,
             env=launch.variables,
@@ -94,12 +94,15 @@ def run(launch: Launch, stop: threading.Event | None = None, timeout: float = fl
         assert process.stdout
         pipe = select.poll()
         pipe.register(process.stdout, select.POLLIN)
+        one_core = affinity.OneCore(process.pid, launch.cores) if launch.cores else None
         while True:
             if pipe.poll(POLL_SECONDS * 1000):
                 if not (chunk := os.read(process.stdout.fileno(), 1 << 16)):
                     break
                 output.add(chunk)
                 launch.listener(chunk)
+            if one_core:
+                one_core.tend()
             if time.monotonic() - sampled > SAMPLE_SECONDS:
                 held = memory.of_tree(process.pid, launch.in_namespace)
                 peak, sampled = max(peak, held), time.monotonic()

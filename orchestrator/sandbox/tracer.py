@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,7 +28,7 @@ _CUT = " <unfinished ...>\n"
 _NEVER_MADE = "???("  # by a thread that was ended as it entered a call
 _HARMLESS = re.compile(r"--- |\?\?\?\(|.* = \?")  # a signal, or a call that never returned
 _FORK_SECONDS = 2  # that a parent may take to return from a fork, unless it was killed there
-_CALL = re.compile(r"(\w+)\((.*)\) += (?:-1 (\w+) [^<>\"]*|(\d+)(?:<([^<>]*)>\S*)?)$")
+_CALL = re.compile(r"(\w+)\((.*)\) += (?:-1 (\w+) [^<>\"]*|(\d+)(?:<([^<>]*)>\S*| \(INJ.*)?)$")
 _STRING = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
 _PATH = re.compile(rf"(?:(?:AT_FDCWD|-?\d+)(?:<([^>]*)>\S*)?, )?{_STRING}(?:, )?")
 _UNREADABLE_PATH = re.compile(r"(?:(?:AT_FDCWD|\d+)(?:<[^>]*>)?, )?0x")
@@ -70,6 +70,8 @@ class Trace:
     wanted_io_uring: bool = False
     wanted_network: bool = False
     counted_cores: bool = False
+    chose_cores: bool = False
+    recounted_cores: bool = False  # after that choice, or in a way that the tracer cannot answer for
     is_partial: bool = False  # A process kept its paths from the tracer, or a line makes no sense.
 
 
@@ -83,13 +85,23 @@ class Tracer:
         return (prefix,) if prefix.strip("/") else ()
 
     def command(
-        self, argv: Sequence[str], folder: str, on_worker: bool = False, preload: str = ""
+        self,
+        argv: Sequence[str],
+        folder: str,
+        on_worker: bool = False,
+        preload: str = "",
+        cores: Collection[int] = (),
     ) -> Sequence[str]:
         """The trace goes to `FILE` in `folder`. On a worker it also shows the use of network and cores.
 
         `preload` is for the command alone: what starts the sandbox would look for it outside.
+        If it asks which cores it has, it is told `cores`.
         """
         options = [*_OPTIONS, f"{_TRACED},socket,sched_getaffinity" if on_worker else _TRACED]
+        if cores:
+            mask = sum(1 << core for core in cores).to_bytes(max(cores) // 8 + 1, "little")
+            options[-1] += ",sched_getaffinity,sched_setaffinity"
+            options.append(f"--inject=sched_getaffinity:poke_exit=@arg3={mask.hex()}")
         options += ["-E", f"LD_PRELOAD={preload}"] if preload else []
         return [self.program, *options, "-o", f"{folder}/{FILE}", "--", *argv] if self.program else argv
 
@@ -279,7 +291,9 @@ class _Parser:
         elif name in ("socket", "connect"):
             trace.wanted_network |= arguments.startswith("AF_INET") or "{sa_family=AF_INET" in arguments
         elif name == "sched_getaffinity":
-            trace.counted_cores = True
+            trace.counted_cores, trace.recounted_cores = True, trace.recounted_cores or trace.chose_cores
+        elif name == "sched_setaffinity":
+            trace.chose_cores = True
         elif error or name == "getcwd":
             trace.is_partial |= error == "ENOENT" and bool(_UNREADABLE_PATH.match(arguments))
         elif name.startswith("getdents") or name == "fchdir":
@@ -295,6 +309,7 @@ class _Parser:
     def _open(self, accesses: Accesses, path: str, real: str, flags: str) -> None:
         """`real` is where the path led. A symlink on the way may be gone when the command ends."""
         trace, paths = self.trace, (path, real or path)
+        trace.recounted_cores |= real.endswith("/status") and real.startswith("/proc/")
         if "O_TMPFILE" in flags:
             return
         if "O_TRUNC" in flags or "O_EXCL" in flags:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.client.api import Api
+from orchestrator.client.cache_api import CacheApi
 from orchestrator.client.link import Link
 from orchestrator.errors import ClusterError
 from orchestrator.wire.caches import PruneRequest
@@ -55,7 +56,7 @@ def test_builds_survive_constant_pruning_and_a_kill_in_the_middle_of_it(lone_pro
         api = Api(Link(cluster["address"]))
         try:
             while True:
-                rounds.append(api.prune(EVERYTHING))
+                rounds.append(CacheApi(api).prune(EVERYTHING))
         except ClusterError:
             return
 
