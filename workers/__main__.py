@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -31,7 +32,7 @@ from orchestrator.sandbox.tracer import Tracer
 from orchestrator.wire import tokens
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
 from orchestrator.wire.channel import connect
-from orchestrator.wire.jobs import WorkerSettings
+from orchestrator.wire.jobs import BATCH, WorkerSettings
 from orchestrator.wire.trust import UnreachableError
 from workers.breaker import Breaker
 from workers.cache_front import CacheFront
@@ -67,18 +68,19 @@ class _Consumer(Consumer):
 
 def _consume(settings: WorkerSettings, broker: str, perform: Callable[[str], None]) -> None:
     app = configure_celery(Celery("orch"), f"redis+socket://{broker}")
+    # For each slot or device: one job staged, one running, one cleaning up. Quick ones come in batches.
+    threads = ThreadPoolExecutor((settings.worker.slots + len(settings.worker.gpus)) * 3 + BATCH)
 
     @app.task(name=TASK)
-    def job(id: str) -> None:
-        perform(id)
+    def start(*ids: str) -> None:
+        for id in ids:
+            threads.submit(perform, id).add_done_callback(Future.result)  # That logs an error.
 
     app.WorkController(
         hostname=settings.worker.name,
         queues=[queue_of(settings.worker.name)],
-        pool_cls="threads",
+        pool_cls="solo",
         consumer_cls=_Consumer,
-        # For each slot or device: one job staged, one running, one cleaning up.
-        concurrency=(settings.worker.slots + len(settings.worker.gpus)) * 3,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,

@@ -91,6 +91,10 @@ class Budget:
                 leaving.evicted = True
                 leaving.stop.set()
 
+    def has_backlog(self) -> bool:
+        """Whether more jobs wait than the next one for each slot."""
+        return len(self._waiting) > self._slots + 1
+
     def in_use(self) -> tuple[int, int]:
         """Slots, and memory."""
         with self._lock:

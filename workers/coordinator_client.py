@@ -1,6 +1,6 @@
 """A worker's calls to the coordinator."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -26,8 +26,8 @@ class CoordinatorClient:
 
     def attend(self, worker: Worker) -> Iterator[Order]:
         """An empty one once the worker is in, and then more for as long as it stays in."""
-        orders = self._work.Attend(encode(worker, orch_pb2.Worker), wait_for_ready=True)
-        return (decode(order, Order) for order in orders)
+        batches = self._work.Attend(encode(worker, orch_pb2.Worker), wait_for_ready=True)
+        return (decode(order, Order) for batch in batches for order in batch.orders)
 
     def renew(self, worker: str, jobs: Sequence[str], figures: Figures) -> float:
         """The lease's length in seconds."""
@@ -60,8 +60,10 @@ class CoordinatorClient:
         transfer.upload(self._remote_blobs, files.items())
         return None
 
-    def report(self, result: JobResult, enclosure: Enclosure = None) -> None:
-        message = encode(result, work_pb2.JobResult)
-        if enclosure:
-            message.enclosed.CopyFrom(enclosure)
-        self._work.Report(message)
+    def report(self, reports: Iterable[tuple[JobResult, Enclosure]]) -> None:
+        batch = work_pb2.JobResults()
+        for result, enclosure in reports:
+            batch.results.append(encode(result, work_pb2.JobResult))
+            if enclosure:
+                batch.results[-1].enclosed.CopyFrom(enclosure)
+        self._work.Report(batch)

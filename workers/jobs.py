@@ -40,6 +40,7 @@ from workers.device import Devices
 from workers.fixed_tree import CannotPlaceError, FixedTree
 from workers.job_registry import JobRegistry
 from workers.local_cache import LocalCache
+from workers.outbox import Outbox
 from workers.reads_reporter import ReadsReporter
 from workers.sandbox_pool import SandboxPool
 from workers.sccache import Sccache
@@ -77,6 +78,7 @@ class Jobs:
         self._budget = Budget(settings.worker.slots, settings.worker.memory, sandbox.container)
         self._devices = Devices(len(settings.worker.gpus), sandbox)
         self.registry = JobRegistry()
+        self._outbox = Outbox(coordinator.report)
         self._tallying = threading.Lock()
         self._outcomes: Counter[str] = Counter()
         self._busy_seconds = 0.0
@@ -112,7 +114,9 @@ class Jobs:
                 enclosures: list[Enclosure] = []
                 result = self._result(job, stop, cleanup, enclosures.append)
                 self._tally(job, result)
-                self._coordinator.report(result, *enclosures)
+                if has_backlog := self._budget.has_backlog():  # Then no slot idles for want of a report.
+                    cleanup.close()
+                self._outbox.send(result, enclosures.pop() if enclosures else None, has_backlog)
             self._local_cache.trim()
         except grpc.RpcError as error:
             _log.warning("a job lost the coordinator: %s", error.code().name, extra={"job": id})
@@ -121,7 +125,7 @@ class Jobs:
 
     def abort(self, id: str) -> None:
         if self.registry.stop(id):
-            self._coordinator.report(JobResult(id, fault=_ABORTED))
+            self._outbox.send(JobResult(id, fault=_ABORTED))
 
     def _tally(self, job: Job, result: JobResult) -> None:
         with self._tallying:

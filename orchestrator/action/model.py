@@ -185,6 +185,7 @@ class Result:
     saved_seconds: float = 0.0  # the seconds of that link, if the action cache had it
     seconds: float = 0.0  # in its slot: not while it was staged, or waited for a nested build
     waited: float = 0.0  # for nested builds
+    held: float = 0.0  # by its worker, after its end
     peak: int = 0  # of memory
     exit_status: int = 0  # of a test, or minus the signal that ended it
     timed_out: bool = False  # for a test

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import takewhile
 
 import grpc
 
@@ -24,7 +25,7 @@ from orchestrator.store.space import is_full
 from orchestrator.wire import transfer
 from orchestrator.wire.caches import ExportRequest, PruneRequest
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.jobs import Figures, JobResult, JournalPosition
+from orchestrator.wire.jobs import BATCH, Figures, JobResult, JournalPosition, Order
 from orchestrator.wire.messages import Artifact, Build, BuildRequest, Worker
 from orchestrator.wire.v1 import orch_pb2 as api
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc
@@ -244,12 +245,16 @@ class WorkService(work_pb2_grpc.WorkServicer):
         self._fleet = fleet
         self._serving = calls.serving
 
-    async def Attend(self, request: api.Worker, context: Call) -> AsyncIterator[work.Order]:
+    async def Attend(self, request: api.Worker, context: Call) -> AsyncIterator[work.Orders]:
         async with self._serving(context):
             with self._fleet.attending(decode(request, Worker)) as orders:
-                yield work.Order()
-                while order := await orders.get():
-                    yield encode(order, work.Order)
+                batch: list[Order | None] = [Order()]
+                while True:
+                    yield work.Orders(orders=[encode(order, work.Order) for order in takewhile(bool, batch)])
+                    if None in batch:
+                        return
+                    batch = [await orders.get()]
+                    batch += [orders.get_nowait() for _ in range(min(orders.qsize(), BATCH - 1))]
 
     async def Renew(self, request: work.Renewal, context: Call) -> work.Lease:
         self._fleet.renew(request.worker, set(request.jobs), decode(request.figures, Figures))
@@ -299,7 +304,12 @@ class WorkService(work_pb2_grpc.WorkServicer):
                 page = work.JournalPage(reaches=reaches)
         yield page
 
-    async def Report(self, request: work.JobResult, context: Call) -> api.Nothing:
+    async def Report(self, request: work.JobResults, context: Call) -> api.Nothing:
+        for result in request.results:
+            self._take(result)
+        return api.Nothing()
+
+    def _take(self, request: work.JobResult) -> None:
         result = decode(request, JobResult)
         if request.HasField("enclosed"):
             self._moved("blobs", "received", len(request.enclosed.data))
@@ -310,7 +320,6 @@ class WorkService(work_pb2_grpc.WorkServicer):
                 fault = DiskFullError.CAUSE if is_full(error) else str(error).partition("\n")[0]
                 result = JobResult(result.id, fault=fault)
         self._fleet.report(result)
-        return api.Nothing()
 
 
 def _pages(artifacts: Sequence[Artifact]) -> Iterator[api.ArtifactList]:

@@ -194,6 +194,7 @@ class Steps:
             worker=result.worker or worker,
             seconds=result.seconds or time.monotonic() - started,
             memory=result.peak,
+            held=result.held,
         )
         self._refusals.take(plan, attempt, result)
         if result.succeeded:

@@ -113,6 +113,7 @@ class RemoteExecutor:
             bare=answer.bare,
             threads=options.threads,
             seconds=answer.seconds,
+            held=answer.held,
             peak=answer.peak,
         )
 

@@ -39,10 +39,10 @@ def spans_of(events: Iterable[Event], submitted: float) -> list[Span]:
         elif (attempt := event.finished) and (span := spans.get(attempt.id)):
             span.attempt, span.end = (
                 replace(attempt, output=attempt.output if attempt.outcome == "failed" else "", command=""),
-                now,
+                max(span.start, now - attempt.held),
             )
             if attempt.worker and attempt.seconds:  # Before that, it was only next in line.
-                span.start = max(span.start, now - attempt.seconds)
+                span.start = max(span.start, span.end - attempt.seconds)
     for span in spans.values():
         if span.attempt.outcome == "running":
             span.end = now

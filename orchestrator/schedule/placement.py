@@ -12,6 +12,7 @@ from typing import NamedTuple
 from orchestrator.schedule.protocol import Need, Place
 
 CUDA = (Need.CUDA, Need.PINNED_CUDA)
+_QUICK_AHEAD = 16  # A worker with so many more in hand reports them in batches, and gets the next ones so.
 
 
 class Share(NamedTuple):
@@ -173,9 +174,9 @@ class Placement:
 
 
 def _most_held(place: Place, is_first: bool, is_quick: bool) -> int:
-    if place.stages:
-        return 2 * place.slots + is_first
-    return 2 * place.slots if is_quick and Need.COMPILER in place.serves else place.slots
+    if is_quick and Need.COMPILER in place.serves:
+        return 2 * place.slots + _QUICK_AHEAD
+    return 2 * place.slots + is_first if place.stages else place.slots
 
 
 def _is_for_cuda(place: Place) -> bool:

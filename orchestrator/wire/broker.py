@@ -1,4 +1,4 @@
-"""The Celery settings that the coordinator and the workers share. A message carries only a job's id."""
+"""The Celery settings that the coordinator and the workers share. A message carries only jobs' ids."""
 
 from celery import Celery
 

@@ -345,6 +345,7 @@ class Attempt:
     reserved: int = 0
     fault: str = ""
     folder: str = ""
+    held: float = 0.0
 
 
 @dataclass(frozen=True)

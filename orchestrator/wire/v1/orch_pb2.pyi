@@ -2648,6 +2648,7 @@ class Attempt(_message.Message):
     RESERVED_FIELD_NUMBER: _builtins.int
     FAULT_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the build."""
     step: _builtins.str
@@ -2672,6 +2673,8 @@ class Attempt(_message.Message):
     """Why it was dropped, if that was for a fault: lost or memory."""
     folder: _builtins.str
     """Where `command` ran, as `orch shell` sees it."""
+    held: _builtins.float
+    """It ended so many seconds before this event: its worker reported it with later ones."""
     def __init__(
         self,
         *,
@@ -2689,10 +2692,11 @@ class Attempt(_message.Message):
         reserved: _builtins.int = ...,
         fault: _builtins.str = ...,
         folder: _builtins.str = ...,
+        held: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "fault", b"fault", "folder", b"folder", "id", b"id", "memory", b"memory", "number", b"number", "outcome", b"outcome", "output", b"output", "reason", b"reason", "reserved", b"reserved", "seconds", b"seconds", "stage", b"stage", "step", b"step", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "fault", b"fault", "folder", b"folder", "held", b"held", "id", b"id", "memory", b"memory", "number", b"number", "outcome", b"outcome", "output", b"output", "reason", b"reason", "reserved", b"reserved", "seconds", b"seconds", "stage", b"stage", "step", b"step", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

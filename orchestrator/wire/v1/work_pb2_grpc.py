@@ -38,7 +38,7 @@ class WorkStub:
         self.Attend = channel.unary_stream(
                 '/orch.v1.Work/Attend',
                 request_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
-                response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Order.FromString,
+                response_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Orders.FromString,
                 _registered_method=True)
         self.Renew = channel.unary_unary(
                 '/orch.v1.Work/Renew',
@@ -62,7 +62,7 @@ class WorkStub:
                 _registered_method=True)
         self.Report = channel.unary_unary(
                 '/orch.v1.Work/Report',
-                request_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobResult.SerializeToString,
+                request_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobResults.SerializeToString,
                 response_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
                 _registered_method=True)
 
@@ -120,7 +120,7 @@ def add_WorkServicer_to_server(servicer, server):
             'Attend': grpc.unary_stream_rpc_method_handler(
                     servicer.Attend,
                     request_deserializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.FromString,
-                    response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Order.SerializeToString,
+                    response_serializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.Orders.SerializeToString,
             ),
             'Renew': grpc.unary_unary_rpc_method_handler(
                     servicer.Renew,
@@ -144,7 +144,7 @@ def add_WorkServicer_to_server(servicer, server):
             ),
             'Report': grpc.unary_unary_rpc_method_handler(
                     servicer.Report,
-                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobResult.FromString,
+                    request_deserializer=orchestrator_dot_wire_dot_v1_dot_work__pb2.JobResults.FromString,
                     response_serializer=orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.SerializeToString,
             ),
     }
@@ -174,7 +174,7 @@ class Work:
             target,
             '/orch.v1.Work/Attend',
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Worker.SerializeToString,
-            orchestrator_dot_wire_dot_v1_dot_work__pb2.Order.FromString,
+            orchestrator_dot_wire_dot_v1_dot_work__pb2.Orders.FromString,
             options,
             channel_credentials,
             insecure,
@@ -308,7 +308,7 @@ class Work:
             request,
             target,
             '/orch.v1.Work/Report',
-            orchestrator_dot_wire_dot_v1_dot_work__pb2.JobResult.SerializeToString,
+            orchestrator_dot_wire_dot_v1_dot_work__pb2.JobResults.SerializeToString,
             orchestrator_dot_wire_dot_v1_dot_orch__pb2.Nothing.FromString,
             options,
             channel_credentials,
