@@ -155,13 +155,14 @@ class Compile:
 
     def _with_reads(self, trace: Trace | None) -> JobResult:
         job, files, depfile, result = self._job, self._files, self._reads(), self._result
-        own = [path for path, place in zip(depfile, files.places(depfile), strict=True) if not place]
+        compiled = self._reporter.look_at(files, self._sandbox.tree, depfile)
+        own = compiled.outside
         if shipped := list(self._sandbox.tree.shipped):
             own = [path for path in own if not within(os.path.normpath(path), shipped)]
         if changed := next((path for path in own if files.changed_outside(path, self._started)), ""):
             return JobResult(job.id, fault=f"{changed} changed during the compile")
         if not trace:
-            return self._reporter.report(job, files, depfile, (), replace(result, untraced=job.traced))
+            return self._reporter.report(job, files, compiled, (), replace(result, untraced=job.traced))
         starts, accesses = tuple(f"{folder}/" for folder in (job.root, *job.outside)), trace.by_class.values()
         # A file that it opened may be one that it would have made, had it not been there.
         sought = {path for each in accesses for path in (*each.missed, *(each.read & trace.written))}
@@ -177,7 +178,7 @@ class Compile:
         )
         traced = reads.of_trace(trace, files, depfile)
         traced = {read for read in traced if read.partition(":")[2] not in trace.written}
-        return self._reporter.report(job, files, depfile, traced, result)
+        return self._reporter.report(job, files, compiled, traced, result)
 
     def _addition(self, path: str) -> Path:
         """A file of what the compile added to that one."""

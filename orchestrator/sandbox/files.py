@@ -165,10 +165,13 @@ class Files:
         """Follow `..` and symlinks as far as the path stays in the workspace."""
         if self._entries is None or not path.startswith(self._prefix):
             return path
-        found = self._entries.get(path[len(self._prefix) :])
+        found = self._entries.get(place := path[len(self._prefix) :])
         if found and found.kind is not _SYMLINK:
             return path
-        pending = path[len(self._prefix) :].split("/")[::-1]
+        folder, _, name = place.rpartition("/")
+        if not found and name not in ("", ".", "..") and self._entries.get(folder) == FOLDER:
+            return path  # as most of a search's candidates
+        pending = place.split("/")[::-1]
         reached = self.root
         links = 0
         while pending and links < MAX_SYMLINKS:

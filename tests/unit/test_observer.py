@@ -108,7 +108,7 @@ def test_equal_observations_mean_equal_text_whatever_the_observer_remembers(tmp_
             results.append((reads, tree.digest(reads), text))
             files, folders = tree.files(), tree.search.folders[-1:]
             contents = tree.workspace.observer.contents(files, reads)
-            theirs = SystemHeaders(Scanner()).of(files, contents, files.digest, folders)
+            theirs = SystemHeaders(Scanner()).of(files, contents, folders)
             assert tree.workspace.observer.system_headers(files, reads, folders) == set(theirs)
     assert hits > 20
 
