@@ -17,6 +17,15 @@ CACHES = ("sccache", "ccache")
 PEERS = ("ninja", *CACHES, "distcc")
 
 
+def for_distcc(hosts: str, scratch: Path) -> dict[str, str]:
+    return {
+        "DISTCC_DIR": str(scratch),
+        "DISTCC_HOSTS": hosts,
+        "DISTCC_FALLBACK": "0",
+        "DISTCC_NO_REWRITE_CROSS": "1",
+    }
+
+
 class Peers:
     def __init__(
         self,
@@ -42,10 +51,7 @@ class Peers:
             "SCCACHE_DIR": str(scratch / "sccache"),
             "SCCACHE_SERVER_UDS": str(scratch / "s"),
             "SCCACHE_IDLE_TIMEOUT": "0",
-            "DISTCC_DIR": str(scratch),
-            "DISTCC_HOSTS": hosts,
-            "DISTCC_FALLBACK": "0",
-            "DISTCC_NO_REWRITE_CROSS": "1",
+            **for_distcc(hosts, scratch),
         }
         scratch.mkdir(exist_ok=True)
 

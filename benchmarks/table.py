@@ -19,9 +19,15 @@ ROWS = {
     "cold": Row("ONNX Runtime, cold", "rivals --only cold", ("its CPU, against the tools'", "slots busy")),
     "checkout": Row("A new checkout of it", "rivals --only checkout", ("times as fast as the best",)),
     "commit": Row("The same at the next commit", "rivals --only commit", ("times as fast as the best",)),
-    "wide": Row("PyTorch on 128 slots", "replay pytorch --only wide", ("against the bound",)),
-    "coordinator": Row(
-        "The coordinator, for PyTorch", "replay pytorch --only overhead", ("CPU, a compile that runs",)
+    "wide": Row(
+        "PyTorch on 128 slots",
+        "replay pytorch --only wide",
+        ("against the bound", "against distcc", "the coordinator, a compile"),
+    ),
+    "tenfold": Row(
+        "Ten times its compiles",
+        "replay pytorch --only tenfold",
+        ("time to compile", "the coordinator's CPU", "its memory", "a worker's memory"),
     ),
     "develop": Row("One edit by `orch develop`, on each", "replay --only develop", ("beyond its own",)),
     "tiny": Row("2,000 tiny sources", "cold --projects example --peers sccache", ("against sccache",), False),

@@ -144,11 +144,11 @@ def _ran(result: Result) -> str:
     return ", ".join(f"{count} {stage}" for stage, count in counts if count) or "nothing"
 
 
-def measure_submit(sheet: Sheet, framework: Framework, pace: float) -> None:
+def measure_submit(sheet: Sheet, framework: Framework) -> None:
     _measure(_Trial.submit, sheet, framework, second_run_after="10s")
 
 
-def measure_develop(sheet: Sheet, framework: Framework, pace: float) -> None:
+def measure_develop(sheet: Sheet, framework: Framework) -> None:
     _measure(_Trial.develop, sheet, framework, second_run_after="1d")  # so that no round runs beside it
 
 

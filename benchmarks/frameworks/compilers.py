@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 from benchmarks.frameworks import record
@@ -10,6 +11,7 @@ from tests.support.driver import run
 
 REPLAY = "replay"
 CONFIG_FLAGS = ("--config", REPLAY)
+_FOR_TOOLS = ("CC", "CXX", "LDFLAGS")
 _EDITED = {"onnxruntime": "onnxruntime/core/graph/model.cc", "pytorch": "aten/src/ATen/native/Loss.cpp"}
 _REAL = {"onnxruntime": ("gcc", "g++"), "pytorch": ("clang", "clang++")}
 # A program, since Orch would cache nothing that a script compiles.
@@ -36,6 +38,13 @@ def set_pace(framework: Framework, pace: float) -> None:
             file = framework.store / "times" / step.output
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(f"{step.seconds * pace:.2f} {step.size}\n")
+
+
+def flags_for(framework: Framework, target: str) -> list[str]:
+    """With a target no setup.py runs, which would turn the config's variables into CMake's options."""
+    variables = tomllib.loads(framework.config)["config"][CONFIG].get("env", {})
+    options = (f"-D{name}={value}" for name, value in variables.items() if name not in _FOR_TOOLS)
+    return [*CONFIG_FLAGS, "--target", target, *options]
 
 
 def edit(framework: Framework, checkout: Path) -> None:

@@ -8,16 +8,18 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.frameworks import compilers, record
-from benchmarks.frameworks.checkout import Framework
+from benchmarks.frameworks.checkout import HERE, Framework
+from benchmarks.peers import for_distcc
 from benchmarks.sheet import seconds
 from orchestrator.config.load import load
 from orchestrator.sandbox.sandbox import ROOT
+from tests.support import servers
 from tests.support.driver import SLOTS, run
 from tests.support.recording import Recorded
 
@@ -40,7 +42,7 @@ class PlainTimes:
 
 
 class _Plain:
-    def __init__(self, checkout: Path) -> None:
+    def __init__(self, checkout: Path, variables: Mapping[str, str]) -> None:
         config = load(checkout, compilers.REPLAY, environ={})
         run(["git", "clone", "--quiet", checkout, _TOP / "src"], checkout)
         run([sys.executable, "-m", "venv", _TOP / "python"], _TOP)
@@ -55,15 +57,16 @@ class _Plain:
             **(config.cmake if config.backend else {}),
             **config.env,
             "PATH": f"{_TOP}/python/bin:{os.environ['PATH']}",
-            "MAX_JOBS": str(SLOTS),
+            "USE_CCACHE": "0",
+            **variables,
         }
         self._command = "cd src && python setup.py bdist_wheel"
         self._developing = "cd src && python setup.py develop --no-deps"
         if not config.backend:
             assert config.package
             configure = f"[ -d build ] || cmake -G Ninja -S src/{config.source} -B build"
-            self._command = f"{configure}; cd build && ninja -j{SLOTS} && {config.package.command}"
-            self._developing = f"cd build && ninja -j{SLOTS}"
+            self._command = f"{configure}; cd build && ninja -j$MAX_JOBS && {config.package.command}"
+            self._developing = "cd build && ninja -j$MAX_JOBS"
 
     def build(self) -> float:
         return seconds(partial(run, ["sh", "-ec", self._command], _TOP, "", self._variables))
@@ -91,7 +94,7 @@ def plain_times(framework: Framework) -> PlainTimes:
             _TOP.rename(aside)
 
     try:
-        plain = _Plain(checkout)
+        plain = _Plain(checkout, {"MAX_JOBS": str(SLOTS)})
         whole = plain.build()
         started, ended, *_ = map(float, (_TOP / "configures").read_text().split())
         log = Path(record.BUILD_FOLDERS[framework.name], ".ninja_log").read_text().splitlines()[1:]
@@ -104,6 +107,24 @@ def plain_times(framework: Framework) -> PlainTimes:
     finally:
         _TOP.rename(aside)
         atexit.register(shutil.rmtree, aside)
+
+
+def with_distcc(framework: Framework, checkout: Path, count: int, slots: int) -> float:
+    """The seconds of a cold build on so many servers, which share `slots`."""
+    _TOP.mkdir()
+    try:
+        with servers.distcc(count, slots // count, list((framework.store / "bin").iterdir())) as hosts:
+            variables = {
+                **{
+                    f"CMAKE_{name}_COMPILER_LAUNCHER": str(HERE / "through-distcc.sh")
+                    for name in ("C", "CXX")
+                },
+                **for_distcc(hosts, _TOP),
+                "MAX_JOBS": str(slots),
+            }
+            return _Plain(checkout, variables).build()
+    finally:
+        shutil.rmtree(_TOP)
 
 
 def _steps(framework: Framework, took: dict[str, float]) -> list[Recorded]:

@@ -4,15 +4,16 @@
 store=$1 real=$2
 shift 2
 read -r edited < "$store/edited"
-output= depfile= previous= compiles= source=
+output= depfile= previous= compiles= source= name=
 for word; do
   case $previous in -o) output=$word ;; -MF) depfile=$word ;; esac
-  case $word in -c) compiles=yes ;; *"$edited") source=$word ;; esac
+  # distcc's server chooses another output, so the recorded one comes as a seed.
+  case $word in -c) compiles=yes ;; *"$edited") source=$word ;; -frandom-seed=*) name=${word#*=} ;; esac
   previous=$word
 done
-[ -n "$compiles" ] && [ -f "$store/times/$output" ] || exec "$real" "$@"
-read -r seconds size < "$store/times/$output"
-kept=$store/files/$output
+[ -n "$compiles" ] && [ -f "$store/times/${name:=$output}" ] || exec "$real" "$@"
+read -r seconds size < "$store/times/$name"
+kept=$store/files/$name
 
 sleep "$seconds" &
 if [ -f "$kept.d" ]; then

@@ -3,7 +3,6 @@
 import threading
 import time
 from bisect import bisect
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +33,10 @@ class Watched:
         started = (event.time for event in self.events if event.started and event.started.stage == "compile")
         return min(started), max(self.ends())
 
+    def cpu_for_a_compile(self) -> float:
+        """In milliseconds, with all else that the coordinator does meanwhile."""
+        return 1000 * self.cpu(*self.compiling()) / self.build.steps["compile"].ran
+
     def attempts(self) -> list[Attempt]:
         return [event.finished for event in self.events if event.finished]
 
@@ -51,7 +54,6 @@ def watch(
     folder: Path,
     *flags: str,
     asks_status: bool = True,
-    listener: Callable[[Event], None] = lambda _: None,
 ) -> Watched:
     submitted = client.submit(folder, "--detach", *flags).json["id"]
     found = Client(client.variables["ORCH_COORDINATOR"], client.variables["ORCH_TOKEN"]).find(submitted)
@@ -74,7 +76,6 @@ def watch(
         try:
             for event in found.events():
                 watched.events.append(event)
-                listener(event)
         finally:
             ended.set()
             watched.build = found.cancel()

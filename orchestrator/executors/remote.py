@@ -52,7 +52,7 @@ class RemoteExecutor:
         self._recorder = recorder
         self._actions = actions
         self._uses_sccache = uses_sccache
-        self._shipper = Shipper(root, fleet, recorder, listings)
+        self._shipper = Shipper(root, fleet, recorder, actions, listings)
         self._variables = Variables.for_compilers(root.environment)
 
     async def run(self, action: Action, options: RunOptions) -> Result:

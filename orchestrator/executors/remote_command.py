@@ -146,6 +146,7 @@ class RemoteCommands:
                 peak=answer.peak,
             )
         if answer.exit_status:  # That may be the worker's fault, and the coordinator keeps a failure's files.
+            _log.debug("%s failed on %s: %s", action.label, worker, self._recorder.mask(answer.output)[-500:])
             return _at_home(options, f"it ended with exit status {answer.exit_status}")
         reports[worker] = report
         is_wrapped = action.pure and any(is_opaque_script(root.files, path) for path in report.programs)

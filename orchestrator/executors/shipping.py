@@ -22,9 +22,10 @@ from orchestrator.observe.recorder import Recorder
 from orchestrator.sandbox import symptoms
 from orchestrator.sandbox.host_view import within
 from orchestrator.sandbox.threads import in_thread, paced
+from orchestrator.store.actions import ActionCache
 from orchestrator.store.blobs import BadBlobError, BlobStore
 from orchestrator.store.folders import cache_folder
-from orchestrator.store.read_sets import ReadSet, unpack_paths
+from orchestrator.store.read_sets import NOTHING, ReadSet, unpack_paths
 from orchestrator.store.tree import FOLDER, HEADER_SUFFIXES
 from orchestrator.wire.jobs import Job, JobResult, JournalPosition
 from orchestrator.workspace.execution_root import ExecutionRoot
@@ -47,8 +48,14 @@ class Shipment:
 
 class Shipper:
     def __init__(
-        self, root: ExecutionRoot, fleet: Workers, recorder: Recorder, listings: dict[str, str]
+        self,
+        root: ExecutionRoot,
+        fleet: Workers,
+        recorder: Recorder,
+        actions: ActionCache,
+        listings: dict[str, str],
     ) -> None:
+        self._actions = actions
         self._fleet = fleet
         self._root = root
         self._recorder = recorder
@@ -63,6 +70,7 @@ class Shipper:
         # By search path, what its compiles turned out to need, and whether they have to be traced.
         self._learned: dict[Folders, dict[str, None]] = defaultdict(dict)
         self._taught: Counter[object] = Counter()  # how many of those each of `_likely` has had
+        self._precompiled: set[tuple[Folders, str]] = set()  # the headers that they have learned from
         self._traced: set[Folders] = set()
         self._had_groups: dict[
             tuple[str, str], int
@@ -156,6 +164,7 @@ class Shipper:
         ]
         if not (likely := self._likely.get(key)):
             likely = self._likely[key] = LikelyReads(self._workspace.observer, self._files)
+        self._learn_from_precompiled(action)
         learned = list(islice(self._learned[action.search], self._taught[key], None))
         self._taught[key] += len(learned)
         paths += [*action.search, *outside, *job.tools, *learned, *filter(None, [action.depend_file])]
@@ -165,6 +174,16 @@ class Shipper:
         except BaseException:
             del self._likely[key], self._taught[key]
             raise
+
+    def _learn_from_precompiled(self, action: Action) -> None:
+        """clang checks each file that went into a precompiled header, and no text need name its source."""
+        for path in (*action.inputs, *action.named):
+            if path.endswith(".pch") and (action.search, path) not in self._precompiled:
+                self._precompiled.add((action.search, path))
+                writer = self._workspace.index.writer(self._files.locate(path))
+                if record := self._workspace.database.records.get(writer):
+                    reads, _ = split(self._actions.read_set(record.read_set) or NOTHING)
+                    self._learned[action.search].update(dict.fromkeys(reads))
 
     async def _grant(self, supply: Supply, paths: Iterable[str], outside: Folders) -> None:
         names = [name async for path in paced(paths) for name in self._paths.on_the_way_to(path, outside)]
