@@ -32,6 +32,7 @@ from orchestrator.wire.jobs import CommandJob, FileState, Job, JournalPosition
 from orchestrator.workspace.execution_root import ExecutionRoot
 from orchestrator.workspace.lock import LockHold
 
+_log = logging.getLogger(__name__)
 _MOST_ROUNDS = 12  # A script stops at the first module that it lacks.
 _MOST_ROUNDS_ON_A_DEVICE = 200  # The coordinator cannot take such a test over.
 _MOST_LISTED_BYTES = 64 << 20  # of the files that a worker gets only since their folder is listed
