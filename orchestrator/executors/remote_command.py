@@ -1,5 +1,6 @@
 """Runs a generator, a link or a test on a worker. It counts only if it found what it would have here."""
 
+import logging
 import os
 import posixpath
 import secrets
