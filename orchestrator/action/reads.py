@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
+from itertools import chain
 
 from orchestrator.action.observations import Contents, Fact
 from orchestrator.sandbox import host_view
@@ -27,6 +28,7 @@ _EDITS_INDEX = re.compile(r" (add|am|apply|checkout|mv|read-tree|reset|restore|r
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 _CMAKE_MODULE = re.compile(r"/share/cmake[^/]*/Modules/")
 _ASKS_SIZE_OR_TIME = re.compile(rb"IS_NEWER_THAN|(?i:file)\s*\(\s*(?:SIZE|TIMESTAMP)\b")
+_UP = re.compile(r"(?<!/\.\.)/\.\.(?=/|$)")  # the first of a run
 _LARGEST_SCRIPT = 1 << 22
 _INTERPRETER = re.compile(rb"#!\s*(/\S+)")
 
@@ -76,6 +78,7 @@ def of_trace(
     found[Fact.CONTENT] = {_BYTECODE.sub(r"/\1.py", path) for path in found[Fact.CONTENT]}
     for fact in (Fact.NAMES, Fact.SIZE):  # With no sandbox, every program on the machine changes these.
         found[fact] -= set(host_view.TEMPORARY)
+    found[Fact.KIND] |= _passed_through(chain(*found.values())) - trace.written
     found[Fact.APPEND] = trace.appended
     found[Fact.SIZE] -= found[Fact.CONTENT]
     found[Fact.KIND] -= found[Fact.CONTENT] | found[Fact.SIZE]
@@ -85,6 +88,12 @@ def of_trace(
         for path in paths
         if not f"{path}/".startswith(_PASSING) and "/__pycache__/" not in f"{path}/"
     }
+
+
+def _passed_through(paths: Iterable[str]) -> set[str]:
+    """`a/../b` leads nowhere unless `a` is a folder."""
+    ways = {path[: path.rindex("/../") + 3] for path in paths if "/../" in path}
+    return {way[: up.start()] for way in ways for up in _UP.finditer(way) if up.start()}
 
 
 def _facts(program: object, accesses: Accesses, files: Files) -> Iterator[tuple[Fact, set[str]]]:

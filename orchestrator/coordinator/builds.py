@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import logging
-import math
 import secrets
 import sqlite3
 import time
@@ -13,41 +12,36 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator.checkout import outside_paths
-from orchestrator.coordinator import environments, turns, workspace_access
+from orchestrator.coordinator import turns, workspace_access
+from orchestrator.coordinator.build_runner import BuildRunner
 from orchestrator.coordinator.dispatcher import Dispatcher
-from orchestrator.coordinator.engines import Engines, teller
+from orchestrator.coordinator.engines import Engines
 from orchestrator.coordinator.fleet import Fleet
-from orchestrator.coordinator.second_runs import Planned, SecondRuns
+from orchestrator.coordinator.requests import require_sound
 from orchestrator.coordinator.sources import Sources
 from orchestrator.coordinator.watchdog import Watchdog
 from orchestrator.coordinator.workspaces import Workspaces, name_of
 from orchestrator.engine.engine import Caches
 from orchestrator.engine.incremental_state import IncrementalStates
-from orchestrator.engine.second_run import with_other_times
 from orchestrator.errors import ClusterError, DiskFullError, OrchError, UsageError
 from orchestrator.observe.accounts import StepReport
 from orchestrator.observe.history import History
 from orchestrator.observe.metrics import Metrics
 from orchestrator.observe.recorder import Recorder, SilentRecorder
-from orchestrator.rules import native
 from orchestrator.sandbox.sandbox import Sandbox
 from orchestrator.sandbox.threads import in_thread
 from orchestrator.store import pickles
 from orchestrator.store.actions import ActionCache
-from orchestrator.store.blobs import BadBlobError, WatchedBlobStore
+from orchestrator.store.blobs import WatchedBlobStore
 from orchestrator.store.costs import Costs
 from orchestrator.store.digests import digest_text
 from orchestrator.store.space import is_full
 from orchestrator.wire.mask import Mask
-from orchestrator.wire.messages import GOALS, TEST, Audit, Build, BuildRequest, Event, Failure
-from orchestrator.workspace.workspace import Workspace
+from orchestrator.wire.messages import Audit, Build, BuildRequest, Event, Failure
 
 MAX_ACTIVE = 1000
 SUBMIT_AGAIN = "Submit again: finished steps are kept."
-SECOND_RUN = "second-run"  # the name of such a build, and of its workspace
 _MAX_RESTARTS = 10  # The build itself may be what brings the coordinator down.
-_JOIN_SECONDS = 10  # for workers that are on their way, whose devices `native` and the GPU check need
 _FETCH_SECONDS = 1  # A client fetches its artifacts before any bookkeeping.
 _BUILDS_PER_COLLECTION = 10
 _log = logging.getLogger(__name__)
@@ -85,7 +79,6 @@ class Builds:
         self.networked = networked
         self.folder = folder
         self.metrics = metrics
-        self._locks = folder / "locks"
         self.blobs = WatchedBlobStore(folder / "blobs")
         self.history = History(folder / "history.sqlite")
         self.sources = Sources(folder, self.blobs, sandbox.hidden)
@@ -98,13 +91,24 @@ class Builds:
         self._caches = Caches(
             self.actions, Costs(folder / "costs.sqlite"), incremental=IncrementalStates(code)
         )
-        self._engines = Engines(folder, sandbox, dispatcher, fleet, self.sources, self._caches, sccache)
-        self.listings = self._engines.listings
-        self.second_runs = SecondRuns(self._second_run, second_run_after, self.workspaces.turns)
+        engines = Engines(folder, sandbox, dispatcher, fleet, self.sources, self._caches, sccache)
+        self.listings = engines.listings
+        self._runner = BuildRunner(
+            folder,
+            sandbox,
+            notice,
+            networked,
+            fleet,
+            self.sources,
+            self.workspaces,
+            self.workspace_access,
+            engines,
+            lambda build, mask: SilentRecorder(build, self.history, metrics, mask),
+            second_run_after,
+        )
+        self.second_runs = self._runner.second_runs
         self.sandbox = sandbox
-        self._notice = notice
         self._untidy = 0
-        self._fleet = fleet
         self._active: dict[str, _Active] = {}
         self._unstored: dict[str, Recorder] = {}  # of builds that ended while the disk was full
 
@@ -115,19 +119,7 @@ class Builds:
     async def submit(self, request: BuildRequest) -> Build:
         if len(self._active) >= MAX_ACTIVE:
             raise ClusterError(f"{MAX_ACTIVE:,} builds are queued already", "Wait, or cancel some.")
-        has_programs = self.networked or (request.environment.cmake and request.environment.ninja)
-        if not (request.config and request.checkout and has_programs):
-            raise UsageError("a build request needs a config, a checkout, and the paths of cmake and ninja")
-        if not 0 <= request.audit <= 1:
-            raise UsageError("the share of hits to audit must be from 0 to 1")
-        if not 0 <= request.timeout < math.inf:
-            raise UsageError("a timeout must be 0 or more")
-        if request.backend and not request.python:
-            raise UsageError("a backend needs a Python environment of its own: set `python`")
-        if request.goal not in ("", *GOALS):
-            raise UsageError(f"the coordinator knows no goal {request.goal[:40]!r}", "Upgrade it.")
-        if request.borrowed and self.networked:
-            raise UsageError("only the embedded cluster can borrow the client's Python packages")
+        require_sound(request, self.networked)
         await in_thread(self.sources.admit, request.source)
         id = digest_text(request.client, request.nonce)[:12] if request.nonce else secrets.token_hex(6)
         if self.history.matching(id):
@@ -170,7 +162,7 @@ class Builds:
         build = recorder.summary()
         self.metrics.expect(build.config)
         _log.info("building %s with %s", build.checkout, build.config, extra={"build": build.id})
-        task = asyncio.create_task(self._run(build.id, request, recorder))
+        task = asyncio.create_task(self._runner.run(build.id, request, recorder))
         watchdog = Watchdog(
             request, build.submitted, bool(build.faults.restarts), partial(self._end_early, build.id)
         )
@@ -265,81 +257,6 @@ class Builds:
 
     def _store_late(self) -> None:
         self._unstored = {id: recorder for id, recorder in self._unstored.items() if not recorder.store()}
-
-    async def _run(self, id: str, request: BuildRequest, recorder: Recorder) -> None:
-        name = name_of(request)
-        if self.workspace_access.end_shells():
-            recorder.note("The `orch shell` that stood in its way has been ended.")
-        elif self.workspaces.is_held(name):
-            recorder.note(
-                "Queued behind an earlier build of this checkout and config. `orch builds` lists it."
-            )
-            recorder.wait_for(self, "an earlier build of this checkout and config")
-        self.second_runs.make_way()
-        async with self.workspaces.hold(name, request.clean, partial(recorder.wait_for, self)) as workspace:
-            recorder.wait_for(self, "")
-            recorder.begin(replace(request, clean=False))
-            if self._notice:
-                recorder.note(self._notice, warning=True)
-            if request.outside:
-                with recorder.activity("comparing the folders outside the checkout with the client's"):
-                    caches = self.folder / "outside"
-                    await in_thread(outside_paths.require_same, request.outside, self.sandbox.hidden, caches)
-            workspace_access.note_build(workspace, id)
-            with recorder.activity("copying the checkout into its workspace"):
-                await in_thread(self._apply_upload, workspace, request.source.tree)
-            with recorder.activity("getting the toolchain and Python ready"):
-                request, interpreter = await self._complete(request, recorder)
-            workspace_access.leave_word(workspace, id, recorder.mask.request(request))
-            await self.second_runs.before_build(request, workspace, recorder)
-            is_new, witnesses = not workspace.index.owners, self.second_runs.witnesses(workspace)
-            await self._engines.build(request, interpreter, workspace, recorder, witnesses)
-            if not request.dry_run:
-                self.second_runs.after_build(request, interpreter, workspace, is_new)
-
-    async def _second_run(self, planned: Planned, is_last: bool) -> None:
-        request = planned.request
-        build = Build(SECOND_RUN, request.config, request.checkout, "", "running", time.time())
-        recorder = SilentRecorder(build, self.history, self.metrics, Mask(request))
-        tree = with_other_times(await in_thread(self.sources.tree, request.source.tree), is_last)
-        async with self.workspaces.hold_for_once(SECOND_RUN) as workspace:
-            await in_thread(workspace.apply_upload, request.source.tree, tree)
-            try:
-                await self._engines.second_run(
-                    request, planned.interpreter, workspace, recorder, planned.witnesses, is_last
-                )
-            finally:
-                recorder.suspend()
-
-    def _apply_upload(self, workspace: Workspace, digest: str) -> None:
-        tree = self.sources.tree(digest)
-        try:
-            workspace.apply_upload(digest, tree)
-        except BadBlobError:
-            self.blobs.drop_damaged(entry.content for entry in tree.entries.values())
-            raise
-
-    async def _complete(self, request: BuildRequest, recorder: Recorder) -> tuple[BuildRequest, str]:
-        values = (*request.defines.values(), *request.environment.variables.values())
-        has_gpu_tests = request.goal == TEST and request.test and request.test.gpu_labels
-        if request.dry_run or "native" in values or (request.verify and request.verify.gpu) or has_gpu_tests:
-            await self._await_devices(resumed=bool(recorder.summary().faults.restarts))
-        request, note = native.in_request(request, self._fleet.workers())
-        if note:
-            recorder.note(note)
-        tell = teller(recorder)
-        # A cancelled build need not wait for a download, which touches no workspace.
-        return await asyncio.to_thread(
-            environments.complete, request, self.networked, self.sandbox, self._locks, tell
-        )
-
-    async def _await_devices(self, resumed: bool) -> None:
-        """The embedded worker joins a moment after its coordinator starts, as do all after a restart."""
-        for _ in range(_JOIN_SECONDS * 10):
-            workers = self._fleet.workers()
-            if (not resumed or any(worker.gpus for worker in workers)) if self.networked else workers:
-                return
-            await asyncio.sleep(0.1)
 
     def _end(self, id: str) -> None:
         self._active[id].watchdog.stop()

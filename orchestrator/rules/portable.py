@@ -40,11 +40,7 @@ def named_in(plan: Plan) -> list[str]:
         (each.folder, word) for each in shell.split(plan.argv[2], plan.folder) for word in (".", *each.words)
     ]
     words += ((plan.folder, word) for word in shell.words_of(plan.step.rspfile_content))
-    return [
-        posixpath.normpath(posixpath.join(folder, piece))
-        for folder, word in words
-        for piece in (word, *shell.pieces(word))
-    ]
+    return [posixpath.join(folder, piece) for folder, word in words for piece in (word, *shell.pieces(word))]
 
 
 def transfer_seconds(plan: Plan, files: Files, last_reads: Iterable[str]) -> float:

@@ -128,7 +128,7 @@ class Files:
         ]
 
     def names_in(self, folders: Sequence[str]) -> set[str] | None:
-        """What lies right in any of them. None unless the disk alone says."""
+        """What lies right in any of them. None if that is not known."""
         found = set[str]()
         for folder in folders:
             if folder not in self._listings:
@@ -236,14 +236,16 @@ class Files:
         return f"{self._folder}/{path[len(self._prefix) :]}" if path.startswith(self._prefix) else path
 
     def _listing(self, folder: str) -> set[str] | None:
-        """None unless the disk alone says what is there."""
-        related = (self.root, *self._mounted)
-        if self.locate(folder) or any(within(path, [os.path.normpath(folder)]) for path in related):
+        """With the ways to what is mounted below it. None in the workspace, or if the disk does not say."""
+        start = os.path.join(os.path.normpath(folder), "")
+        if self.locate(folder) or start == self._prefix:
             return None
+        below = (path[len(start) :] for path in (self.root, *self._mounted) if path.startswith(start))
+        grafted = {path.partition("/")[0] for path in below}
         try:
-            return {"", ".", "..", *os.listdir(self.on_disk(self.resolve(folder)))}
+            return {"", ".", "..", *grafted, *os.listdir(self.on_disk(self.resolve(folder)))}
         except FileNotFoundError:
-            return set()
+            return {"", ".", "..", *grafted} if grafted else set()
         except OSError:
             return None
 

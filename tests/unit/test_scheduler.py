@@ -119,7 +119,7 @@ def test_a_small_build_is_staged_at_once_on_workers_that_a_large_one_keeps_full(
     assert cluster.scheduler.census.blocked_on(2) is None
 
 
-@pytest.mark.parametrize(("seconds", "held"), [(0.05, 4), (5, 2)])
+@pytest.mark.parametrize(("seconds", "held"), [(0.05, 20), (5, 2)])
 def test_quick_compiles_are_staged_on_this_machine_but_keep_no_generator_out(seconds, held):
     cluster = FakeCluster(place("c", 2, Need.COORDINATOR, host="h"), place("w", 2, Need.COMPILER, host="h"))
     cluster.add([Node(seconds=seconds)] * 200)

@@ -37,6 +37,11 @@ def below(tmp_path, trace):
         ("open('a')", {"content:a"}),
         ("os.access('none', 0); os.path.exists('sub/none')", {"kind:none", "kind:sub/none"}),
         ("os.stat('a'); os.lstat('./sub//a')", {"size:a", "size:sub/a"}),
+        (
+            "os.access('no/../sub/deep/../../a', 0)",
+            {"kind:no/../sub/deep/../../a", "kind:no", "kind:no/../sub/deep"},
+        ),
+        ("os.mkdir('own'); os.access('own/../a', 0)", {"kind:own/../a"}),
         ("os.listdir('sub')", {"size:sub", "names:sub"}),
         ("os.stat('a', dir_fd=os.open('sub', os.O_PATH))", {"size:sub", "size:sub/a"}),
         ("os.fchdir(os.open('sub', os.O_PATH)); os.access('a', 0)", {"size:sub", "kind:sub/a"}),

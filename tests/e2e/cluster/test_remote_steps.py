@@ -48,6 +48,7 @@ def made(project, name):
 def test_a_generator_on_a_worker_finds_what_it_would_on_the_coordinator(project):
     project.write("data/one", "1\n")
     project.write("data/two", "22\n")
+    project.write("way/in", "")
     project.write("tools/helper.py", "VALUE = 'helped'\n")
     project.write("tools/main.py", "import helper\nprint(helper.VALUE)\n")
     with_generators(
@@ -55,21 +56,22 @@ def test_a_generator_on_a_worker_finds_what_it_would_on_the_coordinator(project)
         read="cat $S/data/one > read",
         probed="if test -e $S/data/two; then echo yes; else echo no; fi > probed",
         listed="ls $S/data > listed",
+        winding="if test -e $S/way/../winding.sh; then echo yes; else echo no; fi > winding",
         sized="stat -c %s $S/data/two > sized || true",
         python="python $S/tools/main.py > python",
         tree="mkdir -p a/b; echo x > a/b/$(cat $S/data/one); ln -s a/b link; umask 77; echo > tree",
     )
-    names = ("read", "probed", "listed", "sized", "python")
+    names = ("read", "probed", "listed", "sized", "python", "winding")
     places = build(project, seconds=12)
     assert all(places[name] == [("far", "ran")] for name in (*names, "tree")), places
-    assert [made(project, name) for name in names] == ["1", "yes", "one\ntwo", "3", "helped"]
+    assert [made(project, name) for name in names] == ["1", "yes", "one\ntwo", "3", "helped", "yes"]
     assert project.artifacts().count("a/b/1") == 1
 
     project.remove("data/two")
     project.write("data/one", "3\n")
     places = build(project)
     assert ("python" in places, places["tree"]) == (False, [("far", "ran")])
-    assert [made(project, name) for name in names] == ["3", "no", "one", "", "helped"]
+    assert [made(project, name) for name in names] == ["3", "no", "one", "", "helped", "yes"]
     assert [name for name in project.artifacts() if name.startswith("a/")] == ["a/b/3"]
 
 

@@ -57,6 +57,20 @@ def test_clang_and_a_cross_compiler_work_on_a_worker(network, far_project, toolc
     assert project.submit().steps("compile").current == 1
 
 
+def test_a_new_worker_gets_what_went_into_clangs_precompiled_header(network, far_project):
+    project, coordinator = far_project, network.coordinator(isolated=False, ORCH_LOG_LEVEL="debug")
+    first = network.worker("one")
+    project.program(prints("V"), "target_precompile_headers(app PRIVATE pre.h)")
+    project.write("pre.h", "#define V 1\n")
+    project.config('toolchain = ["clang_linux-64=19"]')
+    assert project.built() == "1"
+    first.stop()
+    network.worker("two")
+    project.write("main.c", prints("V + 1"))
+    assert (project.submit().json["workers"], project.output()) == ({"two": 1}, "2")
+    assert "goes again" not in coordinator.log
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("sandbox", ["on", "off"])
 def test_a_worker_with_no_sandbox_gets_the_pinned_toolchain_and_python(network, far_project, sandbox):

@@ -13,6 +13,8 @@ GENERATED = """
     target_sources(app PRIVATE v.h)
     target_include_directories(app PRIVATE ${{CMAKE_BINARY_DIR}})
 """
+MASK = "open('/proc/self/status').read().split('Cpus_allowed:')[1].split()[0]"
+CORES = os.sched_getaffinity(0)
 PYTHON = "python3 ${CMAKE_SOURCE_DIR}/make.py ${CMAKE_SOURCE_DIR}"
 
 
@@ -45,6 +47,33 @@ def test_a_step_may_rename_a_file_out_of_tmp(project, tmp_path, rule):
     )
     assert project.built() == "7"
     assert project.submit().steps("codegen").ran == 0
+
+
+def test_a_path_through_a_folder_depends_on_that_folder(project):
+    project.program(prints("V", "v.h"), GENERATED.format(PYTHON))
+    script = """
+        import os, sys
+        print("#define V", int(os.path.exists(sys.argv[1] + "/way/../make.py")), file=open("v.h", "w"))
+    """
+    project.write("make.py", script)
+    assert project.built() == "0"
+    project.write("way/in", "")
+    assert project.built() == "1"
+
+
+@pytest.mark.parametrize(
+    ("count", "expected"),
+    [
+        ("len(os.sched_getaffinity(0))", len(CORES)),
+        (f"os.sched_setaffinity(0, [{max(CORES)}]) or len(os.sched_getaffinity(0))", 1),
+        (f"int({MASK}.replace(',', ''), 16).bit_count()", len(CORES)),
+    ],
+    ids=["asks", "chooses", "reads"],
+)
+def test_a_step_counts_the_cores_that_it_would_under_ninja(project, count, expected):
+    project.program(prints("V", "v.h"), GENERATED.format(PYTHON))
+    project.write("make.py", f"import os\nprint('#define V', {count}, file=open('v.h', 'w'))")
+    assert project.built() == str(expected)
 
 
 def test_make_finds_the_times_in_the_order_that_the_checkout_has(project):
