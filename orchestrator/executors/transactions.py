@@ -117,7 +117,8 @@ class OnOverlay(Transaction):
 
     async def roll_back(self, keep: Callable[[str], bool] | None = None) -> Entries:
         self.changed_meanwhile = frozenset(self._index.changes_after(self._position))
-        return await in_thread(failed_outputs.of_overlay, self._workspace, self._layer / "upper", keep)
+        upper, is_last_use = self._layer / "upper", not self._options.layer
+        return await in_thread(failed_outputs.of_overlay, self._workspace, upper, keep, is_last_use)
 
     def _read(self) -> Changes:
         found = changes.read_overlay(self._workspace, self._layer)

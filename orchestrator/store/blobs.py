@@ -130,14 +130,20 @@ class BlobStore:
         self.keep(digest, incoming.path)
         return digest
 
-    def put_file(self, path: str | Path, status: os.stat_result) -> Entry:
-        """The entry for a file, symlink or folder, with a copy of a file's content in the store."""
+    def put_file(self, path: str | Path, status: os.stat_result, may_take: bool = False) -> Entry:
+        """The entry for a file, symlink or folder, with a file's content in the store.
+
+        `may_take` is for a file that nothing will use again, and spares the copy.
+        """
         if stat.S_ISDIR(status.st_mode):
             return FOLDER
         if stat.S_ISLNK(status.st_mode):
             return Entry(Kind.SYMLINK, os.readlink(path))
         digest = digest_file(path)
-        if not os.path.exists(self._name(digest)):
+        if may_take and status.st_nlink == 1 and not os.path.exists(self._name(digest)):
+            os.utime(path)
+            self.keep(digest, Path(path))
+        elif not os.path.exists(self._name(digest)):
             incoming = Incoming(self.incoming)
             digest = incoming.copy(path)
             self.keep(digest, incoming.path)

@@ -14,7 +14,7 @@ _FACT = "failed outputs"
 
 
 def of_overlay(
-    workspace: Workspace, upper: Path, keep: Callable[[str], bool] | None = None
+    workspace: Workspace, upper: Path, keep: Callable[[str], bool] | None = None, may_take: bool = False
 ) -> dict[str, Entry]:
     """Stores those that `keep` chooses or, with none, the small ones, logs first. Safe in a thread."""
     found = {
@@ -29,7 +29,7 @@ def of_overlay(
         if keep
         else sorted(small, key=lambda path: not path.endswith(".log"))[:MOST_FILES]
     )
-    return {path: workspace.blobs.put_file(upper / path, found[path]) for path in chosen}
+    return {path: workspace.blobs.put_file(upper / path, found[path], may_take) for path in chosen}
 
 
 def add(workspace: Workspace, files: Mapping[str, Entry]) -> None:
