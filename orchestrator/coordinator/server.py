@@ -157,6 +157,9 @@ class Coordinator:
                 link.close_tunnels()
         await self._builds.stop(reason)
         await asyncio.wait([self._collecting])
+        # A call's task may outlast gRPC's stop, and would log an error if the loop's end cancelled it.
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=0.2)
         self._builds.close()
 
     def _worker_wait(self) -> float:

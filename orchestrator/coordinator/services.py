@@ -250,7 +250,8 @@ class WorkService(work_pb2_grpc.WorkServicer):
             with self._fleet.attending(decode(request, Worker)) as orders:
                 batch: list[Order | None] = [Order()]
                 while True:
-                    yield work.Orders(orders=[encode(order, work.Order) for order in takewhile(bool, batch)])
+                    if due := [encode(order, work.Order) for order in takewhile(bool, batch)]:
+                        yield work.Orders(orders=due)
                     if None in batch:
                         return
                     batch = [await orders.get()]
