@@ -17,4 +17,5 @@ for word; do
     *) set -- "$@" "$word" ;;
   esac
 done
-exec distcc "$@" "-frandom-seed=$output"
+# With these two, PyTorch's headers refuse the text of the precompiled one.
+exec distcc "$@" -UTORCH_ASSERT_NO_OPERATORS -UTORCH_ASSERT_ONLY_METHOD_OPERATORS "-frandom-seed=$output"
