@@ -6,6 +6,7 @@ A copy has its original's flags and depfile, and a stub for its object. Configur
 import re
 import shutil
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 from benchmarks.frameworks import compilers, record
@@ -50,10 +51,19 @@ def _add_source(store: Path, checkout: Path, library: str, number: int, original
     files = [checkout / source, store / "times" / output, store / f"files/{output}.d"]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
-    with depfile.open() as words:
-        files[0].write_text(f'#include "{words.read(4096).split()[2]}"  // {library}\n')
+    files[0].write_text(f"// {library}\n{_includes(depfile, original)}")
     files[1].write_text("0 1000\n")
     files[2].symlink_to(depfile)
+
+
+@cache
+def _includes(depfile: Path, original: str) -> str:
+    """Of the source, and of its precompiled header's. With a target, the build folder lies elsewhere."""
+    first, *rest = depfile.read_text().replace("/orch/src/build/", "/orch/build/").split()[2::2]
+    name = f"/{original.rpartition('/')[2].removesuffix('.o')}"
+    return "".join(
+        f'#include "{path}"\n' for path in (first, *(each for each in rest if each.endswith(name)))
+    )
 
 
 def _build(sheet: Sheet, framework: Framework, copies: int) -> list[float]:
