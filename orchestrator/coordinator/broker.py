@@ -1,15 +1,16 @@
 """Hands jobs' ids to workers through Celery."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 
 from celery import Celery
 from kombu.exceptions import OperationalError
 
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
 
+_log = logging.getLogger(__name__)
 _SENDERS = 8  # for a broker that is far away
 _Offers = dict[str, Future[bool]]  # by job
 
@@ -37,17 +38,13 @@ class Broker:
             return
         is_taken = False
         try:
-            with suppress(OperationalError):
-                self._celery.send_task(
-                    TASK,
-                    jobs,
-                    task_id=jobs[0],
-                    queue=queue_of(worker),
-                    retry=False,
-                    argsrepr="",
-                    kwargsrepr="",
-                )
-                is_taken = True
-        finally:
-            for job in jobs:
-                offers[job].set_result(is_taken)
+            self._celery.send_task(
+                TASK, jobs, task_id=jobs[0], queue=queue_of(worker), retry=False, argsrepr="", kwargsrepr=""
+            )
+            is_taken = True
+        except OperationalError:
+            pass  # It is down. The jobs are offered again, and at last fail with that cause.
+        except Exception as error:
+            _log.error("the broker did not take the jobs of the worker %s: %r", worker, error)
+        for job in jobs:
+            offers[job].set_result(is_taken)
