@@ -30,9 +30,10 @@ from orchestrator.sandbox.landlock import Landlocked
 from orchestrator.sandbox.sandbox import NoSandbox, Sandbox
 from orchestrator.sandbox.tracer import Tracer
 from orchestrator.wire import tokens
+from orchestrator.wire.batches import BATCH
 from orchestrator.wire.broker import TASK, configure_celery, queue_of
 from orchestrator.wire.channel import connect
-from orchestrator.wire.jobs import BATCH, WorkerSettings
+from orchestrator.wire.jobs import WorkerSettings
 from orchestrator.wire.trust import UnreachableError
 from workers.breaker import Breaker
 from workers.cache_front import CacheFront

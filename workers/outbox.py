@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from orchestrator.wire.jobs import BATCH, JobResult
+from orchestrator.wire.batches import BATCH
+from orchestrator.wire.jobs import JobResult
 from workers.coordinator_client import Enclosure
 
 _HOLD_SECONDS = 0.5

@@ -23,9 +23,10 @@ from orchestrator.sandbox.threads import in_thread, paced
 from orchestrator.store.blobs import BadBlobError
 from orchestrator.store.space import is_full
 from orchestrator.wire import transfer
+from orchestrator.wire.batches import BATCH
 from orchestrator.wire.caches import ExportRequest, PruneRequest
 from orchestrator.wire.codec import decode, encode
-from orchestrator.wire.jobs import BATCH, Figures, JobResult, JournalPosition, Order
+from orchestrator.wire.jobs import Figures, JobResult, JournalPosition, Order
 from orchestrator.wire.messages import Artifact, Build, BuildRequest, Worker
 from orchestrator.wire.v1 import orch_pb2 as api
 from orchestrator.wire.v1 import orch_pb2_grpc, work_pb2_grpc

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.schedule.protocol import Need, Place
+from orchestrator.wire.batches import BATCH
 
 CUDA = (Need.CUDA, Need.PINNED_CUDA)
-_QUICK_AHEAD = 16  # A worker with so many more in hand reports them in batches, and gets the next ones so.
 
 
 class Share(NamedTuple):
@@ -175,7 +175,7 @@ class Placement:
 
 def _most_held(place: Place, is_first: bool, is_quick: bool) -> int:
     if is_quick and Need.COMPILER in place.serves:
-        return 2 * place.slots + _QUICK_AHEAD
+        return 2 * place.slots + BATCH  # So it reports them, and gets the next ones, in batches.
     return 2 * place.slots + is_first if place.stages else place.slots
 
 

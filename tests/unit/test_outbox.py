@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.wire.jobs import BATCH, JobResult
+from orchestrator.wire.batches import BATCH
+from orchestrator.wire.jobs import JobResult
 from workers import outbox
 
 
