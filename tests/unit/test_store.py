@@ -51,6 +51,17 @@ def test_a_damaged_blob_is_dropped_when_read(tmp_path):
     assert store.find_missing([digest]) == [digest]
 
 
+@pytest.mark.parametrize("has_other_name", [False, True])
+def test_a_file_is_moved_into_the_store_unless_another_name_could_edit_it(tmp_path, has_other_name):
+    store, file, other = BlobStore(tmp_path / "store"), tmp_path / "file", tmp_path / "other"
+    file.write_bytes(b"linked")
+    if has_other_name:
+        os.link(file, other)
+    entry = store.put_file(file, file.stat(), may_take=True)
+    other.write_bytes(b"edited")
+    assert (store.get(entry.content), file.exists()) == (b"linked", has_other_name)
+
+
 def test_a_database_is_migrated_forward_and_a_newer_one_is_left_alone(tmp_path):
     path, steps = (
         tmp_path / "db",

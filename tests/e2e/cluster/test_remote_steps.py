@@ -1,5 +1,7 @@
 """Generators and links on workers. A step that waits holds the coordinator's one slot meanwhile."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.project import launcher, prints
@@ -81,6 +83,7 @@ def test_a_generator_that_needs_the_coordinator_runs_there(project):
         repository="git -C $S log -1 --format=%s > repository",
         network="bash -c ': < /dev/tcp/127.0.0.1/7420' && echo reached > network",
         home="echo kept > ~/file; cat ~/file > home",
+        cores="grep Cpus_allowed_list /proc/self/status | cut -f2 > cores",
         flaky="echo partial >> flaky; test $ORCH_ATTEMPT = 2",
     )
     project.commit("the subject")
@@ -97,6 +100,8 @@ def test_a_generator_that_needs_the_coordinator_runs_there(project):
         "reached",
         "partial",
     ]
+    assert (places["cores"][0][0], places["cores"][-1]) == ("far", ("", "ran"))
+    assert f"Cpus_allowed_list:\t{made(project, 'cores')}\n" in Path("/proc/self/status").read_text()
 
 
 def test_a_worker_whose_system_differs_gets_no_generators(network, far_project, tmp_path):
