@@ -84,7 +84,7 @@ class Peers:
         shutil.rmtree(self._build, ignore_errors=True)
         launchers = [
             f"-DCMAKE_{language}_COMPILER_LAUNCHER={self._programs[peer]}"
-            for language in ("C", "CXX", *["CUDA"] * (peer != "distcc"))
+            for language in ("C", "CXX", *(["CUDA"] if peer != "distcc" else []))
             if peer != "ninja"
         ]
         started = time.monotonic()

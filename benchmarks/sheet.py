@@ -38,7 +38,7 @@ class Sheet:
 
 
 def spread(values: Sequence[float], unit: str = "") -> str:
-    extremes = f" ({min(values):.2f} to {max(values):.2f})" * (len(values) > 1)
+    extremes = f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else ""
     return f"{statistics.median(values):.2f}{unit}{extremes}"
 
 

@@ -102,7 +102,7 @@ class Trial:
         cuda = [each["outcome"] for each in attempts if each["step"].endswith(".cu")]
         share = compiles.cached / (compiles.cached + compiles.ran)
         text = f"{share:.1%} hits, {result.json['cache']['sccache_hits']} of them in sccache"
-        text += f"; CUDA {cuda.count('cached')} of {len(cuda)}" * bool(cuda)
+        text += f"; CUDA {cuda.count('cached')} of {len(cuda)}" if cuda else ""
         is_met = bool(flags) or (share >= _HITS_AFTER_A_MACRO and "ran" not in cuda)
         self._report(f"unused macro {flags}", text, is_met)
 

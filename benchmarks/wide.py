@@ -37,16 +37,15 @@ def write_project(folder: Path, build: recording.Recording) -> Path:
         f"set_property(GLOBAL PROPERTY JOB_POOLS {pools})",
     ]
     for number, step in enumerate(build.steps):
-        name, pool = f"s{number}", f"{step.pool}_" * bool(step.pool)
+        name, pool = f"s{number}", f"{step.pool}_" if step.pool else ""
         if step.kind in ("compile", "cuda"):
             (folder / f"{name}.c").write_text(f"int {name};\n")
             lines.append(f"add_library({name} OBJECT {name}.c)")
             lines.append(f"target_compile_options({name} PRIVATE -frandom-seed={step.seconds})")
-            lines += [f"set_property(TARGET {name} PROPERTY JOB_POOL_COMPILE {pool})"] * bool(pool)
+            lines += [f"set_property(TARGET {name} PROPERTY JOB_POOL_COMPILE {pool})"] if pool else []
         elif step.kind:
-            command = f"COMMAND sleep {step.seconds} COMMAND touch {name}.out" + f" JOB_POOL {pool}" * bool(
-                pool
-            )
+            command = f"COMMAND sleep {step.seconds} COMMAND touch {name}.out"
+            command += f" JOB_POOL {pool}" if pool else ""
             lines.append(f"add_custom_command(OUTPUT {name}.out {command})")
             lines.append(f"add_custom_target({name} ALL DEPENDS {name}.out)")
         else:

@@ -225,7 +225,9 @@ class Compile:
         session.held = dict.fromkeys(session.held)
         bare = self._compile_bare("")
         broken = bool(finished.status and not bare.exit_status)
-        return replace(bare, notice=f"sccache fails on {self._job.argv[0]}: compiling without it." * broken)
+        return replace(
+            bare, notice=f"sccache fails on {self._job.argv[0]}: compiling without it." if broken else ""
+        )
 
     def _compile_bare(self, notice: str) -> JobResult:
         """nvcc names its temporary files at random, and puts those names in the object, unless told where."""

@@ -50,7 +50,7 @@ class Membership:
                     _log.warning("lost the coordinator: trying until it is back")
                 self._joined = False
                 self._jobs.registry.stop_all()  # The coordinator has given them up.
-                time.sleep(_RETRY_SECONDS * (not self._draining))
+                time.sleep(0 if self._draining else _RETRY_SECONDS)
         finally:
             self.ended.set()
 

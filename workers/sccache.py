@@ -26,7 +26,8 @@ class Sccache:
 
     def command(self, argv: Sequence[str], with_lines: bool) -> list[str]:
         """The first one in a sandbox starts the server, which runs the compiler."""
-        return [*("/bin/sh", "-c", _WITH_LINES) * with_lines, str(self.program), *argv]
+        shell = ["/bin/sh", "-c", _WITH_LINES] if with_lines else []
+        return [*shell, str(self.program), *argv]
 
     def variables(self, job: Job, sandbox: JobSandbox) -> dict[str, str]:
         variables = {

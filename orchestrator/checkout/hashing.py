@@ -96,7 +96,7 @@ class Survey:
         names = os.fsencode("\0".join([*paths, ""]))
         last, taken = self._ahead.result()
         if last != names:
-            write_cache(self._file, names * (len(paths) >= MANY_FILES))
+            write_cache(self._file, names if len(paths) >= MANY_FILES else b"")
             taken = stamps.take(self._root, names, self._settled)
         return Stamps(names, taken)
 

@@ -37,7 +37,7 @@ def _dim(words: str) -> Text:
 
 
 def _running_line(attempt: Attempt, seconds: float) -> str:
-    again = f" (attempt {attempt.number})" * (attempt.number > 1)
+    again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
     place = attempt.worker or "coordinator"
     return f"{duration(max(0, seconds)):>12}  {place}  {attempt.stage} {attempt.step}{again}"
 

@@ -67,7 +67,7 @@ def build(
         if ended.preview:
             return Ended(submitted)
         if has_succeeded := ended.state == "succeeded":
-            with suppress(*[StaleUploadError] * bool(repairs_left)):
+            with suppress(*([StaleUploadError] if repairs_left else [])):
                 if ended.goal:
                     return Ended(submitted, reports=submitted.download_side_files())
                 before_fetch(submitted)

@@ -50,7 +50,7 @@ def _of_cause(cause: Cause) -> list[str]:
         if stage == "compile" and cause.all_of:
             words = f"all CUDA ({words})" if cause.all_of == "CUDA" else f"all {words}"
         parts.append(words)
-    more = ", …" * (sum(cause.steps.values()) > len(cause.examples))
+    more = ", …" if sum(cause.steps.values()) > len(cause.examples) else ""
     lines = [
         f"{', '.join(parts)}, {duration(cause.seconds)}: {cause.text}",
         f"  {', '.join(cause.examples)}{more}",

@@ -129,12 +129,18 @@ def workers(context: typer.Context, coordinator: Coordinator = "", json: Json = 
     if json:
         return show_json(list(map(asdict, listed)))
     rows = [["NAME", "SLOTS", "MEMORY", "JOBS", "CUDA", "GPUS", "VERSION", "FOR"]]
-    notes = ["No worker has joined. Use the `orch worker` line that the coordinator printed."] * (not listed)
+    notes = (
+        [] if listed else ["No worker has joined. Use the `orch worker` line that the coordinator printed."]
+    )
     for each in listed:
         cuda = (
             (", ".join(each.toolkits) or "yes") if each.cuda else "if pinned" if each.installs_cuda else "no"
         )
-        jobs = str(each.running) + ", draining" * each.draining + ", set aside" * bool(each.set_aside)
+        jobs = (
+            str(each.running)
+            + (", draining" if each.draining else "")
+            + (", set aside" if each.set_aside else "")
+        )
         users = ", ".join(f"{user} {count}" for user, count in each.users.items() if user)
         rows.append(
             [
@@ -149,7 +155,7 @@ def workers(context: typer.Context, coordinator: Coordinator = "", json: Json = 
             ]
         )
         notes += (one_line(f"{each.name} differs for {text}") for text in each.differences)
-        notes += [one_line(f"{each.name} is set aside: {each.set_aside}")] * bool(each.set_aside)
+        notes += [one_line(f"{each.name} is set aside: {each.set_aside}")] if each.set_aside else []
     return show("\n".join([table(rows), *notes]))
 
 
@@ -179,7 +185,7 @@ def health(json: Json = False) -> None:
         for folder in (home.coordinator, *sorted(home.workers.glob("*")))
         if heartbeat.is_beating(folder)
     ]
-    serving += ["embedded"] * heartbeat.is_beating(home.cluster)
+    serving += ["embedded"] if heartbeat.is_beating(home.cluster) else []
     if not serving:
         raise ClusterError(
             f"no coordinator serves from {home.folder}, and no worker there is in a cluster",

@@ -117,12 +117,14 @@ def logged(event: Event) -> str:
 
 
 def _note(event: Event) -> str:
-    return "warning: " * event.note.warning + event.note.text if event.note else ""
+    if not event.note:
+        return ""
+    return f"warning: {event.note.text}" if event.note.warning else event.note.text
 
 
 def _heading(attempt: Attempt) -> str:
     what = f"{attempt.stage} {one_line(attempt.step)}"
-    where = f" on {one_line(attempt.worker)}" * bool(attempt.worker)
+    where = f" on {one_line(attempt.worker)}" if attempt.worker else ""
     match attempt.outcome:
         case "failed":
             return f"FAILED: {what}{where or ' on the coordinator'} ({attempt.reason})"
@@ -134,6 +136,5 @@ def _heading(attempt: Attempt) -> str:
             return f"{what} (cached)"
         case "ran" if attempt.stage == "test" and attempt.reason:
             return f"{what} (skipped)"
-    return (
-        f"{what} ({duration(attempt.seconds)}{where}{f', attempt {attempt.number}' * (attempt.number > 1)})"
-    )
+    again = f", attempt {attempt.number}" if attempt.number > 1 else ""
+    return f"{what} ({duration(attempt.seconds)}{where}{again})"

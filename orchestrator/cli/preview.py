@@ -17,10 +17,10 @@ def as_text(build: Build, preview: Preview) -> str:
         lines.append(
             f"  {stage:10} " + ", ".join(f"{number:,} {word}" for word, number in words.items() if number)
         )
-    lines += [f"  CUDA       {one_line(', '.join(build.architectures))}"] * bool(build.architectures)
-    lines += ["on the coordinator"] * bool(preview.on_coordinator)
+    lines += [f"  CUDA       {one_line(', '.join(build.architectures))}"] if build.architectures else []
+    lines += ["on the coordinator"] if preview.on_coordinator else []
     for each in preview.on_coordinator:
-        more = ", …" * (each.count > len(each.examples))
+        more = ", …" if each.count > len(each.examples) else ""
         lines += [f"  {each.count:,}, since {each.reason}", f"    {one_line(', '.join(each.examples))}{more}"]
     return "\n".join([*lines, *_workers(preview), _time(preview)])
 
@@ -33,7 +33,7 @@ def _workers(preview: Preview) -> list[str]:
     for toolchain, by_problem in groups.items():
         lines.append(f"workers for {one_line(toolchain)}")
         for problem, names in sorted(by_problem.items()):
-            more = f" and {len(names) - _WORKERS_NAMED:,} more" * (len(names) > _WORKERS_NAMED)
+            more = f" and {len(names) - _WORKERS_NAMED:,} more" if len(names) > _WORKERS_NAMED else ""
             verdict = f"no, it {problem}" if problem.startswith(("has", "is", "takes")) else f"no, {problem}"
             lines.append(
                 one_line(f"  {', '.join(names[:_WORKERS_NAMED])}{more}: {verdict if problem else 'yes'}")
@@ -42,7 +42,7 @@ def _workers(preview: Preview) -> list[str]:
 
 
 def _time(preview: Preview) -> str:
-    hidden = " A nested build, or a later call of ninja, may add steps." * preview.partial
+    hidden = " A nested build, or a later call of ninja, may add steps." if preview.partial else ""
     if not any(counts.ran for counts in preview.steps.values()):
         return f"No step would have to run.{hidden}"
     if not preview.seconds:

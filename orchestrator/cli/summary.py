@@ -81,7 +81,7 @@ def as_text(build: Build) -> str:
     if tests := build.tests:
         numbers = {"passed": tests.passed, "skipped": tests.skipped, "failed": build.steps["test"].failed}
         lines.append(f"  verdicts   {', '.join(f'{n:,} {name}' for name, n in numbers.items() if n)}")
-    lines += [f"  CUDA       {one_line(', '.join(build.architectures))}"] * bool(build.architectures)
+    lines += [f"  CUDA       {one_line(', '.join(build.architectures))}"] if build.architectures else []
     lines += (
         f"  flaky      {one_line(step)} took {attempts} attempts" for step, attempts in build.flaky.items()
     )
@@ -94,8 +94,8 @@ def as_text(build: Build) -> str:
     if build.audit:
         lines.append(f"  audit      {_of_audit(build.audit)}")
     if verified := build.verification:
-        lines += [f"  imported   {_some(verified.imported)}"] * bool(verified.imported)
-        lines += [f"  external   {_some(verified.external)}"] * bool(verified.external)
+        lines += [f"  imported   {_some(verified.imported)}"] if verified.imported else []
+        lines += [f"  external   {_some(verified.external)}"] if verified.external else []
         lines += (f"  NOT TRIED  {one_line(text)}" for text in verified.untried[:_ARTIFACTS_NAMED])
         lines += [f"  GPU check  {_GPU[verified.gpu]}"] if verified.gpu in _GPU else []
     if build.local_compiles:
@@ -113,7 +113,7 @@ def as_text(build: Build) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _ARTIFACTS_NAMED:,} more" * (len(names) > _ARTIFACTS_NAMED)
+    more = f" and {len(names) - _ARTIFACTS_NAMED:,} more" if len(names) > _ARTIFACTS_NAMED else ""
     return one_line(", ".join(names[:_ARTIFACTS_NAMED])) + more
 
 
@@ -140,9 +140,9 @@ def of_artifacts(artifacts: Sequence[Artifact], out: str) -> str:
         return "The build made no artifact. Name files with `artifacts` in orch.toml."
     lines = [f"{counted(len(artifacts), 'artifact')} in {one_line(out)}"]
     lines += (f"  {one_line(artifact.path)}" for artifact in artifacts[:_ARTIFACTS_NAMED])
-    return "\n".join(
-        lines + [f"  and {len(artifacts) - _ARTIFACTS_NAMED:,} more"] * (len(artifacts) > _ARTIFACTS_NAMED)
-    )
+    if len(artifacts) > _ARTIFACTS_NAMED:
+        lines.append(f"  and {len(artifacts) - _ARTIFACTS_NAMED:,} more")
+    return "\n".join(lines)
 
 
 def of_builds(builds: Sequence[Build]) -> str:

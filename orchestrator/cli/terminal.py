@@ -33,7 +33,7 @@ def show_json(value: object) -> None:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def table(rows: list[list[str]]) -> str:

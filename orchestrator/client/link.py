@@ -71,8 +71,10 @@ class Link:
                 self._tell(f"Lost the coordinator: trying again for {patience} s.")
         if not (self._has_answered or self._revive) or time.monotonic() > self._give_up_at:
             self._give_up_at = 0
-            remedy = "Its builds go on once it is back: `orch watch` follows one." * (
-                self._has_answered and not self._revive
+            remedy = (
+                "Its builds go on once it is back: `orch watch` follows one."
+                if self._has_answered and not self._revive
+                else ""
             )
             raise ClusterError(
                 f"cannot reach the coordinator at {self._address}", remedy or self._remedy

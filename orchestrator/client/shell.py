@@ -35,7 +35,8 @@ def attach(api: Api, build: Build, command: str, tell: Callable[[str], None]) ->
             stack.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
             tty.setraw(0, termios.TCSADRAIN)
         for output in api.shell(_inputs(first, on_terminal, ended)):
-            note = f"{output.note}{chr(13) * on_terminal}\n".encode() * bool(output.note)
+            newline = "\r\n" if on_terminal else "\n"
+            note = (output.note + newline).encode() if output.note else b""
             for stream, data in ((sys.stdout.buffer, output.data), (sys.stderr.buffer, note + output.errors)):
                 stream.write(data)
                 stream.flush()

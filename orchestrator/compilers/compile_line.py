@@ -147,13 +147,12 @@ def expand(words: Sequence[str], read: Callable[[str], str | None], depth: int =
                 continue
         flag, _, joined = word.partition("=")
         follows = bool(expanded) and expanded[-1] in ("--options-file", "-optf")
-        name = (
-            word
-            if follows
-            else joined
-            if flag in ("--options-file", "-optf")
-            else word[1:] * (word[:1] == "@")
-        )
+        if follows:
+            name = word
+        elif flag in ("--options-file", "-optf"):
+            name = joined
+        else:
+            name = word[1:] if word[:1] == "@" else ""
         text = read(name) if name and depth < _MAX_RESPONSE_DEPTH else None
         if text is None:
             expanded.append(word)

@@ -45,4 +45,4 @@ def _spell(numbers: list[re.Match[str]], example: str) -> str:
     virtual = [each for each in numbers if each[3] == "-virtual"] or unmarked[-1:]
     with_ptx = {each[1] + dot + each[2] for each in virtual}
     names = dict.fromkeys(each[1] + dot + each[2] for each in numbers)
-    return separator.join(name + ptx * (name in with_ptx) for name in names)
+    return separator.join(name + (ptx if name in with_ptx else "") for name in names)

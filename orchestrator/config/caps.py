@@ -37,7 +37,7 @@ def memory(flag: str, text: str, usable: int) -> tuple[int, str]:
     warning = (
         f"{flag} is more than the {units.size(usable)} that Orch may use here: the kernel may kill steps."
     )
-    return asked, warning * (asked > usable)
+    return asked, warning if asked > usable else ""
 
 
 def age(flag: str, text: str) -> float:

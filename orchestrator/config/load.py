@@ -94,20 +94,20 @@ def load(
         source_folder(checkout, settings)
         build_type = stack.env.get("CMAKE_BUILD_TYPE") or environ.get("CMAKE_BUILD_TYPE") or "Release"
         stack = stack.over(Layer(cmake={"CMAKE_BUILD_TYPE": build_type}))
-    if (
-        switch and backend and backend.name == "mesonpy"
-    ):  # It is the switch of a CMakeLists.txt that is not used.
+    if switch and backend and backend.name == "mesonpy":
+        # It is the switch of a CMakeLists.txt that is not used.
         stack, switch = replace(stack, cmake={k: v for k, v in stack.cmake.items() if k != switch}), None
     stack = architectures.spelled(stack, bool(backend or stack.command))
-    notes = [
-        f"There is no {FILE_NAME}, so Orch uses its starter config for {settings.starter}. "
-        "`orch init` writes it out."
-    ] * bool(settings.starter)
+    notes = []
+    if settings.starter:
+        notes.append(
+            f"There is no {FILE_NAME}, so Orch uses its starter config for {settings.starter}. "
+            "`orch init` writes it out."
+        )
     notes += _switch_notes(built_in, switch, stack) if built_in else []
     notes += [f"Building the wheel with the project's backend, {printable(backend.name)}."] if backend else []
-    notes += ["`targets` is not used: the config's `command` decides what is built."] * bool(
-        stack.command and stack.targets
-    )
+    if stack.command and stack.targets:
+        notes.append("`targets` is not used: the config's `command` decides what is built.")
     if isinstance(presets, UsageError):
         notes.append(f"presets are ignored: {presets.cause}")
     cmake, of_options = relative_paths.resolved(stack.cmake, checkout, source)

@@ -159,7 +159,7 @@ def _read(path: str, text: bytes) -> _Script:
     elif name.endswith((".py", ".toml", ".cfg", ".build")):
         variables = _words(_QUOTED, text)
         for package, names in _IMPORT.findall(text):
-            start = os.fsdecode(package) + "." * (bool(package) and not package.endswith(b"."))
+            start = os.fsdecode(package) + ("." if package and not package.endswith(b".") else "")
             modules.update(start + each for each in re.findall(r"[\w.]+", os.fsdecode(names)))
             modules.update([os.fsdecode(package)] if package else [])
     else:

@@ -97,7 +97,11 @@ class Collector:
         self.sizes = {kind: each.bytes for kind, each in {**holdings, "sccache": entries}.items() if each}
         caps = (self._caps.disk, self._caps.keep_seconds, self._sccache.cap)
         return Stored(
-            holdings, *caps, self._sccache.kind + ", but turned off" * (not self._sccache.is_on), use, entries
+            holdings,
+            *caps,
+            self._sccache.kind + ("" if self._sccache.is_on else ", but turned off"),
+            use,
+            entries,
         )
 
     async def prune(self, request: PruneRequest) -> Pruned:

@@ -43,7 +43,7 @@ def serve(address: str, registry: CollectorRegistry, fleet: Fleet) -> None:
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body * (self.command == "GET"))
+            self.wfile.write(body if self.command == "GET" else b"")
 
         do_HEAD = do_GET
 

@@ -39,7 +39,7 @@ class RedisLink:
             raise UsageError(
                 f"the {name}'s URL is malformed",
                 "Write redis://[USER:PASSWORD@]HOST[:PORT][/DB], or for TLS rediss://...[?ssl_ca_certs=FILE]"
-                + ", or s3://BUCKET[/FOLDER]" * (name == "cache"),
+                + (", or s3://BUCKET[/FOLDER]" if name == "cache" else ""),
             ) from None
         self._tunnels: set[asyncio.StreamWriter] = set()
         self.for_a_cluster: RedisLink | None = None  # A tunnel reaches one node, so it leads here instead.
@@ -123,7 +123,8 @@ class RedisLink:
     async def _open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         parts = self._parts
         login = [unquote(word) for word in (parts.username, parts.password) if word]
-        greetings = [["AUTH", *login]] * bool(parts.password) + [["SELECT", str(self._database)], ["PING"]]
+        greetings = [["AUTH", *login]] if parts.password else []
+        greetings += [["SELECT", str(self._database)], ["PING"]]
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 if self._is_socket:

@@ -74,7 +74,7 @@ class Refusals:
         if patience:
             self._recorder.note(f"Waiting up to {patience:g} s for a worker with {needs}.")
         rows = [
-            ("needs", needs + ", perhaps far more: it was stopped there" * bool(peak)),
+            ("needs", needs + (", perhaps far more: it was stopped there" if peak else "")),
             *((worker.name, self._why(plan, worker)) for worker in workers[:_WORKERS_NAMED]),
         ]
         width = max(len(name) for name, _ in rows)
@@ -95,8 +95,8 @@ class Refusals:
         if worker.memory <= self._peaks.get(plan.name, 0):
             return f"has {size(worker.memory)}"
         if reason := self._reasons[plan.proof].get(worker.name):
-            toolkits = f"; it has {', '.join(worker.toolkits)}" * (
-                bool(worker.toolkits) and plan.need is Need.CUDA
+            toolkits = (
+                f"; it has {', '.join(worker.toolkits)}" if worker.toolkits and plan.need is Need.CUDA else ""
             )
             return reason + toolkits
         return "has no nvcc" if worker.installs_cuda else "takes no CUDA jobs"

@@ -113,8 +113,9 @@ class Steps:
             self.failures.append(ClusterError(cause, "Mend that, and submit again. `orch doctor` may help."))
         else:
             self._recorder.finished(replace(attempt, outcome="failed" if final else "retried"))
-            tries = f" in {attempt.number} attempts" * (attempt.number > 1)
-            self.failures += [OrchError(f"{attempt.step} failed{tries} ({attempt.reason})")] * final
+            if final:
+                tries = f" in {attempt.number} attempts" if attempt.number > 1 else ""
+                self.failures.append(OrchError(f"{attempt.step} failed{tries} ({attempt.reason})"))
         if final:
             failed_outputs.add(self._root.workspace, left)
             self._recorder.count(attempt.stage, self._pass.plans[step].name, "failed")

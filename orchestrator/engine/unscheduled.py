@@ -83,7 +83,7 @@ def warn_of_foreign(
         if not (links_modules and binary.is_module)
     ]
     if foreign:
-        more = f" and {len(foreign) - _NAMED:,} more" * (len(foreign) > _NAMED)
+        more = f" and {len(foreign) - _NAMED:,} more" if len(foreign) > _NAMED else ""
         recorder.note(
             f"{wheel} holds native code that no step built: {', '.join(foreign[:_NAMED])}{more}. "
             "If the project has downloaded it, your edits are not in it.",

@@ -39,7 +39,7 @@ def of_sandbox(scratch: Path) -> Check:
         if problem := sandbox.problem(scratch):
             raise ClusterError(*problem)
         slow = ", but each step waits for the disk: util-linux's `unshare` and `mount` are missing or blocked"
-        return "namespaces and overlays work" + slow * (not sandbox.tuned(scratch).volatile)
+        return "namespaces and overlays work" + ("" if sandbox.tuned(scratch).volatile else slow)
 
     found = attempt("sandbox", probe)
     return replace(found, state="warning") if found.state == "failed" else found

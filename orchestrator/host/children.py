@@ -60,12 +60,12 @@ class RedisServer(Child):
         self, name: str, program: str, socket: Path, folder: Path, password: str, settings: Sequence[str]
     ) -> None:
         file = socket.with_suffix(".conf")  # Any user can read a command line.
-        file.write_text(f"requirepass {password}\n" * bool(password), "utf-8")
+        file.write_text(f"requirepass {password}\n" if password else "", "utf-8")
         listen = ("--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600")
         log = ("--loglevel", "warning", "--logfile", "log")
         super().__init__(name, [program, str(file), *listen, *log, *settings], folder)
         self.socket = socket
-        self.url = f"redis+socket://{f':{password}@' * bool(password)}{socket}"
+        self.url = f"redis+socket://:{password}@{socket}" if password else f"redis+socket://{socket}"
         self._client = redis.Redis(
             unix_socket_path=str(socket),
             password=password or None,

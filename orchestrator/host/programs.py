@@ -96,7 +96,7 @@ def require_cuda(config: str, variables: Mapping[str, str], defines: Mapping[str
     if not program.startswith("/orch/") and not shutil.which(program, path=variables.get("PATH", "")):
         raise ClusterError(
             f"{config} needs a CUDA toolkit, and there is no {program}"
-            + f" on {where}" * ("/" not in program),
+            + (f" on {where}" if "/" not in program else ""),
             "Put the toolkit's bin folder there, set CUDACXX, or pin `toolchain` in orch.toml.",
         )
 

@@ -20,7 +20,7 @@ def cores(root: Path = Path("/")) -> int:
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # No limit reads "max", or -1.
                 quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
-                limits += [math.ceil(quota / period)] * (quota > 0)
+                limits += [math.ceil(quota / period)] if quota > 0 else []
     return min(limits)
 
 

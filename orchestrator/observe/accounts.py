@@ -115,6 +115,6 @@ def _cause(text: str, group: Sequence[StepReport], totals: Counter[bool]) -> Cau
         text,
         sum(line.seconds for line in group),
         dict(Counter(line.stage for line in group)),
-        all_of * (own.total() > 1),
+        all_of if own.total() > 1 else "",
         tuple({line.step: 0 for line in heapq.nlargest(_EXAMPLES, group, key=lambda line: line.seconds)}),
     )

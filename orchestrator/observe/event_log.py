@@ -15,5 +15,5 @@ def log_event(build: str, event: Event) -> None:
     elif attempt := event.finished:
         level = logging.WARNING if attempt.fault else _LEVELS.get(attempt.outcome, logging.DEBUG)
         fields = {"build": build, "step": attempt.step, "attempt": attempt.id, "worker": attempt.worker}
-        reason = f": {attempt.reason}" * bool(attempt.reason)
+        reason = f": {attempt.reason}" if attempt.reason else ""
         _log.log(level, "%s %s%s", attempt.stage, attempt.outcome, reason, extra=fields)

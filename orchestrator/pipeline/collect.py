@@ -122,7 +122,7 @@ def _tell_of_omitted(engine: Engine, made: dict[str, Entry], files: dict[str, En
     returned = set(map(posixpath.basename, files))
     programs = (posixpath.basename(path) for path, entry in made.items() if entry.kind is Kind.EXECUTABLE)
     if omitted := sorted(set(programs) - returned):
-        more = f" and {len(omitted) - 1} more" * (len(omitted) > 1)
+        more = f" and {len(omitted) - 1} more" if len(omitted) > 1 else ""
         engine.recorder.note(
             f"The artifacts are the install tree, which lacks {omitted[0]}{more}. "
             "To get such a file, name it with --target, or in `artifacts` in orch.toml."

@@ -263,11 +263,10 @@ class OwnCommand:
         name = next((cache["CMAKE_PROJECT_NAME"] for cache in caches if "CMAKE_PROJECT_NAME" in cache), "")
         recorder.project = recorder.project._replace(name=name)
         if not folders and "compile" not in recorder.stages.values():
-            recorder.note(
-                f"The project's {self._label} made no compile that Orch could distribute or cache."
-                + " To build the CMake project itself, pass --target all." * self._has_cmake_project(),
-                warning=True,
-            )
+            text = f"The project's {self._label} made no compile that Orch could distribute or cache."
+            if self._has_cmake_project():
+                text += " To build the CMake project itself, pass --target all."
+            recorder.note(text, warning=True)
         known = set().union(*caches)
         lost = [name for name in self._defines if name.partition(":")[0] not in known]
         is_unheard = bool(self._request.backend) and not self._has_cmake_project()

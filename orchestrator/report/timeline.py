@@ -24,8 +24,9 @@ class Span:
     def remark(self) -> str:
         """What sets it apart from a first attempt that succeeded."""
         outcome, number = self.attempt.outcome, self.attempt.number
-        words = {"retried": "failed", "dropped": "stopped"}.get(outcome, outcome * (outcome != "ran"))
-        return ", ".join(filter(None, [f"attempt {number}" * (number > 1 or outcome == "retried"), words]))
+        words = {"ran": "", "retried": "failed", "dropped": "stopped"}.get(outcome, outcome)
+        count = f"attempt {number}" if number > 1 or outcome == "retried" else ""
+        return ", ".join(filter(None, [count, words]))
 
 
 def spans_of(events: Iterable[Event], submitted: float) -> list[Span]:

@@ -34,7 +34,7 @@ def render(findings: Findings) -> str:
             {
                 "ph": "X",
                 "name": attempt.step,
-                "cat": attempt.stage + ",critical" * (attempt.id in critical),
+                "cat": attempt.stage + (",critical" if attempt.id in critical else ""),
                 "pid": processes[attempt.worker],
                 "tid": threads[attempt.worker, span.slot],
                 "ts": start,

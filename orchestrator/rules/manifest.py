@@ -23,7 +23,7 @@ class Manifest:
         self.folder = folder
         place = files.locate(self.absolute(file))
         self.scope = "" if place == f"build/{NAME}" else place
-        self._prefix = f"{self.scope}//" * bool(self.scope)
+        self._prefix = f"{self.scope}//" if self.scope else ""
         self.sources: dict[str, str] = {}  # the files that it was read from, with their digests
         self.graph = parse(file, partial(self._read, files))
         self.steps = self.graph.steps

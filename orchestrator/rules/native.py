@@ -29,7 +29,7 @@ def in_request(request: BuildRequest, workers: Sequence[Worker]) -> tuple[BuildR
             if name.partition(":")[0] == wanted and value == "native":
                 table[name] = stated = ";".join(f"{number}-real" for number in architectures(workers))
     environment = replace(request.environment, variables=variables)
-    note = f"The CUDA architecture `native` is {stated}, from the workers' devices." * bool(stated)
+    note = f"The CUDA architecture `native` is {stated}, from the workers' devices." if stated else ""
     return replace(request, defines=defines, environment=environment), note
 
 

@@ -71,7 +71,7 @@ class OneCore:
         elif not self._is_held or waited / 1e9 > _CROWDED:  # The last look may have missed a new thread.
             self._move(self._cores)
             self._is_held = False
-        self._due = now + max(_LOOK_SECONDS, _REST * (time.thread_time() - began) * (not self._is_held))
+        self._due = now + max(_LOOK_SECONDS, 0 if self._is_held else _REST * (time.thread_time() - began))
 
     def _move(self, cores: Collection[int]) -> None:
         for thread in self._uses:

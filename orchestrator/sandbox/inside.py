@@ -28,7 +28,8 @@ def programs(bubblewrap: int) -> list[str]:
     for folder in processes(bubblewrap):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             name, _, rest = Path(folder, "stat").read_bytes().partition(b"(")[2].rpartition(b") ")
-            names += [os.fsdecode(name)] * (not rest.startswith(b"Z"))
+            if not rest.startswith(b"Z"):
+                names.append(os.fsdecode(name))
     return names
 
 

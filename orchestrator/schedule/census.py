@@ -26,7 +26,7 @@ class Census:
         queued: Counter[Need] = Counter()
         for graph in self._graphs.values():
             for kind, queue in graph.queues.items():
-                queued[kind.need] += len(queue) * (not graph.stopping)
+                queued[kind.need] += 0 if graph.stopping else len(queue)
         holding = (attempt for attempt in self._attempts.values() if not attempt.nested)
         return queued, Counter(attempt.graph.steps[attempt.step].run.need for attempt in holding)
 

@@ -19,4 +19,6 @@ class MemoryReservation:
         # A step that was only the youngest, and within its reservation, is not to blame.
         grown = 2 * max(starved.peak, reserved) if starved.killed else max(reserved, starved.peak * 3 // 2)
         tries = self.tries + 1 + starved.killed
-        return MemoryReservation(max(grown, capacity * (tries >= _TRIES_BESIDE_OTHERS)), self.least, tries)
+        return MemoryReservation(
+            max(grown, capacity if tries >= _TRIES_BESIDE_OTHERS else 0), self.least, tries
+        )

@@ -197,7 +197,7 @@ class Scheduler:
                 if peak and (state := graph.steps.get(step)) and state.run.family:
                     state.correction.add(with_headroom(peak), state.run.memory)
                 graph.measured += seconds
-                graph.estimated += graph.spec.nodes[step].seconds * bool(seconds)
+                graph.estimated += graph.spec.nodes[step].seconds if seconds else 0
                 graph.steps.pop(step, None)
                 self._check(graph, graph.readiness.settle(step))
             case Recheck(after):

@@ -49,7 +49,7 @@ def connect(address: str, token: str = "") -> grpc.Channel:
     credentials, name = trust.credentials(address, token)
     target = f"dns:///{address}"
     if credentials:
-        override = [("grpc.ssl_target_name_override", name)] * bool(name)
+        override = [("grpc.ssl_target_name_override", name)] if name else []
         channel = grpc.secure_channel(target, credentials, [*_CLIENT_OPTIONS, *override])
     else:
         channel = grpc.insecure_channel(target, _CLIENT_OPTIONS)

@@ -19,7 +19,7 @@ _OTHER_TOKEN = "Set ORCH_TOKEN to the token that this coordinator printed, or wa
 
 class UnreachableError(ClusterError):
     def __init__(self, address: str, why: str = "", remedy: str = "") -> None:
-        cause = f"cannot reach the coordinator at {address}{': ' * bool(why)}{why}"
+        cause = f"cannot reach the coordinator at {address}" + (f": {why}" if why else "")
         super().__init__(cause, remedy or "Check the address, and that `orch coordinator` runs there.")
 
 

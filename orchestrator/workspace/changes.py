@@ -101,7 +101,8 @@ def commit(
                 index.put(*state)
             else:
                 workspace.move_in(file, *state)
-            written += [change.path] * (change.owner is None)
+            if change.owner is None:
+                written.append(change.path)
     for item in changes.unindexed:
         target = workspace.root / item.path
         is_folder = item.status and stat.S_ISDIR(item.status.st_mode)

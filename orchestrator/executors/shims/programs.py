@@ -60,7 +60,7 @@ def install(root: ExecutionRoot) -> None:
         "real": environment.ninja,
         "python": os.path.realpath(sys.executable),
         "script": f"{root.path}/bin/stand_in.py",
-        "own": f"{root.path}/python/bin/cmake" * bool(root.request.python),
+        "own": f"{root.path}/python/bin/cmake" if root.request.python else "",
         "found": environment.cmake,
     }
     quoted = {name: shlex.quote(word) for name, word in words.items()}

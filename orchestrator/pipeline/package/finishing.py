@@ -173,7 +173,7 @@ async def _repair(
     arguments = ["-m", "auditwheel", "repair", f"{seen_at}/{name}", f"--wheel-dir={seen_at}/repaired"]
     arguments += [
         *(f"--exclude={each}" for each in external),
-        *[f"--plat={asked.platform}"] * bool(asked.platform),
+        *([f"--plat={asked.platform}"] if asked.platform else []),
     ]
     finished = await task.run(tool.action(engine.root, arguments, LD_LIBRARY_PATH=library_path(engine)))
     task.check(finished, shlex.join(["python", *arguments]), f"auditwheel cannot repair {name}")

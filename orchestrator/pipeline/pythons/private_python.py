@@ -114,7 +114,7 @@ async def create(pythons: Pythons, interpreter: str, tree: Path, place: str, war
         "-c",
         script,
         f"{pythons.root.sandbox.root_of(tree)}/{place}",
-        *["--warm"] * warm,
+        *(["--warm"] if warm else []),
     ]
     await _run(pythons, interpreter, tree, argv)
 
