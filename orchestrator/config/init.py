@@ -45,6 +45,16 @@ extends = "cpu-linux"
 {switch_on}
 """
 
+_FOR_MAKE = """\
+# Build with `orch submit`.
+
+[config.cpu-linux]
+# With -j2, make gets all of the cluster's slots. Leave it out if the Makefile cannot run in parallel.
+command = "make -j2"
+# env = { NAME = "value" }
+# artifacts = ["src/bin/*"]  # src/ is the top of the checkout. Default: all programs and libraries
+"""
+
 
 def write_starter(checkout: Path) -> Path:
     checkout = checkout_folder(checkout)
@@ -64,6 +74,8 @@ def write_starter(checkout: Path) -> Path:
 
 def _from_options(checkout: Path) -> str:
     source = checkout if find_backend(checkout) else likely_source(checkout)
+    if not source and (checkout / "Makefile").is_file():
+        return _FOR_MAKE
     source = source or source_folder(checkout, Settings())
     folder = source.relative_to(checkout).as_posix()
     if not folder.isprintable() or "\\" in folder:

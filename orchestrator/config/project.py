@@ -33,7 +33,7 @@ def source_folder(checkout: Path, settings: Settings, needs_cmake: bool = True) 
         folder = printable(found.relative_to(checkout).as_posix())
         raise UsageError(cause, f'Set source = "{folder}" in {FILE_NAME}: that folder has a CMakeLists.txt.')
     if (checkout / "Makefile").is_file():
-        raise UsageError(cause, f'For its Makefile, set command = "make -j2" and `artifacts` in {FILE_NAME}.')
+        raise UsageError(cause, f"Run `orch init`, which writes an {FILE_NAME} for its Makefile.")
     raise UsageError(
         cause, f"Name the folder of a CMake or Python project, or set `source` or `command` in {FILE_NAME}."
     )

@@ -175,7 +175,10 @@ def tree_pattern(value: object) -> str:
 def artifact(value: object) -> str:
     parts = _parts_below(spelled := path(value))
     if spelled.startswith("/") or len(parts) < 2 or parts[0] not in ("build", "src"):
-        raise ValueError(f'{quoted(value)} must name files under build/ or src/, as "build/bin/*" does')
+        raise ValueError(
+            f'{quoted(value)} must name files under build/ or src/, as "build/bin/*" does; '
+            "src/ is the top of the checkout"
+        )
     return "/".join(parts)
 
 

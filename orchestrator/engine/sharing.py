@@ -171,7 +171,7 @@ class Sharing:
             return f"first run in this workspace, and not shared: {reason}"
         if name in self._differences:
             return f"{self._differences[name]}, against the last shared run"
-        return "first run in this workspace, and the cache has no result for these inputs"
+        return "first run in this workspace, and no second run has yet shared a result for these inputs"
 
     async def _compare(self, step: Traced) -> None:
         for run in self._actions.runs_of(self._id_when_shared(step))[:1]:

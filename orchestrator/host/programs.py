@@ -97,7 +97,8 @@ def require_cuda(config: str, variables: Mapping[str, str], defines: Mapping[str
         raise ClusterError(
             f"{config} needs a CUDA toolkit, and there is no {program}"
             + (f" on {where}" if "/" not in program else ""),
-            "Put the toolkit's bin folder there, set CUDACXX, or pin `toolchain` in orch.toml.",
+            "Put the toolkit's bin folder there, set CUDACXX, or pin `toolchain` in orch.toml. "
+            "The config cpu-linux needs none.",
         )
 
 

@@ -21,6 +21,7 @@ from orchestrator.wire.messages import Artifact
 from orchestrator.workspace.database import scope_of
 
 _SHARED_LIBRARY = re.compile(r"\.(so[.\d]*|dll)$")
+_SCRATCH = re.compile(r"^build/tmp/|/CMakeFiles/|/meson-private/")
 
 
 async def of_cmake(engine: Engine, manifest: Manifest) -> Entries:
@@ -49,13 +50,14 @@ async def of_command(engine: Engine) -> Entries:
         return {}
     if found := wheels_of_command(engine):
         return found
-    engine.recorder.note(
-        "The command left no wheel under src/ or build/, so its programs and libraries come back."
-    )
     links = {name for name, stage in engine.recorder.stages.items() if stage == "link"}
-    return _named(
-        engine, (f"{engine.root.path}/{path}" for path, name in index.owners.items() if name in links)
-    )
+    places = [path for path, name in index.owners.items() if name in links]
+    places = places or await in_thread(_linked_by_command, engine)
+    if places:
+        engine.recorder.note(
+            "The command left no wheel under src/ or build/, so its programs and libraries come back."
+        )
+    return _named(engine, (f"{engine.root.path}/{place}" for place in places))
 
 
 def wheels_of_command(engine: Engine) -> Entries:
@@ -116,6 +118,24 @@ def is_up_to_date(engine: Engine, path: str) -> bool:
         return True
     writer = index.writer(path)
     return not writer or writer in engine.recorder.stages or bool(scope_of(writer))
+
+
+def _linked_by_command(engine: Engine) -> list[str]:
+    """No step stands for a link that make or a script runs, so these go by their names and contents."""
+    workspace = engine.root.workspace
+
+    def is_binary(place: str) -> bool:
+        entry = workspace.index.entries.get(place, FOLDER)
+        if entry.kind is Kind.EXECUTABLE:
+            workspace.restock([place])
+            return workspace.blobs.derived(_is_elf, entry.content)
+        return entry != FOLDER and (place.endswith(".a") or bool(_SHARED_LIBRARY.search(place)))
+
+    return [
+        place
+        for place in workspace.index.owners
+        if place.startswith(("src/", "build/")) and not _SCRATCH.search(place) and is_binary(place)
+    ]
 
 
 def _tell_of_omitted(engine: Engine, made: dict[str, Entry], files: dict[str, Entry]) -> None:
@@ -199,6 +219,11 @@ def _entries(engine: Engine, names: dict[str, str]) -> dict[str, Entry]:
         is_taken = entries[holders.setdefault(name, place)] != entries[place]
         named[f"{engine.root.path}/{place}"] = place if is_taken else name
     return links.gather(BuildView(engine.root), named)
+
+
+def _is_elf(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) == b"\x7fELF"
 
 
 def _sha256(path: Path) -> str:

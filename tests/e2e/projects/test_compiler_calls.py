@@ -176,6 +176,23 @@ def test_make_gets_the_clusters_jobs_if_it_is_meant_to_run_in_parallel(project, 
     assert (project.out / "app").read_text().strip() == jobs
 
 
+def test_a_makefiles_programs_and_libraries_come_back_after_orch_init(project):
+    project.write("app.c", prints("3"))
+    rules = """\
+bin/app: app.o
+\tmkdir -p bin; cc app.o -o bin/app; ar rc libapp.a app.o
+\tcc -shared app.o -o libapp.so.1; ln -s libapp.so.1 libapp.so; echo > script; chmod +x script
+"""
+    project.write("Makefile", "CFLAGS = -fPIC\n" + rules)
+    project.write("prebuilt.a", "")
+    assert "orch init" in project.fail(status=2).stderr
+    project.orch("init")
+    for _ in range(2):
+        project.submit()
+        assert project.artifacts() == ["bin/app", "libapp.a", "libapp.so", "libapp.so.1"]
+    assert run(project.out / "bin/app").strip() == "3"
+
+
 def test_a_generated_makefile_that_fails_in_parallel_runs_again_with_one_job(project):
     project.write("Makefile", AUTOMAKE + "all: a b\na:\n\tsleep 0.5; echo 2 > new\nb:\n\tcp new app\n")
     project.config('command = "make"\nartifacts = ["src/app"]\n')
