@@ -29,7 +29,7 @@ from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers.cache_front import Session
 from workers.job_sandbox import JobSandbox
 from workers.reads_reporter import ReadsReporter
-from workers.sccache import Sccache
+from workers.sccache import Sccache, preprocessed_in_silence
 
 _STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
 _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
@@ -251,7 +251,9 @@ class Compile:
             return True
         if self._cites_a_definition(symptoms.without_colours(output)):
             return True
-        said = "" if job.hashes_lines else self._execute([*job.preprocess, "-o", "/dev/null"]).output
+        if job.hashes_lines or preprocessed_in_silence(self._sandbox):
+            return False
+        said = self._execute([*job.preprocess, "-o", "/dev/null"]).output
         return not set(said.splitlines()) <= set(output.splitlines())
 
     def _cites_a_definition(self, output: str) -> bool:
@@ -269,7 +271,7 @@ class Compile:
             return self._reporter.marks(self._files, self._reads())
 
     def _execute_under(self, sccache: Sccache, argv: Sequence[str], session: Session) -> Finished:
-        argv = sccache.command(argv, self._job.hashes_lines and not session.private)
+        argv = sccache.command(argv, self._job, self._sandbox, session.private)
         with sccache.front.serving(self._sandbox.name, session):
             return self._execute(argv, sccache.variables(self._job, self._sandbox))
 

@@ -1,10 +1,13 @@
 """Runs a compiler under an sccache server that lives in the job's sandbox."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.store.digests import digest_text
+from orchestrator.store.folders import remove
 from orchestrator.wire.jobs import Job
 from workers.cache_front import CacheFront
 from workers.job_sandbox import JobSandbox
@@ -16,6 +19,12 @@ lines=$(eval "$ORCH_PREPROCESS" 2>&1 | command -p sha256sum) || exit
 export SCCACHE_C_CUSTOM_CACHE_BUSTER="$SCCACHE_C_CUSTOM_CACHE_BUSTER $lines"
 exec "$0" "$@"
 """
+# It stands before GCC, and keeps what the preprocessor says. sccache calls that with `-x LANGUAGE -E`.
+_KEEPS_WARNINGS = """#!/bin/sh
+[ "$3" != -E ] || exec 2> "$ORCH_SAID"
+exec "$ORCH_COMPILER" "$@"
+"""
+_SAID = "preprocessor-said"
 
 
 @dataclass(frozen=True)
@@ -24,10 +33,13 @@ class Sccache:
     front: CacheFront
     probes: Probes
 
-    def command(self, argv: Sequence[str], with_lines: bool) -> list[str]:
+    def command(self, argv: Sequence[str], job: Job, sandbox: JobSandbox, is_trial: bool) -> list[str]:
         """The first one in a sandbox starts the server, which runs the compiler."""
-        shell = ["/bin/sh", "-c", _WITH_LINES] if with_lines else []
-        return [*shell, str(self.program), *argv]
+        if is_trial:
+            return [str(self.program), *argv]
+        if job.hashes_lines:
+            return ["/bin/sh", "-c", _WITH_LINES, str(self.program), *argv]
+        return [str(self.program), _keeping_warnings(argv[0], sandbox), *argv[1:]]
 
     def variables(self, job: Job, sandbox: JobSandbox) -> dict[str, str]:
         variables = {
@@ -40,4 +52,24 @@ class Sccache:
         }
         if job.hashes_lines:
             variables["ORCH_PREPROCESS"] = shlex.join(job.preprocess)
+        else:
+            compiler = os.path.join(job.folder, job.argv[0]) if "/" in job.argv[0] else job.argv[0]
+            variables |= {"ORCH_COMPILER": compiler, "ORCH_SAID": f"{sandbox.seen_scratch}/{_SAID}"}
         return variables
+
+
+def preprocessed_in_silence(sandbox: JobSandbox) -> bool:
+    """Whether sccache's last run of the preprocessor is known to have said nothing."""
+    file = sandbox.scratch / _SAID
+    return file.exists() and not file.stat().st_size
+
+
+def _keeping_warnings(compiler: str, sandbox: JobSandbox) -> str:
+    """sccache takes the language from a compiler's name, and remembers it by its path and time."""
+    name = f"{digest_text(compiler)[:16]}/{os.path.basename(compiler)}"
+    remove(sandbox.scratch / _SAID)
+    (file := sandbox.scratch / name).parent.mkdir(exist_ok=True)
+    file.write_text(_KEEPS_WARNINGS, "ascii")
+    file.chmod(0o755)
+    os.utime(file, (1, 1))
+    return f"{sandbox.seen_scratch}/{name}" if os.access(file, os.X_OK) else compiler
