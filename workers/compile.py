@@ -8,7 +8,7 @@ import stat
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -24,7 +24,7 @@ from orchestrator.sandbox.tracer import Trace
 from orchestrator.store.digests import digest_file, digest_text
 from orchestrator.store.read_sets import pack_paths
 from orchestrator.store.space import is_nearly_full
-from orchestrator.store.tree import Kind
+from orchestrator.store.tree import FOLDER, Kind
 from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers.cache_front import Session
 from workers.job_sandbox import JobSandbox
@@ -60,6 +60,7 @@ class Compile:
         self._checks_clock = bool(job.clock_check)
         self._started = 0
         self._added_before = len(sandbox.tree.added)
+        self._unread: set[str] = set()  # of the files that came while it ran
         self._result = JobResult(job.id)
         self.session = Session(job.recache, cache(self._layout))
 
@@ -105,12 +106,35 @@ class Compile:
 
     def may_have_raced(self) -> bool:
         """Whether a header that it could look for came while it ran, perhaps after sccache made its key."""
-        added = self._sandbox.tree.added[self._added_before :]
-        if not (added and self.session.held):
+        if not (self._newcomers() and self.session.held):
             return False
         probed = (name for marks in self._marks() for name in (*marks.probes, *marks.mentions))
-        names = {path.rpartition("/")[2] for path in added}
-        return any(path.rpartition("/")[2] in names for path in (*self._reads(), *probed))
+        return bool(self._newcomers_like(probed) or self._newcomers_like(self._reads()) - self._unread)
+
+    def _newcomers(self) -> list[str]:
+        return self._sandbox.tree.added[self._added_before :]
+
+    def _newcomers_like(self, paths: Iterable[str]) -> set[str]:
+        """By their base names."""
+        names = set(map(os.path.basename, paths))
+        return {path for path in self._newcomers() if os.path.basename(path) in names}
+
+    def _rule_out_newcomers(self) -> None:
+        """Other jobs bring headers of common names during most long compiles, whose entries matter most.
+
+        A view only gains files. So if the preprocessor reads none of those now, the compile did not either.
+        """
+        job, entries = self._job, self._sandbox.tree.entries or {}
+        if job.probe[-1:] == ("cu",) or not self._newcomers():  # nvcc has a pass for each architecture.
+            return
+        suspects = {path: entries.get(path, FOLDER) for path in self._newcomers_like(self._reads())}
+        if not (suspects and all(entry.is_file for entry in suspects.values())):
+            return
+        flags = ["-MD", "-MF", f"{self._sandbox.seen_scratch}/again.d", "-o", "/dev/null"]
+        if not self._execute([*job.preprocess, *flags]).status:
+            read = set(map(self._files.digest, self._reads("again.d")))
+            if read and all(read) and read.isdisjoint(entry.content for entry in suspects.values()):
+                self._unread = set(suspects)
 
     def _argv(self, under_sccache: bool = False) -> list[str]:
         """Orch takes the full list of headers itself, whatever the project asked for."""
@@ -219,6 +243,8 @@ class Compile:
             or (session.served and self._doubts_hit(finished.output))
             or self._may_hide_clock()
         ):
+            if session.stored:
+                self._rule_out_newcomers()
             return replace(result, cache_hit=session.served and not session.stored)
         if finished.status and session.missed and "sccache: " not in finished.output:
             return result  # It got as far as the compiler.
@@ -278,7 +304,7 @@ class Compile:
     def _execute(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> Finished:
         return self._sandbox.run(argv, variables or {}, self._stop, self._gauge)
 
-    def _reads(self) -> tuple[str, ...]:
+    def _reads(self, depfile: str = "reads.d") -> tuple[str, ...]:
         job = self._job
         names: list[str] = []
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -288,7 +314,7 @@ class Compile:
                     os.fsdecode(self._file(self._files.locate(job.depend_file)).read_bytes())
                 )
             else:
-                text = os.fsdecode((self._sandbox.scratch / "reads.d").read_bytes())
+                text = os.fsdecode((self._sandbox.scratch / depfile).read_bytes())
                 names = parse_depfile(text, lambda name: self._files.digest(os.path.join(job.folder, name)))
         # The assembler writes no list, and reads only its source.
         names = names or [word for word in job.argv if word.endswith(".s")]

@@ -9,6 +9,14 @@ from tests.support.project import prints
 
 SWITCH = "int f(int n) { switch (n) { case 1: n++;\n/* fall through */\ncase 2: n++; } return n; }\n"
 INDENTED = "#define BODY(n) \\\n  if (n) \\\n    n++; \\\n  n++;\nint f(int n) { BODY(n) return n; }\n"
+SLOW = """
+constexpr long sum() {
+  long total = 0;
+  for (int i = 0; i < 20; i++) for (int j = 0; j < 100000; j++) total += j % 7;
+  return total;
+}
+constexpr long known = sum();
+"""
 EDITS = {
     "a comment": (SWITCH, "fall through", "goes on"),
     "a column": ("int f(void) { int unused; return 0; }\n", "int unused", "  int unused"),
@@ -45,3 +53,21 @@ def test_an_unused_macro_still_hits_and_shows_the_sources_warning(project):
     project.edit("main.c", '"a"', '"b"')
     result = project.submit()
     assert (tiers(result), "careful" in result.stderr) == ((0, 1, 0), True)
+
+
+def test_a_long_compile_is_stored_although_a_header_of_the_same_name_came_meanwhile(project):
+    project.write("slow/util.h", '#define ID "a"\n')
+    project.write("slow/slow.cc", f'#include "util.h"\n{SLOW}')
+    project.write("late/util.h", f"int late_{project.mark};\n")
+    project.write("late/late.cc", '#include "util.h"\n')
+    body = """
+        add_library(slow OBJECT slow/slow.cc)
+        target_compile_options(slow PRIVATE -fconstexpr-ops-limit=1000000000)
+        add_custom_target(delay COMMAND sleep 1)
+        add_library(late OBJECT late/late.cc)
+        add_dependencies(late delay)
+        """
+    project.cmake(body, "CXX")
+    assert tiers(project.submit()) == (0, 0, 2)
+    project.edit("slow/util.h", '"a"', '"b"')
+    assert tiers(project.submit()) == (0, 1, 0)
