@@ -111,7 +111,7 @@ class Compile:
         probed = (name for marks in self._marks() for name in (*marks.probes, *marks.mentions))
         return bool(self._newcomers_like(probed) or self._newcomers_like(self._reads()) - self._unread)
 
-    def _newcomers(self) -> list[str]:
+    def _newcomers(self) -> Sequence[str]:
         return self._sandbox.tree.added[self._added_before :]
 
     def _newcomers_like(self, paths: Iterable[str]) -> set[str]:
