@@ -120,12 +120,18 @@ def _against_the_best(times: dict[str, list[float]]) -> list[float]:
     return [theirs / ours for theirs, ours in zip(times[best], times["orch"], strict=True)]
 
 
-def checkout(sheet: Sheet, rounds: int) -> None:
+@contextmanager
+def _with_full_caches() -> Iterator[tuple[Driver, Peers]]:
     with _FRAMEWORK.cluster as orch, _peers() as peers:
         _in_a_new_checkout(orch)
         _settle(orch)
         for name in CACHES:
             peers.build(name)
+        yield orch, peers
+
+
+def checkout(sheet: Sheet, rounds: int) -> None:
+    with _with_full_caches() as (orch, peers):
         contenders: dict[str, Callable[[], float]] = {"orch": partial(_without_compiling, orch)}
         contenders |= {name: partial(lambda name: sum(peers.warm(name)), name) for name in CACHES}
         sheet.at_least("times as fast as the best", _against_the_best(sheet.in_turns(contenders, rounds)), 5)
@@ -133,7 +139,7 @@ def checkout(sheet: Sheet, rounds: int) -> None:
 
 def next_commit(sheet: Sheet, rounds: int) -> None:
     source = _TOP / "src"
-    with _FRAMEWORK.cluster as orch, _peers() as peers:
+    with _with_full_caches() as (orch, peers):
         edited = run(["git", "ls-files", "onnxruntime/core/framework/*.cc"], source).split()[:_EDITED]
 
         def after_a_commit() -> float:
