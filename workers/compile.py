@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from orchestrator.action import reads
@@ -29,7 +29,7 @@ from orchestrator.wire.jobs import KILLED, FileState, Job, JobResult
 from workers.cache_front import Session
 from workers.job_sandbox import JobSandbox
 from workers.reads_reporter import ReadsReporter
-from workers.sccache import Sccache, preprocessed_in_silence
+from workers.sccache import Sccache, preprocessed_in_silence, preprocessed_text
 
 _STORE_IS_DOWN = "sccache's store does not answer: compiling without it. `orch doctor` says why."
 _NAMES_TEMPORARIES = re.compile(r"(^| )--?(keep|save-temps|objdir-as-tempdir|objtemp)")
@@ -245,7 +245,8 @@ class Compile:
         ):
             if session.stored:
                 self._rule_out_newcomers()
-            return replace(result, cache_hit=session.served and not session.stored)
+            is_hit = session.served and not session.stored
+            return replace(result, cache_hit=is_hit, unused_stamps=self._unused_stamps(finished.output))
         if finished.status and session.missed and "sccache: " not in finished.output:
             return result  # It got as far as the compiler.
         session.held = dict.fromkeys(session.held)
@@ -264,6 +265,16 @@ class Compile:
                 variables[nvcc.APPENDED] = f"{own[1]} --objdir-as-tempdir"
         finished = self._execute(self._argv(), variables)
         return JobResult(job.id, "", finished.status, finished.output, notice=notice, bare=True)
+
+    def _unused_stamps(self, output: str) -> tuple[str, ...]:
+        """Only GCC tells which macros it has expanded, and debug information may hold all."""
+        if self._job.hashes_lines or self.may_have_raced():
+            return ()
+        said = " ".join((*self._job.argv, symptoms.without_colours(output)))
+        with self._reporter.one_at_a_time:
+            return self._reporter.unused_stamps.of(
+                self._files, self._reads(), said, partial(preprocessed_text, self._sandbox)
+            )
 
     def _layout(self) -> str:
         """sccache hashes tokens, but warnings, debug information and `__builtin_LINE` tell their places."""

@@ -14,6 +14,7 @@ from orchestrator.store.read_sets import PathGroup, ReadSet
 from orchestrator.wire.jobs import Job, JobResult
 from workers.system_headers import SystemHeaders
 from workers.tree import Tree
+from workers.unused_stamps import UnusedStamps
 
 _RECENT_GROUPS = 4096
 
@@ -31,6 +32,7 @@ class ReadsReporter:
     def __init__(self) -> None:
         self._scanner = Scanner()
         self._system_headers = SystemHeaders(self._scanner)
+        self.unused_stamps = UnusedStamps(self._scanner)
         self._group = lru_cache(maxsize=_RECENT_GROUPS)(PathGroup)
         self._contents = lru_cache(maxsize=_RECENT_GROUPS)(Contents)
         # The groups that lie wholly in a view, with its edition. No file changes within one.

@@ -19,12 +19,13 @@ lines=$(eval "$ORCH_PREPROCESS" 2>&1 | command -p sha256sum) || exit
 export SCCACHE_C_CUSTOM_CACHE_BUSTER="$SCCACHE_C_CUSTOM_CACHE_BUSTER $lines"
 exec "$0" "$@"
 """
-# It stands before GCC, and keeps what the preprocessor says. sccache calls that with `-x LANGUAGE -E`.
-_KEEPS_WARNINGS = """#!/bin/sh
-[ "$3" != -E ] || exec 2> "$ORCH_SAID"
-exec "$ORCH_COMPILER" "$@"
+# It stands before GCC, and keeps all that the preprocessor prints. sccache calls that with `-x LANGUAGE -E`.
+_KEEPS_OUTPUT = """#!/bin/sh
+[ "$3" = -E ] || exec "$ORCH_COMPILER" "$@"
+"$ORCH_COMPILER" "$@" > "$ORCH_TEXT" 2> "$ORCH_SAID" || exit
+command -p cat "$ORCH_TEXT"
 """
-_SAID = "preprocessor-said"
+_SAID, _TEXT = "preprocessor-said", "preprocessed"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Sccache:
             return [str(self.program), *argv]
         if job.hashes_lines:
             return ["/bin/sh", "-c", _WITH_LINES, str(self.program), *argv]
-        return [str(self.program), _keeping_warnings(argv[0], sandbox), *argv[1:]]
+        return [str(self.program), _keeping_output(argv[0], sandbox), *argv[1:]]
 
     def variables(self, job: Job, sandbox: JobSandbox) -> dict[str, str]:
         variables = {
@@ -54,7 +55,11 @@ class Sccache:
             variables["ORCH_PREPROCESS"] = shlex.join(job.preprocess)
         else:
             compiler = os.path.join(job.folder, job.argv[0]) if "/" in job.argv[0] else job.argv[0]
-            variables |= {"ORCH_COMPILER": compiler, "ORCH_SAID": f"{sandbox.seen_scratch}/{_SAID}"}
+            variables |= {
+                "ORCH_COMPILER": compiler,
+                "ORCH_SAID": f"{sandbox.seen_scratch}/{_SAID}",
+                "ORCH_TEXT": f"{sandbox.seen_scratch}/{_TEXT}",
+            }
         return variables
 
 
@@ -64,12 +69,19 @@ def preprocessed_in_silence(sandbox: JobSandbox) -> bool:
     return file.exists() and not file.stat().st_size
 
 
-def _keeping_warnings(compiler: str, sandbox: JobSandbox) -> str:
+def preprocessed_text(sandbox: JobSandbox) -> bytes:
+    """Of sccache's last run of GCC's preprocessor. Empty if there was none."""
+    file = sandbox.scratch / _TEXT
+    return file.read_bytes() if file.exists() else b""
+
+
+def _keeping_output(compiler: str, sandbox: JobSandbox) -> str:
     """sccache takes the language from a compiler's name, and remembers it by its path and time."""
     name = f"{digest_text(compiler)[:16]}/{os.path.basename(compiler)}"
-    remove(sandbox.scratch / _SAID)
+    for kept in (_SAID, _TEXT):
+        remove(sandbox.scratch / kept)
     (file := sandbox.scratch / name).parent.mkdir(exist_ok=True)
-    file.write_text(_KEEPS_WARNINGS, "ascii")
+    file.write_text(_KEEPS_OUTPUT, "ascii")
     file.chmod(0o755)
     os.utime(file, (1, 1))
     return f"{sandbox.seen_scratch}/{name}" if os.access(file, os.X_OK) else compiler

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from orchestrator.compilers import stamps
+from orchestrator.compilers.stamps import Stamps
 from orchestrator.sandbox.files import Files
 from orchestrator.store.digests import digest_bytes
 
@@ -83,6 +85,7 @@ class Marks:
     layout: str  # a digest of the text but for its macros, which says where each token stands
     once: bool
     hides_macro: bool  # in a pragma, where clang expands it and its preprocessor does not
+    stamps: Stamps | None
 
     is_unsure: bool = False  # The file was being written, so nothing is known of it.
 
@@ -151,6 +154,7 @@ def _of_defines(defines: tuple[str, ...]) -> Marks:
 def scan(text: bytes) -> Marks:
     text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     layout = digest_bytes(_DEFINITION.sub(_blank_lines, b"\n" + text)[1:].rstrip())
+    stamped = stamps.find(text)
     text = _SPLICE.sub(b"", text)
     is_rare = any(map(text.lower().__contains__, _RARE_WORDS)) or _EMBED_AS_A_WORD.search(text)
     code = bare = b""
@@ -180,7 +184,14 @@ def scan(text: bytes) -> Marks:
         layout=layout,
         once=bool(_ONCE.search(text)),
         hides_macro=bool(_PRAGMA_OF_A_MACRO.search(code)),
+        stamps=stamped,
     )
+
+
+def count_of(name: str, text: bytes) -> int:
+    """How often the word stands in the text, be it in a comment or a string."""
+    text = _SPLICE.sub(b"", text.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+    return len(re.findall(rb"\b%b\b" % name.encode(), text)) if name.encode() in text else 0
 
 
 def _tests_a_macro(directives: bytes) -> bool:

@@ -90,7 +90,9 @@ class RemoteExecutor:
                 shipper.forget()
             if dropped := await unfinished(root, self._recorder, answer):
                 return dropped
-            reads = ReadSet(map(self._actions.group, answer.groups, answer.packed_groups))
+            reads = ReadSet(
+                map(self._actions.group, answer.groups, answer.packed_groups), answer.unused_stamps
+            )
             job = None if answer.differs else await shipper.amend(shipment, action, answer, reads)
         if dropped := await disagreement(root, action, shipment.job, answer, reads, sent_at, is_remote):
             return dropped

@@ -50,6 +50,7 @@ _MIGRATIONS = [
     """,
     "DELETE FROM runs",
     "ALTER TABLE actions ADD exportable INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE read_sets ADD unused TEXT NOT NULL DEFAULT ''",
 ]
 
 
@@ -115,7 +116,8 @@ class ActionCache:
         if not database.execute("SELECT 1 FROM read_sets WHERE digest = ?", (digest,)).fetchone():
             own, shared = reads.groups[0].paths if reads else (), reads.groups[1:]
             names = [group.digest for group in shared]
-            database.execute("INSERT INTO read_sets VALUES (?, ?, ?)", (digest, _pack(own), " ".join(names)))
+            row = (digest, _pack(own), " ".join(names), " ".join(reads.unused))
+            database.execute("INSERT INTO read_sets VALUES (?, ?, ?, ?)", row)
             counted = database.execute(
                 "INSERT INTO group_users SELECT value, 1 FROM json_each(?) WHERE true "
                 "ON CONFLICT DO UPDATE SET users = users + 1 RETURNING digest, users",
@@ -308,7 +310,9 @@ class ActionCache:
 def _read_set(
     database: sqlite3.Connection, digest: str, known: MutableMapping[str, PathGroup]
 ) -> ReadSet | None:
-    row = database.execute("SELECT paths, shared FROM read_sets WHERE digest = ?", (digest,)).fetchone()
+    row = database.execute(
+        "SELECT paths, shared, unused FROM read_sets WHERE digest = ?", (digest,)
+    ).fetchone()
     if row is None:
         return None
     groups = [PathGroup(own)] if (own := _unpack(row[0])) else []
@@ -319,7 +323,7 @@ def _read_set(
                 return None
             group = known[name] = PathGroup.unpack(packed[0])
         groups.append(group)
-    return ReadSet(groups)
+    return ReadSet(groups, row[2].split())
 
 
 def _pack(value: object) -> bytes:

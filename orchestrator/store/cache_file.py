@@ -46,7 +46,7 @@ def write(actions: Actions, blobs: BlobStore) -> tuple[str, int]:
             for group in (group for group in reads.groups if group.digest not in groups):
                 groups[group.digest] = len(groups)
                 add("group", group.paths)
-            add("action", action, [groups[group.digest] for group in reads.groups])
+            add("action", action, [groups[group.digest] for group in reads.groups], *reads.unused)
             for digest in (entry.content for entry in action.files if entry.content not in written):
                 written.add(digest)
                 with blobs.path(digest).open("rb") as blob:
@@ -129,10 +129,10 @@ def _actions(stream: io.BufferedReader, blobs: BlobStore) -> Iterator[tuple[Stor
         match json.loads(stream.readline(_LONGEST_LINE)):
             case ["group", [*paths]]:
                 groups.append(PathGroup(map(sys.intern, paths)))
-            case ["action", [*row], [*numbers]] if tuple(map(type, row)) == _TYPES:
+            case ["action", [*row], [*numbers], *unused] if tuple(map(type, row)) == _TYPES:
                 action = StoredAction(*row)
                 blobs.find_missing(entry.content for entry in action.files)  # which checks their names
-                yield action, ReadSet(groups[number] for number in numbers)
+                yield action, ReadSet((groups[number] for number in numbers), unused)
             case ["blob", str(digest), int(size)]:
                 _take_blob(stream, digest, size, blobs)
             case ["end"]:

@@ -43,13 +43,17 @@ class PathGroup:
 
 
 class ReadSet(Collection[str]):
-    """The first group is the step's own: for a compile, its source."""
+    """The first group is the step's own: for a compile, its source.
 
-    __slots__ = ("digest", "groups")
+    `unused` names the stamps in a compile's headers whose strings it did not rely on.
+    """
 
-    def __init__(self, groups: Iterable[PathGroup]) -> None:
+    __slots__ = ("digest", "groups", "unused")
+
+    def __init__(self, groups: Iterable[PathGroup], unused: Iterable[str] = ()) -> None:
         self.groups = tuple(groups)
-        self.digest = digest_text(*[group.digest for group in self.groups])
+        self.unused = tuple(unused)
+        self.digest = digest_text(*[group.digest for group in self.groups], *self.unused)
 
     @classmethod
     def of(cls, paths: Sequence[str], group: Callable[[tuple[str, ...]], PathGroup] = PathGroup) -> "ReadSet":

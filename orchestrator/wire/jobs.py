@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.store.tree import Entry, Kind
 from orchestrator.wire.messages import Environment, Worker
 
-PROTOCOL = 14  # Raise it whenever a worker and a coordinator of different ages could misread each other.
+PROTOCOL = 15  # Raise it whenever a worker and a coordinator of different ages could misread each other.
 EVICTED, KILLED = "evicted", "killed"  # for memory: by the worker, and by the kernel
 OUTSIDE = "outside"  # the folder of a mirror that holds files from elsewhere, by their absolute paths
 WORKER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -161,6 +161,7 @@ class JobResult:
     report: str = ""
     needs_coordinator: str = ""
     held: float = 0.0
+    unused_stamps: tuple[str, ...] = ()
 
     @property
     def outcome(self) -> str:

@@ -44,6 +44,8 @@ class HeaderGroup:
             headers.scanner.marks_of(headers.files, path, header.digest) if header.digest else lexical.EMPTY
             for path, header in zip(paths.paths, read, strict=True)
         ]
+        self._has_stamps = any(marks.stamps for marks in self._marks)
+        self._unstamped: dict[tuple[str, ...], Contents] = {}
         self.unusual = tuple(text for text in self._texts() if text[1].is_unusual)
         self.is_settled = not any(marks.is_unsure for _, marks in self.unusual)
         self.may_probe = any(marks.probes or marks.mentions for marks in self._marks)
@@ -60,6 +62,18 @@ class HeaderGroup:
         if includes:
             for remembered in (self._included, self._beside, self._in_system):
                 remembered.clear()
+
+    def contents_without(self, unused: tuple[str, ...]) -> Contents:
+        """The same whatever strings those stamps hold."""
+        if not (unused and self._has_stamps):
+            return self.contents
+        if not (known := self._unstamped.get(unused)):
+            values = [
+                marks.stamps.digest_without(unused) if marks.stamps else header.digest
+                for header, marks in zip(self.reads.headers, self._marks, strict=True)
+            ]
+            known = self._unstamped[unused] = Contents(self.contents.group, values)
+        return known
 
     def included(self, search: Folders, computing: Folders) -> HeaderSet:
         if not (known := self._included.get((search, computing))):

@@ -79,7 +79,7 @@ class Observer:
                 self._passing.pop((reads.digest, search), None)
             return observed
         groups = [self._group(headers, each) for each in reads.groups]
-        observed = self._observe(headers, groups, search)
+        observed = self._observe(headers, groups, search, reads.unused)
         self._kept[reads.digest, search] = (groups, observed)
         if keep:
             self._paths += len(groups)
@@ -99,7 +99,9 @@ class Observer:
             else None
         )
 
-    def _observe(self, headers: Headers, groups: Sequence[HeaderGroup], search: Search) -> Observed:
+    def _observe(
+        self, headers: Headers, groups: Sequence[HeaderGroup], search: Search, unused: tuple[str, ...]
+    ) -> Observed:
         command = (search.source, self.scanner.of_defines(search.defines))
         unusual = [*(text for group in groups for text in group.unusual), command]
         computed = _computed(unusual)
@@ -112,7 +114,7 @@ class Observer:
         others.update(basename(header.place) for header in (*probed, *shadows) if header.place)
         others.update(*[group.targets for group in groups if group.targets])
         return Observed(
-            [group.contents for group in groups],
+            [group.contents_without(unused) for group in groups],
             sorted(found),
             [*[group.names for group in groups], *names, frozenset(others)],
             frozenset[str]().union(*[marks.clock for marks in all_marks]),

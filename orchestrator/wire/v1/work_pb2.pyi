@@ -599,6 +599,7 @@ class JobResult(_message.Message):
     REPORT_FIELD_NUMBER: _builtins.int
     NEEDS_COORDINATOR_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    UNUSED_STAMPS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fault: _builtins.str
     """Set if the worker could not do the job. That is the cluster's fault, never a compile error."""
@@ -658,6 +659,10 @@ class JobResult(_message.Message):
     def enclosed(self) -> _orch_pb2.BlobBatch:
         """The content of small outputs. Others have been sent with Blobs.Put."""
 
+    @_builtins.property
+    def unused_stamps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Macros in its headers that hold a commit's id, and on whose strings the result does not depend."""
+
     def __init__(
         self,
         *,
@@ -687,10 +692,11 @@ class JobResult(_message.Message):
         report: _builtins.str = ...,
         needs_coordinator: _builtins.str = ...,
         held: _builtins.float = ...,
+        unused_stamps: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["enclosed", b"enclosed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appended", b"appended", "bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "embeds", b"embeds", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "held", b"held", "id", b"id", "missed", b"missed", "needs_coordinator", b"needs_coordinator", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "report", b"report", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers", "untraced", b"untraced", "uses_clock", b"uses_clock"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appended", b"appended", "bare", b"bare", "cache_hit", b"cache_hit", "checksums", b"checksums", "contents", b"contents", "differs", b"differs", "embeds", b"embeds", "enclosed", b"enclosed", "exit_status", b"exit_status", "fault", b"fault", "groups", b"groups", "held", b"held", "id", b"id", "missed", b"missed", "needs_coordinator", b"needs_coordinator", "notice", b"notice", "output", b"output", "outputs", b"outputs", "packed_groups", b"packed_groups", "peak", b"peak", "report", b"report", "seconds", b"seconds", "starved", b"starved", "system_headers", b"system_headers", "untraced", b"untraced", "unused_stamps", b"unused_stamps", "uses_clock", b"uses_clock"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
