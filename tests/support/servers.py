@@ -62,7 +62,8 @@ def distcc(count: int, slots: int, compilers: Sequence[Path]) -> Iterator[str]:
             stack.callback(server.wait)
             stack.callback(server.terminate)  # which ends its children too
             hosts.append(f"127.0.0.1:{port}/{slots}")
-        yield " ".join([f"--localslots_cpp={count * slots}", *hosts])
+        # Enough preprocessors to fill the cores. One for each of 128 slots could fill the memory too.
+        yield " ".join([f"--localslots_cpp={8 * (os.cpu_count() or 1)}", *hosts])
 
 
 def debian_program(name: str, package: str) -> str:
