@@ -71,3 +71,27 @@ def test_a_long_compile_is_stored_although_a_header_of_the_same_name_came_meanwh
     assert tiers(project.submit()) == (0, 0, 2)
     project.edit("slow/util.h", '"a"', '"b"')
     assert tiers(project.submit()) == (0, 1, 0)
+
+
+def test_a_header_that_shadows_another_during_a_long_compile_poisons_no_entry(project):
+    project.write("slow/util.h", '#define ID "a"\nconst int value = 1;\n')
+    project.write("slow/slow.cc", SLOW + prints("value", "#include <util.h>"))
+    project.write("late.cc", '#include "made/util.h"\n')
+    project.write("util.in", "const int value = 2;\n")
+    slow = """
+        add_executable(app slow/slow.cc)
+        target_compile_options(app PRIVATE -fconstexpr-ops-limit=1000000000)
+        target_include_directories(app PRIVATE ${CMAKE_BINARY_DIR}/made slow)
+        file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/made)
+        """
+    late = """
+        add_custom_command(OUTPUT made/util.h COMMAND sleep 1 COMMAND cp ../src/util.in made/util.h)
+        add_library(late OBJECT late.cc made/util.h)
+        target_include_directories(late PRIVATE ${CMAKE_BINARY_DIR})
+        """
+    project.cmake(slow + late, "CXX")
+    project.submit()
+    project.edit("slow/util.h", '"a"', '"b"')
+    for more, value in (("", "1"), ("configure_file(util.in made/util.h)", "2")):
+        project.cmake(slow + more, "CXX")
+        assert project.built("--clean") == value
