@@ -115,9 +115,10 @@ class Compile:
         return self._sandbox.tree.added[self._added_before :]
 
     def _newcomers_like(self, paths: Iterable[str]) -> set[str]:
-        """By their base names."""
-        names = set(map(os.path.basename, paths))
-        return {path for path in self._newcomers() if os.path.basename(path) in names}
+        """By their base names. A compiler passes over a folder, such as `optional`."""
+        names, entries = set(map(os.path.basename, paths)), self._sandbox.tree.entries or {}
+        like = (path for path in self._newcomers() if os.path.basename(path) in names)
+        return {path for path in like if entries.get(path) != FOLDER}
 
     def _rule_out_newcomers(self) -> None:
         """Other jobs bring headers of common names during most long compiles, whose entries matter most.

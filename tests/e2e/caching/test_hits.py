@@ -55,11 +55,12 @@ def test_an_unused_macro_still_hits_and_shows_the_sources_warning(project):
     assert (tiers(result), "careful" in result.stderr) == ((0, 1, 0), True)
 
 
-def test_a_long_compile_is_stored_although_a_header_of_the_same_name_came_meanwhile(project):
+@pytest.mark.parametrize("header", ["util.h", "util.h/in_a_folder.h"])
+def test_a_long_compile_is_stored_although_a_path_of_the_same_name_came_meanwhile(project, header):
     project.write("slow/util.h", '#define ID "a"\n')
     project.write("slow/slow.cc", f'#include "util.h"\n{SLOW}')
-    project.write("late/util.h", f"int late_{project.mark};\n")
-    project.write("late/late.cc", '#include "util.h"\n')
+    project.write(f"late/{header}", f"int late_{project.mark};\n")
+    project.write("late/late.cc", f'#include "{header}"\n')
     body = """
         add_library(slow OBJECT slow/slow.cc)
         target_compile_options(slow PRIVATE -fconstexpr-ops-limit=1000000000)
