@@ -93,9 +93,16 @@ _SCATTERS = re.compile(
     r"-f(callgraph-info|dump-|time-trace|opt-info|save-optimization|plugin|pass-plugin|modules-ts).*|"
     r"--?save-temps.*|--?keep.*|-wrapper|-Wa,-a.*"
 )
-# sccache 0.11 loses those and these flags' side files, or does not hash the files that they read.
+# With these, the text that -E prints lacks macros or lines that the object depends on.
+_ALTERS_PREPROCESSED = re.compile(
+    r"-d[a-zA-Z]*[DIMNU][a-zA-Z]*|--dump|-P|--no-line.*|-MM?|--(user-)?dependencies|--?traditional.*|"
+    r"-[f-](directives-only|preprocessed|debug-cpp|debug-macro)|-debug-info-macro|"
+    r"-f(rewrite-(includes|imports)|keep-system-includes|minimize-whitespace)"
+)
+# sccache 0.11 also loses these flags' side files, or does not hash the files that they read.
 _BEYOND_SCCACHE = re.compile(
-    rf"{_SCATTERS.pattern}|--coverage|-f(test-coverage|profile-|auto-profile|stack-usage).*|-gsplit-dwarf.*|"
+    rf"{_SCATTERS.pattern}|{_ALTERS_PREPROCESSED.pattern}|"
+    r"--coverage|-f(test-coverage|profile-|auto-profile|stack-usage).*|-gsplit-dwarf.*|"
     r"-Winvalid-pch|-include-pch|--objdir-as-tempdir|-objtemp|--config|-ivfsoverlay"
 )
 _MAX_RESPONSE_DEPTH = 16

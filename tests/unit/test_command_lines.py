@@ -200,6 +200,23 @@ def test_an_options_value_is_no_second_source(flags):
     assert (line.source, line.named, line.beyond_sccache) == ("/b/k.cu", (), "-MJ" in flags)
 
 
+@pytest.mark.parametrize(
+    ("flags", "is_altered"),
+    [
+        ("-frewrite-includes", True),
+        ("-g -fdebug-macro", True),
+        ("-Xclang -dM", True),
+        ("-Xcompiler=-O2,-P", True),
+        ("--directives-only", True),
+        ("--dump=M", True),
+        ("-MD -MP -MF k.d", False),
+        ("-Wp,-MD,k.d -DM -dumpbase k", False),
+    ],
+)
+def test_sccache_gets_no_flag_that_alters_the_preprocessed_text(flags, is_altered):
+    assert compile_line.parse(f"cc {flags} -c k.c -o k.o".split(), "/b").beyond_sccache is is_altered
+
+
 def test_a_file_has_the_same_layout_whatever_its_macros_are():
     def layout(text):
         return scan(text.encode()).layout

@@ -55,6 +55,18 @@ def test_an_unused_macro_still_hits_and_shows_the_sources_warning(project):
     assert (tiers(result), "careful" in result.stderr) == ((0, 1, 0), True)
 
 
+@pytest.mark.parametrize("flags", ["-fdirectives-only", "-Wp,-fdirectives-only", "-dN", "-Wp,-M"])
+def test_a_flag_that_alters_the_preprocessed_text_hides_no_edit(project, flags):
+    line = "int line(void) { return __builtin_LINE(); }\n"
+    text = f'#include "v.h"\n#if FIRST\n{line}#else\n{line}#endif\n' + prints("VALUE + line()")
+    project.program(text, f"target_compile_options(app PRIVATE {flags})")
+    results = []
+    for first, value in ((1, 100), (1, 200), (0, 200)):
+        project.write("v.h", f"#define FIRST {first}\n#define VALUE {value}\n")
+        results.append(int(project.built()))
+    assert [each - results[0] for each in results] == [0, 100, 102]
+
+
 @pytest.mark.parametrize("header", ["util.h", "util.h/in_a_folder.h"])
 def test_a_long_compile_is_stored_although_a_path_of_the_same_name_came_meanwhile(project, header):
     project.write("slow/util.h", '#define ID "a"\n')
