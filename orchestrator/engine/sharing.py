@@ -170,7 +170,7 @@ class Sharing:
         if reason and tree == self._root.workspace.content:
             return f"first run in this workspace, and not shared: {reason}"
         if name in self._differences:
-            return f"{self._differences[name]}, against the last shared run"
+            return f"{self._differences[name]}, against the last shared run of any checkout"
         return "first run in this workspace, and no second run has yet shared a result for these inputs"
 
     async def _compare(self, step: Traced) -> None:
