@@ -6,12 +6,12 @@ import shlex
 from pathlib import Path
 
 from orchestrator.action.model import Action, Writes
-from orchestrator.engine import unscheduled
+from orchestrator.action.observations import Fact
 from orchestrator.engine.engine import Engine
 from orchestrator.engine.single import SingleAttempt
-from orchestrator.errors import OrchError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.package import archive, elf, tags, wheel, zipping
-from orchestrator.pipeline.package.run_paths import relocated
+from orchestrator.pipeline.package.opening import Opened, prebuilt_of
 from orchestrator.pipeline.pythons import tool_python
 from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.sandbox.threads import in_thread
@@ -33,24 +33,10 @@ _NAMED = 8
 
 
 async def finish(
-    engine: Engine,
-    pythons: Pythons,
-    asked: Package,
-    name: str,
-    made: Entry,
-    is_alone: bool,
-    task: SingleAttempt,
+    engine: Engine, pythons: Pythons, asked: Package, opened: Opened, task: SingleAttempt
 ) -> Entries:
-    blobs = engine.root.workspace.blobs
-    if not tags.of_wheel(name):
-        raise OrchError(f"{name} is not named as a wheel is", "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl.")
-    files = await in_thread(wheel.unpack, blobs, name, made)
+    blobs, name, made, files = engine.root.workspace.blobs, opened.name, opened.made, opened.files
     packed_by_orch = b"Generator: orch\n" in blobs.get(files[f"{wheel.metadata_folder(files)}/WHEEL"].content)
-    binaries = await in_thread(elf.survey, blobs, files)
-    if is_alone:
-        unscheduled.refuse_if_fetched(engine.root, engine.recorder, name, files, binaries)
-    unscheduled.warn_of_foreign(engine.root, engine.recorder, name, files, binaries)
-    unpacked, files = files, await relocated(engine.root, "wheel", files)
     files, debug = await split_debug(engine, asked, "-".join(name.split("-")[:2]), files, task)
     if asked.repair and not name.endswith("-any.whl"):
         name, made = await _repair(engine, pythons, asked, name, await pack(engine, files), task)
@@ -60,7 +46,7 @@ async def finish(
             f"{name.rpartition('-')[0]}-{asked.platform}.whl",
             _retagged(blobs, files, asked.platform),
         )
-    elif packed_by_orch and files == unpacked:
+    elif packed_by_orch and files == opened.files and not opened.is_relocated:
         await check_tags(engine, name, files)
         return {name: made}
     await check_tags(engine, name, files)
@@ -86,8 +72,7 @@ async def check_tags(engine: Engine, name: str, files: Entries, platform: str = 
     if not platform:
         platform = tags.platforms_of(name)
         untrue += tags.of_python(tags.of_wheel(name), binaries)
-    uploaded = {entry.content for entry in engine.root.workspace.uploaded.values()}
-    prebuilt = {path for path in binaries if files[path].content in uploaded}
+    prebuilt = prebuilt_of(engine, files, binaries)
     if untrue := [*untrue, *tags.of_platform(platform, binaries, prebuilt)]:
         sysroot = ' For an older glibc, pin "sysroot_linux-64" beside a compiler in `toolchain`.'
         raise UsageError(
@@ -135,15 +120,17 @@ async def split_debug(
     if any(name.endswith(".dwo") for name in engine.root.workspace.index.names):
         for name in names:
             units = await in_thread(elf.split_units, blobs.verified_path(files[name].content))
-            symbols |= _split_dwarf(engine, name, units)
+            symbols |= _split_dwarf(engine, name, units, task.reads)
     return files | stripped, {f"{stem}-debug.tar.gz": await in_thread(archive.pack, blobs, stem, symbols)}
 
 
-def _split_dwarf(engine: Engine, binary: str, units: list[tuple[str, str]]) -> Entries:
+def _split_dwarf(engine: Engine, binary: str, units: list[tuple[str, str]], reads: set[str]) -> Entries:
     """gdb looks for each .dwo by its recorded name, from the folder of the file that refers to it."""
     found = {}
     for folder, name in units:
-        place = engine.root.files.locate(posixpath.join(engine.root.build_folder, folder, name))
+        path = posixpath.join(engine.root.build_folder, folder, name)
+        reads.add(f"{Fact.CONTENT}:{path}")
+        place = engine.root.files.locate(path)
         if entry := engine.root.workspace.index.entries.get(place):
             engine.root.workspace.restock([place])
             beside = posixpath.normpath(posixpath.join(posixpath.dirname(binary), name))

@@ -13,6 +13,7 @@ from orchestrator.errors import UsageError
 from orchestrator.package import archive, elf, tags
 from orchestrator.pipeline import collect
 from orchestrator.pipeline.package import finishing, staged
+from orchestrator.pipeline.package.opening import open_wheel
 from orchestrator.pipeline.package.run_paths import relocated
 from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.sandbox.threads import in_thread
@@ -43,6 +44,10 @@ async def package(engine: Engine, pythons: Pythons, collected: Entries) -> Packe
                 "the build made nothing to put in the archive", "Set `package.from` in orch.toml."
             )
         tree = await relocated(engine.root, "archive", tree) if asked.folder else tree
+        if _HAS_A_MEANING.match(asked.platform):
+            await finishing.check_tags(
+                engine, f"{_stem(engine, asked, asked.platform)}.tar.gz", tree, asked.platform
+            )
         make = partial(_archive, engine, asked, tree)
         command = staged.command_for(engine, asked, tree)
         return Packed(
@@ -56,12 +61,13 @@ async def package(engine: Engine, pythons: Pythons, collected: Entries) -> Packe
     finished, wheels = dict(files), _wheels(engine, files)
     for name in wheels:
         del finished[name]
-        make = partial(
-            finishing.finish, engine, pythons, asked, posixpath.basename(name), files[name], len(wheels) == 1
-        )
+        opened = await open_wheel(engine, posixpath.basename(name), files[name], len(wheels) == 1)
+        make = partial(finishing.finish, engine, pythons, asked, opened)
         external = request.verify.external if request.verify else ()
         grafts = f"{external} {finishing.library_path(engine)}" if asked.repair else ""
-        command = staged.command_for(engine, asked, {name: files[name]}, grafts)
+        command = staged.command_for(
+            engine, asked, opened.files | {name: files[name]}, f"{grafts} {opened.prebuilt}"
+        )
         made = await run_packing(engine, label_of(name), command, make, asked.repair)
         finished |= {posixpath.join(posixpath.dirname(name), each): entry for each, entry in made.items()}
     return Packed(finished, _wheels(engine, finished))
@@ -86,16 +92,15 @@ def label_of(wheel: str) -> str:
     return re.sub(r"-[^-/]*(-[^/]*)$", r"\1", wheel)
 
 
+def _stem(engine: Engine, asked: Package, target: str) -> str:
+    project = engine.recorder.project
+    parts = (asked.name or project.name or "package", asked.version or project.version, target)
+    return re.sub(r"[^\w.+-]", "_", "-".join(filter(None, parts)))
+
+
 async def _archive(engine: Engine, asked: Package, tree: Entries, task: SingleAttempt) -> Entries:
     blobs = engine.root.workspace.blobs
     machines = {each.machine for each in (await in_thread(elf.survey, blobs, tree)).values()}
-    name, version = (
-        asked.name or engine.recorder.project.name or "package",
-        asked.version or engine.recorder.project.version,
-    )
-    target = asked.platform or f"linux_{min(machines, default=platform.machine())}"
-    stem = re.sub(r"[^\w.+-]", "_", "-".join(filter(None, (name, version, target))))
-    if _HAS_A_MEANING.match(asked.platform):
-        await finishing.check_tags(engine, f"{stem}.tar.gz", tree, asked.platform)
+    stem = _stem(engine, asked, asked.platform or f"linux_{min(machines, default=platform.machine())}")
     tree, debug = await finishing.split_debug(engine, asked, stem, tree, task)
     return {f"{stem}.tar.gz": await in_thread(archive.pack, blobs, stem, tree), **debug}

@@ -27,7 +27,7 @@ from orchestrator.store.folders import walk
 from orchestrator.store.tree import FOLDER, Entries, Entry, Kind
 from orchestrator.wire.messages import Package
 
-_FORMAT = "4"  # of what is packed and checked
+_FORMAT = "5"  # of what is packed and checked
 
 
 def command_for(engine: Engine, asked: Package, files: Entries, more: str = "") -> Command:
