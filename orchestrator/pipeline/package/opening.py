@@ -36,14 +36,14 @@ async def open_wheel(engine: Engine, name: str, made: Entry, is_alone: bool) -> 
     if is_alone:
         unscheduled.refuse_if_fetched(engine.root, engine.recorder, name, unpacked, binaries)
     unscheduled.warn_of_foreign(engine.root, engine.recorder, name, unpacked, binaries)
-    files = await relocated(engine.root, f"wheel {_unversioned(name)}", unpacked)
+    files = await relocated(engine.root, f"wheel {label_of(name)}", unpacked)
     return Opened(name, made, files, files != unpacked, prebuilt_of(engine, files, binaries))
 
 
 async def _unpack(engine: Engine, name: str, made: Entry) -> Entries:
     """The cache remembers the members of the project's last wheel."""
     actions, request, blobs = engine.caches.actions, engine.root.request, engine.root.workspace.blobs
-    key = digest_text("unpacked", request.config, _unversioned(name))
+    key = digest_text("unpacked", request.config, label_of(name))
     last = None if request.no_cache else actions.get(key)
     if last and last.printed == made.content:
         contents = [entry.content for entry in last.outputs.values() if entry.is_file]
@@ -54,11 +54,12 @@ async def _unpack(engine: Engine, name: str, made: Entry) -> Entries:
     return files
 
 
-def _unversioned(name: str) -> str:
-    return re.sub(r"-[^-]*", "", name, count=1)
+def label_of(wheel: str) -> str:
+    """Without the version, which may change with every commit."""
+    return re.sub(r"-[^-/]*(-[^/]*)$", r"\1", wheel)
 
 
-def prebuilt_of(engine: Engine, files: Entries, binaries: Iterable[str]) -> list[str]:
+def prebuilt_of(engine: Engine, files: Entries, paths: Iterable[str]) -> list[str]:
     """Those that came with the checkout."""
     uploaded = {entry.content for entry in engine.root.workspace.uploaded.values()}
-    return sorted(path for path in binaries if files[path].content in uploaded)
+    return sorted(path for path in paths if files[path].content in uploaded)

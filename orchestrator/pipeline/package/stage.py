@@ -13,7 +13,7 @@ from orchestrator.errors import UsageError
 from orchestrator.package import archive, elf, tags
 from orchestrator.pipeline import collect
 from orchestrator.pipeline.package import finishing, staged
-from orchestrator.pipeline.package.opening import open_wheel
+from orchestrator.pipeline.package.opening import label_of, open_wheel, prebuilt_of
 from orchestrator.pipeline.package.run_paths import relocated
 from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.sandbox.threads import in_thread
@@ -78,18 +78,9 @@ def _wheels(engine: Engine, files: Entries) -> tuple[str, ...]:
     names = [name for name, entry in files.items() if name.endswith(".whl") and entry.is_file]
     globs = engine.root.request.artifacts
     if names and globs and not any(glob.endswith(".whl") for glob in globs):
-        uploaded = {entry.content for entry in engine.root.workspace.uploaded.values()}
-        names = [
-            name
-            for name in names
-            if tags.of_wheel(posixpath.basename(name)) and files[name].content not in uploaded
-        ]
+        prebuilt = set(prebuilt_of(engine, files, names))
+        names = [name for name in names if tags.of_wheel(posixpath.basename(name)) and name not in prebuilt]
     return tuple(names)
-
-
-def label_of(wheel: str) -> str:
-    """Without the version, which may change with every commit."""
-    return re.sub(r"-[^-/]*(-[^/]*)$", r"\1", wheel)
 
 
 def _stem(engine: Engine, asked: Package, target: str) -> str:

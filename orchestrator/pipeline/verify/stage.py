@@ -10,7 +10,8 @@ from orchestrator.engine.single import SingleAttempt
 from orchestrator.errors import OrchError
 from orchestrator.package import elf, wheel
 from orchestrator.pipeline import collect
-from orchestrator.pipeline.package.stage import Packed, label_of
+from orchestrator.pipeline.package.opening import label_of
+from orchestrator.pipeline.package.stage import Packed
 from orchestrator.pipeline.pythons.pythons import Pythons
 from orchestrator.pipeline.verify import device, libraries
 from orchestrator.pipeline.verify.environment import SEES_ONLY, Subject, create_environment
